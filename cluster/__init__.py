@@ -1,0 +1,1 @@
+"""The driver: command line, coordinator, step ledger and supervision. Internal."""

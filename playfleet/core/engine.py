@@ -1,0 +1,131 @@
+"""The engine seam: a game that we step, one exchange at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import Literal, Protocol
+
+from playfleet.core.arrays import Bools, Floats, Ints, Observations
+from playfleet.core.incident import Incident
+from playfleet.core.specs import BehaviorSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Sampler:
+    """A distribution from which the game itself draws an environment parameter."""
+
+    kind: Literal["uniform", "gaussian", "multirangeuniform"]
+    values: tuple[float, ...]  # (min, max), (mean, deviation), or (min, max, min, max, ...)
+    seed: int
+
+
+Parameters = Mapping[str, float | Sampler]
+
+
+class Aggregation(IntEnum):
+    """How the values of a statistic within one summary period become one."""
+
+    MEAN = 0
+    LATEST = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Statistic:
+    key: str
+    value: float
+    aggregation: Aggregation = Aggregation.MEAN
+
+
+@dataclass(slots=True)
+class Reports:
+    """What some agents of one behavior and team report in one exchange. Never empty.
+
+    Either all of them ask for a decision, or all have just ended an episode. The arrays are
+    kept by the receiver, which does not write to them, so an engine must not reuse them.
+    """
+
+    spec: BehaviorSpec
+    team: int
+    ids: list[int]  # distinct; an agent keeps its id for an episode at least
+    observations: Observations
+    rewards: Floats  # [agent]; earned by the agent's previous action
+    truncated: Bools | None = None  # [agent]; None if they ask for decisions
+    allowed: Bools | None = None  # [agent, sum of branches]; None if everything is
+    groups: Ints | None = None  # [agent]; 0 or None for no group
+    group_rewards: Floats | None = None  # [agent]
+
+    @property
+    def deciding(self) -> bool:
+        return self.truncated is None
+
+
+@dataclass(slots=True)
+class Exchange:
+    reports: list[Reports]  # ends of episodes come before requests for decisions
+    statistics: Sequence[Statistic] = ()
+
+
+@dataclass(slots=True)
+class Actions:
+    continuous: Floats  # [agent, size]; as the game takes them, in [-1, 1]
+    discrete: Ints  # [agent, branch]
+
+
+@dataclass(slots=True)
+class Answer:
+    actions: list[Actions]  # one for each of the exchange's deciding Reports, in their order
+    parameters: Parameters | None = None  # all environment parameters, if they have changed
+    reset: bool = False  # in place of actions: start every episode anew, reporting no ends
+
+
+class Driver(Protocol):
+    """Our side of the exchanges. The two calls alternate, on a thread of the engine's choice."""
+
+    def observe(self, exchange: Exchange) -> bool:
+        """Take in an exchange. False ends `Engine.play`, and leaves the game waiting."""
+
+    def act(self) -> Answer:
+        """Answer the exchange that was observed last."""
+
+
+class EngineState(str, Enum):
+    STARTING = "starting"  # launched, and has not yet asked for a decision
+    AWAITED = "waiting for Play"  # not launched by us, and not connected
+    PLAYING = "playing"
+    SILENT = "silent"  # not launched by us, and quiet for longer than the hang timeout
+    DOWN = "down"
+
+
+@dataclass(frozen=True, slots=True)
+class EngineStatus:
+    state: EngineState
+    pid: int | None = None
+    memory: int = 0  # resident bytes, of the process and its children
+    notices: list[str] = field(default_factory=list)  # for the user; each is given once
+
+
+class EngineGone(Exception):
+    """The game has ended. Without an incident, someone who runs it by hand has stopped it."""
+
+    def __init__(self, incident: Incident | None = None) -> None:
+        super().__init__(incident.message if incident else "The game was stopped.")
+        self.incident = incident
+
+
+class Engine(Protocol):
+    """One life of one game. A restart is a new Engine."""
+
+    def play(self, driver: Driver, seconds: float) -> None:
+        """Run exchanges until the driver declines, or for `seconds`, even if the game is silent.
+
+        It begins with `driver.act()` if the last call left the game waiting. The driver is never
+        called after the return, and its exceptions come out of this call. Raises EngineGone.
+        """
+
+    def status(self) -> EngineStatus:
+        """Cheap enough to ask after each `play`."""
+
+    def close(self) -> None:
+        """Ask the game to quit, and end what is left of it if we launched it. Idempotent."""

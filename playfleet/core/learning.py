@@ -1,0 +1,41 @@
+"""What the coordinator and the learner say to each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from playfleet.core.fragment import Demonstration
+from playfleet.core.incident import Incident
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A checkpoint file that a behavior starts from."""
+
+    source: str  # its path, for messages
+    state: bytes
+    resume: bool  # go on from all of it; otherwise take the weights that fit, at step 0
+    replay: bytes | None = None
+
+
+Demonstrations = Mapping[str, Sequence[Demonstration]]
+"""By `demo_path`, as the config spells it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    """The learner has taken on a behavior."""
+
+    steps: int  # learned so far
+    update_size: int  # how many new steps it wants for each update
+    steps_per_agent: int  # how many of those each live agent should have; 0 if it does not matter
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Updated:
+    """The learner has learned from every step of a behavior that it held."""
+
+    steps: int  # learned so far, the steps of a rejected update included
+    metrics: dict[str, float]  # by TensorBoard tag
+    rejected: Incident | None = None  # the update was not finite, and was undone
+    notices: list[str] = field(default_factory=list)

@@ -1,0 +1,41 @@
+"""A policy in the forms that leave the learner. None of them needs torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from playfleet.core.arrays import Floats, Ints
+from playfleet.core.specs import BehaviorSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """All that it takes to act."""
+
+    spec: BehaviorSpec
+    version: int  # how many updates made them
+    graph: bytes  # ONNX, from raw observations and memory to distribution parameters and memory
+    squash: Literal["clip", "tanh"]  # how a sampled action is brought into [-1, 1]
+    memory_size: int
+    deterministic: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Inputs, and the torch policy's deterministic answers, which an export must reproduce."""
+
+    observations: list[Floats]
+    memory: Floats
+    continuous: Floats  # squashed
+    discrete: Ints
+    next_memory: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One behavior's learner at one step."""
+
+    steps: int
+    state: bytes  # a checkpoint file: finite, and read back once to verify it
+    weights: Weights
+    probe: Probe
+    replay: bytes | None = None  # a replay buffer, where one was asked for

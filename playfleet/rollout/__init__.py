@@ -1,0 +1,1 @@
+"""From exchanges with an engine to fragments: acting, recording and episode statistics."""

@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, statistics, incidents and the summary."""

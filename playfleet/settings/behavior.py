@@ -1,0 +1,253 @@
+"""How one behavior is trained."""
+
+from importlib.metadata import entry_points
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from playfleet.settings.values import (
+    AnyCase,
+    Block,
+    Count,
+    CountOrZero,
+    Flag,
+    Fraction,
+    Name,
+    NotNegative,
+    Positive,
+    Size,
+    SizeOrZero,
+    refusal,
+    setting,
+)
+
+Schedule = Annotated[Literal["linear", "constant"], AnyCase]
+Encoder = Annotated[Literal["simple", "nature_cnn", "match3", "fully_connected", "resnet"], AnyCase]
+
+
+class PPOHyperparameters(Block):
+    batch_size: Size = setting(1024, "Steps in each gradient step.")
+    buffer_size: Size = setting(10240, "Steps gathered for each update, over all engines.")
+    learning_rate: NotNegative = setting(3e-4, "Adam's step size.")
+    beta: NotNegative = setting(5e-3, "Weight of the entropy bonus.")
+    epsilon: NotNegative = setting(0.2, "Clip range of the probability ratio.")
+    lambd: Fraction = setting(0.95, "Lambda of the advantage estimate.")
+    num_epoch: Size = setting(3, "Passes over the buffer in each update.")
+    shared_critic: Flag = setting(False, "Put the value heads on the actor's body. PPO only.")
+    learning_rate_schedule: Schedule = setting("linear", "Linear falls to 1e-10 at `max_steps`.")
+    beta_schedule: Schedule = setting(
+        "linear", "Linear falls to 1e-5. Follows `learning_rate_schedule` unless given."
+    )
+    epsilon_schedule: Schedule = setting(
+        "linear", "Linear moves to 0.1. Follows `learning_rate_schedule` unless given."
+    )
+
+    @model_validator(mode="after")
+    def _follow_learning_rate_schedule(self) -> "PPOHyperparameters":
+        for key in {"beta_schedule", "epsilon_schedule"} - self.model_fields_set:
+            setattr(self, key, self.learning_rate_schedule)
+        return self
+
+
+class POCAHyperparameters(PPOHyperparameters):
+    shared_critic: Flag = setting(False, "POCA's critic is always separate.", exclude=True)
+
+    @field_validator("shared_critic")
+    @classmethod
+    def _separate(cls, shared: bool) -> bool:
+        if shared:
+            raise refusal("POCA's critic is always a separate network. Remove this key.")
+        return shared
+
+
+class PluginHyperparameters(PPOHyperparameters):
+    """Another package's algorithm finds its own keys in `model_extra`, and checks them itself."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class SACHyperparameters(Block):
+    batch_size: Size = setting(128, "Steps in each gradient step.")
+    buffer_size: Size = setting(50000, "Capacity of the replay buffer.")
+    learning_rate: NotNegative = setting(3e-4, "Adam's step size.")
+    learning_rate_schedule: Schedule = setting("constant", "Linear falls to 1e-10 at `max_steps`.")
+    buffer_init_steps: CountOrZero = setting(0, "Steps gathered before the first update.")
+    tau: Fraction = setting(0.005, "How far the target networks move after each update.")
+    steps_per_update: Positive = setting(1.0, "Steps for each gradient step.")
+    save_replay_buffer: Flag = setting(False, "Save the replay buffer, and load it on a resume.")
+    init_entcoef: NotNegative = setting(1.0, "The entropy temperature at the start.")
+    reward_signal_steps_per_update: Positive = setting(
+        1.0, "The same for curiosity, RND and GAIL. Follows `steps_per_update` unless given."
+    )
+
+    @model_validator(mode="after")
+    def _follow_steps_per_update(self) -> "SACHyperparameters":
+        if "reward_signal_steps_per_update" not in self.model_fields_set:
+            self.reward_signal_steps_per_update = self.steps_per_update
+        return self
+
+
+TRAINERS: dict[str, type[PPOHyperparameters | SACHyperparameters]] = {
+    "ppo": PPOHyperparameters,
+    "sac": SACHyperparameters,
+    "poca": POCAHyperparameters,
+}
+
+
+class MemorySettings(Block):
+    sequence_length: Size = setting(64, "Steps in each training sequence; at most `batch_size`.")
+    memory_size: Size = setting(128, "Twice the LSTM's units.", multiple_of=2)
+
+
+class NetworkSettings(Block):
+    normalize: Flag = setting(False, "Standardize vector observations by their running moments.")
+    hidden_units: Size = setting(128, "Width of each layer.")
+    num_layers: SizeOrZero = setting(2, "Layers after the encoders; at least one is built.")
+    vis_encode_type: Encoder = setting("simple", "Encoder for cameras and grids.")
+    memory: MemorySettings | None = setting(None, "Adds an LSTM.")
+    goal_conditioning_type: Annotated[Literal["hyper", "none"], AnyCase] = setting(
+        "hyper", "With `hyper`, goal observations produce the last layer's weights."
+    )
+    deterministic: Flag = setting(False, "Take the most likely action, in training too.")
+
+
+class RewardSignalSettings(Block):
+    gamma: Fraction = setting(0.99, "Discount for each step.")
+    strength: float = setting(1.0, "Multiplies the reward.")
+    network_settings: NetworkSettings = setting(
+        NetworkSettings, "The signal's own network. Not inherited from the behavior's."
+    )
+
+
+class CuriositySettings(RewardSignalSettings):
+    learning_rate: NotNegative = setting(3e-4, "Step size of the signal's own optimizer.")
+    encoding_size: Size | None = setting(
+        None, "Old name of `network_settings.hidden_units`; used if that block is absent."
+    )
+
+    @model_validator(mode="after")
+    def _apply_encoding_size(self) -> "CuriositySettings":
+        if self.encoding_size and "network_settings" not in self.model_fields_set:
+            self.network_settings.hidden_units = self.encoding_size
+        return self
+
+
+class RNDSettings(CuriositySettings):
+    learning_rate: NotNegative = setting(1e-4, "Step size of the signal's own optimizer.")
+
+
+class GAILSettings(CuriositySettings):
+    use_actions: Flag = setting(False, "Show actions and episode ends to the discriminator.")
+    use_vail: Flag = setting(False, "Give the discriminator a variational bottleneck.")
+    demo_path: Name = setting(..., "A `.demo` file, or a folder of them.")
+
+
+class RewardSignals(Block):
+    """Checks each signal against its own keys. Behaviors hold the listed ones as a dict."""
+
+    extrinsic: RewardSignalSettings = setting(None, "The game's reward.")
+    curiosity: CuriositySettings = setting(None, "Rewards steps that are hard to predict.")
+    rnd: RNDSettings = setting(None, "Rewards unfamiliar observations.")
+    gail: GAILSettings = setting(None, "Rewards play that resembles demonstrations.")
+
+
+class CloningSettings(Block):
+    demo_path: Name = setting(..., "A `.demo` file, or a folder of them.")
+    steps: CountOrZero = setting(0, "Cloning fades out over this many steps; 0 keeps it on.")
+    strength: NotNegative = setting(1.0, "Cloning's learning rate, relative to the trainer's.")
+    samples_per_update: SizeOrZero = setting(0, "Most demonstration steps in a pass; 0 uses all.")
+    num_epoch: Size | None = setting(None, "Passes in each update; 3 if null.")
+    batch_size: Size | None = setting(None, "Steps in each gradient step; the trainer's if null.")
+
+
+class SelfPlaySettings(Block):
+    save_steps: Count = setting(20000, "Learner steps between snapshots.")
+    team_change: Count = setting(
+        100000, "Learner steps before the next team learns. 5 x `save_steps` unless given."
+    )
+    swap_steps: Count = setting(2000, "Opponent steps between draws of an opponent.")
+    window: Size = setting(10, "Snapshots kept.")
+    play_against_latest_model_ratio: Fraction = setting(
+        0.5, "Chance of facing the current weights rather than a snapshot."
+    )
+    initial_elo: float = setting(1200.0, "The rating at the start.")
+
+    @model_validator(mode="after")
+    def _follow_save_steps(self) -> "SelfPlaySettings":
+        if "team_change" not in self.model_fields_set:
+            self.team_change = 5 * self.save_steps
+        return self
+
+
+class BehaviorSettings(Block):
+    trainer_type: Annotated[str, AnyCase] = setting(
+        "ppo", "`ppo`, `sac`, `poca`, or an algorithm that another package registers."
+    )
+    hyperparameters: SerializeAsAny[PPOHyperparameters | SACHyperparameters] = setting(
+        dict, "The trainer's own keys.", validate_default=True
+    )
+    network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critic's shape.")
+    reward_signals: dict[str, SerializeAsAny[RewardSignalSettings]] = setting(
+        lambda: {"extrinsic": RewardSignalSettings()},
+        "What is rewarded; `extrinsic` unless given. A list without it ignores the game's reward.",
+    )
+    max_steps: Count = setting(500000, "Steps to learn from, exactly. Schedules end here.")
+    time_horizon: Size = setting(64, "Steps after which a trajectory's value is bootstrapped.")
+    summary_freq: Count = setting(50000, "Steps between summaries of the statistics.")
+    checkpoint_interval: Count = setting(500000, "Steps between checkpoints.")
+    keep_checkpoints: SizeOrZero = setting(5, "Checkpoints kept; 0 keeps all.")
+    even_checkpoints: Flag = setting(False, "Spread the kept checkpoints evenly over `max_steps`.")
+    init_path: str | None = setting(
+        None, "A checkpoint, or a behavior's folder, to start from. Ignored on a resume."
+    )
+    threaded: Flag = setting(False, "No effect: collection always overlaps learning.")
+    self_play: SelfPlaySettings | None = setting(None, "Train against earlier selves.")
+    behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
+
+    @property
+    def checkpoint_every(self) -> int:
+        """Steps between checkpoints, with `even_checkpoints` applied."""
+        if self.even_checkpoints and self.keep_checkpoints:
+            return max(1, self.max_steps // self.keep_checkpoints)
+        return self.checkpoint_interval
+
+    @field_validator("trainer_type")
+    @classmethod
+    def _known_trainer(cls, name: str) -> str:
+        if name in TRAINERS:
+            return name
+        installed = entry_points(group="playfleet.algorithms").names
+        if name in installed:
+            return name
+        known = ", ".join([*TRAINERS, *sorted(installed)])
+        if name in ("offline_bc", "online_bc"):
+            raise refusal(
+                f"The trainer '{name}' no longer exists; ML-Agents removed it too. "
+                "Use ppo or sac with a behavioral_cloning block."
+            )
+        raise refusal(f"'{name}' is no trainer. Use one of: {known}.")
+
+    @field_validator("hyperparameters", mode="wrap")
+    @classmethod
+    def _by_trainer(cls, value: Any, _union: Any, info: ValidationInfo) -> Any:
+        if "trainer_type" not in info.data:
+            return PPOHyperparameters()  # Stands in while the trainer's own error is reported.
+        return TRAINERS.get(info.data["trainer_type"], PluginHyperparameters).model_validate(value)
+
+    @field_validator("network_settings")
+    @classmethod
+    def _sequence_fits(cls, network: NetworkSettings, info: ValidationInfo) -> NetworkSettings:
+        if network.memory and {"trainer_type", "hyperparameters"} <= info.data.keys():
+            length, batch = network.memory.sequence_length, info.data["hyperparameters"].batch_size
+            if length > batch:
+                message = f"{length} is more than batch_size, {batch}. Lower it, or raise that."
+                raise refusal(message, "memory", "sequence_length")
+        return network
+
+    @field_validator("reward_signals", mode="wrap")
+    @classmethod
+    def _by_name(cls, value: Any, _dict: Any) -> dict[str, RewardSignalSettings]:
+        signals = {name: signal for name, signal in RewardSignals.model_validate(value) if signal}
+        if not signals:
+            raise refusal("Nothing is rewarded. List a signal, or remove this block.")
+        return signals

@@ -1,0 +1,198 @@
+"""The settings of a whole run."""
+
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.settings.behavior import BehaviorSettings
+from playfleet.settings.parameters import ParameterSettings, as_curriculum
+from playfleet.settings.values import (
+    AnyCase,
+    Block,
+    Count,
+    Exact,
+    Flag,
+    Name,
+    Positive,
+    Size,
+    SizeOrUnset,
+    SizeOrZero,
+    refusal,
+    setting,
+)
+
+if TYPE_CHECKING:
+    from playfleet.core.engine import Sampler
+
+DEFAULT_BASE_PORT = 5005
+
+
+class EnvSettings(Block):
+    env_path: str | None = setting(None, "The built game. Without one, the Editor is awaited.")
+    env_args: list[str] | None = setting(None, "Arguments for the game.")
+    base_port: Annotated[int, Field(ge=1, le=65535), Exact] = setting(
+        DEFAULT_BASE_PORT, "The first game's port. At 5005, free ports are picked instead."
+    )
+    num_envs: Size = setting(1, "Games to run at once. More than one needs `env_path`.")
+    num_areas: Size = setting(1, "Training areas in each game that replicates them.")
+    timeout_wait: Size = setting(60, "Seconds that a game may take to start.")
+    seed: SizeOrUnset = setting(-1, "Seeds the games and the learner; -1 draws one.")
+    max_lifetime_restarts: SizeOrUnset = setting(10, "Restarts for each engine; -1 for no limit.")
+    restarts_rate_limit_n: SizeOrUnset = setting(
+        1, "Restarts for each engine within the period; -1 for no limit."
+    )
+    restarts_rate_limit_period_s: SizeOrZero = setting(60, "That period, in seconds.")
+
+
+class EngineSettings(Block):
+    width: SizeOrUnset = setting(84, "Width of the game's window, not of its cameras.")
+    height: SizeOrUnset = setting(84, "Height of the game's window, not of its cameras.")
+    quality_level: SizeOrUnset = setting(5, "Index into the game's quality levels.")
+    time_scale: float = setting(20.0, "Game seconds for each real second.", ge=0, le=3.4e38)
+    target_frame_rate: SizeOrUnset = setting(-1, "Most frames in a second; -1 for no limit.")
+    capture_frame_rate: SizeOrUnset = setting(60, "Frames in a game second; 0 follows the clock.")
+    no_graphics: Flag = setting(False, "Render nothing. Cameras then see nothing.")
+    no_graphics_monitor: Flag = setting(False, "Render in the first game only.")
+
+
+class CheckpointSettings(Block):
+    run_id: Name = setting("ppo", "Names the run and its folder.")
+    results_dir: Name = setting("results", "The folder that holds the runs.")
+    initialize_from: str | None = setting(None, "A run whose weights this one starts from.")
+    resume: Flag = setting(False, "Continue the run.")
+    auto_resume: Flag = setting(False, "Continue the run if it exists, and start it otherwise.")
+    force: Flag = setting(False, "Replace the run if it exists.")
+    inference: Flag = setting(False, "Act without learning. Not built, and refused.")
+    load_model: Flag = setting(False, "Old name of `resume`.")
+    train_model: Flag = setting(False, "No effect.")
+
+
+class TorchSettings(Block):
+    device: Annotated[str | None, AnyCase] = setting(
+        None, "The learner's device, such as `cpu` or `cuda:1`; a GPU if null and there is one."
+    )
+
+
+class FleetSettings(Block):
+    engine: Annotated[Name, AnyCase] = setting("unity", "The game's engine.")
+    hang_timeout: Positive | None = setting(
+        None, "Seconds of silence after which a game is replaced; `timeout_wait` if null."
+    )
+    max_lag: SizeOrZero = setting(1, "Buffers that collection may run ahead of learning.")
+    recovery_interval: Positive = setting(30.0, "Seconds between the learner's recovery points.")
+    recycle_after_steps: Count | None = setting(None, "Restart each game after this many steps.")
+    recycle_above_mb: Positive | None = setting(None, "Restart a game that uses more memory.")
+    listen_host: Name = setting("127.0.0.1", "The address on which games are awaited.")
+    fixed_ports: Flag = setting(False, "Use `base_port` even at 5005. `--base-port` sets this.")
+    side_channels: list[str] = setting([], "Classes, as `module:Class` or `path/file.py:Class`.")
+    statistics_sinks: list[str] = setting([], "Classes, named in the same way.")
+    format_version: Size = setting(1, "The version of this file's format.")
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != 1:
+            raise refusal(f"The file has format {version}, and this playfleet reads 1. Upgrade it.")
+        return version
+
+
+class RunSettings(Block):
+    default_settings: BehaviorSettings | None = setting(
+        None, "A behavior's keys. Listed behaviors inherit them, and unlisted ones use them."
+    )
+    behaviors: dict[Name, BehaviorSettings] = setting({}, "By the game's name for each behavior.")
+    environment_parameters: dict[Name, ParameterSettings] | None = setting(
+        None, "By name: a number, a sampler, or a `curriculum`."
+    )
+    env_settings: EnvSettings = setting(EnvSettings, "Which games run, and how many.")
+    engine_settings: EngineSettings = setting(EngineSettings, "Sent to each game.")
+    checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "The run and its folder.")
+    torch_settings: TorchSettings = setting(TorchSettings, "Where the learner computes.")
+    fleet_settings: FleetSettings = setting(FleetSettings, "Keys that ML-Agents does not have.")
+    debug: Flag = setting(False, "Show tracebacks and detailed logs.")
+
+    def behavior(self, name: str) -> BehaviorSettings:
+        """The settings for a behavior that the game has announced."""
+        if name in self.behaviors:
+            return self.behaviors[name]
+        if self.default_settings or not self.behaviors:
+            return self.default_settings or BehaviorSettings()
+        listed = ", ".join(f"'{known}'" for known in self.behaviors)
+        near = get_close_matches(name, self.behaviors, n=1)
+        cure = f"Rename '{near[0]}' to '{name}'" if near else f"Add '{name}'"
+        raise PlayfleetError(
+            f"The game has the behavior '{name}', and the config has only {listed}. "
+            f"{cure} under behaviors, or add default_settings."
+        )
+
+    @property
+    def fixed_port(self) -> int | None:
+        """The first game's port, if the user has fixed it. Every dumped config holds 5005."""
+        port = self.env_settings.base_port
+        return port if port != DEFAULT_BASE_PORT or self.fleet_settings.fixed_ports else None
+
+    @property
+    def hang_timeout(self) -> float:
+        return self.fleet_settings.hang_timeout or float(self.env_settings.timeout_wait)
+
+    def parameter_value(self, name: str, lesson_index: int) -> "float | Sampler":
+        """What the game is sent for a parameter during one of its lessons."""
+        from playfleet.core.engine import Sampler  # It imports numpy, which `check` does without.
+
+        parameters = self.environment_parameters or {}
+        sampler = parameters[name].curriculum[lesson_index].value
+        distribution = sampler.sampler_parameters
+        if sampler.sampler_type == "constant":
+            return distribution.numbers()[0]
+        seed = distribution.seed
+        if seed == -1:
+            unseeded = [
+                (key, index)
+                for key, parameter in parameters.items()
+                for index, lesson in enumerate(parameter.curriculum)
+                if lesson.value.sampler_parameters.seed == -1
+            ]
+            seed = (self.env_settings.seed + unseeded.index((name, lesson_index))) % 2**31
+        return Sampler(sampler.sampler_type, distribution.numbers(), seed)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        defaults, behaviors = data.get("default_settings"), data.get("behaviors")
+        if not (isinstance(defaults, dict) and isinstance(behaviors, dict)):
+            return data
+        # As in ML-Agents, the block is completed first. If it is faulty, its own field says so.
+        with suppress(ValidationError):
+            defaults = BehaviorSettings.model_validate(defaults).model_dump()
+        return data | {"behaviors": {key: _inherit(defaults, b) for key, b in behaviors.items()}}
+
+    @field_validator("environment_parameters", mode="before")
+    @classmethod
+    def _as_curricula(cls, parameters: Any) -> Any:
+        if not isinstance(parameters, dict):
+            return parameters
+        return {name: as_curriculum(name, value) for name, value in parameters.items()}
+
+
+def _inherit(defaults: dict[str, Any], behavior: Any) -> Any:
+    """SAC and the others share no hyperparameters: even `buffer_size` means something else."""
+    inherited = merged(defaults, behavior)
+    if isinstance(behavior, dict) and _is_sac(inherited) != _is_sac(defaults):
+        inherited["hyperparameters"] = behavior.get("hyperparameters", {})
+    return inherited
+
+
+def _is_sac(behavior: dict[str, Any]) -> bool:
+    return str(behavior.get("trainer_type")).lower() == "sac"
+
+
+def merged(base: Any, over: Any) -> Any:
+    """`over` laid on `base`, block by block. Neither is changed."""
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {key: merged(base.get(key), value) for key, value in over.items()}

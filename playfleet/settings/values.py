@@ -1,0 +1,66 @@
+"""The kinds of value that settings hold. Each is also read from text, as a file spells it."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticCustomError
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+
+
+class Block(BaseModel):
+    """A block of keys in the config."""
+
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    """A field. `...` as the default makes it required, and a class stands for its instance."""
+    if callable(default):
+        return Field(default_factory=default, description=description, **limits)
+    return Field(default, description=description, **limits)
+
+
+def refusal(message: str, *key: str | int) -> ValidationError:
+    """An error to raise from a validator, about a key below the one that it validates."""
+    kind = PydanticCustomError("refused", "{message}", {"message": message})
+    return ValidationError.from_exception_data("", [{"type": kind, "loc": key, "input": None}])
+
+
+def _whole(value: Any) -> Any:
+    """Read through Decimal, since a float cannot tell 2^53 from 2^53 + 1."""
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        raise PydanticCustomError("whole", "Input should be a whole number") from None
+    if not number.is_finite():
+        raise PydanticCustomError("whole", "Input should be a finite number")
+    # Fractions are cut off, as ML-Agents does. The clamp keeps 1e999999 from being written out.
+    return int(number.min(2**64).max(-(2**64)))
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _false_if_empty(value: Any) -> Any:
+    return False if value is None else value
+
+
+AnyCase = BeforeValidator(_lower)
+Exact = BeforeValidator(_whole)
+
+Flag = Annotated[bool, BeforeValidator(_false_if_empty)]
+Name = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(ge=1, le=INT64_MAX), Exact]
+CountOrZero = Annotated[int, Field(ge=0, le=INT64_MAX), Exact]
+Size = Annotated[int, Field(ge=1, le=INT32_MAX), Exact]
+SizeOrZero = Annotated[int, Field(ge=0, le=INT32_MAX), Exact]
+SizeOrUnset = Annotated[int, Field(ge=-1, le=INT32_MAX), Exact]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]

@@ -35,6 +35,11 @@ class BehaviorSpec:
             (s.shape, s.goal) for s in other.sensors
         ]
 
+    def stacks_with(self, other: "BehaviorSpec") -> bool:
+        """Whether rows of both can share arrays."""
+        dtypes = [[sensor.dtype for sensor in spec.sensors] for spec in (self, other)]
+        return self.fits(other) and dtypes[0] == dtypes[1]
+
     def describe(self) -> str:
         """For messages: `observations [8, 3x84x84], 2 continuous actions, branches [3, 2]`."""
         shapes = ["x".join(map(str, s.shape)) + " (goal)" * s.goal for s in self.sensors]

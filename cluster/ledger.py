@@ -1,0 +1,106 @@
+"""The step ledger: every step is leased, delivered, accepted and learned exactly once.
+
+A pure state machine over Python ints. For each behavior, at all times,
+
+    learned <= accepted <= accepted + promised <= limit
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Account:
+    limit: int
+    learned: int
+    accepted: int  # the learner has these, or has learned them
+    promised: int = 0  # leased, or delivered and on the way to the learner
+
+    @property
+    def held(self) -> int:
+        return self.accepted - self.learned
+
+    @property
+    def finished(self) -> bool:
+        return self.learned >= self.limit
+
+    @property
+    def collected(self) -> bool:
+        return self.accepted >= self.limit
+
+    def room(self, window: int) -> int:
+        """How many steps may be leased, if at most `window` may be granted and not learned."""
+        return max(0, min(self.limit, self.learned + window) - self.accepted - self.promised)
+
+
+class Ledger:
+    """A lease's id is never used again, so one that was settled or voided is simply unknown."""
+
+    def __init__(self) -> None:
+        self.accounts: dict[str, Account] = {}
+        self._leased: dict[int, Mapping[str, int]] = {}
+        self._delivered: dict[int, Mapping[str, int]] = {}
+        self._last_id = 0
+
+    @property
+    def settled(self) -> bool:
+        """No lease is out, and no fragment is on its way."""
+        return not self._leased and not self._delivered
+
+    def open(self, behavior: str, limit: int, learned: int) -> None:
+        self.accounts[behavior] = Account(limit, learned, accepted=learned)
+
+    def grant(self, quotas: Mapping[str, int]) -> int:
+        for behavior, quota in quotas.items():
+            account = self.accounts[behavior]
+            if not 0 < quota <= account.room(account.limit):
+                raise ValueError(f"A lease of {quota} steps does not fit {behavior}: {account}")
+        self._last_id += 1
+        self._leased[self._last_id] = dict(quotas)
+        self._promise(quotas, 1)
+        return self._last_id
+
+    def deliver(self, lease: int, steps: Mapping[str, int]) -> bool:
+        """Return the unused quota. True if there are steps for the learner to take."""
+        quotas = self._leased.get(lease)
+        if quotas is None:
+            return False
+        if any(not 0 <= count <= quotas.get(behavior, 0) for behavior, count in steps.items()):
+            raise ValueError(f"Lease {lease} delivered {steps} on quotas of {quotas}")
+        self.void(lease)
+        if used := {behavior: count for behavior, count in steps.items() if count}:
+            self._delivered[lease] = used
+            self._promise(used, 1)
+        return bool(used)
+
+    def accept(self, lease: int) -> dict[str, int]:
+        """The learner holds this lease's steps. Returns each behavior's count before them."""
+        steps = self._delivered.pop(lease, {})
+        self._promise(steps, -1)
+        before = {behavior: self.accounts[behavior].accepted for behavior in steps}
+        for behavior, count in steps.items():
+            self.accounts[behavior].accepted += count
+        return before
+
+    def void(self, lease: int) -> None:
+        """Its worker died, or its fragment was lost: the steps can be leased again."""
+        self._promise(self._leased.pop(lease, {}), -1)
+        self._promise(self._delivered.pop(lease, {}), -1)
+
+    def learn(self, behavior: str, learned: int) -> None:
+        """The learner has used all that it held, and now counts `learned` steps."""
+        account = self.accounts[behavior]
+        if learned != account.accepted:
+            raise ValueError(f"The learner counts {learned} steps of {behavior}: {account}")
+        account.learned = learned
+
+    def roll_back(self, learned: Mapping[str, int]) -> None:
+        """Start a new epoch at a checkpoint's counts, voiding every older lease and fragment."""
+        self._leased.clear()
+        self._delivered.clear()
+        for behavior, account in self.accounts.items():
+            self.open(behavior, account.limit, learned.get(behavior, 0))
+
+    def _promise(self, steps: Mapping[str, int], sign: int) -> None:
+        for behavior, count in steps.items():
+            self.accounts[behavior].promised += sign * count

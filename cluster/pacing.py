@@ -1,0 +1,59 @@
+"""Which workers get the next leases, and how large these are."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
+DEADLINE_SECONDS = 0.6
+QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
+FIRST_QUOTA = 256
+
+
+@dataclass(slots=True)
+class Pace:
+    """What is known of one worker's speed."""
+
+    behaviors: set[str] = field(default_factory=set)
+    rates: dict[str, float] = field(default_factory=dict)  # steps for each second of play
+    agents: dict[str, int] = field(default_factory=dict)
+    leases: int = 0  # out now
+    last_lease: int = 0
+
+    def measure(self, behavior: str, steps: int, agents: int, seconds: float) -> None:
+        """A lease that was filled from the last one's surplus says little, and weighs little."""
+        rate = steps / max(seconds, 1e-6)
+        weight = min(1.0, seconds / LEASE_SECONDS)
+        self.rates[behavior] = (1 - weight) * self.rates.get(behavior, rate) + weight * rate
+        if agents:
+            self.agents[behavior] = agents
+
+    def appetite(self, behavior: str) -> int:
+        if behavior not in self.rates:
+            return FIRST_QUOTA
+        return math.ceil(self.rates[behavior] * LEASE_SECONDS) + self.agents.get(behavior, 1)
+
+
+def plan(
+    paces: Sequence[Pace], room: Mapping[str, int], update_sizes: Mapping[str, int]
+) -> Iterator[tuple[int, dict[str, int]]]:
+    """Yield (position in `paces`, quotas). `room` holds the behaviors that still want steps.
+
+    A worker plays all of its behaviors at once, so it needs room in each. Idle workers go first,
+    the one that has waited longest at their head, and none takes more than its share of an update.
+    """
+    room = dict(room)
+    queue = sorted(range(len(paces)), key=lambda position: paces[position].last_lease)
+    for depth in range(QUEUE_DEPTH):
+        for position in queue:
+            pace = paces[position]
+            if pace.leases > depth:
+                continue
+            quotas = {
+                name: min(pace.appetite(name), -(-update_sizes[name] // len(paces)), room[name])
+                for name in pace.behaviors & room.keys()
+            }
+            if all(quotas.values()):
+                for name, quota in quotas.items():
+                    room[name] -= quota
+                yield position, quotas

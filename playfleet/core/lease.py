@@ -1,0 +1,78 @@
+"""What the coordinator and a worker say to each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from playfleet.core.engine import Aggregation, EngineStatus, Parameters
+from playfleet.core.incident import Incident, Kind
+from playfleet.core.specs import BehaviorSpec
+
+W = TypeVar("W")  # weights, or a reference to them
+
+
+@dataclass(frozen=True, slots=True)
+class Lesson:
+    """How the game is to be set up."""
+
+    parameters: Parameters = field(default_factory=dict)
+    resets: int = 0  # each rise makes every engine start its episodes anew
+
+
+@dataclass(frozen=True, slots=True)
+class Lease(Generic[W]):
+    """An order to one worker: with these weights, up to this many steps of each behavior."""
+
+    id: int
+    weights: Mapping[str, W]
+    quotas: Mapping[str, int]  # a behavior with weights and no quota acts uncounted
+    seconds: float  # it ends after this long at the latest
+    lesson: Lesson = Lesson()
+    opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
+    learning_team: int | None = None  # in those, every other team is an opponent
+
+
+class Episode(NamedTuple):
+    step: int  # the number of its last step: within a delivery, and later within the run
+    total: float
+    group_total: float
+    length: int
+    truncated: bool
+    last_reward: float  # own and group; its sign is the result of a match
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What a fragment holds, without its rows."""
+
+    steps: int
+    episodes: list[Episode]
+    agents: int  # the most that were alive at once
+    grouped: bool = False
+    opponent_steps: int = 0
+
+
+@dataclass(slots=True)
+class Times:
+    """Where a worker's time went, in seconds."""
+
+    game: float = 0.0  # the game's own work, and the transport
+    acting: float = 0.0
+    waiting: float = 0.0  # for a lease
+
+
+Statistics = dict[tuple[str, Aggregation], list[float]]
+
+
+@dataclass(slots=True)
+class Receipt:
+    """The answer to a lease."""
+
+    engine: EngineStatus
+    deliveries: dict[str, Delivery] = field(default_factory=dict)
+    newcomers: list[tuple[BehaviorSpec, int]] = field(default_factory=list)  # with their teams
+    statistics: Statistics = field(default_factory=dict)
+    incidents: list[Incident] = field(default_factory=list)  # that the engine outlived
+    discarded: dict[Kind, int] = field(default_factory=dict)  # agents' reports with bad numbers
+    cause_of_death: Incident | None = None
+    times: Times = field(default_factory=Times)

@@ -1,0 +1,156 @@
+"""One behavior in one engine: acts for its agents, and records their steps."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from playfleet.core.arrays import Bools, Floats, Ints
+from playfleet.core.engine import Actions, Reports
+from playfleet.core.fragment import End, Fragment
+from playfleet.core.lease import Delivery, Episode
+from playfleet.policy.acting import Actor
+from playfleet.rollout.roster import NO_DECISION, Roster
+from playfleet.rollout.screen import Spoiled
+from playfleet.rollout.tape import Outcomes, Questions, Tape, select
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """Who plays a team under the current lease."""
+
+    actor: Actor
+    version: int
+    memory_size: int
+    counted: bool = True
+
+
+@dataclass(slots=True)
+class Request:
+    """Agents that wait for a decision."""
+
+    reports: Reports
+    slots: Ints
+    allowed: Bools
+    spoiled: Spoiled | None
+
+
+class Recorder:
+    def __init__(self, numbers_from: int) -> None:
+        self._numbers_from = numbers_from  # keeps streams and groups apart from other workers'
+        streams = itertools.count(numbers_from)
+        self._rosters: dict[int, Roster] = defaultdict(lambda: Roster(streams))
+        self._tape = Tape()
+        self._agents = 0
+        self._uncounted = 0
+
+    @property
+    def steps(self) -> int:
+        return self._tape.steps
+
+    def observe(self, reports: Reports, spoiled: Spoiled | None) -> Request | None:
+        """Complete the steps that these agents were taking."""
+        roster = self._rosters[reports.team]
+        slots = roster.slots(reports.ids)
+        if spoiled:
+            roster.cut(slots[spoiled.anything])
+        allowed = reports.allowed
+        if allowed is None or not reports.deciding:
+            allowed = np.ones((len(slots), sum(reports.spec.actions.branches)), bool)
+        self._complete(roster, slots, reports, allowed)
+        if reports.deciding:
+            return Request(reports, slots, allowed, spoiled)
+        roster.release(reports.ids)
+        return None
+
+    def act(self, request: Request, seat: Seat, exchange: int) -> Actions:
+        """Decide, and begin the agents' next steps."""
+        reports, slots = request.reports, request.slots
+        roster = self._rosters[reports.team]
+        roster.size_memory(seat.memory_size)
+        memory, ages = roster.memory[slots], roster.age[slots]
+        chosen = seat.actor.act(reports.observations, reports.allowed, memory)
+        roster.memory[slots], roster.age[slots] = chosen.memory, ages + 1
+        if seat.counted:
+            roster.decision[slots] = serials = self._tape.serials(len(slots))
+            stamps = np.empty((len(slots), 3), np.int64)
+            stamps[:] = exchange, reports.team, seat.version
+            self._tape.ask(
+                Questions(
+                    serials=serials,
+                    observations=reports.observations,
+                    allowed=request.allowed,
+                    memory=memory,
+                    continuous=chosen.continuous,
+                    discrete=chosen.discrete,
+                    log_probs=chosen.log_probs,
+                    streams=roster.stream[slots],
+                    ages=ages,
+                    groups=self._groups(reports),
+                    stamps=stamps,
+                )
+            )
+            self._agents = max(self._agents, sum(map(len, self._rosters.values())))
+        else:
+            roster.decision[slots], roster.total[slots] = NO_DECISION, np.nan
+            self._uncounted += len(slots)
+        if request.spoiled:
+            roster.cut(slots[request.spoiled.observation])
+        return chosen.actions
+
+    def forget_agents(self) -> None:
+        """After a reset or the engine's death. Steps that are complete stay."""
+        self._rosters.clear()
+
+    def deliver(self, quota: int) -> tuple[Delivery, Fragment | None]:
+        awaited = [np.zeros(0, np.int64), *(roster.decision for roster in self._rosters.values())]
+        fragment, episodes = self._tape.take(quota, np.concatenate(awaited))
+        delivery = Delivery(
+            steps=len(fragment) if fragment else 0,
+            episodes=episodes,
+            agents=self._agents,
+            grouped=fragment is not None and bool(fragment.groups.any()),
+            opponent_steps=self._uncounted,
+        )
+        self._agents = self._uncounted = 0
+        return delivery, fragment
+
+    def _complete(self, roster: Roster, slots: Ints, reports: Reports, allowed: Bools) -> None:
+        group_rewards: Floats = np.zeros(len(slots), np.float32)
+        ends = np.zeros(len(slots), np.uint8)
+        if reports.group_rewards is not None:
+            group_rewards = reports.group_rewards
+        if reports.truncated is not None:
+            ends[:] = np.where(reports.truncated, End.TRUNCATED, End.TERMINATED)
+        serials = roster.decision[slots]
+        outcomes = Outcomes(
+            serials, reports.observations, allowed, reports.rewards, group_rewards, ends
+        )
+        if serials.min() == NO_DECISION:  # a reward with an episode's first report is nobody's
+            stepping = serials != NO_DECISION
+            slots, outcomes = slots[stepping], select(outcomes, stepping)
+        roster.total[slots] += outcomes.rewards
+        if reports.group_rewards is not None:
+            roster.group_total[slots] += outcomes.group_rewards
+        if len(slots):
+            self._tape.answer(outcomes, () if reports.deciding else _ended(roster, slots, outcomes))
+
+    def _groups(self, reports: Reports) -> Ints:
+        if reports.groups is None:
+            return np.zeros(len(reports.ids), np.int64)
+        return np.where(reports.groups > 0, reports.groups + np.int64(self._numbers_from), 0)
+
+
+def _ended(roster: Roster, slots: Ints, outcomes: Outcomes) -> list[Episode]:
+    """The episodes that were seen whole."""
+    episodes = map(
+        Episode,
+        range(1, len(slots) + 1),
+        roster.total[slots].tolist(),
+        roster.group_total[slots].tolist(),
+        roster.age[slots].tolist(),
+        (outcomes.ends == End.TRUNCATED).tolist(),
+        (outcomes.rewards.astype(float) + outcomes.group_rewards).tolist(),
+    )
+    return list(itertools.compress(episodes, np.isfinite(roster.total[slots]).tolist()))

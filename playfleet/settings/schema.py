@@ -66,7 +66,7 @@ class CheckpointSettings(Block):
     auto_resume: Flag = setting(False, "Continue the run if it exists, and start it otherwise.")
     force: Flag = setting(False, "Replace the run if it exists.")
     inference: Flag = setting(False, "Act without learning. Not built, and refused.")
-    load_model: Flag = setting(False, "Old name of `resume`.")
+    load_model: Flag = setting(False, "No effect.")
     train_model: Flag = setting(False, "No effect.")
 
 
@@ -87,6 +87,7 @@ class FleetSettings(Block):
     recycle_above_mb: Positive | None = setting(None, "Restart a game that uses more memory.")
     listen_host: Name = setting("127.0.0.1", "The address on which games are awaited.")
     fixed_ports: Flag = setting(False, "Use `base_port` even at 5005. `--base-port` sets this.")
+    inherit_defaults: Flag = setting(True, "If false, `default_settings` serves only the unlisted.")
     side_channels: list[str] = setting([], "Classes, as `module:Class` or `path/file.py:Class`.")
     statistics_sinks: list[str] = setting([], "Classes, named in the same way.")
     format_version: Size = setting(1, "The version of this file's format.")
@@ -168,6 +169,8 @@ class RunSettings(Block):
             return data
         # As in ML-Agents, the block is completed first. If it is faulty, its own field says so.
         with suppress(ValidationError):
+            if not FleetSettings.model_validate(data.get("fleet_settings", {})).inherit_defaults:
+                return data
             defaults = BehaviorSettings.model_validate(defaults).model_dump()
         return data | {"behaviors": {key: _inherit(defaults, b) for key, b in behaviors.items()}}
 
@@ -180,19 +183,19 @@ class RunSettings(Block):
 
 
 def _inherit(defaults: dict[str, Any], behavior: Any) -> Any:
-    """SAC and the others share no hyperparameters: even `buffer_size` means something else."""
-    inherited = merged(defaults, behavior)
-    if isinstance(behavior, dict) and _is_sac(inherited) != _is_sac(defaults):
-        inherited["hyperparameters"] = behavior.get("hyperparameters", {})
-    return inherited
+    if not isinstance(behavior, dict):
+        return behavior
+    base = str(defaults.get("trainer_type", "ppo")).lower()
+    trainer = str(behavior.get("trainer_type", base)).lower()
+    if (trainer == "sac") != (base == "sac"):  # Even buffer_size means something else there.
+        defaults = defaults | {"hyperparameters": {}}
+    elif trainer == "poca":
+        defaults = _merged(defaults, {"hyperparameters": {"shared_critic": False}})
+    return _merged(defaults, behavior)
 
 
-def _is_sac(behavior: dict[str, Any]) -> bool:
-    return str(behavior.get("trainer_type")).lower() == "sac"
-
-
-def merged(base: Any, over: Any) -> Any:
+def _merged(base: Any, over: Any) -> Any:
     """`over` laid on `base`, block by block. Neither is changed."""
     if not (isinstance(base, dict) and isinstance(over, dict)):
         return over
-    return base | {key: merged(base.get(key), value) for key, value in over.items()}
+    return base | {key: _merged(base.get(key), value) for key, value in over.items()}

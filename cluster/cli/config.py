@@ -1,0 +1,52 @@
+"""The settings that a command line asks for, and `playfleet check`, which prints them."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from cluster.cli.flags import DEPRECATED, FLAGS
+from playfleet.core.errors import UsageError
+from playfleet.settings.loading import Loaded, load
+from playfleet.settings.overrides import Override
+
+_EXCLUSIVE = ("--resume", "--auto-resume", "--force")
+
+
+def settings_for(options: Namespace) -> Loaded:
+    given = [*options.given, *([("--debug", True)] if options.debug else [])]
+    overrides = [override for flag, value in given for override in _overrides(flag, value)]
+    modes = [flag for flag in _EXCLUSIVE if any(override.flag == flag for override in overrides)]
+    if len(modes) > 1:
+        raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
+    settings, notes = load(getattr(options, "config", None), overrides)
+    options.debug = settings.debug  # The file can ask for tracebacks too.
+    return Loaded(settings, [DEPRECATED[flag] for flag, _ in given if flag in DEPRECATED] + notes)
+
+
+def _overrides(flag: str, value: Any) -> Iterator[Override]:
+    flag = "--resume" if flag == "--load" else flag
+    if flag in FLAGS:
+        yield Override(FLAGS[flag].key, value, flag)
+    if flag == "--base-port":
+        yield Override("fleet_settings.fixed_ports", True, flag)
+    elif flag == "--env-args":
+        yield Override("env_settings.env_args", value, flag)
+    elif flag == "--debug":
+        yield Override("debug", True, flag)
+    elif flag == "--set":
+        yield Override.from_assignment(value)
+
+
+def check(options: Namespace) -> int:
+    """Standard output holds the settings alone, so that a program can read it."""
+    settings, notes = settings_for(options)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    data = settings.model_dump(mode="json")
+    text = json.dumps(data, indent=2) if options.json else yaml.safe_dump(data, sort_keys=False)
+    print(text.rstrip())
+    return 0

@@ -1,0 +1,69 @@
+"""From parsed options to the function that does the work, imported only when it is called."""
+
+import pkgutil
+from argparse import Namespace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from playfleet.core.errors import UsageError
+from playfleet.settings import unbuilt
+
+
+def run(options: Namespace) -> int:
+    if options.command == "check":
+        from cluster.cli.config import check
+
+        return check(options)
+    arguments = _arguments(options)  # first, so that bad usage is refused before Ray is imported
+    command = pkgutil.resolve_name(f"cluster.commands.{options.command}:{options.command}")
+    return int(command(*arguments))
+
+
+def _arguments(options: Namespace) -> tuple[Any, ...]:
+    match options.command:
+        case "status":
+            return _find_run(options), options.json
+        case "stop":
+            return _find_run(options), options.timeout
+        case "export":
+            file = Path(options.run).expanduser()
+            return file if file.is_file() else _find_run(options), options.behavior, options.out
+        case "replay":
+            return options.incident, options.env, options.editor
+        case "demo":
+            return _demo_arguments(options)
+    from cluster.cli.config import settings_for
+
+    settings, notes = settings_for(options)
+    return (settings, notes) if options.command == "train" else (settings, options.editor)
+
+
+def _demo_arguments(options: Namespace) -> tuple[Path, int, int | None]:
+    """The demo's numbers are read as `train` reads them. It brings its own game."""
+    from cluster.cli.config import settings_for
+
+    options.given = [("--env", "demo"), ("--num-envs", options.num_envs)]
+    if options.max_steps is not None:
+        options.given.append(("--max-steps", options.max_steps))
+    settings = settings_for(options).settings
+    max_steps = None if options.max_steps is None else settings.behavior("demo").max_steps
+    return _results_dir(options), settings.env_settings.num_envs, max_steps
+
+
+def _results_dir(options: Namespace) -> Path:
+    if "://" in options.results_dir:
+        raise UsageError(unbuilt.message(unbuilt.URI, f"({options.results_dir})"))
+    return Path(options.results_dir).expanduser()
+
+
+def _find_run(options: Namespace) -> Path:
+    """A folder that merely shares its name with a run's id does not hide that run."""
+    results = _results_dir(options)
+    folders = [f for f in (Path(options.run).expanduser(), results / options.run) if f.is_dir()]
+    runs = [folder for folder in folders if (folder / "configuration.yaml").is_file()]
+    if folders:
+        return (runs or folders)[0]
+    near = get_close_matches(options.run, [entry.name for entry in results.glob("*")], n=1)
+    cure = f"Did you mean '{near[0]}'?" if near else "Give its folder, or --results-dir."
+    raise UsageError(f"There is no run '{options.run}', here or in {results.absolute()}. {cure}")

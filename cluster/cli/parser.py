@@ -1,0 +1,197 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cluster.cli.flags import DEPRECATED, FLAGS, GROUPS, MLAGENTS_FLAGS, Flag
+from playfleet import __version__
+from playfleet.core.errors import UsageError
+from playfleet.settings import unbuilt
+
+_UNBUILT_FLAGS = ("--inference", "--address", "--reproducible", "--transport")
+_UNBUILT_COMMANDS = ("eval", "compare", "sweep")
+
+
+class Parser(argparse.ArgumentParser):
+    commands: dict[str, "Parser"]
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(
+            f"{message if message.endswith('?') else message + '.'} See `{self.prog} --help`."
+        )
+
+    def arguments(self) -> list[argparse.Action]:
+        """Those that the help shows."""
+        return [action for action in self._actions if action.help != argparse.SUPPRESS]
+
+
+class _Collect(argparse.Action):
+    """Keeps `(flag, value)` in the order given, so that the last word on a key wins."""
+
+    def __call__(self, _parser: Any, options: Any, value: Any, _spelling: Any = None) -> None:
+        value = True if self.nargs == 0 else value
+        options.given = [*options.given, (self.option_strings[0], value)]
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, *_arguments: Any, **_keywords: Any) -> None:
+        raise UsageError(unbuilt.message(self.option_strings[0]))
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = build()
+    command, *rest = arguments or ["--help"]
+    if command in _UNBUILT_COMMANDS:
+        raise UsageError(unbuilt.message(command))
+    if command not in parser.commands:
+        if command.startswith(("-h", "--h", "--v")):
+            parser.parse_args([command])  # prints, and exits
+        near = get_close_matches(command, parser.commands, n=1) or ["train " + command]
+        parser.error(f"'{command}' is no command; did you mean `playfleet {near[0]}`?")
+    subparser, env_args = parser.commands[command], None
+    if command in ("train", "check", "doctor"):
+        rest, env_args = _as_mlagents_reads(rest)
+    options, unknown = subparser.parse_known_args(rest)
+    if unknown:
+        known = [name for action in subparser.arguments() for name in action.option_strings]
+        near = get_close_matches(unknown[0].partition("=")[0], known, n=1)
+        hint = f"; did you mean {near[0]}?" if near else ""
+        subparser.error(f"{command} does not take {' '.join(unknown)}{hint}")
+    if env_args is not None:
+        options.given = [*options.given, ("--env-args", env_args)]
+    return options
+
+
+def _as_mlagents_reads(arguments: list[str]) -> tuple[list[str], list[str] | None]:
+    """Split off the game's arguments, and spell out prefixes that our own flags would blur."""
+    ours: list[str] = []
+    for index, argument in enumerate(arguments):
+        name, equals, value = argument.partition("=")
+        matches = [flag for flag in MLAGENTS_FLAGS if flag.startswith(name)]
+        if name.startswith("--") and len(matches) == 1:
+            name = matches[0]
+        if name == "--env-args":
+            return ours, ([value] if equals else []) + arguments[index + 1 :]
+        ours.append(name + equals + value)
+    return ours, None
+
+
+def build() -> Parser:
+    parser = Parser(
+        prog="playfleet",
+        description="Train game agents on a fleet of engine processes.",
+        epilog="A mlagents-learn line works unchanged after `playfleet train`.",
+    )
+    parser.add_argument("--version", action="version", version=f"playfleet {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", parser_class=Parser)
+    parser.commands = {}
+    for name, (declare, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        declare(command)
+        command.add_argument("--debug", action="store_true", help="show tracebacks")
+        command.set_defaults(command=name, given=[])
+        parser.commands[name] = command
+    return parser
+
+
+def _add_flag(group: Any, flag: Flag) -> None:
+    nargs = None if flag.value else 0
+    group.add_argument(flag.name, action=_Collect, nargs=nargs, metavar=flag.value, help=flag.help)
+
+
+def _add_env_args(command: Parser) -> None:
+    help_text = "the rest of the line goes to the game"
+    command.add_argument("--env-args", nargs=argparse.REMAINDER, help=help_text)
+
+
+def _add_run(command: Parser, help_text: str = "a run's folder, or its id") -> None:
+    command.add_argument("run", metavar="RUN", help=help_text)
+    _add_results_dir(command)
+
+
+def _add_results_dir(command: Parser) -> None:
+    flag = FLAGS["--results-dir"]
+    command.add_argument(flag.name, metavar=flag.value, default="results", help=flag.help)
+
+
+def _train(command: Parser) -> None:
+    command.usage = "%(prog)s [CONFIG] [flags] [--env-args ...]"
+    help_text = "a trainer config; without one, every behavior gets PPO's defaults"
+    command.add_argument("config", metavar="CONFIG", nargs="?", type=Path, help=help_text)
+    for title, flags in GROUPS.items():
+        group = command.add_argument_group(title)
+        for flag in flags:
+            _add_flag(group, flag)
+    _add_flag(command, Flag("--set", "KEY=VALUE", "", "set any key, by its dotted path"))
+    _add_env_args(command)
+    for name in DEPRECATED:
+        _add_flag(command, Flag(name, None, "", argparse.SUPPRESS))
+    for name in _UNBUILT_FLAGS:
+        command.add_argument(name, action=_Refuse, nargs="?", help=argparse.SUPPRESS)
+
+
+def _check(command: Parser) -> None:
+    _train(command)
+    command.add_argument("--json", action="store_true", help="print JSON, not YAML")
+
+
+def _demo(command: Parser) -> None:
+    _add_results_dir(command)
+    command.add_argument("--num-envs", metavar="N", default="2", help="games to run (default: 2)")
+    command.add_argument("--max-steps", metavar="N", help="the step limit")
+
+
+def _status(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _stop(command: Parser) -> None:
+    _add_run(command)
+    help_text = "how long to wait for it to save (default: 600)"
+    command.add_argument(
+        "--timeout", metavar="SECONDS", type=seconds, default=600.0, help=help_text
+    )
+
+
+def _export(command: Parser) -> None:
+    _add_run(command, "a run's folder or id, or a checkpoint file")
+    command.add_argument("--behavior", metavar="NAME", help="export only this behavior")
+    command.add_argument("--out", metavar="PATH", type=Path, help="where to write the model")
+
+
+def _doctor(command: Parser) -> None:
+    _add_flag(command, FLAGS["--env"]._replace(help="start this game, and describe it"))
+    for name in ("--no-graphics", "--torch-device", "--timeout-wait", "--base-port"):
+        _add_flag(command, FLAGS[name])
+    command.add_argument("--editor", action="store_true", help="wait for Play, and describe it")
+    _add_env_args(command)
+
+
+def _replay(command: Parser) -> None:
+    command.add_argument("incident", metavar="INCIDENT", type=Path, help="an incident's folder")
+    game = command.add_mutually_exclusive_group()
+    game.add_argument("--env", metavar="PATH", help="another build than the recorded one")
+    game.add_argument("--editor", action="store_true", help="replay into the Editor")
+
+
+def seconds(text: str) -> float:
+    """Argparse names this function in its message: `invalid seconds value`."""
+    if not 0 <= float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
+_COMMANDS = {
+    "train": (_train, "train a game's behaviors"),
+    "check": (_check, "print the resolved settings, and start nothing"),
+    "demo": (_demo, "train a small built-in game"),
+    "status": (_status, "show a live or finished run"),
+    "stop": (_stop, "end a run cleanly, after a checkpoint"),
+    "export": (_export, "write a run's models again"),
+    "doctor": (_doctor, "check this machine, and a game if one is given"),
+    "replay": (_replay, "repeat the exchanges that led to an incident"),
+}

@@ -1,0 +1,86 @@
+"""From a file and flags to settings, and back to a file."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from playfleet.settings import document, legacy
+from playfleet.settings.checking import Config, check
+from playfleet.settings.overrides import Override, apply
+from playfleet.settings.schema import CheckpointSettings, RunSettings
+
+# What one command does with the run folder. The first wins where a file sets several.
+_MODES = ("resume", "auto_resume", "force")
+_ABSENT = object()
+
+
+class Loaded(NamedTuple):
+    settings: RunSettings
+    notes: list[str]  # for the user: what was translated, ignored or overruled
+
+
+def load(path: Path | None, overrides: Sequence[Override] = ()) -> Loaded:
+    """Read and check a config. Without one, every behavior gets PPO's defaults."""
+    notes: list[str] = []
+    data: dict[str, Any] = {"default_settings": {}}
+    if path is not None:
+        data = legacy.translate(document.read(path, notes), str(path), notes)
+    apply(data, overrides)
+    settings = check(Config(data, str(path or "command line")), notes)
+    flags = {override.key.removeprefix("checkpoint_settings.") for override in overrides}
+    notes += _settle(settings.checkpoint_settings, flags)
+    return Loaded(settings, list(dict.fromkeys(notes)))
+
+
+def _settle(run: CheckpointSettings, flags: set[str]) -> Iterator[str]:
+    """Leave one way to begin the run. A flag wins over the file."""
+    if run.resume and run.initialize_from:
+        if "initialize_from" in flags and "resume" not in flags:
+            run.resume = False
+            yield "--initialize-from overrules the config's resume."
+        else:
+            yield f"The run resumes, so it is not initialized from '{run.initialize_from}'."
+            run.initialize_from = None
+    modes = sorted((m for m in _MODES if getattr(run, m)), key=lambda mode: mode not in flags)
+    for overruled in modes[1:]:
+        setattr(run, overruled, False)
+        yield f"{modes[0]} overrules the config's {overruled}."
+    if run.force and "force" not in flags:
+        yield f"The config sets force, so an existing run '{run.run_id}' is replaced."
+
+
+def dump(settings: RunSettings) -> str:
+    """A run's configuration.yaml. Fed back, it neither resumes nor replaces a run unasked."""
+    data = settings.model_dump(mode="json")
+    data["checkpoint_settings"] |= dict.fromkeys(_MODES, False)
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+
+
+def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """What a resume changes, between two `model_dump(mode="json")`. Resuming itself is left out."""
+    routine = {f"checkpoint_settings.{key}" for key in (*_MODES, "initialize_from")}
+    return [
+        f"{key}: {_show(before)} -> {_show(after)}"
+        for key, before, after in _differences("", old, new)
+        if key not in routine
+    ]
+
+
+def _differences(path: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
+    if path.endswith(".curriculum") and isinstance(old, list) and isinstance(new, list):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            below = f"{path}.{key}" if path else key
+            yield from _differences(below, old.get(key, _ABSENT), new.get(key, _ABSENT))
+    elif old != new:
+        yield path, old, new
+
+
+def _show(value: Any) -> str:
+    if value is _ABSENT or isinstance(value, dict):
+        return "(absent)" if value is _ABSENT else "(set)"
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,42 @@
+"""The games that we can train, and what launching, watching and replaying them have in common."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol, cast
+
+from playfleet.core import registry
+from playfleet.engines.fingerprint import build_fingerprint
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from pathlib import Path
+
+    from playfleet.core.engine import Engine
+    from playfleet.core.fragment import Demonstration
+    from playfleet.core.policy import Probe, Weights
+    from playfleet.engines.launch import Launch
+
+__all__ = ["EngineKind", "build_fingerprint", "engine_kind"]
+
+_BUILT_IN = {"unity": "playfleet.engines.unity:UNITY"}
+
+
+class EngineKind(Protocol):
+    """All that is particular to one game engine."""
+
+    def find_build(self, env_path: str) -> Path:
+        """The absolute path of the program that `--env` means. Raises UsageError."""
+
+    def start(self, launch: Launch) -> Engine:
+        """Listen, launch and return at once. Raises EngineGone if either cannot be done."""
+
+    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+        """The file that this engine loads, checked against the probe."""
+
+    def read_demonstrations(self, path: str) -> list[Demonstration]:
+        """The recordings in a file or a folder. Raises UsageError."""
+
+
+def engine_kind(name: str) -> EngineKind:
+    """One of our own, or one from another package's `playfleet.engines` entry point."""
+    return cast(EngineKind, registry.load("engines", name, _BUILT_IN))

@@ -1,0 +1,115 @@
+"""The files of an incident's folder, other than the replay record."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playfleet.core.engine import Answer, Exchange
+from playfleet.engines.system import stack_command
+
+_LOG_BYTES = 64 << 10
+_STACK_BYTES = 1 << 20
+_STACK_SECONDS = 5
+_MEMORY_ROWS = 512
+
+
+def timestamp(when: float) -> str:
+    return datetime.fromtimestamp(when).astimezone().isoformat(" ", "milliseconds")
+
+
+def end_of(log: Path | None) -> bytes:
+    """Empty if there is no such file."""
+    with suppress(OSError):
+        if log is not None and log.is_file():
+            with log.open("rb") as file:
+                file.seek(max(0, log.stat().st_size - _LOG_BYTES))
+                return file.read(_LOG_BYTES)
+    return b""
+
+
+def native_stack(pid: int) -> bytes:
+    """What a debugger says of the process, or why it says nothing."""
+    command = stack_command(pid)
+    if command is None:
+        return b"No debugger is installed. With gdb, lldb or cdb, this file holds the stacks.\n"
+    try:
+        return subprocess.run(
+            command,
+            env={**os.environ, "DEBUGINFOD_URLS": ""},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_STACK_SECONDS,
+        ).stdout[-_STACK_BYTES:]
+    except (subprocess.TimeoutExpired, OSError) as error:
+        return f"{error}\n".encode()
+
+
+class MemoryHistory:
+    """A whole life in a bounded number of rows: as they fill up, every other one goes."""
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[float, int]] = []
+        self._spacing = 0.0
+
+    def add(self, age: float, memory: int) -> None:
+        if len(self._rows) > 1 and self._rows[-1][0] - self._rows[-2][0] < self._spacing:
+            self._rows.pop()  # it was only kept for being the latest
+        self._rows.append((age, memory))
+        if len(self._rows) > _MEMORY_ROWS:
+            self._rows = self._rows[::2]
+            self._spacing = age / len(self._rows)
+
+    def table(self) -> bytes:
+        rows = "".join(f"{age:.1f},{memory / 1e6:.1f}\n" for age, memory in self._rows)
+        return f"seconds,resident_mb\n{rows}".encode()
+
+
+@dataclass(slots=True)
+class Heard:
+    number: int
+    when: float
+    exchange: Exchange
+    answer: Answer | None = None
+
+
+def describe_exchanges(latest: Iterable[Heard]) -> bytes:
+    lines = []
+    for heard in latest:
+        lines.append(f"Exchange {heard.number}, at {timestamp(heard.when)}")
+        for reports in heard.exchange.reports:
+            news = "ask for decisions" if reports.deciding else "have ended an episode"
+            lines.append(f"  {reports.spec.name}, team {reports.team}: {len(reports.ids)} {news}")
+            lines += [_row("ids", np.array(reports.ids)), _row("rewards", reports.rewards)]
+            for sensor, values in enumerate(reports.observations):
+                lines.append(_row(f"sensor {sensor}", values))
+        lines += _describe_answer(heard.answer)
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _describe_answer(answer: Answer | None) -> list[str]:
+    if answer is None:
+        return ["  Not answered"]
+    lines = ["  Answered with a reset" if answer.reset else "  Answered"]
+    if answer.parameters is not None:
+        lines.append(f"    parameters: {dict(answer.parameters)}")
+    for actions in answer.actions:
+        both: dict[str, NDArray[Any]] = {
+            "continuous": actions.continuous,
+            "discrete": actions.discrete,
+        }
+        lines += [_row(name, values) for name, values in both.items() if values.size]
+    return lines
+
+
+def _row(name: str, values: NDArray[Any]) -> str:
+    label = f"    {name}: "
+    return label + np.array2string(values, 120, 5, prefix=label, threshold=200, edgeitems=2)

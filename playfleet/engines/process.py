@@ -1,0 +1,83 @@
+"""A game that we launched: its logs, its use of the machine, and its end."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from playfleet.engines.system import Family
+
+_REAPING_SECONDS = 5.0  # a killed process can be stuck in a graphics driver for good
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Of a process and its descendants."""
+
+    memory: int = 0  # resident bytes
+    cpu_seconds: float = 0.0
+    largest: int | None = None  # the pid with the most memory: the game, not its wrapper script
+    suspended: bool = False
+
+
+class GameProcess:
+    def __init__(self, command: Sequence[str], output: Path, log: Path | None) -> None:
+        """`output` takes stdout and stderr; the game writes `log` itself. Raises OSError."""
+        self.command, self.output, self.log = command, output, log
+        output.parent.mkdir(parents=True, exist_ok=True)
+        set_aside(output)
+        with output.open("wb") as file:
+            self._family = Family(command, _environment(), file)
+        self.pid = self._family.head.pid
+        self._ended = False
+
+    def exit_code(self, wait: float = 0.0) -> int | None:
+        """None if it is still running after `wait` seconds."""
+        if wait:
+            with suppress(subprocess.TimeoutExpired):
+                self._family.head.wait(wait)
+        return self._family.head.poll()
+
+    def usage(self) -> Usage:
+        members: list[psutil.Process] = []
+        if self.exit_code() is None:
+            with suppress(psutil.Error):
+                head = psutil.Process(self.pid)
+                members = [head, *head.children(recursive=True)]
+        memory, cpu_seconds, suspended = {}, 0.0, False
+        for member in members:
+            with suppress(psutil.Error), member.oneshot():
+                memory[member.pid] = member.memory_info().rss
+                cpu_seconds += sum(member.cpu_times()[:2])
+                suspended |= member.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        largest = max(memory, key=memory.__getitem__, default=None)
+        return Usage(sum(memory.values()), cpu_seconds, largest, suspended)
+
+    def end(self, grace: float) -> None:
+        """Give it `grace` seconds to exit, then kill it and all that it started. Idempotent."""
+        if self._ended:
+            return
+        self._ended = True
+        try:
+            self.exit_code(grace)
+        finally:
+            self._family.kill()
+        self.exit_code(_REAPING_SECONDS)
+
+
+def set_aside(log: Path) -> None:
+    """Keep the previous life's log, which also keeps it out of this life's evidence."""
+    with suppress(OSError):  # there is none, or Windows has it open
+        log.replace(log.with_stem(f"{log.stem}-prev"))
+
+
+def _environment() -> dict[str, str]:
+    """Ours, but with no proxy for loopback: Unity's gRPC sends even `localhost` through one."""
+    environment = dict(os.environ)
+    inherited = environment.get("no_proxy") or environment.get("NO_PROXY")
+    environment["no_proxy"] = ",".join(filter(None, [inherited, "localhost,127.0.0.1"]))
+    return environment

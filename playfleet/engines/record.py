@@ -1,0 +1,152 @@
+"""What one life of an engine was told, from its start, so that it can be told the same again.
+
+A record is a line of JSON and then one entry for each answer: `_ENTRY`, the JSON of any new
+parameters, and for each behavior `_SHAPE`, float32 continuous and int32 discrete actions.
+"""
+
+import io
+import json
+import struct
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from playfleet.core.engine import Actions, Answer, Exchange, Parameters, Sampler
+from playfleet.engines.launch import Launch
+
+FILE_NAME = "replay.bin"
+FORMAT_VERSION = 1
+MOST_BYTES = 32 << 20
+
+_ENTRY = struct.Struct("<I?HI")  # the exchange's checksum, reset, behaviors, parameters' length
+_SHAPE = struct.Struct("<III")  # agents, continuous actions, branches
+_LAUNCH_SETTINGS = {"env_settings", "engine_settings", "fleet_settings"}
+
+
+def checksum(exchange: Exchange) -> int:
+    """Of what the agents saw and earned. Ids are left out: the Editor's go on from Play to Play."""
+    value = 0
+    for reports in exchange.reports:
+        value = zlib.crc32(reports.rewards.tobytes(), value)
+        for observations in reports.observations:
+            value = zlib.crc32(observations.tobytes(), value)
+    return value
+
+
+class Recorder:
+    """Spools to a nameless temporary file, so that a long life costs no memory."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._lock = threading.Lock()
+        self._pending = bytearray()
+        self._file: io.FileIO | None = None
+        self._spooled = 0
+        self._answers = 0
+        self._cut = False
+
+    def add(self, exchange: Exchange, answer: Answer) -> None:
+        with self._lock:
+            self._answers += 1
+            if not self._cut:
+                self._pending += _entry(exchange, answer)
+                self._cut = self._spooled + len(self._pending) >= MOST_BYTES
+                if len(self._pending) >= 1 << 16:
+                    self._spool()
+
+    def contents(self, **facts: Any) -> bytes:
+        """The whole record. `facts` join its first line."""
+        launch = self._launch
+        with self._lock:
+            header = {
+                "format_version": FORMAT_VERSION,
+                "settings": launch.settings.model_dump(mode="json", include=_LAUNCH_SETTINGS),
+                "index": launch.index,
+                "seed": launch.seed,
+                "parameters": _plain(launch.parameters),
+                "answers": self._answers,
+                **facts,
+            }
+            spooled = b""
+            if self._file is not None:
+                self._file.seek(0)
+                spooled = self._file.readall()[: self._spooled]
+            return b"".join([json.dumps(header).encode(), b"\n", spooled, self._pending])
+
+    def close(self) -> None:
+        with self._lock:
+            self._cut = True
+            if self._file is not None:
+                self._file.close()
+                self._file = None
+
+    def _spool(self) -> None:
+        written = 0
+        with suppress(OSError):
+            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            written = self._file.write(self._pending)
+        if written == len(self._pending):
+            self._spooled += written
+            self._pending.clear()
+        else:
+            self._cut = True  # a full disk ends the record, not the run
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    checksum: int  # of the exchange that was answered
+    answer: Answer
+
+
+def read_entries(body: bytes) -> Iterator[Entry]:
+    """Raises ValueError or struct.error where the record is damaged."""
+    stream = io.BytesIO(body)
+    while head := stream.read(_ENTRY.size):
+        expected, reset, behaviors, length = _ENTRY.unpack(head)
+        parameters = read_parameters(json.loads(stream.read(length))) if length else None
+        actions = []
+        for _ in range(behaviors):
+            agents, size, branches = _SHAPE.unpack(stream.read(_SHAPE.size))
+            continuous = np.frombuffer(stream.read(4 * agents * size), "<f4")
+            discrete = np.frombuffer(stream.read(4 * agents * branches), "<i4").astype(np.int64)
+            actions.append(
+                Actions(continuous.reshape(agents, size), discrete.reshape(agents, branches))
+            )
+        yield Entry(expected, Answer(actions, parameters, reset))
+
+
+def read_parameters(plain: dict[str, Any]) -> Parameters:
+    return {
+        name: Sampler(value["kind"], tuple(value["values"]), value["seed"])
+        if isinstance(value, dict)
+        else float(value)
+        for name, value in plain.items()
+    }
+
+
+def _plain(parameters: Parameters) -> dict[str, Any]:
+    return {
+        name: asdict(value) if isinstance(value, Sampler) else float(value)
+        for name, value in parameters.items()
+    }
+
+
+def _entry(exchange: Exchange, answer: Answer) -> bytes:
+    changed = b"" if answer.parameters is None else json.dumps(_plain(answer.parameters)).encode()
+    parts = [
+        _ENTRY.pack(checksum(exchange), answer.reset, len(answer.actions), len(changed)),
+        changed,
+    ]
+    for actions in answer.actions:
+        parts += (
+            _SHAPE.pack(*actions.continuous.shape, actions.discrete.shape[1]),
+            actions.continuous.astype("<f4", copy=False).tobytes(),
+            actions.discrete.astype("<i4").tobytes(),
+        )
+    return b"".join(parts)

@@ -1,0 +1,85 @@
+"""Taking turns between the thread that hears the game and the thread that calls `play`."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from playfleet.core.engine import Answer, Driver, Exchange
+
+_CHECK_INTERVAL = 0.05
+
+
+class Turns:
+    """While `play` runs, the game's own thread calls the driver: an exchange needs no hand-off."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())  # held while the driver is called
+        self._driver: Driver | None = None
+        self._unseen: Exchange | None = None
+        self._owed = False  # the driver has observed, and not yet acted
+        self._answer: Answer | None = None
+        self._driver_error: BaseException | None = None
+        self._ending: Exception | None = None
+
+    def serve(self, exchange: Exchange) -> Answer | None:
+        """Block until the driver has answered. None means that it never will."""
+        with self._changed:
+            self._unseen = exchange
+            self._advance()
+            while self._answer is None and self._ending is None:
+                self._changed.wait()
+            answer, self._answer = self._answer, None
+            return answer
+
+    def play(self, driver: Driver, seconds: float, check: Callable[[], None]) -> None:
+        """`Engine.play`. `check` is called 20 times a second, and raises if the game is gone."""
+        deadline = time.monotonic() + seconds
+        try:
+            with self._changed:
+                self._driver = driver
+                self._advance()
+                self._changed.notify_all()
+            while self._wait(deadline):
+                check()
+        finally:
+            with self._changed:
+                self._driver = None
+                error, self._driver_error = self._driver_error, None
+        if error := error or self._ending:
+            raise error
+        check()
+
+    def end(self, reason: Exception) -> None:
+        """Release the game's thread. From now on `play` raises the first reason given."""
+        with self._changed:
+            self._ending = self._ending or reason
+            self._driver = None
+            self._changed.notify_all()
+
+    def _wait(self, deadline: float) -> bool:
+        """Sleep until the next check is due. False if play is over."""
+        with self._changed:
+            if self._driver is not None:
+                self._changed.wait(min(_CHECK_INTERVAL, deadline - time.monotonic()))
+            return self._driver is not None and time.monotonic() < deadline
+
+    def _advance(self) -> None:
+        """Make the calls that are due, if there is a driver to take them."""
+        driver = self._driver
+        if driver is None or self._ending is not None:
+            return self._pause()
+        try:
+            if self._unseen is not None:
+                exchange, self._unseen, self._owed = self._unseen, None, True
+                if not driver.observe(exchange):
+                    return self._pause()
+            if self._owed:
+                self._answer, self._owed = driver.act(), False
+        except BaseException as error:
+            self._driver_error = error
+            self._pause()
+        return None
+
+    def _pause(self) -> None:
+        self._driver = None
+        self._changed.notify_all()

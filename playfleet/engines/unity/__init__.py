@@ -1,0 +1,40 @@
+"""Unity ML-Agents: built players and the Editor. Each part is imported when it is first used."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from pathlib import Path
+
+    from playfleet.core.engine import Engine
+    from playfleet.core.fragment import Demonstration
+    from playfleet.core.policy import Probe, Weights
+    from playfleet.engines import EngineKind
+    from playfleet.engines.launch import Launch
+
+
+class Unity:
+    def find_build(self, env_path: str) -> Path:
+        from playfleet.engines.unity.builds import find_build
+
+        return find_build(env_path)
+
+    def start(self, launch: Launch) -> Engine:
+        from playfleet.engines.unity.engine import UnityEngine
+
+        return UnityEngine(launch)
+
+    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+        from playfleet.engines.unity.model import export_model
+
+        return export_model(weights, probe, metadata)
+
+    def read_demonstrations(self, path: str) -> list[Demonstration]:
+        from playfleet.engines.unity.demonstrations import read_demonstrations
+
+        return read_demonstrations(path)
+
+
+UNITY: EngineKind = Unity()

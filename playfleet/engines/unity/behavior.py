@@ -1,0 +1,130 @@
+"""One behavior and team: its agents' records as Reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from playfleet.core.arrays import Bools, Observations
+from playfleet.core.engine import Reports
+from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.unity.actions import action_spec
+from playfleet.engines.unity.messages import BadMessage, Proto
+from playfleet.engines.unity.sensors import Sensor
+
+MOST_SENSORS = 256
+MOST_VALUES = 1 << 30  # of all agents together, once decoded
+
+
+@dataclass(slots=True)
+class Sorted:
+    """A message's records of one behavior."""
+
+    ended: list[Proto]
+    deciding: list[Proto]
+    slots: list[bool] | None = None  # for each action that the game awaits: is it in `deciding`?
+
+
+class Behavior:
+    def __init__(self, brain: Proto, first: Proto, package: tuple[int, ...]) -> None:
+        """Unity describes the actions in `brain`, and the sensors only in an agent's record."""
+        self.key: str = brain.key
+        name, _, team = self.key.partition("?team=")
+        try:
+            self.team = int(np.int32(team or 0))
+        except (ValueError, OverflowError):
+            raise BadMessage(f"the behavior '{self.key}', whose team is no number.") from None
+        if not 1 <= len(first.observations) <= MOST_SENSORS:
+            raise BadMessage(
+                f"the behavior '{name}' with {len(first.observations)} sensors: "
+                f"give its agents 1 to {MOST_SENSORS}."
+            )
+        self._sensors = [
+            Sensor(observation, package, f"sensor {index} of '{name}'")
+            for index, observation in enumerate(first.observations)
+        ]
+        self._values = sum(sensor.size for sensor in self._sensors)
+        self.spec = BehaviorSpec(name, tuple(s.spec for s in self._sensors), action_spec(brain))
+        self._branch_starts = np.cumsum([0, *self.spec.actions.branches[:-1]])
+
+    def sort(self, agents: list[Proto]) -> Sorted:
+        ended = [agent for agent in agents if agent.done]
+        if not ended:
+            return Sorted([], agents)
+        last_records = {agent.id: agent for agent in agents}
+        deciding = [agent for agent in agents if not agent.done]
+        if len({agent.id for agent in ended}) == len(ended) and all(
+            last_records[agent.id] is agent for agent in deciding
+        ):
+            return Sorted(ended, deciding)
+        return self._sort_out_of_turn(agents)
+
+    def reports(self, agents: Sequence[Proto], ended: bool) -> Reports:
+        ids = [agent.id for agent in agents]
+        if len(set(ids)) != len(ids):
+            raise self._asked_twice()
+        rewards = np.array([agent.reward for agent in agents], np.float32)
+        reports = Reports(self.spec, self.team, ids, self.observations(agents), rewards)
+        if ended:
+            reports.truncated = np.array([agent.truncated for agent in agents], np.bool_)
+        elif self.spec.actions.branches:
+            reports.allowed = self.allowed(agents)
+        groups = [agent.group for agent in agents]
+        if any(groups):
+            reports.groups = np.array(groups, np.int64)
+            reports.group_rewards = np.array([agent.group_reward for agent in agents], np.float32)
+        return reports
+
+    def observations(self, agents: Sequence[Proto]) -> Observations:
+        if len(agents) * self._values > MOST_VALUES:
+            raise BadMessage(
+                f"observations of '{self.spec.name}' that are over the limit of {MOST_VALUES:,} "
+                "values in all."
+            )
+        rows = [agent.observations for agent in agents]
+        if (counts := set(map(len, rows))) != {len(self._sensors)}:
+            raise BadMessage(
+                f"an agent of '{self.spec.name}' with {min(counts - {len(self._sensors)})} "
+                f"sensors, where the first had {len(self._sensors)}."
+            )
+        return [sensor.decode([row[i] for row in rows]) for i, sensor in enumerate(self._sensors)]
+
+    def allowed(self, agents: Sequence[Proto]) -> Bools | None:
+        """An agent's mask is empty until it first forbids something."""
+        masks = [agent.forbidden for agent in agents]
+        if not any(masks):
+            return None
+        blank = bytes(sum(self.spec.actions.branches))
+        if wrong := set(map(len, masks)) - {0, len(blank)}:
+            raise BadMessage(
+                f"an action mask of {min(wrong)} entries for '{self.spec.name}', whose branches "
+                f"have {len(blank)}."
+            )
+        forbidden = np.frombuffer(b"".join([mask or blank for mask in masks]), np.uint8)
+        allowed = np.logical_not(forbidden).reshape(len(masks), -1)
+        if not np.logical_or.reduceat(allowed, self._branch_starts, axis=1).all():
+            raise BadMessage(f"an action mask for '{self.spec.name}' that forbids a whole branch.")
+        return allowed
+
+    def _sort_out_of_turn(self, agents: list[Proto]) -> Sorted:
+        """For an episode that ended after asking for a decision, or a second end.
+
+        That decision's action comes too late to be a step, so it is not reported, and its reward
+        joins the end's. An episode that begins and ends within the message is left out.
+        """
+        ended: dict[int, Proto] = {}
+        deciding: dict[int, Proto] = {}
+        for agent in agents:
+            if not agent.done:
+                if deciding.setdefault(agent.id, agent) is not agent:
+                    raise self._asked_twice()
+                continue
+            if (overtaken := deciding.pop(agent.id, None)) is not None:
+                agent.reward += overtaken.reward
+                agent.group_reward += overtaken.group_reward
+            ended.setdefault(agent.id, agent)
+        slots = [deciding.get(agent.id) is agent for agent in agents if not agent.done]
+        return Sorted(list(ended.values()), list(deciding.values()), slots)
+
+    def _asked_twice(self) -> BadMessage:
+        return BadMessage(f"two requests for a decision from one agent of '{self.spec.name}'.")

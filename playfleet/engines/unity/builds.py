@@ -1,0 +1,97 @@
+"""From what a user typed after `--env` to a player that this machine can run."""
+
+import difflib
+import os
+import shlex
+from pathlib import Path
+
+from playfleet.core.errors import UsageError
+from playfleet.engines.system import SYSTEM, built_for
+
+_SYSTEM_OF = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
+
+
+def find_build(env_path: str) -> Path:
+    """The extension may be missing or another system's, and a folder stands for its player."""
+    # Links are not followed: a virtual environment's python is one.
+    path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+    try:
+        return _runnable(_program(_player(path)))
+    except OSError as error:
+        raise UsageError(f"The build {path} cannot be read: {error.strerror}.") from None
+
+
+def _player(path: Path) -> Path:
+    stem = str(path.with_suffix("") if _system_of(path) else path)
+    named = [Path(stem + suffix) for suffix in _SYSTEM_OF if Path(stem + suffix).exists()]
+    if path.is_file() or (_system_of(path) and path.exists()):
+        named.insert(0 if _system_of(path) else len(named), path)
+    if not any(_is_ours(player) for player in named) and path.is_dir() and not _system_of(path):
+        return _only_player(path)
+    if not named:
+        raise UsageError(f"There is no build at {path}. {_near_matches(path)}")
+    return next((player for player in named if _is_ours(player)), named[0])
+
+
+def _only_player(folder: Path) -> Path:
+    players = [
+        entry
+        for entry in sorted(folder.iterdir())
+        if _system_of(entry) and not entry.name.startswith("UnityCrashHandler")
+    ]
+    ours = [player for player in players if _is_ours(player)]
+    if len(ours) > 1:
+        names = ", ".join(player.name for player in ours)
+        raise UsageError(f"The folder {folder} holds several players: {names}. Name one of them.")
+    if players:
+        return (ours or players)[0]
+    if (folder / "Assets").is_dir():
+        raise UsageError(
+            f"{folder} is a Unity project, not a build. Build it, or leave out --env to train in "
+            "the Editor."
+        )
+    raise UsageError(f"The folder {folder} holds no Unity player. Give --env the player's file.")
+
+
+def _program(player: Path) -> Path:
+    """A macOS player is a folder, with the program inside."""
+    if not player.is_dir():
+        return player
+    programs = sorted(player.glob("Contents/MacOS/[!.]*"))
+    if not programs:
+        raise UsageError(f"{player} has no program in Contents/MacOS. Copy or build it again.")
+    return programs[0]
+
+
+def _runnable(program: Path) -> Path:
+    system = built_for(program)
+    if system not in (None, SYSTEM):
+        raise UsageError(
+            f"{program} is a build for {system}, and this machine runs {SYSTEM}. "
+            f"Build the game for {SYSTEM}."
+        )
+    if not os.access(program, os.X_OK):
+        raise UsageError(
+            f"{program} may not be run. If it is the player: chmod +x {shlex.quote(str(program))}"
+        )
+    return program
+
+
+def _near_matches(path: Path) -> str:
+    """For the first part of the path that does not exist."""
+    folder = next(parent for parent in path.parents if parent.is_dir())
+    missing, *rest = path.relative_to(folder).parts
+    entries = {entry.name.lower(): entry for entry in folder.iterdir()}
+    entries |= {entry.stem.lower(): entry for entry in entries.values() if _system_of(entry)}
+    near = dict.fromkeys(entries[n] for n in difflib.get_close_matches(missing.lower(), entries))
+    if not near:
+        return f"The folder {folder} holds nothing like '{missing}'. Check --env."
+    return f"Did you mean {' or '.join(str(entry.joinpath(*rest)) for entry in near)}?"
+
+
+def _system_of(path: Path) -> str | None:
+    return _SYSTEM_OF.get(path.suffix.lower())
+
+
+def _is_ours(player: Path) -> bool:
+    return _system_of(player) in (None, SYSTEM)

@@ -1,0 +1,173 @@
+"""One life of a Unity player, or one Play in the Editor."""
+
+import threading
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from playfleet.core.engine import Driver, EngineGone, EngineStatus
+from playfleet.core.errors import UsageError
+from playfleet.core.incident import Incident, Kind
+from playfleet.engines.launch import Launch
+from playfleet.engines.notices import Notices
+from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.turns import Turns
+from playfleet.engines.unity.builds import find_build
+from playfleet.engines.unity.conversation import Conversation
+from playfleet.engines.unity.listener import GOODBYE, Listener, listen
+from playfleet.engines.unity.messages import CARRY_ON, BadMessage, Message, Proto
+from playfleet.engines.watch import Watch
+
+EDITOR_PORT = 5004
+LARGEST_MESSAGE = 256 << 20
+
+_START_HINT = "check that the build's first scene has an ML-Agents agent"
+
+
+class _Goodbye(Exception):
+    """The game has left."""
+
+
+class UnityEngine:
+    def __init__(self, launch: Launch) -> None:
+        self._launched = launch.settings.env_settings.env_path is not None
+        self._notices = Notices()
+        self._conversation = Conversation(launch, self._notices)
+        self._turns = Turns()
+        self._in_call = threading.Lock()
+        self._greeted = self._begun = self._replaced = self._closed = False
+        self._listener = _listen(launch)
+        try:
+            process = _start_player(launch, self._listener.port) if self._launched else None
+        except BaseException:
+            self._listener.close()
+            raise
+        self._watch = Watch(launch, process, _START_HINT)
+        self._listener.hand_to(self._call)
+
+    def play(self, driver: Driver, seconds: float) -> None:
+        try:
+            self._turns.play(driver, seconds, self._watch.check)
+        except _Goodbye:
+            self._watch.said_goodbye()
+        except BadMessage as error:
+            self._watch.fail(Kind.BAD_MESSAGE, f"sent {error}")
+
+    def status(self) -> EngineStatus:
+        return self._watch.status(self._notices.take())
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._turns.end(EngineGone())
+        try:
+            self._watch.close()
+        finally:
+            if self._replaced:
+                self._listener.keep()
+            else:
+                self._listener.close()
+
+    def _call(self, request: bytes) -> bytes | None:
+        """On one of gRPC's threads. Whatever goes wrong here comes out of `play`."""
+        try:
+            message = _parse(request)
+            if self._greeted and not self._launched and _is_greeting(message):
+                self._replaced = True  # by a new Play, after one that ended without a goodbye
+                self._turns.end(_Goodbye())
+                return None
+            if not self._greeted and not self._launched and not _is_greeting(message):
+                return GOODBYE  # to a Play that began with an earlier trainer
+            if message.header.status != CARRY_ON:
+                raise _Goodbye
+            if not self._in_call.acquire(blocking=False):
+                raise BadMessage("a message before the last one was answered.")
+            try:
+                return self._answer(message)
+            finally:
+                self._in_call.release()
+        except Exception as error:
+            self._turns.end(error)
+            return GOODBYE
+
+    def _answer(self, message: Proto) -> bytes:
+        if _is_greeting(message) == self._greeted:
+            raise BadMessage("a second greeting." if self._greeted else "no greeting.")
+        if not self._greeted:
+            self._greeted = True
+            self._watch.connected()
+            return self._conversation.greet(message.output.hello)
+        if not self._begun:
+            self._begun = True
+            return self._conversation.begin()
+        exchange = self._conversation.read(message.output)
+        self._watch.heard(exchange)
+        answer = self._turns.serve(exchange)
+        if answer is None:
+            return GOODBYE
+        self._watch.answered(answer)
+        return self._conversation.write(answer)
+
+
+def _parse(request: bytes) -> Proto:
+    if len(request) > LARGEST_MESSAGE:
+        raise BadMessage(
+            f"a message of {len(request):,} bytes, over the limit of {LARGEST_MESSAGE:,}: put "
+            "fewer agents in each engine, or compress their images."
+        )
+    try:
+        message = Message.FromString(request)
+        if message.HasField("header"):
+            return message
+    except DecodeError:
+        pass
+    raise BadMessage(f"{len(request):,} bytes that are no ML-Agents message.")
+
+
+def _is_greeting(message: Proto) -> bool:
+    output = message.output
+    return not output.HasField("step") and bool(output.hello.api_version)
+
+
+def _listen(launch: Launch) -> Listener:
+    settings = launch.settings
+    if settings.fixed_port is not None:
+        port = settings.fixed_port + launch.index
+    else:
+        port = EDITOR_PORT if settings.env_settings.env_path is None else 0
+    host = settings.fleet_settings.listen_host
+    try:
+        return listen(host, port)
+    except RuntimeError:
+        cause = (
+            f"port {port} of {host}, which is busy or not this machine's: end the program that "
+            "has it, or choose another --base-port"
+            if port
+            else f"{host}: set fleet_settings.listen_host to an address of this machine"
+        )
+        raise _not_started(launch, f"cannot listen on {cause}.") from None
+
+
+def _start_player(launch: Launch, port: int) -> GameProcess:
+    env, engine = launch.settings.env_settings, launch.settings.engine_settings
+    # The user's arguments come first, so that the program can be an interpreter or a wrapper.
+    arguments = [*(env.env_args or ()), "--mlagents-port", str(port)]
+    if engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0):
+        arguments += ["-nographics", "-batchmode"]
+    lowered = [argument.lower() for argument in arguments]
+    if "-logfile" in lowered:
+        log = Path(arguments[lowered.index("-logfile") + 1])
+    else:
+        log = launch.log_dir.absolute() / f"Player-{launch.index}.log"
+        set_aside(log)
+        arguments += ["-logFile", str(log)]
+    output = launch.log_dir / f"Player-{launch.index}-output.log"
+    try:
+        return GameProcess([str(find_build(str(env.env_path))), *arguments], output, log)
+    except (UsageError, OSError, ValueError) as error:
+        raise _not_started(launch, f"could not be launched: {error}") from None
+
+
+def _not_started(launch: Launch, predicate: str) -> EngineGone:
+    return EngineGone(Incident(Kind.ENGINE_START, f"Engine {launch.index} {predicate}"))

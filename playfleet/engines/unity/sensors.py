@@ -1,0 +1,105 @@
+"""One sensor's observations, from the wire to an array. Images come out channels first."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from playfleet.core.arrays import Bytes
+from playfleet.core.specs import SensorSpec
+from playfleet.engines.unity.messages import BadMessage, Proto
+
+MOST_VALUES = 1 << 24  # in one observation
+MOST_PNG_CHANNELS = 1024
+
+_PNG, _GOAL = 1, 1
+_ENTITIES, _CHANNELS_FIRST, _CHANNELS_LAST = (4, 1), (1, 2, 2), (2, 2, 1)
+_PNG_END = b"IEND\xaeB`\x82"
+
+
+class Sensor:
+    """Made from the first observation, which the later ones must resemble."""
+
+    def __init__(self, first: Proto, package: tuple[int, ...], title: str) -> None:
+        """`package` is the game's version of ML-Agents, and `title` names the sensor in errors."""
+        self._title = title
+        self._wire_shape = shape = tuple(first.shape)
+        properties = tuple(first.properties)
+        if not 1 <= len(shape) <= 3 or (len(shape) == 2 and properties != _ENTITIES):
+            raise self._bad("which is no vector, entity list (BufferSensor) or image")
+        if min(shape) < (len(shape) > 1) or math.prod(shape) > MOST_VALUES:
+            raise self._bad(f"which is outside the limit of 1 to {MOST_VALUES:,} values")
+        self._floats_channels_last = False
+        if len(shape) == 3:
+            stated = properties in (_CHANNELS_FIRST, _CHANNELS_LAST)
+            channels_last = properties == _CHANNELS_LAST if stated else package < (3,)
+            if channels_last:
+                shape = (shape[2], shape[0], shape[1])
+            # Packages 3.0.0 to 4.0.0 state channels first, and still write floats channels last.
+            self._floats_channels_last = channels_last or package <= (4, 0, 0)
+        self._sources = self._png_sources(first, shape) if first.compression else None
+        exact = self._sources is not None and all(len(s) == 1 for s in self._sources)
+        self.spec = SensorSpec(
+            first.name, shape, "uint8" if exact else "float32", first.purpose == _GOAL
+        )
+        self.size = math.prod(shape)
+
+    def decode(self, observations: Sequence[Proto]) -> NDArray[Any]:
+        """[agent, *spec.shape]"""
+        if (shape := tuple(observations[0].shape)) != self._wire_shape:
+            raise self._bad(f"and later with shape {list(shape[:8])}")
+        if self._sources is not None:
+            return self._decode_pngs(observations, self._sources)
+        chunks = [observation.floats.data for observation in observations]
+        if (lengths := set(map(len, chunks))) != {4 * self.size}:
+            found = min(lengths - {4 * self.size}) / 4
+            raise self._bad(f"but {found:g} values for one agent")
+        values = np.frombuffer(b"".join(chunks), np.float32)
+        if self._floats_channels_last:
+            channels, height, width = self.spec.shape
+            return values.reshape(-1, height, width, channels).transpose(0, 3, 1, 2).copy()
+        return values.reshape(len(chunks), *self.spec.shape)
+
+    def _png_sources(self, first: Proto, shape: tuple[int, ...]) -> list[list[int]]:
+        """For each of our channels, the decoded channels whose mean it is."""
+        if first.compression != _PNG or len(shape) != 3:
+            raise self._bad("compressed, though only images can be, and only as PNG")
+        channels, mapping = shape[0], list(first.mapping)
+        if max(channels, len(mapping)) > MOST_PNG_CHANNELS:
+            raise self._bad(f"which is over the limit of {MOST_PNG_CHANNELS} channels for PNG")
+        mapping = mapping or ([0, 0, 0] if channels == 1 else list(range(channels)))
+        if set(mapping) - {-1} != set(range(channels)):
+            raise self._bad(f"but a channel mapping that does not give {channels} channels")
+        return [[i for i, to in enumerate(mapping) if to == channel] for channel in range(channels)]
+
+    def _decode_pngs(self, observations: Sequence[Proto], sources: list[list[int]]) -> NDArray[Any]:
+        count = max(map(max, sources)) // 3 + 1
+        images = np.empty((len(observations), *self.spec.shape), self.spec.dtype)
+        for image, observation in zip(images, observations, strict=True):
+            pngs = observation.png.split(_PNG_END, count)[:-1]
+            if len(pngs) < count:
+                raise self._bad(f"but {len(pngs)} whole PNG images where it needs {count}")
+            planes = [plane for png in pngs for plane in self._planes(png + _PNG_END)]
+            for channel, source in enumerate(sources):
+                if self.spec.dtype == "uint8":
+                    image[channel] = planes[source[0]]
+                else:
+                    image[channel] = np.mean([planes[i] for i in source], axis=0) / 255
+        return images
+
+    def _planes(self, png: bytes) -> Bytes:
+        """[3, height, width]"""
+        try:
+            image = Image.open(io.BytesIO(png), formats=["PNG"])
+            if (image.height, image.width) != self.spec.shape[1:]:  # known before it is inflated
+                raise self._bad(f"but a PNG that is {image.height} high and {image.width} wide")
+            return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+            raise self._bad("but a PNG that cannot be decoded") from None
+
+    def _bad(self, fault: str) -> BadMessage:
+        return BadMessage(f"{self._title} with shape {list(self._wire_shape[:8])}, {fault}.")

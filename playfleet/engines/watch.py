@@ -1,0 +1,171 @@
+"""Watching one life of a game: whose turn it is, for how long, and what to say when it fails."""
+
+import shlex
+import time
+from collections import deque
+from typing import NoReturn
+
+from playfleet.core.engine import Answer, EngineGone, EngineState, EngineStatus, Exchange
+from playfleet.core.incident import Incident, Kind
+from playfleet.engines import evidence, record
+from playfleet.engines.launch import Launch
+from playfleet.engines.process import GameProcess, Usage
+from playfleet.engines.system import describe_exit
+
+_LONGEST_TICK = 0.25  # a longer gap between checks was spent suspended, or not playing
+_USAGE_INTERVAL = 2.0
+_SPINNING = 0.1  # of a core; low, because a crowded machine gives a busy loop little more
+_QUITTING_SECONDS = 5.0
+
+
+class Watch:
+    """The game's thread tells it what happens. The thread that plays asks it, and gets faults."""
+
+    def __init__(self, launch: Launch, process: GameProcess | None, start_hint: str) -> None:
+        """`process` is None for a game run by hand. `start_hint` is for one that never connects."""
+        self._launch, self._process, self._start_hint = launch, process, start_hint
+        self._recorder = record.Recorder(launch)
+        self._latest: deque[evidence.Heard] = deque(maxlen=5)
+        self._exchanges = 0
+        self._connected = self._playing = self._frozen = self._down = False
+        self._games_turn = True
+        self._started = self._turn_began = self._checked = time.monotonic()
+        self._waited = 0.0
+        self._halfway: tuple[float, Usage] | None = None  # through a silence
+        self._usage, self._usage_due = Usage(), 0.0
+        self._memory = evidence.MemoryHistory()
+
+    def connected(self) -> None:
+        self._connected, self._waited, self._turn_began = True, 0.0, time.monotonic()
+
+    def heard(self, exchange: Exchange) -> None:
+        self._games_turn, self._turn_began = False, time.monotonic()
+        self._exchanges += 1
+        self._latest.append(evidence.Heard(self._exchanges, time.time(), exchange))
+        if self._playing or any(reports.deciding for reports in exchange.reports):
+            self._playing, self._waited = True, 0.0
+
+    def answered(self, answer: Answer) -> None:
+        heard = self._latest[-1]
+        heard.answer = answer
+        self._recorder.add(heard.exchange, answer)
+        self._turn_began, self._games_turn = time.monotonic(), True
+
+    def check(self) -> None:
+        """Raises EngineGone if a game that we launched has exited, or has been silent too long."""
+        now = time.monotonic()
+        if self._games_turn:
+            self._waited += min(now - self._checked, now - self._turn_began, _LONGEST_TICK)
+        self._checked = now
+        if self._process is None:
+            return
+        if (code := self._process.exit_code()) is not None:
+            self._exited(describe_exit(code))
+        self._measure(self._process)
+        if self._waited < self._patience / 2:
+            self._halfway = None
+        elif self._halfway is None:
+            self._halfway = now, self._process.usage()
+        elif self._waited >= self._patience and self._games_turn:
+            self._timed_out(self._process, *self._halfway)
+
+    def said_goodbye(self) -> NoReturn:
+        if self._process is None:
+            self._down = True
+            raise EngineGone
+        self._process.exit_code(wait=1.0)
+        self._exited("quit by itself")
+
+    def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
+        """Raise EngineGone, with the sentence `Engine N <predicate>` and the evidence."""
+        self._down = True
+        message = f"Engine {self._launch.index} {predicate}"
+        files = {
+            "diagnosis.txt": self._diagnosis(message),
+            "exchanges.txt": evidence.describe_exchanges(list(self._latest)),
+            record.FILE_NAME: self._recorder.contents(kind=kind.value, message=message),
+        }
+        if self._process is not None:
+            files["memory.csv"] = self._memory.table()
+            files["log.txt"] = evidence.end_of(self._process.log)
+            files["output.txt"] = evidence.end_of(self._process.output)
+        if stack_of is not None:
+            files["stack.txt"] = evidence.native_stack(stack_of)
+        raise EngineGone(Incident(kind, message, {n: data for n, data in files.items() if data}))
+
+    def status(self, notices: list[str]) -> EngineStatus:
+        process = self._process
+        if self._down or (process is not None and process.exit_code() is not None):
+            return EngineStatus(EngineState.DOWN, notices=notices)
+        state = EngineState.PLAYING if self._playing else EngineState.STARTING
+        if process is not None:
+            self._measure(process)
+            return EngineStatus(state, process.pid, self._usage.memory, notices)
+        if not self._connected:
+            state = EngineState.AWAITED
+        elif self._waited >= self._launch.settings.hang_timeout:
+            state = EngineState.SILENT
+        return EngineStatus(state, notices=notices)
+
+    def close(self) -> None:
+        """Call it once the game has been asked to quit. One that cannot hear is not waited for."""
+        self._down = True
+        self._recorder.close()
+        if self._process is not None:
+            self._process.end(_QUITTING_SECONDS if self._playing and not self._frozen else 0.0)
+
+    @property
+    def _patience(self) -> float:
+        settings = self._launch.settings
+        return settings.hang_timeout if self._playing else settings.env_settings.timeout_wait
+
+    def _measure(self, process: GameProcess) -> None:
+        now = time.monotonic()
+        if now >= self._usage_due:
+            age = now - self._started
+            self._usage, self._usage_due = process.usage(), now + min(age, _USAGE_INTERVAL)
+            if self._usage.memory:
+                self._memory.add(age, self._usage.memory)
+
+    def _exited(self, how: str) -> NoReturn:
+        if self._playing:
+            self.fail(Kind.ENGINE_CRASH, f"{how} after {self._exchanges:,} exchanges.")
+        stage = "asked for a decision" if self._connected else "connected"
+        self.fail(Kind.ENGINE_START, f"{how} at start-up, before it {stage}.")
+
+    def _timed_out(self, process: GameProcess, then: float, before: Usage) -> NoReturn:
+        self._frozen = True
+        usage = process.usage()
+        share = (usage.cpu_seconds - before.cpu_seconds) / max(time.monotonic() - then, 1e-3)
+        doing = f"{'spinning' if share >= _SPINNING else 'blocked'} ({share:.0%} of a core)"
+        doing = "suspended" if usage.suspended else doing
+        limit = f"{self._patience:g} s"
+        if self._playing:
+            silence = f"sent nothing for {limit} after our answer to exchange {self._exchanges:,}"
+            self.fail(Kind.ENGINE_HANG, f"{silence}, and was {doing}.", usage.largest)
+        if self._connected:
+            fault = f"connected but asked for no decision within {limit}, and was {doing}"
+            hint = "check that the scene has an active agent that is set to train"
+        else:
+            fault, hint = f"did not connect within {limit}, and was {doing}", self._start_hint
+        self.fail(Kind.ENGINE_START, f"{fault}: {hint}, or raise --timeout-wait.", usage.largest)
+
+    def _diagnosis(self, message: str) -> bytes:
+        now = time.monotonic()
+        waiting = "playfleet, for the game" if self._games_turn else "the game, for playfleet"
+        turn = now - self._turn_began
+        facts = {
+            "Waiting": f"{waiting}, since {evidence.timestamp(time.time() - turn)} ({turn:.2f} s)",
+            "Life": f"{now - self._started:.1f} s, {self._exchanges:,} exchanges",
+            "Seed": str(self._launch.seed),
+        }
+        if self._process is not None:
+            code = self._process.exit_code()
+            fate = "was still running" if code is None else describe_exit(code)
+            facts["Process"] = f"{self._process.pid}, which {fate}"
+            facts["Last measured"] = (
+                f"{self._usage.memory / 1e6:.0f} MB, {self._usage.cpu_seconds:.1f} s of CPU"
+            )
+            facts["Command"] = shlex.join(self._process.command)
+        lines = [message, "", *(f"{name}: {fact}" for name, fact in facts.items()), ""]
+        return "\n".join(lines).encode(errors="replace")

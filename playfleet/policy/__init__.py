@@ -1,0 +1,1 @@
+"""Networks, action distributions and their ONNX graph. `acting` and `graph` need no torch."""

@@ -1,0 +1,44 @@
+"""The ONNX graph that a policy travels as: its tensors' names, and how to run it.
+
+It takes float observations and memory, and gives what it has of MEAN, LOG_STD, LOGITS and
+NEXT_MEMORY. Its operators are those that Unity imports, so an export only adds to it.
+"""
+
+from typing import Any
+
+import onnxruntime
+
+OPSET, IR_VERSION = 9, 4
+
+MEMORY = "memory"  # [agent, memory size]
+MEAN = "mean"  # [agent, continuous]
+LOG_STD = "log_std"  # [agent or 1, continuous]
+LOGITS = "logits"  # [agent, sum of branches]; not yet masked
+NEXT_MEMORY = "next_memory"
+
+CLIP_RANGE = 3.0  # the "clip" squash maps this much of a sample to 1
+FORBIDDEN = -1e30  # the logit of a masked action; finite, so that 0 * FORBIDDEN is 0
+
+
+def observation_name(sensor: int) -> str:
+    return f"obs_{sensor}"
+
+
+def open_session(graph: bytes) -> Any:
+    """A session on the calling thread alone, which leaves the other cores to the games."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def branch_grid(branches: tuple[int, ...]) -> tuple[list[list[int]], list[list[bool]]]:
+    """Lays the joined branches out as [branch, choice]: each cell's column, and if it is real."""
+    choices = range(max(branches, default=0))
+    starts = [sum(branches[:branch]) for branch in range(len(branches))]
+    columns = [
+        [start + min(choice, size - 1) for choice in choices]
+        for start, size in zip(starts, branches, strict=True)
+    ]
+    return columns, [[choice < size for choice in choices] for size in branches]

@@ -1,0 +1,84 @@
+"""Building blocks, initialised as ML-Agents does, so that users' learning rates carry over."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Dense(nn.Linear):
+    """Starts with normal weights of deviation `gain / sqrt(inputs)`, and no bias.
+
+    Where the input is several things side by side, `inputs` gives each one's label and width.
+    By those labels a checkpoint's columns find their place after a sensor was added.
+    """
+
+    def __init__(self, inputs: int | Mapping[str, int], outputs: int, gain: float = 1.0) -> None:
+        self.columns = {} if isinstance(inputs, int) else dict(inputs)
+        super().__init__(width(inputs), outputs)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(max(self.in_features, 1)))
+        nn.init.zeros_(self.bias)
+
+
+class HyperDense(nn.Module):
+    """A dense layer whose weights are made from the goal (Ha et al. 2017)."""
+
+    def __init__(self, inputs: int, outputs: int, goal: Mapping[str, int]) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList([Dense(goal, outputs), Dense(outputs, outputs)])
+        self.generator = Dense(outputs, inputs * outputs)
+        bound = 1 / math.sqrt(inputs * outputs)
+        nn.init.uniform_(self.generator.weight, -bound, bound)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor, goal: Tensor) -> Tensor:
+        inputs, outputs = x.shape[1], len(self.bias)
+        for layer in self.hidden:
+            goal = functional.silu(layer(goal))
+        weights = self.generator(layer_norm(goal)).reshape(-1, inputs, outputs)
+        return torch.matmul(x.reshape(-1, 1, inputs), weights).reshape(-1, outputs) + self.bias
+
+
+class Recurrent(nn.Module):
+    """An LSTM whose state is one vector: hidden, then cell."""
+
+    def __init__(self, inputs: int, memory_size: int) -> None:
+        super().__init__()
+        self.size = memory_size // 2
+        self.lstm = nn.LSTM(inputs, self.size)
+        for name, parameter in self.lstm.named_parameters():
+            gates = parameter.detach().chunk(4)
+            for gate in gates:
+                (nn.init.xavier_uniform_ if name.startswith("weight") else nn.init.zeros_)(gate)
+            if name.startswith("bias"):
+                gates[1].fill_(1)  # the forget gate
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """`x` is equally long sequences end to end, and `memory` the state before each."""
+        size = self.size
+        sequences = x.reshape(-1, len(x) // len(memory), x.shape[1]).transpose(0, 1)
+        # Barracuda recognises this order: transpose, then slice.
+        state = memory.reshape(-1, 1, 2 * size).transpose(0, 1)
+        halves = tuple(state.narrow(2, start, size).contiguous() for start in (0, size))
+        outputs, halves = self.lstm(sequences, halves)
+        after = torch.cat(halves, 2).transpose(0, 1).reshape(-1, 2 * size)
+        return outputs.transpose(0, 1).reshape(-1, size), after
+
+
+def width(inputs: int | Mapping[str, int]) -> int:
+    return inputs if isinstance(inputs, int) else sum(inputs.values())
+
+
+def layer_norm(x: Tensor) -> Tensor:
+    return functional.layer_norm(x, x.shape[-1:])
+
+
+def join(parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+    """`torch.cat`, without its copy where there is one part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
+
+
+def as_floats(observation: Tensor) -> Tensor:
+    return observation / 255 if observation.dtype == torch.uint8 else observation

@@ -1,0 +1,63 @@
+"""A policy together with the critics that an algorithm needs.
+
+A critic with an LSTM starts each sequence from the memory that the policy recorded there, so no
+second memory has to be carried from update to update.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from playfleet.core.specs import BehaviorSpec
+from playfleet.policy.body import Body
+from playfleet.policy.distributions import Distribution, Squash
+from playfleet.policy.layers import join
+from playfleet.policy.network import Policy
+from playfleet.settings.behavior import BehaviorSettings
+
+
+class Model(nn.Module):
+    squash: ClassVar[Squash] = "clip"
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+        super().__init__()
+        self.policy = Policy(spec, settings.network_settings, self.squash)
+
+
+class ValueHeads(nn.ModuleDict):
+    """[row, feature] to [row, signal]. Kept by name, so that a resume can add or drop a signal."""
+
+    def __init__(self, inputs: int, signals: Iterable[str]) -> None:
+        super().__init__()
+        for signal in signals:
+            self[signal] = head = nn.Linear(inputs, 1)
+            nn.init.xavier_uniform_(head.weight)
+            nn.init.zeros_(head.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return join([head(features) for head in self.values()])
+
+
+class ActorCritic(Model):
+    """Its methods take normalized observations."""
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+        super().__init__(spec, settings)
+        shared = getattr(settings.hyperparameters, "shared_critic", False)
+        self.critic = None if shared else Body(spec.sensors, settings.network_settings)
+        self.value_heads = ValueHeads(self.policy.body.size, settings.reward_signals)
+
+    def forward(
+        self, observations: Sequence[Tensor], memory: Tensor | None, allowed: Tensor
+    ) -> tuple[Distribution, Tensor]:
+        features, _ = self.policy.body(observations, memory)
+        distribution = self.policy.distribution(features, allowed)
+        if self.critic is not None:
+            features, _ = self.critic(observations, memory)
+        return distribution, self.value_heads(features)
+
+    def values(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        features, _ = (self.critic or self.policy.body)(observations, memory)
+        values: Tensor = self.value_heads(features)
+        return values

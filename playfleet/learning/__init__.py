@@ -1,0 +1,1 @@
+"""Algorithms, reward signals and checkpoints. Runs without Ray."""

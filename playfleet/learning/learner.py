@@ -1,0 +1,154 @@
+"""Trains every behavior of a run, and keeps each one's state finite and restorable."""
+
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from playfleet.core import registry
+from playfleet.core.fragment import Fragment
+from playfleet.core.incident import Incident, Kind
+from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
+from playfleet.core.policy import Snapshot, Weights
+from playfleet.core.specs import BehaviorSpec
+from playfleet.learning import loading
+from playfleet.learning.algorithm import ALGORITHMS, AUXILIARIES, Algorithm, Parts
+from playfleet.learning.checkpoint import Checkpoint, Header, first_non_finite, restore_policy
+from playfleet.learning.metrics import Metrics
+from playfleet.learning.signals import SIGNALS
+from playfleet.learning.signals.base import Signals
+from playfleet.learning.steps import stitch
+from playfleet.settings.schema import RunSettings
+
+__all__ = ["Learner", "restore_policy"]
+
+
+@dataclass(slots=True)
+class _Behavior:
+    algorithm: Algorithm
+    steps: int = 0
+    updates: int = 0
+    held: list[Fragment] = field(default_factory=list)
+
+    def header(self) -> Header:
+        policy, settings = self.algorithm.model.policy, self.algorithm.settings
+        return Header(
+            spec=policy.spec,
+            trainer_type=settings.trainer_type,
+            network=policy.settings,
+            shared_critic=getattr(settings.hyperparameters, "shared_critic", False),
+            squash=policy.squash,
+            steps=self.steps,
+            updates=self.updates,
+            columns=loading.columns_of(self.algorithm),
+        )
+
+
+class Learner:
+    def __init__(self, settings: RunSettings, device: str, on_progress: Callable[[], None]) -> None:
+        self._settings, self._device, self._on_progress = settings, device, on_progress
+        self._behaviors: dict[str, _Behavior] = {}
+
+    def add(
+        self, spec: BehaviorSpec, origin: Origin | None, demonstrations: Demonstrations
+    ) -> Joined:
+        """Take on a behavior, in place of any of the same name."""
+        self._seed(spec.name, 0)
+        with torch.device(self._device):
+            behavior = _Behavior(self._build(spec, demonstrations))
+        notices = _load(behavior, origin) if origin else []
+        self._behaviors[spec.name] = behavior
+        algorithm = behavior.algorithm
+        return Joined(behavior.steps, algorithm.update_size, algorithm.steps_per_agent, notices)
+
+    def accept(self, behavior: str, fragment: Fragment) -> None:
+        if len(fragment):
+            self._behaviors[behavior].held.append(fragment)
+
+    def update(self, behavior: str) -> Updated:
+        """Learn from every step that is held. An update that is not finite is undone."""
+        state = self._behaviors[behavior]
+        if not state.held:
+            return Updated(state.steps, {})
+        fragment, state.held = stitch(state.held), []
+        self._seed(behavior, state.steps)
+        tensors, metrics = state.algorithm.state_dict(), Metrics()
+        before = {name: tensor.clone() for name, tensor in tensors.items()}
+        metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
+        state.algorithm.update(fragment, state.steps, metrics)
+        state.steps += len(fragment)
+        state.updates += 1
+
+        means = metrics.means()
+        culprit = next((tag for tag, mean in means.items() if not math.isfinite(mean)), None)
+        if culprit := culprit or first_non_finite(state.algorithm.state_dict()):
+            state.algorithm.load_state_dict(before)
+            state.algorithm.evict()
+            return Updated(state.steps, {}, _rejection(behavior, state.steps, culprit, fragment))
+        return Updated(state.steps, means)
+
+    def weights(self, behavior: str) -> Weights:
+        state = self._behaviors[behavior]
+        return state.algorithm.model.policy.weights(state.updates)
+
+    def snapshot(self, behavior: str, with_replay: bool = False) -> Snapshot:
+        """Steps that were accepted and not yet learned are not in it."""
+        state = self._behaviors[behavior]
+        content = Checkpoint(state.header(), state.algorithm.state_dict()).to_bytes()
+        Checkpoint.from_bytes(content, f"The new checkpoint of {behavior}")
+        return Snapshot(
+            steps=state.steps,
+            state=content,
+            weights=self.weights(behavior),
+            probe=state.algorithm.model.policy.probe(),
+            replay=state.algorithm.save_replay() if with_replay else None,
+        )
+
+    def _build(self, spec: BehaviorSpec, demonstrations: Demonstrations) -> Algorithm:
+        settings = self._settings.behavior(spec.name)
+        algorithm_type: type[Algorithm] = registry.load(
+            "algorithms", settings.trainer_type, ALGORITHMS
+        )
+        model = algorithm_type.model_type(spec, settings)
+        signals = {
+            name: registry.load("signals", name, SIGNALS)(spec, signal, demonstrations)
+            for name, signal in settings.reward_signals.items()
+        }
+        auxiliaries = {
+            name: registry.load("auxiliaries", name, AUXILIARIES)(
+                model.policy, settings, demonstrations
+            )
+            for name in ["behavioral_cloning"]
+            if getattr(settings, name)
+        }
+        parts = Parts(settings, model, Signals(signals), auxiliaries, self._on_progress)
+        return algorithm_type(parts)
+
+    def _seed(self, behavior: str, steps: int) -> None:
+        """Each update's draws depend on neither a resume nor the other behaviors' timing."""
+        entropy = [self._settings.env_settings.seed, zlib.crc32(behavior.encode()), steps]
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+
+def _load(behavior: _Behavior, origin: Origin) -> list[str]:
+    saved, algorithm = Checkpoint.from_bytes(origin.state, origin.source), behavior.algorithm
+    if not origin.resume:
+        return loading.initialize(algorithm, behavior.header(), saved, origin.source)
+    notices = loading.resume(algorithm, behavior.header(), saved, origin.source)
+    behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
+    return notices + algorithm.resume(origin.replay)
+
+
+def _rejection(behavior: str, steps: int, culprit: str, fragment: Fragment) -> Incident:
+    reward = max(np.abs(column).max() for column in (fragment.rewards, fragment.group_rewards))
+    sensors = [*fragment.observations, *fragment.successors]
+    observation = max(np.abs(values).max(initial=0) for values in sensors)
+    return Incident(
+        Kind.BAD_UPDATE,
+        f"{behavior}: the update at step {steps:,} was undone because {culprit} was not finite; "
+        f"its new steps had rewards up to {reward:.3g} and observations up to {observation:.3g}, "
+        "so scale those down if they are huge, and otherwise lower learning_rate.",
+    )

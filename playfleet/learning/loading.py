@@ -1,0 +1,152 @@
+"""Puts a checkpoint into an algorithm: all of it for a resume, and otherwise what fits."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from torch import Tensor, nn
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.specs import SensorSpec
+from playfleet.learning.adam import Adam
+from playfleet.learning.checkpoint import POLICY, Checkpoint, Header
+from playfleet.policy.body import memory_size
+from playfleet.policy.layers import Dense
+
+_SENSOR = re.compile(r"(?<=sensors\.)\d+")
+
+
+def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
+    layers = ((name, layer) for name, layer in module.named_modules() if isinstance(layer, Dense))
+    return {f"{name}.weight": layer.columns for name, layer in layers if layer.columns}
+
+
+def resume(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
+    """Load everything. Parts that the settings have added since start fresh, with a notice."""
+    _check_unchanged(now, saved.header, source)
+    state = module.state_dict()
+    fresh = [name for name in state if not _copy(state[name], saved.tensors.get(name))]
+    if any(name.startswith(POLICY) for name in fresh):
+        raise PlayfleetError(f"{source} lacks a part of its policy. Use another checkpoint.")
+    moments = _optimizer_state(module)
+    fresh = [name for name in fresh if name not in moments]
+    return [f"{now.spec.name}: new since the checkpoint: {_layers(fresh)}."] if fresh else []
+
+
+def initialize(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
+    """Load the weights and normalizers that fit, wherever their sensors have moved."""
+    places = _match_sensors(saved.header.spec.sensors, now.spec.sensors)
+
+    def moved(name: str) -> str:
+        return _SENSOR.sub(lambda index: str(places.get(int(index[0]), f"gone{index[0]}")), name)
+
+    tensors = {moved(name): tensor for name, tensor in saved.tensors.items()}
+    columns = {
+        moved(name): {moved(label): size for label, size in layout.items()}
+        for name, layout in saved.header.columns.items()
+    }
+    skipped = _optimizer_state(module)
+    fresh: list[str] = []
+    loaded: list[str] = []
+    for name, tensor in module.state_dict().items():
+        if name in skipped:
+            continue
+        if name in columns and name in now.columns:
+            fits = _copy_columns(tensor, now.columns[name], tensors[name], columns[name])
+        else:
+            fits = _copy(tensor, tensors.get(name))
+        (loaded if fits else fresh).append(name)
+
+    behavior = now.spec.name
+    if not any(name.startswith(POLICY) for name in loaded):
+        return [f"{behavior}: no part of the policy in {source} fits, so it starts fresh."]
+    notices = [f"{behavior}: starts from the weights in {source}."]
+    notices += [
+        f"{behavior}: sensor {index} ('{sensor.name}') is new, and its weights start fresh."
+        for index, sensor in enumerate(now.spec.sensors)
+        if index not in places.values()
+    ]
+    if fresh:
+        notices.append(f"{behavior}: these do not fit, and start fresh: {_layers(fresh)}.")
+    return notices
+
+
+def _check_unchanged(now: Header, saved: Header, source: str) -> None:
+    cure = "or start a new run from its weights with --initialize-from."
+    if not now.spec.fits(saved.spec):
+        raise PlayfleetError(
+            f"{now.spec.name}: the game has {now.spec.describe()}, and {source} has "
+            f"{saved.spec.describe()}. Use the build that it was trained with, {cure}"
+        )
+    ours, theirs = _shape(now), _shape(saved)
+    changes = [
+        f"{key} is {ours[key]} in the config and {theirs[key]} in {source}"
+        for key in ours
+        if ours[key] != theirs[key]
+    ]
+    if changes:
+        raise PlayfleetError(f"{now.spec.name}: {'; '.join(changes)}. Change it back, {cure}")
+
+
+def _shape(header: Header) -> dict[str, object]:
+    """The settings that a resume cannot change."""
+    network, sensors = header.network, header.spec.sensors
+    has_image, has_goal = any(len(s.shape) == 3 for s in sensors), any(s.goal for s in sensors)
+    return {
+        "trainer_type": header.trainer_type,
+        "shared_critic": header.shared_critic,
+        "normalize": network.normalize,
+        "hidden_units": network.hidden_units,
+        "num_layers": max(network.num_layers, 1),
+        "memory_size": memory_size(network),
+        "vis_encode_type": has_image and network.vis_encode_type,
+        "goal_conditioning_type": has_goal and network.goal_conditioning_type,
+    }
+
+
+def _match_sensors(old: Sequence[SensorSpec], new: Sequence[SensorSpec]) -> dict[int, int]:
+    """Old index -> new index: by name and shape, and then among the rest by shape, in order."""
+    places: dict[int, int] = {}
+    for by_name in (True, False):
+        for index, sensor in enumerate(old):
+            candidates = [
+                place
+                for place, other in enumerate(new)
+                if place not in places.values()
+                and other.shape == sensor.shape
+                and (other.name == sensor.name or not by_name)
+            ]
+            if candidates and index not in places:
+                places[index] = candidates[0]
+    return places
+
+
+def _copy(target: Tensor, source: Tensor | None) -> bool:
+    if source is None or source.shape != target.shape:
+        return False
+    target.copy_(source)
+    return True
+
+
+def _copy_columns(
+    target: Tensor, layout: Mapping[str, int], source: Tensor, source_layout: Mapping[str, int]
+) -> bool:
+    """New columns start at zero, so that the network at first acts as the saved one did."""
+    blocks = dict(zip(source_layout, source.split(list(source_layout.values()), -1), strict=True))
+    targets = dict(zip(layout, target.split(list(layout.values()), -1), strict=True))
+    copied = [label for label in layout if _copy(targets[label], blocks.get(label))]
+    if copied:
+        for label in layout.keys() - copied:
+            targets[label].zero_()
+    return bool(copied)
+
+
+def _optimizer_state(module: nn.Module) -> set[str]:
+    optimizers = [(name, part) for name, part in module.named_modules() if isinstance(part, Adam)]
+    return {f"{name}.{key}" for name, part in optimizers for key in part.state_dict()}
+
+
+def _layers(tensor_names: Iterable[str]) -> str:
+    """A short list, which names parts no deeper than `policy.body.layers.0`."""
+    paths = (name.removeprefix("model.").split(".") for name in tensor_names)
+    kept = ([part for part in path if part not in ("weight", "bias")] for path in paths)
+    return ", ".join(dict.fromkeys(".".join(p[: 4 if p[0] == "policy" else 2]) for p in kept))

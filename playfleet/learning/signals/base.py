@@ -1,0 +1,80 @@
+"""The reward signal seam, and the set of signals that an algorithm works with."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from playfleet.core.learning import Demonstrations
+from playfleet.core.specs import BehaviorSpec
+from playfleet.learning.metrics import Metrics
+from playfleet.learning.steps import Transitions
+from playfleet.settings.behavior import RewardSignalSettings
+
+
+class RewardSignal(nn.Module):
+    """One source of reward, with a value head and a discount of its own.
+
+    It is built with the learner's device as torch's default. Whatever is in its `state_dict`, an
+    `Adam` included, is saved, resumed and rolled back for it.
+    """
+
+    episodic = True  # if not, its value is bootstrapped across terminations
+    learns = False
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: RewardSignalSettings, demonstrations: Demonstrations
+    ) -> None:
+        super().__init__()
+        self.gamma, self.strength = settings.gamma, settings.strength
+
+    def observe(self, observations: list[Tensor]) -> None:
+        """Sees each new step's raw observations once, before its reward is asked for."""
+
+    def rewards(self, transitions: Transitions) -> Tensor:
+        """[step], before `strength`. Called without gradients."""
+        raise NotImplementedError
+
+    def learn(self, transitions: Transitions, metrics: Metrics) -> None:
+        """One gradient step on a minibatch of the policy's steps. Called only if it `learns`."""
+
+
+class Signals(nn.Module):
+    """A behavior's signals, in the order of its value heads."""
+
+    gammas: Tensor
+    episodic: Tensor
+
+    def __init__(self, signals: Mapping[str, RewardSignal]) -> None:
+        super().__init__()
+        self._signals = list(signals.values())
+        self.titles = [name.capitalize() for name in signals]  # as TensorBoard tags spell them
+        self.learns = any(signal.learns for signal in self._signals)
+        for name, signal in signals.items():
+            self.add_module(name, signal)
+        gammas, episodic = zip(*((s.gamma, s.episodic) for s in self._signals), strict=True)
+        self.register_buffer("gammas", torch.tensor(gammas), persistent=False)
+        self.register_buffer("episodic", torch.tensor(episodic), persistent=False)
+
+    def observe(self, observations: list[Tensor]) -> None:
+        for signal in self._signals:
+            signal.observe(observations)
+
+    @torch.no_grad()
+    def rewards(self, transitions: Transitions) -> Tensor:
+        """[step, signal]"""
+        return torch.stack([s.rewards(transitions) * s.strength for s in self._signals], 1)
+
+    def discounts(self, terminated: Tensor) -> Tensor:
+        """[step, signal]: the weight of the next observation's value."""
+        return self.gammas * ~(terminated.unsqueeze(1) & self.episodic)
+
+    def learn(self, transitions: Transitions, metrics: Metrics) -> None:
+        for signal in self._signals:
+            if signal.learns:
+                signal.learn(transitions, metrics)
+
+    def report(self, metrics: Metrics, quantity: str, values: Tensor) -> None:
+        """Note the mean of [step, signal] as `Policy/SIGNAL QUANTITY`."""
+        for title, mean in zip(self.titles, values.mean(0), strict=True):
+            metrics.add(f"Policy/{title} {quantity}", mean)

@@ -1,0 +1,131 @@
+"""Steps as the algorithms see them: stitched, linked to what followed, and on the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from playfleet.core.fragment import End, Fragment
+from playfleet.policy.distributions import Squash, squash
+
+
+def stitch(fragments: Sequence[Fragment]) -> Fragment:
+    """One fragment, in which a stream is a single piece except where steps of it were lost."""
+
+    def joined(name: str) -> Any:
+        return np.concatenate([getattr(fragment, name) for fragment in fragments])
+
+    def by_sensor(name: str, order: NDArray[Any]) -> list[NDArray[Any]]:
+        sensors = zip(*(getattr(fragment, name) for fragment in fragments), strict=True)
+        return [np.concatenate(parts)[order] for parts in sensors]
+
+    order = np.lexsort((joined("ages"), joined("streams")))
+    special = ("observations", "successors", "successor_allowed")
+    rows = {f.name: joined(f.name)[order] for f in fields(Fragment) if f.name not in special}
+    ends = rows["ends"]
+    continued = (np.diff(rows["streams"]) == 0) & (np.diff(rows["ages"]) == 1)
+    ends[:-1][continued & (ends[:-1] == End.OPEN)] = End.NONE
+    piece_of_row = np.cumsum(joined("ends") != End.NONE) - 1
+    pieces = piece_of_row[order][ends != End.NONE]
+    return Fragment(
+        observations=by_sensor("observations", order),
+        successors=by_sensor("successors", pieces),
+        successor_allowed=joined("successor_allowed")[pieces],
+        **rows,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Transitions:
+    """Single steps, for reward signals. Observations are raw, and images may be bytes."""
+
+    observations: list[Tensor]
+    next_observations: list[Tensor]
+    continuous: Tensor  # [step, size]; in the game's units
+    discrete: Tensor  # [step, branch]
+    rewards: Tensor  # [step]; the game's
+    terminated: Tensor  # [step]; a time limit is not a termination
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """Columns over slots. A slot holds a step, or only the observation that followed one."""
+
+    observations: list[Tensor]
+    allowed: Tensor
+    memory: Tensor
+    continuous: Tensor  # as sampled
+    discrete: Tensor
+    log_probs: Tensor
+    rewards: Tensor  # own and group
+    terminated: Tensor
+    real: Tensor  # the slot holds a step
+    begins: Tensor  # a training sequence begins here
+    following: Tensor  # the slot of the next observation; its own if it holds no step
+
+    @staticmethod
+    def of(fragment: Fragment, sequence_length: int, device: torch.device) -> "Steps":
+        """The fragment's rows take the first slots, in order, and its successors the rest."""
+        count, last = len(fragment), np.flatnonzero(fragment.ends != End.NONE)
+        first = np.concatenate([[0], last[:-1] + 1])
+        place = np.arange(count) - np.repeat(first, last - first + 1)
+        following = np.arange(count + len(last))
+        following[:count] += 1
+        following[last] = following[count:]
+
+        def column(rows: NDArray[Any], successors: NDArray[Any] | None = None) -> Tensor:
+            if successors is None:
+                successors = np.zeros((len(last), *rows.shape[1:]), rows.dtype)
+            return torch.from_numpy(np.concatenate([rows, successors])).to(device)
+
+        return Steps(
+            observations=list(map(column, fragment.observations, fragment.successors)),
+            allowed=column(fragment.allowed, fragment.successor_allowed),
+            memory=column(fragment.memory),
+            continuous=column(fragment.continuous),
+            discrete=column(fragment.discrete),
+            log_probs=column(fragment.log_probs),
+            rewards=column(fragment.rewards) + column(fragment.group_rewards),
+            terminated=column(fragment.ends == End.TERMINATED),
+            real=column(np.ones(count, bool)),
+            begins=column(place % sequence_length == 0),
+            following=torch.from_numpy(following).to(device),
+        )
+
+    def columns(self) -> list[Tensor]:
+        return [*self.observations, *(getattr(self, field.name) for field in fields(self)[1:])]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Steps":
+        changed, sensors = [change(column) for column in self.columns()], len(self.observations)
+        return Steps(changed[:sensors], *changed[sensors:])
+
+    def observe(self, slots: Tensor) -> list[Tensor]:
+        return [values.index_select(0, slots) for values in self.observations]
+
+    def sequences(self, starts: Tensor, length: int) -> Tensor:
+        """[sequence, length] slots. One that ends early repeats the slot of its successor."""
+        slots = [starts]
+        for _ in range(length - 1):
+            slots.append(self.following[slots[-1]])
+        return torch.stack(slots, 1)
+
+    def transitions(self, slots: Tensor, squashing: Squash) -> Transitions:
+        return Transitions(
+            observations=self.observe(slots),
+            next_observations=self.observe(self.following[slots]),
+            continuous=squash(self.continuous[slots], squashing),
+            discrete=self.discrete[slots],
+            rewards=self.rewards[slots],
+            terminated=self.terminated[slots],
+        )
+
+
+def mean_over(values: Tensor, real: Tensor | None) -> Tensor:
+    """The mean of [row, ...] over the rows that are not padding. None means that none is."""
+    if real is None or len(values) == 1:
+        return values.mean()
+    return (values.reshape(len(real), -1).mean(1) * real).sum() / real.sum()

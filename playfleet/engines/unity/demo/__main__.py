@@ -1,0 +1,82 @@
+"""The player's side of ML-Agents' protocol, around the Hover game."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+import numpy as np
+
+from playfleet.core.arrays import Floats
+from playfleet.engines.unity.demo.game import EPISODE_STEPS, Hover
+from playfleet.engines.unity.messages import (
+    CARRY_ON,
+    METHOD,
+    RESET,
+    SERVICE,
+    Actions,
+    Message,
+    Proto,
+)
+
+_KEY = "Hover?team=0"
+_DRONES = 32
+
+Call = Callable[[Proto], Proto]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--mlagents-port", type=int, default=5004)
+    port = parser.parse_known_args()[0].mlagents_port  # like Unity, it ignores the rest
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        method = f"/{SERVICE}/{METHOD}"
+        try:
+            _play(channel.unary_unary(method, Message.SerializeToString, Message.FromString))
+        except grpc.RpcError as error:
+            raise SystemExit(f"No trainer answers on port {port}: {error.details()}") from None
+
+
+def _play(call: Call) -> None:
+    hello = _exchange(call, hello={"api_version": "1.5.0", "package_version": "3.0.0"}).hello
+    _exchange(call)
+    game = Hover(_DRONES, hello.seed)
+    news = {"hello": {"brains": [{"key": _KEY, "actions": {"continuous": 2}}]}}
+    no_rewards = np.zeros(_DRONES, np.float32)
+    records = _records(game, no_rewards)
+    while True:
+        step = {"behaviors": [{"key": _KEY, "value": {"agents": records}}]}
+        answer, news = _exchange(call, step=step, **news).step, {}
+        records = []
+        if answer.command != RESET:
+            actions = Actions.FromString(answer.behaviors[0].value).actions
+            rewards = game.step(np.array([action.continuous[:] for action in actions], np.float32))
+            records = _records(game, rewards)
+        if answer.command == RESET or game.steps == EPISODE_STEPS:
+            game.reset()
+            records += _records(game, no_rewards)
+
+
+def _records(game: Hover, rewards: Floats) -> list[dict[str, Any]]:
+    over = game.steps == EPISODE_STEPS
+    return [
+        {
+            "id": drone,
+            "reward": reward,
+            "done": over,
+            "truncated": over,
+            "observations": [{"shape": seen.shape, "floats": {"data": seen.tobytes()}}],
+        }
+        for drone, (seen, reward) in enumerate(zip(game.observe(), rewards.tolist(), strict=True))
+    ]
+
+
+def _exchange(call: Call, **output: Any) -> Proto:
+    reply = call(Message(header={"status": CARRY_ON}, output=output or None))
+    if reply.header.status != CARRY_ON:
+        raise SystemExit
+    return reply.input
+
+
+if __name__ == "__main__":
+    main()

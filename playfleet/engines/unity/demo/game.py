@@ -1,0 +1,47 @@
+"""Hover: each drone fights gravity to stay on a beacon that drifts about the room."""
+
+import numpy as np
+
+from playfleet.core.arrays import Floats
+
+EPISODE_STEPS = 100  # each earns up to 1
+
+_TICK = 0.1
+_THRUST = 8.0
+_GRAVITY = np.array([0.0, -1.5])
+_DRAG = 0.85
+_BEACON_SPEED = 0.25
+
+
+class Hover:
+    """The room reaches from -1 to 1 both ways. All drones begin and end their episodes together."""
+
+    def __init__(self, drones: int, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+        self._shape = (drones, 2)
+        self.reset()
+
+    def reset(self) -> None:
+        self.steps = 0
+        self._position = self._random.uniform(-1, 1, self._shape)
+        self._velocity = np.zeros(self._shape)
+        self._beacon = self._random.uniform(-0.8, 0.8, self._shape)
+        self._drift = self._random.uniform(-_BEACON_SPEED, _BEACON_SPEED, self._shape)
+
+    def observe(self) -> Floats:
+        """[drone, 6]: the way to the beacon, the drone's velocity, and the beacon's."""
+        way = self._beacon - self._position
+        return np.hstack([way, self._velocity, self._drift]).astype(np.float32)
+
+    def step(self, thrust: Floats) -> Floats:
+        """`thrust` is [drone, 2]. A drone earns 1 on its beacon, and a tenth of that 0.6 away."""
+        self.steps += 1
+        self._velocity = _DRAG * self._velocity + _TICK * (_THRUST * thrust.clip(-1, 1) + _GRAVITY)
+        self._position += _TICK * self._velocity
+        self._velocity[abs(self._position) > 1] = 0
+        self._position = self._position.clip(-1, 1)
+        self._beacon += _TICK * self._drift
+        self._drift[abs(self._beacon) > 0.8] *= -1
+        squared_distance = np.square(self._beacon - self._position).sum(axis=1)
+        rewards: Floats = (1 / (1 + 25 * squared_distance)).astype(np.float32)
+        return rewards

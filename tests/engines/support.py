@@ -1,13 +1,16 @@
 """A driver that remembers what it saw, and ways to wait for an engine."""
 
 import json
+import socket
 import time
 
+import grpc
 import numpy as np
 import psutil
 import pytest
 
 from playfleet.core.engine import Actions, Answer, EngineGone
+from playfleet.engines.unity.messages import Message
 
 PATIENCE = 90  # seconds; only a failing test waits this long
 
@@ -78,3 +81,53 @@ def is_gone(pid):
 def ledger_of(folder):
     (path,) = (folder / "ledger").glob("player-*.json")
     return json.loads(path.read_text())
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def agent(number, values=(0.0,), **fields):
+    """An agent's record, with one vector sensor unless `observations` are given."""
+    return {"id": number, "observations": [floats(values)], **fields}
+
+
+def floats(values, **fields):
+    values = np.array(values, np.float32)
+    return {"shape": values.shape, "floats": {"data": values.tobytes()}, **fields}
+
+
+def step(agents, key="A?team=0", actions=None, side_channel=b""):
+    """A player's message. `actions` announces the behavior."""
+    output = {"step": {"behaviors": [{"key": key, "value": {"agents": agents}}]}}
+    output["step"]["side_channel"] = side_channel
+    if actions is not None:
+        output["hello"] = {"brains": [{"key": key, "actions": actions}]}
+    return Message(header={"status": 200}, output=output)
+
+
+def greeting(api="1.5.0", package="3.0.0"):
+    hello = {"api_version": api, "package_version": package}
+    return Message(header={"status": 200}, output={"hello": hello})
+
+
+class Editor:
+    """A player driven by hand, which calls an engine of the test's own."""
+
+    def __init__(self, port):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self.channel = grpc.insecure_channel(f"127.0.0.1:{port}", options)
+        self._call = self.channel.unary_unary(
+            "/communicator_objects.UnityToExternalProto/Exchange", None, Message.FromString
+        )
+
+    def send(self, message):
+        """The reply, as a future."""
+        data = message if isinstance(message, bytes) else message.SerializeToString()
+        return self._call.future(data, timeout=PATIENCE)
+
+    def press_play(self):
+        self.send(greeting()).result()
+        return self.send(Message(header={"status": 200})).result()

@@ -13,12 +13,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from playfleet.core.engine import Actions, Answer, Exchange, Parameters, Sampler
+from playfleet.core.errors import UsageError
+from playfleet.core.incident import Kind
 from playfleet.engines.launch import Launch
+from playfleet.settings.schema import RunSettings
 
 FILE_NAME = "replay.bin"
 FORMAT_VERSION = 1
@@ -48,7 +52,7 @@ class Recorder:
         self._pending = bytearray()
         self._file: io.FileIO | None = None
         self._spooled = 0
-        self._answers = 0
+        self._answers = self._kept = 0
         self._cut = False
 
     def add(self, exchange: Exchange, answer: Answer) -> None:
@@ -56,28 +60,32 @@ class Recorder:
             self._answers += 1
             if not self._cut:
                 self._pending += _entry(exchange, answer)
+                self._kept += 1
                 self._cut = self._spooled + len(self._pending) >= MOST_BYTES
                 if len(self._pending) >= 1 << 16:
                     self._spool()
 
-    def contents(self, **facts: Any) -> bytes:
-        """The whole record. `facts` join its first line."""
+    def contents(self, kind: Kind, message: str) -> bytes:
+        """The whole record, as evidence of this fault."""
         launch = self._launch
         with self._lock:
+            body = bytes(self._pending)
+            if self._file is not None:
+                self._file.seek(0)
+                body = self._file.readall()[: self._spooled] + body
             header = {
                 "format_version": FORMAT_VERSION,
+                "kind": kind.value,
+                "message": message,
                 "settings": launch.settings.model_dump(mode="json", include=_LAUNCH_SETTINGS),
                 "index": launch.index,
                 "seed": launch.seed,
                 "parameters": _plain(launch.parameters),
                 "answers": self._answers,
-                **facts,
+                "kept": self._kept,
+                "crc32": zlib.crc32(body),
             }
-            spooled = b""
-            if self._file is not None:
-                self._file.seek(0)
-                spooled = self._file.readall()[: self._spooled]
-            return b"".join([json.dumps(header).encode(), b"\n", spooled, self._pending])
+        return json.dumps(header).encode() + b"\n" + body
 
     def close(self) -> None:
         with self._lock:
@@ -104,24 +112,71 @@ class Entry:
     answer: Answer
 
 
-def read_entries(body: bytes) -> Iterator[Entry]:
-    """Raises ValueError or struct.error where the record is damaged."""
-    stream = io.BytesIO(body)
-    while head := stream.read(_ENTRY.size):
-        expected, reset, behaviors, length = _ENTRY.unpack(head)
-        parameters = read_parameters(json.loads(stream.read(length))) if length else None
-        actions = []
-        for _ in range(behaviors):
-            agents, size, branches = _SHAPE.unpack(stream.read(_SHAPE.size))
-            continuous = np.frombuffer(stream.read(4 * agents * size), "<f4")
-            discrete = np.frombuffer(stream.read(4 * agents * branches), "<i4").astype(np.int64)
-            actions.append(
-                Actions(continuous.reshape(agents, size), discrete.reshape(agents, branches))
+@dataclass(frozen=True, slots=True)
+class Record:
+    kind: Kind
+    message: str
+    settings: RunSettings
+    index: int
+    seed: int
+    parameters: Parameters  # at the start
+    answers: int  # that the game had been given when it failed
+    kept: int  # of those
+    body: bytes
+
+    @property
+    def cut(self) -> bool:
+        return self.kept < self.answers
+
+    def entries(self) -> Iterator[Entry]:
+        stream = io.BytesIO(self.body)
+        while head := stream.read(_ENTRY.size):
+            expected, reset, behaviors, length = _ENTRY.unpack(head)
+            parameters = _parameters(json.loads(stream.read(length))) if length else None
+            actions = [_read_actions(stream) for _ in range(behaviors)]
+            yield Entry(expected, Answer(actions, parameters, reset))
+
+
+def read_record(incident_dir: Path) -> Record:
+    path = incident_dir / FILE_NAME
+    try:
+        with path.open("rb") as file:
+            header, body = json.loads(file.readline(MOST_BYTES)), file.read(2 * MOST_BYTES)
+        if header["format_version"] != FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format {header['format_version']}, and this playfleet reads "
+                f"{FORMAT_VERSION}. Replay it with the playfleet that wrote it."
             )
-        yield Entry(expected, Answer(actions, parameters, reset))
+        if zlib.crc32(body) != header["crc32"]:
+            raise ValueError
+        return Record(
+            Kind(header["kind"]),
+            header["message"],
+            RunSettings.model_validate(header["settings"]),
+            header["index"],
+            header["seed"],
+            _parameters(header["parameters"]),
+            header["answers"],
+            header["kept"],
+            body,
+        )
+    except OSError as error:
+        raise UsageError(
+            f"{path} cannot be read: {error.strerror}. Name the folder, in a run's incidents/, of "
+            "a game that crashed or hung."
+        ) from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise UsageError(f"{path} is damaged. Copy it again, or replay another incident.") from None
 
 
-def read_parameters(plain: dict[str, Any]) -> Parameters:
+def _read_actions(stream: io.BytesIO) -> Actions:
+    agents, size, branches = _SHAPE.unpack(stream.read(_SHAPE.size))
+    continuous = np.frombuffer(stream.read(4 * agents * size), "<f4")
+    discrete = np.frombuffer(stream.read(4 * agents * branches), "<i4").astype(np.int64)
+    return Actions(continuous.reshape(agents, size), discrete.reshape(agents, branches))
+
+
+def _parameters(plain: dict[str, Any]) -> Parameters:
     return {
         name: Sampler(value["kind"], tuple(value["values"]), value["seed"])
         if isinstance(value, dict)

@@ -83,13 +83,14 @@ class Watch:
         files = {
             "diagnosis.txt": self._diagnosis(message),
             "exchanges.txt": evidence.describe_exchanges(list(self._latest)),
-            record.FILE_NAME: self._recorder.contents(kind=kind.value, message=message),
+            record.FILE_NAME: self._recorder.contents(kind, message),
         }
         if self._process is not None:
             files["memory.csv"] = self._memory.table()
             files["log.txt"] = evidence.end_of(self._process.log)
             files["output.txt"] = evidence.end_of(self._process.output)
         if stack_of is not None:
+            files["pid.txt"] = f"{stack_of}\n".encode()
             files["stack.txt"] = evidence.native_stack(stack_of)
         raise EngineGone(Incident(kind, message, {n: data for n, data in files.items() if data}))
 

@@ -1,0 +1,141 @@
+"""Playing an incident's record to a new life of the game, to meet the fault again."""
+
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from playfleet.core.engine import Answer, Engine, EngineGone, EngineState, Exchange
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.incident import Incident, Kind
+from playfleet.engines import engine_kind
+from playfleet.engines.launch import Launch
+from playfleet.engines.record import Record, checksum, read_record
+
+Say = Callable[[str], None]
+
+
+def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) -> bool:
+    """Whether the recorded fault came again. `env_path` replaces the build that had it."""
+    record = read_record(incident_dir)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
+        launch = _launch(record, env_path, editor, Path(logs))
+        env = launch.settings.env_settings
+        say(f"The incident: {record.message}")
+        if record.cut:
+            say(f"Its record was cut by its size limit, after {record.kept:,} exchanges.")
+        game = "the Editor: press Play"
+        if env.env_path is not None:
+            game = shlex.join([env.env_path, *(env.env_args or ())])
+        say(f"Replaying {record.kept:,} exchanges with seed {launch.seed} to {game}")
+        try:
+            engine = engine_kind(launch.settings.fleet_settings.engine).start(launch)
+        except EngineGone as gone:
+            raise PlayfleetError(str(gone)) from None
+        with closing(engine):
+            return _follow(engine, record, say)
+
+
+class _Script:
+    """A driver that answers from the record for as long as the game's requests fit it."""
+
+    def __init__(self, record: Record, say: Say) -> None:
+        self._entries, self._say = record.entries(), say
+        self._answer = Answer([])
+        self.answered = 0
+        self.diverged = self.over = False
+
+    def observe(self, exchange: Exchange) -> bool:
+        entry = next(self._entries, None)
+        if entry is None:
+            self.over = True
+            return False
+        place = f"exchange {self.answered + 1:,}"
+        asked = [
+            (len(reports.ids), reports.spec.actions.continuous, len(reports.spec.actions.branches))
+            for reports in exchange.reports
+            if reports.deciding
+        ]
+        recorded = [(*a.continuous.shape, a.discrete.shape[1]) for a in entry.answer.actions]
+        if not self.diverged and checksum(exchange) != entry.checksum:
+            self.diverged = True
+            self._say(f"The game diverged at {place}: its observations or rewards differ.")
+        if asked != recorded and not entry.answer.reset:
+            self.diverged = self.over = True
+            self._say(f"The recorded actions do not fit the agents that ask at {place}.")
+        self._answer = entry.answer
+        return not self.over
+
+    def act(self) -> Answer:
+        self.answered += 1
+        return self._answer
+
+
+def _launch(record: Record, env_path: str | None, editor: bool, logs: Path) -> Launch:
+    settings = record.settings
+    if editor and env_path:
+        raise UsageError("A replay goes to a build or to the Editor. Give --env or --editor.")
+    build = None if editor else env_path or settings.env_settings.env_path
+    if build is not None:
+        build = str(engine_kind(settings.fleet_settings.engine).find_build(build))
+    env = settings.env_settings.model_dump() | {"env_path": build, "num_envs": 1}
+    fleet = settings.fleet_settings.model_dump()
+    if settings.env_settings.env_path is not None or build is not None:
+        del env["base_port"], fleet["fixed_ports"]  # the run may still have those ports
+    settings = settings.model_validate(
+        settings.model_dump() | {"env_settings": env, "fleet_settings": fleet}
+    )
+    index = 0 if build is None else record.index
+    return Launch(settings, index, record.seed, logs, record.parameters)
+
+
+def _follow(engine: Engine, record: Record, say: Say) -> bool:
+    script = _Script(record, say)
+    try:
+        while not script.over:
+            engine.play(script, 0.25)
+            if engine.status().state == EngineState.SILENT:
+                return _silent_editor(script, record, say)
+    except EngineGone as gone:
+        if gone.incident is None:
+            say(f"The game was stopped after {script.answered:,} exchanges.")
+            return False
+        return _met(gone.incident, script, record, say)
+    if not script.diverged:
+        say(f"The game matched the record for all {script.answered:,} exchanges.")
+    if script.answered < record.answers:
+        say(f"The replay ends {record.answers - script.answered:,} exchanges before the fault.")
+    else:
+        say("The fault did not come again: the game went on.")
+    return False
+
+
+def _met(incident: Incident, script: _Script, record: Record, say: Say) -> bool:
+    again = incident.kind == record.kind
+    place = "at the same exchange"
+    if script.answered != record.answers:
+        place = f"after {script.answered:,} exchanges, not {record.answers:,}"
+    say(f"{f'It came again, {place}' if again else 'Another fault came'}: {incident.message}")
+    log = incident.evidence.get("log.txt") or incident.evidence.get("output.txt")
+    if log:
+        say("\n  ".join(["Its log ends:", *log.decode(errors="replace").splitlines()[-10:]]))
+    if pid := incident.evidence.get("pid.txt"):
+        _hold(f"The frozen game is process {int(pid)}", say)
+    return again
+
+
+def _silent_editor(script: _Script, record: Record, say: Say) -> bool:
+    say(f"The game has gone silent after {script.answered:,} of {record.answers:,} exchanges.")
+    _hold("The Editor is frozen or paused", say)
+    return record.kind == Kind.ENGINE_HANG
+
+
+def _hold(situation: str, say: Say) -> None:
+    if sys.stdin is not None and sys.stdin.isatty():
+        with suppress(KeyboardInterrupt):
+            say(f"{situation}. Attach a debugger, and press Ctrl-C here when you are done.")
+            while True:
+                time.sleep(1)

@@ -1,7 +1,7 @@
 """Unity's .demo recordings, as steps."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,8 @@ def read_demonstrations(path: str) -> list[Demonstration]:
 
 def read_records(data: bytes) -> tuple[Behavior, list[Proto]]:
     """Raises BadMessage or DecodeError."""
+    if data.startswith(b"version https://git-lfs"):
+        raise BadMessage("only a Git LFS pointer, which `git lfs pull` replaces.")
     header = DemoHeader.FromString(next(_delimited(data[:_BRAIN_OFFSET], 0), b""))
     if header.version not in (0, 1) or not 0 <= header.records <= MOST_RECORDS:
         raise BadMessage(
@@ -86,17 +88,21 @@ def _delimited(data: bytes, position: int) -> Iterator[bytes]:
 
 def _steps(behavior: Behavior, records: list[Proto]) -> Fragment:
     """A record's action and reward are those that led to it, so a step takes the next record's."""
-    rows = [row for row in range(len(records) - 1) if not records[row].agent.done]
+    rows = [
+        row
+        for row, (record, following) in enumerate(pairwise(records))
+        if not record.agent.done and _action(following)  # old files can end on one with none
+    ]
     if not rows:
         raise BadMessage("no whole step.")
     agents = [records[row].agent for row in rows]
     following = [records[row + 1].agent for row in rows]
     ends = np.array([_end(agent) for agent in following], np.uint8)
-    ends[-1] = ends[-1] or End.OPEN
+    ends[(ends == End.NONE) & (np.diff(rows, append=-1) != 1)] = End.OPEN
     last_rows = np.flatnonzero(ends)
     successors = [following[row] for row in last_rows]
     streams = np.searchsorted(last_rows, np.arange(len(rows)))
-    continuous, discrete = _actions(behavior, [records[row + 1].action for row in rows])
+    continuous, discrete = _actions(behavior, [_action(records[row + 1]) for row in rows])
     for agent in successors:
         agent.forbidden = b"" if agent.done else agent.forbidden  # an end's mask is stale
     zeros = np.zeros(len(rows), np.int64)
@@ -143,9 +149,12 @@ def _allowed(behavior: Behavior, agents: list[Proto]) -> Bools:
     return np.ones((len(agents), choices), np.bool_) if allowed is None else allowed
 
 
-def _actions(behavior: Behavior, actions: list[Proto]) -> tuple[Floats, Ints]:
+def _action(record: Proto) -> list[float]:
+    return [*record.action.continuous, *record.action.discrete] or list(record.action.old)
+
+
+def _actions(behavior: Behavior, rows: list[list[float]]) -> tuple[Floats, Ints]:
     spec = behavior.spec.actions
-    rows = [[*action.continuous, *action.discrete] or list(action.old) for action in actions]
     if any(len(row) != spec.heads for row in rows):
         raise BadMessage(f"an action that does not fit {behavior.spec.describe()}.")
     continuous, discrete = np.hsplit(np.array(rows, np.float32), [spec.continuous])

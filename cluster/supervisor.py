@@ -42,4 +42,6 @@ class Budget:
             )
         self._used += 1
         self._recent.append(now)
-        return Restart(FIRST_BACK_OFF_SECONDS * 2 ** (self._fruitless - 1) if self._fruitless else 0)
+        return Restart(
+            FIRST_BACK_OFF_SECONDS * 2 ** (self._fruitless - 1) if self._fruitless else 0
+        )

@@ -84,7 +84,9 @@ class Screen:
     ) -> Incident:
         row, *index = place
         value = "NaN" if np.isnan(array[tuple(place)]) else "infinity"
-        where = f"at index {', '.join(map(str, index))} of {source}" if index else f"as its {source}"
+        where = (
+            f"at index {', '.join(map(str, index))} of {source}" if index else f"as its {source}"
+        )
         facts = {
             "engine": self._engine,
             "behavior": reports.spec.name,

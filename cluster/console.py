@@ -1,0 +1,112 @@
+"""Where a run's messages go: the terminal, and its log in `run_logs/`."""
+
+import logging
+import platform
+import shlex
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from cluster import view
+from playfleet import __version__
+from playfleet.runs import files
+from playfleet.runs.summary import Summary
+
+log = logging.getLogger(__name__)
+
+PLAIN_PROGRESS_SECONDS = 30
+LOG_BYTES = 10 * 2**20
+_LOGGERS = ("playfleet", "cluster")
+_PACKAGES = ("ray", "torch", "numpy", "grpcio", "protobuf", "pyarrow", "onnx", "onnxruntime")
+
+_console = Console(highlight=False, soft_wrap=True)
+
+
+class _Screen(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else ""
+        with suppress(OSError):  # a terminal that has gone must not keep the run from saving
+            _console.print(Text(f"[{record.levelname}] {record.getMessage()}", style))
+
+
+class _LogFile(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported by those who lose more to it."""
+
+
+@contextmanager
+def _logging_to(handler: logging.Handler) -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+@contextmanager
+def on_screen() -> Iterator[None]:
+    with _logging_to(_Screen()):
+        yield
+
+
+@contextmanager
+def in_file(logs: Path) -> Iterator[None]:
+    logs.mkdir(exist_ok=True)
+    handler = _LogFile(logs / "playfleet.log", maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s [%(levelname)s] %(message)s"))
+    with _logging_to(handler):
+        yield
+
+
+@contextmanager
+def live(summary: Summary) -> Iterator[None]:
+    """A panel below the messages on a terminal, and a few plain lines now and then elsewhere."""
+    if _console.is_interactive:
+        panel = Live(console=_console, get_renderable=lambda: view.panel(summary), transient=True)
+        panel.refresh_per_second = 2
+        panel.start()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                panel.stop()
+        return
+    over = threading.Event()
+
+    def report() -> None:
+        while not over.wait(PLAIN_PROGRESS_SECONDS):
+            for line in view.progress_lines(summary):
+                log.info("%s", line)
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def keep_error(logs: Path, error: BaseException) -> Path:
+    """Leave what a bug report needs."""
+    versions = [f"playfleet {__version__}", f"Python {sys.version}", platform.platform()]
+    versions += [f"{package} {version(package)}" for package in _PACKAGES]
+    trace = "".join(traceback.format_exception(error))
+    path = logs / f"error-{len(list(logs.glob('error-*.txt'))) + 1}.txt"
+    with suppress(OSError):
+        text = "\n".join([shlex.join(sys.argv), "", *versions, "", trace])
+        files.write(path, text.encode(errors="backslashreplace"))
+    return path

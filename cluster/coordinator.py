@@ -1,0 +1,115 @@
+"""Starts the stations and the learner, grants leases, and sees the run to its end."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+
+from cluster import pacing
+from cluster.ending import Ending
+from cluster.run import Run
+from cluster.station import Station
+from cluster.tutor import Tutor
+from playfleet.core.errors import PlayfleetError
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+TICKS_FOR_A_SUMMARY, TICKS_FOR_A_FLUSH, TICKS_FOR_A_REMINDER = 10, 50, 600
+
+
+class Coordinator:
+    def __init__(self, run: Run, outside: Callable[[], Ending | None]) -> None:
+        """`outside` is asked often whether anything, such as a signal, ends the run."""
+        self._run, self._outside = run, outside
+        serials = itertools.count()
+        count = run.settings.env_settings.num_envs
+        self._stations = [Station(index, run, serials) for index in range(count)]
+        self._tutor = Tutor(run)
+        self._in_service = count
+        run.books.summary.engines = [station.shown for station in self._stations]
+
+    async def train(self) -> Ending:
+        run = self._run
+        ticking = asyncio.create_task(self._guarded(self._tick()))
+        tutor = asyncio.create_task(self._guarded(self._tutor.serve(), run.roll_back))
+        serving = [asyncio.create_task(self._serve(station)) for station in self._stations]
+        await self._guarded(self._grant_leases())
+        for station, task in zip(self._stations, serving, strict=True):
+            station.wake() if station.has_engine else task.cancel()
+        if not self._tutor.has_learner and not run.ledger.accounts:
+            tutor.cancel()
+        await asyncio.gather(tutor, *serving, return_exceptions=True)
+        ticking.cancel()
+        assert run.ending
+        return run.ending
+
+    async def _grant_leases(self) -> None:
+        run, changed = self._run, self._run.listen()
+        while not run.ending:
+            room = run.room()
+            if room or run.awaited or not run.behaviors:
+                ready = [station for station in self._stations if self._can_play(station)]
+                paces = [station.pace for station in ready]
+                for name in room:
+                    run.fit_update_to(name, sum(pace.agents.get(name, 0) for pace in paces))
+                sizes = {name: run.behaviors[name].update_size for name in room}
+                for position, quotas in pacing.plan(paces, room, sizes):
+                    ready[position].give(quotas)
+            await changed.wait()
+            changed.clear()
+
+    def _can_play(self, station: Station) -> bool:
+        behaviors = (self._run.behaviors[name] for name in station.pace.behaviors)
+        return station.takes_leases and all(b.weights is not None for b in behaviors)
+
+    async def _serve(self, station: Station) -> None:
+        try:
+            reason = await station.serve()
+        except Exception as error:
+            return self._run.end(Ending.failure(error))
+        if reason and not self._run.ending:
+            station.shown.state = "retired"
+            self._in_service -= 1
+            if self._in_service:
+                log.warning("%s The other engines go on.", reason)
+            else:
+                self._run.end(Ending.failure(PlayfleetError(f"No engine is left. {reason}")))
+        return None
+
+    async def _guarded(self, job: Awaitable[None], undo: Callable[[], None] | None = None) -> None:
+        try:
+            await job
+        except Exception as error:
+            if undo:
+                undo()
+            self._run.end(Ending.failure(error))
+
+    async def _tick(self) -> None:
+        run, books = self._run, self._run.books
+        for tick in itertools.count(1):
+            await asyncio.sleep(TICK_SECONDS)
+            if ending := self._outside():
+                if not run.ending:
+                    log.info("%s Saving first; this takes as long as one update.", ending.message)
+                run.end(ending)
+            if tick % TICKS_FOR_A_SUMMARY == 0:
+                books.refresh()
+                books.writer.summary(books.summary)
+            if tick % TICKS_FOR_A_FLUSH == 0:
+                books.writer.flush()
+            if tick % TICKS_FOR_A_REMINDER == 0:
+                self._name_absentees()
+
+    def _name_absentees(self) -> None:
+        """A run whose last unfinished behavior has no agents would otherwise idle in silence."""
+        run = self._run
+        speeds = run.books.summary.behaviors
+        wanted = {*run.room(), *run.awaited}
+        if len(wanted) < len({*run.behaviors, *wanted}):
+            for name in wanted:
+                if name not in speeds or not speeds[name].steps_per_second:
+                    run.books.tell_once(
+                        f"The run waits for {name}, which has steps left but has taken none of "
+                        "late. If the game has no such agents any more, press Ctrl-C."
+                    )

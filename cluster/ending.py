@@ -1,0 +1,73 @@
+"""Why a run ends, and the reasons that come from outside it."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.runs.summary import Status
+
+IMPATIENCE_SECONDS = 3  # a Ctrl-C sooner than this after the first is a slip of the finger
+
+_EXIT_CODES = {"SIGHUP": 129, "SIGINT": 130, "SIGTERM": 143, "SIGBREAK": 130}
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: Status
+    exit_code: int
+    message: str = ""
+    error: BaseException | None = None
+
+    @classmethod
+    def failure(cls, error: BaseException) -> "Ending":
+        if isinstance(error, PlayfleetError):
+            return cls("failed", 1, str(error), error)
+        last_line = str(error).strip().rpartition("\n")[2]
+        return cls("failed", 1, f"Unexpected {type(error).__name__}: {last_line}", error)
+
+    @classmethod
+    def by_signal(cls, name: str) -> "Ending":
+        cause = "Ctrl-C" if name == "SIGINT" else name
+        return cls("interrupted", _EXIT_CODES[name], f"Stopped by {cause}.")
+
+
+class Interruptions:
+    """Signals, and the file by which `playfleet stop` asks, which works on Windows too."""
+
+    def __init__(self, stop_request: Path) -> None:
+        self._stop_request = stop_request
+        self._first: tuple[Ending, float] | None = None
+        signals = [signal.Signals[name] for name in _EXIT_CODES if hasattr(signal, name)]
+        self._before = {number: signal.getsignal(number) for number in signals}
+
+    def pending(self) -> Ending | None:
+        if self._first:
+            return self._first[0]
+        if self._stop_request.exists():
+            return Ending("interrupted", _EXIT_CODES["SIGTERM"], "Stopped by playfleet stop.")
+        return None
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        self.catch()
+        try:
+            yield
+        finally:
+            for number, handler in self._before.items():
+                signal.signal(number, handler)
+
+    def catch(self) -> None:
+        for number, handler in self._before.items():
+            if not (number.name == "SIGHUP" and handler is signal.SIG_IGN):  # as under nohup
+                signal.signal(number, self._note)
+
+    def _note(self, number: int, _frame: FrameType | None = None) -> None:
+        if self._first is None:
+            self._first = Ending.by_signal(signal.Signals(number).name), time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() > self._first[1] + IMPATIENCE_SECONDS:
+            raise KeyboardInterrupt

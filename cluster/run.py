@@ -1,0 +1,214 @@
+"""The state of a run, and what each event does to it. Nothing here waits."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Any
+
+import ray
+
+from cluster.books import ELO, Books
+from cluster.curriculum import Curriculum
+from cluster.ending import Ending
+from cluster.league import League, Rated
+from cluster.ledger import Ledger
+from cluster.pacing import DEADLINE_SECONDS
+from cluster.start import Start
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.learning import Joined
+from playfleet.core.lease import Delivery, Lease, Lesson, Statistics
+from playfleet.core.policy import Weights
+from playfleet.core.specs import BehaviorSpec
+from playfleet.runs.checkpoint import Score
+from playfleet.runs.names import file_name
+from playfleet.settings.behavior import BehaviorSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Behavior:
+    """One that a game has announced."""
+
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    teams: set[int] = field(default_factory=set)
+    weights: Any = None  # a reference; None while the learner does not have this behavior
+    update_size: int = 1
+    steps_per_agent: int = 0
+    numbered_at: int = 0  # the steps of its last numbered checkpoint, or at the start
+    template: Weights | None = None  # self-play: what an opponent's graph is put into
+    opponent: tuple[Rated, Any] | None = None  # self-play: the one drawn, and its reference
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """Fragments that a worker has delivered and the learner has yet to accept."""
+
+    lease: Lease[Any]
+    engine: int
+    deliveries: Mapping[str, Delivery]
+    statistics: Statistics
+    fragments: Any  # a reference
+
+
+class Run:
+    def __init__(self, start: Start, books: Books) -> None:
+        self.start, self.settings, self.books = start, start.settings, books
+        self.checkpoint = start.checkpoint  # the newest, which a lost learner comes back from
+        self.ledger = Ledger()
+        self.behaviors: dict[str, Behavior] = {}
+        self.arrivals: dict[int, Arrival] = {}
+        self.curriculum = Curriculum(self.settings, self.checkpoint.lessons)
+        self.league = League(self.checkpoint, Random(self.settings.env_settings.seed))
+        self.ending: Ending | None = None
+        self.save_wanted = False
+        self._listeners: list[asyncio.Event] = []
+
+    def listen(self) -> asyncio.Event:
+        """An event that is set by every change."""
+        self._listeners.append(asyncio.Event())
+        return self._listeners[-1]
+
+    def changed(self) -> None:
+        for listener in self._listeners:
+            listener.set()
+
+    def end(self, ending: Ending) -> None:
+        """The first reason stands, unless a failure follows it."""
+        if not self.ending or (ending.status == "failed" and self.ending.status != "failed"):
+            self.ending = ending
+        self.changed()
+
+    @property
+    def awaited(self) -> set[str]:
+        """Unfinished behaviors that the ledger has no account for yet."""
+        return (self.start.unfinished | self.behaviors.keys()) - self.ledger.accounts.keys()
+
+    @property
+    def finished(self) -> bool:
+        accounts = self.ledger.accounts.values()
+        return bool(accounts) and not self.awaited and all(a.finished for a in accounts)
+
+    @property
+    def lesson(self) -> Lesson:
+        return Lesson(self.curriculum.parameters, self.curriculum.resets + self.league.resets)
+
+    def room(self) -> dict[str, int]:
+        """How many more steps may be leased now, for each behavior that still wants any."""
+        buffers = 1 + self.settings.fleet_settings.max_lag
+        return {
+            name: account.room(buffers * self.behaviors[name].update_size)
+            for name, account in self.ledger.accounts.items()
+            if not account.collected
+        }
+
+    def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+        if spec.name not in self.behaviors:
+            self._check_name(spec.name)
+            self.behaviors[spec.name] = Behavior(spec, self.settings.behavior(spec.name))
+            log.info("%s: %s.", spec.name, spec.describe())
+        behavior = self.behaviors[spec.name]
+        if not behavior.spec.stacks_with(spec):
+            raise PlayfleetError(
+                f"{spec.name}: engine {engine} sends {spec.describe()} for team {team}, but this "
+                f"run trains on {behavior.spec.describe()}. Give agents that differ behavior "
+                "names of their own, and do not change sensors or actions during a run."
+            )
+        behavior.teams.add(team)
+        if behavior.settings.self_play:
+            self.league.meet(spec.name, team, behavior.settings.self_play)
+        elif len(behavior.teams) > 1:
+            self.books.tell_once(f"{spec.name} has several teams and no self_play: all learn.")
+
+    def join(self, name: str, joined: Joined, weights: Any) -> None:
+        behavior, saved = self.behaviors[name], self.checkpoint.behaviors.get(name)
+        behavior.weights, behavior.numbered_at = weights, joined.steps
+        behavior.update_size = max(behavior.update_size, joined.update_size)
+        behavior.steps_per_agent = joined.steps_per_agent
+        self.ledger.open(name, behavior.settings.max_steps, joined.steps)
+        self.books.open(name, joined.steps, saved.score if saved else Score(), behavior.settings)
+
+    def fit_update_to(self, name: str, agents: int) -> None:
+        """An update that held only a step or two of each agent would hardly see any future."""
+        behavior = self.behaviors[name]
+        if agents * behavior.steps_per_agent > behavior.update_size:
+            behavior.update_size = agents * behavior.steps_per_agent
+            log.warning(
+                "%s: buffer_size is raised to %d, to hold %d steps of each of %d agents.",
+                *(name, behavior.update_size, behavior.steps_per_agent, agents),
+            )
+
+    def lease(self, behaviors: set[str], quotas: Mapping[str, int]) -> Lease[Any]:
+        return Lease(
+            id=self.ledger.grant(quotas),
+            weights={name: self.behaviors[name].weights for name in behaviors},
+            quotas=quotas,
+            seconds=DEADLINE_SECONDS,
+            lesson=self.lesson,
+            opponents={
+                name: self._opponent(name) for name in behaviors & self.league.members.keys()
+            },
+            learning_team=self.league.learning_team,
+        )
+
+    def deliver(self, arrival: Arrival) -> None:
+        steps = {name: delivery.steps for name, delivery in arrival.deliveries.items()}
+        if self.ledger.deliver(arrival.lease.id, steps):
+            self.arrivals[arrival.lease.id] = arrival
+        for name in arrival.deliveries.keys() & self.league.members.keys():
+            self.league.count_opponent(name, arrival.deliveries[name].opponent_steps)
+
+    def accept(self, lease: int) -> None:
+        arrival = self.arrivals.pop(lease)
+        for name, before in self.ledger.accept(lease).items():
+            delivery, account = arrival.deliveries[name], self.ledger.accounts[name]
+            latest: dict[str, float] = {
+                f"Environment/Lesson Number/{parameter}": lesson
+                for parameter, lesson in self.curriculum.lessons.items()
+            }
+            if name in self.league.members:
+                if arrival.lease.learning_team == self.league.learning_team:
+                    self.league.count_learner(name, delivery.steps, delivery.episodes)
+                latest[ELO] = self.league.members[name].latest.elo
+            self.books.accept(name, before, arrival.engine, delivery, latest)
+            episodes = delivery.episodes if arrival.lease.lesson == self.lesson else []
+            returns = [episode.total for episode in episodes]
+            for line in self.curriculum.observe(name, returns, account.accepted / account.limit):
+                log.info("%s", line)
+        self.books.game_statistics(arrival.statistics)
+        if self.league.rotate(self.room()):
+            log.info("Self-play: team %d learns now.", self.league.learning_team)
+
+    def lose(self, lease: int) -> None:
+        self.ledger.void(lease)
+        self.arrivals.pop(lease, None)
+
+    def roll_back(self) -> None:
+        """Go back to the checkpoint. No lease is granted until the learner is there too."""
+        self.ledger.roll_back(self.checkpoint.steps)
+        self.arrivals.clear()
+        self.books.go_back_to(self.checkpoint)
+        self.curriculum.go_to(self.checkpoint.lessons)
+        self.league.roll_back(self.checkpoint)
+        for behavior in self.behaviors.values():
+            behavior.weights = None
+
+    def _opponent(self, name: str) -> Any:
+        behavior, member = self.behaviors[name], self.league.members[name]
+        if member.opponent is member.latest or behavior.template is None:
+            return behavior.weights
+        if not behavior.opponent or behavior.opponent[0] is not member.opponent:
+            weights = replace(behavior.template, graph=member.opponent.graph)
+            behavior.opponent = member.opponent, ray.put(weights)
+        return behavior.opponent[1]
+
+    def _check_name(self, name: str) -> None:
+        for other in self.behaviors:
+            if file_name(other).casefold() == file_name(name).casefold():
+                raise PlayfleetError(
+                    f"The game has the behaviors '{other}' and '{name}', which would share a "
+                    "folder on Windows and macOS. Rename one in the game."
+                )

@@ -1,0 +1,109 @@
+"""When checkpoints and recovery points are taken, and what goes into them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import partial
+
+from cluster.models import make_model
+from cluster.run import Run
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.policy import Snapshot
+from playfleet.runs.checkpoint import Checkpoint, Saved
+
+FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the run's state is in memory
+
+
+class Saver:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._saved_at = time.monotonic()
+        self._writing: Future[None] | None = None
+        self._error: OSError | None = None
+        self._failures = 0
+
+    def due(self, first_update: bool) -> bool:
+        """A learner's first update is saved at once, so that each of its lives gets somewhere."""
+        waited = time.monotonic() - self._saved_at
+        ripe = first_update or waited >= self._run.settings.fleet_settings.recovery_interval
+        return any(self._numbering_due(name) or ripe for name in self._unsaved())
+
+    async def save(
+        self, take: Callable[[str, bool], Awaitable[Snapshot]], everything: bool = False
+    ) -> None:
+        """Make a recovery point, numbered for the behaviors that are due, or for `everything`."""
+        run = self._run
+        await self._await_writer()
+        unsaved = self._unsaved()
+        names = [n for n in self._joined() if n in unsaved or n in run.checkpoint.behaviors]
+        numbered = [name for name in names if everything or self._numbering_due(name)]
+        if everything and not unsaved and not self._error:
+            numbered = [name for name in numbered if not self._is_numbered(name)]
+        behaviors, exports = dict(run.checkpoint.behaviors), {}
+        for name in {*unsaved, *numbered}:
+            snapshot, score = (
+                await take(name, name in numbered),
+                run.books.pages[name].learned_score,
+            )
+            pool = run.league.pool(name)
+            behaviors[name] = Saved(snapshot.steps, snapshot.state, score, snapshot.replay, pool)
+            if name in numbered:
+                policy = snapshot.weights, snapshot.probe
+                exports[name] = partial(
+                    make_model, run.settings, *policy, snapshot.steps, score.mean
+                )
+        if not (unsaved or numbered):
+            return
+        checkpoint = Checkpoint(
+            behaviors, dict(run.curriculum.lessons), run.league.learning_team, run.league.team_steps
+        )
+        self._writing = run.books.writer.checkpoint(checkpoint, exports)
+        self._saved_at, run.checkpoint = time.monotonic(), checkpoint.without_replay()
+        for name in numbered:
+            run.behaviors[name].numbered_at = behaviors[name].steps
+
+    async def settle(self) -> None:
+        """Wait until the last checkpoint is on disk."""
+        await self._await_writer()
+        if self._error:
+            raise self._failure()
+
+    def _joined(self) -> list[str]:
+        return [name for name, b in self._run.behaviors.items() if b.weights is not None]
+
+    def _unsaved(self) -> list[str]:
+        run, saved = self._run, self._run.checkpoint.steps
+        return [
+            name
+            for name in self._joined()
+            if run.ledger.accounts[name].learned != saved.get(name, run.behaviors[name].numbered_at)
+        ]
+
+    def _numbering_due(self, name: str) -> bool:
+        behavior, account = self._run.behaviors[name], self._run.ledger.accounts[name]
+        every = behavior.settings.checkpoint_every
+        crossed = account.learned // every > behavior.numbered_at // every
+        return crossed or (account.finished and account.learned > behavior.numbered_at)
+
+    def _is_numbered(self, name: str) -> bool:
+        steps = self._run.ledger.accounts[name].learned
+        return self._run.books.folder.numbered(name, steps).with_suffix(".onnx").exists()
+
+    async def _await_writer(self) -> None:
+        if not self._writing:
+            return
+        try:
+            await asyncio.shield(asyncio.wrap_future(self._writing))
+            self._error, self._failures = None, 0
+        except OSError as error:
+            self._error, self._failures = error, self._failures + 1
+        self._writing = None
+        if self._failures >= FAILURES_IN_A_ROW:
+            raise self._failure()
+
+    def _failure(self) -> PlayfleetError:
+        return PlayfleetError(
+            f"No checkpoint can be written in {self._run.books.folder.path}: {self._error}. "
+            "Earlier checkpoints are unharmed. Free some space, or mend the folder's permissions."
+        )

@@ -1,0 +1,168 @@
+"""Everything that is checked and read before a run starts a process or changes a file."""
+
+import logging
+import multiprocessing
+import pkgutil
+import secrets
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.learning import Demonstrations, Origin
+from playfleet.engines import build_fingerprint, engine_kind
+from playfleet.runs.checkpoint import Checkpoint
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.origins import Origins, read_mlagents_run
+from playfleet.runs.summary import Summary
+from playfleet.settings.behavior import GAILSettings
+from playfleet.settings.loading import changes
+from playfleet.settings.plugins import load_class
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+_FIXED_KEYS = ("trainer_type", "network_settings.hidden_units", "network_settings.num_layers")
+
+
+class Build:
+    """The game on disk, which people rebuild while it is training."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._fingerprint = path and build_fingerprint(path)
+
+    def report_change(self) -> None:
+        fingerprint = self._path and build_fingerprint(self._path)
+        if fingerprint != self._fingerprint:
+            self._fingerprint = fingerprint
+            log.warning("The build %s has changed on disk. New engines run it.", self._path)
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    settings: RunSettings  # with the seed drawn and the build found
+    build: Build
+    demonstrations: Demonstrations
+    resuming: bool
+    checkpoint: Checkpoint  # empty, unless one of ours is resumed
+    origins: Origins
+
+    @property
+    def unfinished(self) -> set[str]:
+        """The resumed behaviors that have steps left. The run waits for them to appear."""
+        settings = self.settings
+        return {
+            name
+            for name, saved in self.checkpoint.behaviors.items()
+            if (name in settings.behaviors or settings.default_settings)
+            and saved.steps < settings.behavior(name).max_steps
+        }
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.checkpoint.behaviors) and not self.unfinished and not self.missing
+
+    @property
+    def missing(self) -> set[str]:
+        """Behaviors in the config that the resumed run has not trained."""
+        return self.settings.behaviors.keys() - self.checkpoint.behaviors.keys()
+
+    def origin(self, behavior: str, checkpoint: Checkpoint) -> Origin | None:
+        if saved := checkpoint.behaviors.get(behavior):
+            return Origin(f"the checkpoint at step {saved.steps}", saved.state, True, saved.replay)
+        return self.origins.find(behavior, self.settings)
+
+
+def resolve(settings: RunSettings) -> RunSettings:
+    """Find the build, draw the seed, and try the device and the users' classes."""
+    settings = settings.model_copy(deep=True)
+    env, fleet = settings.env_settings, settings.fleet_settings
+    if env.env_path:
+        env.env_path = str(engine_kind(fleet.engine).find_build(env.env_path))
+    if env.seed == -1:
+        env.seed = secrets.randbelow(10_000)
+    for reference in fleet.side_channels:
+        load_class(reference)
+    if settings.torch_settings.device not in (None, "cpu"):
+        # In a process of its own, so that this one holds neither torch nor a GPU's memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            try:
+                pool.submit(_try_device, settings.torch_settings.device).result()
+            except PlayfleetError as error:
+                raise UsageError(str(error)) from None
+    return settings
+
+
+def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) -> Start:
+    """Decide between starting and resuming, and read what either needs. Raises UsageError."""
+    wishes, exists = settings.checkpoint_settings, folder.holds_a_run()
+    resuming = wishes.resume or (wishes.auto_resume and exists)
+    if resuming and not exists:
+        raise UsageError(
+            f"There is no run to resume in {folder.path}. Check --run-id and --results-dir, "
+            "or leave out --resume to start one."
+        )
+    if exists and not (resuming or wishes.force or _failed_at_once(folder)):
+        raise UsageError(
+            f"{folder.path} already holds a run. Continue it with --resume, "
+            "replace it with --force, or choose another --run-id."
+        )
+    checkpoint = checkpoints.load() if resuming else None
+    if checkpoint:
+        _compare(checkpoints, checkpoint, settings)
+        origins = Origins({}, {})
+    elif resuming and (adopted := read_mlagents_run(folder, resume=True)):
+        origins = Origins(adopted, {})
+    else:
+        origins = Origins.read(settings)
+    path = settings.env_settings.env_path
+    return Start(
+        settings,
+        Build(Path(path) if path else None),
+        _read_demonstrations(settings),
+        resuming,
+        checkpoint or Checkpoint(),
+        origins,
+    )
+
+
+def _try_device(device: str | None) -> None:
+    pkgutil.resolve_name("playfleet.learning.device:choose_device")(device)
+
+
+def _failed_at_once(folder: RunFolder) -> bool:
+    """A wrong behavior name, say, should not cost a --force on the next try."""
+    summary = Summary.read(folder.summary)
+    has_checkpoint = folder.checkpoints.exists() or any(folder.path.glob("*/*.pt"))
+    return summary is not None and summary.status == "failed" and not has_checkpoint
+
+
+def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings) -> None:
+    """Say what a resume changes, and refuse a network that the weights cannot fit."""
+    before = RunSettings.model_validate(checkpoints.settings)
+    for name in checkpoint.behaviors:
+        if all(name in s.behaviors or s.default_settings for s in (before, settings)):
+            old, new = (s.behavior(name).model_dump(mode="json") for s in (before, settings))
+            for change in changes(old, new):
+                if change.startswith(_FIXED_KEYS):
+                    raise UsageError(
+                        f"{name} cannot be resumed with another network ({change}). Undo that, "
+                        "or start a new run with --initialize-from, which takes what fits."
+                    )
+    for change in changes(checkpoints.settings, settings.model_dump(mode="json")):
+        if not change.startswith("env_settings.seed"):
+            log.info("Changed since the checkpoint: %s", change)
+
+
+def _read_demonstrations(settings: RunSettings) -> Demonstrations:
+    paths = set()
+    for behavior in filter(None, [*settings.behaviors.values(), settings.default_settings]):
+        if behavior.behavioral_cloning:
+            paths.add(behavior.behavioral_cloning.demo_path)
+        paths |= {
+            s.demo_path for s in behavior.reward_signals.values() if isinstance(s, GAILSettings)
+        }
+    engine = engine_kind(settings.fleet_settings.engine)
+    return {path: engine.read_demonstrations(path) for path in sorted(paths)}

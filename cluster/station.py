@@ -1,0 +1,213 @@
+"""One place in the fleet: its worker, its engine, and their replacements."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from actors.worker import RolloutWorker
+from cluster import calls
+from cluster.calls import ActorLost, answer
+from cluster.pacing import Pace
+from cluster.run import Arrival, Run
+from cluster.supervisor import Budget, Restart, Retire
+from playfleet.core.engine import EngineState, EngineStatus
+from playfleet.core.incident import Incident, Kind
+from playfleet.core.lease import Lease, Receipt, Statistics
+from playfleet.engines.launch import Launch
+from playfleet.runs.summary import EngineSummary, IncidentSummary
+
+log = logging.getLogger(__name__)
+
+SEED_STRIDE = 1_000_003  # between an engine's lives, so that a restart does not replay a crash
+
+
+@dataclass(slots=True)
+class _Life:
+    """Of an engine."""
+
+    status: EngineStatus
+    steps: int = 0
+    cause_of_death: Incident | None = None
+    worn_out: bool = False
+
+
+class Station:
+    def __init__(self, index: int, run: Run, serials: Iterator[int]) -> None:
+        self.index = index
+        self.pace = Pace()
+        self.shown = EngineSummary()
+        self.takes_leases = False
+        self.has_engine = False
+        self._run, self._serials = run, serials
+        self._lives = itertools.count()
+        self._worker: Any = None
+        self._calls: deque[tuple[Lease[Any], Any, Any]] = deque()
+        self._woken = asyncio.Event()
+        self._statistics: Statistics = {}
+        self._recovering: list[IncidentSummary] = []
+        self._played = False  # under the present worker
+        env = run.settings.env_settings
+        self._engines = Budget(
+            env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
+        )
+
+    def give(self, quotas: Mapping[str, int]) -> None:
+        lease = self._run.lease(self.pace.behaviors, quotas)
+        self._calls.append((lease, *self._worker.collect.remote(lease)))
+        self.pace.leases, self.pace.last_lease = len(self._calls), lease.id
+        self.wake()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def serve(self) -> str | None:
+        """Until the run ends; or until this station is retired, and then say why."""
+        workers = Budget()
+        while not self._run.ending:
+            try:
+                return await self._employ_worker()
+            except ActorLost as lost:
+                message = f"The worker of engine {self.index} {lost}."
+                incident = Incident(Kind.WORKER_LOST, message, calls.evidence_of(lost))
+                if reason := await self._recover(incident, workers, self._played):
+                    return reason
+                self._run.books.summary.restarts.worker += not self._run.ending
+        return None
+
+    async def _employ_worker(self) -> str | None:
+        serial, process = next(self._serials), None
+        seed = [self._run.settings.env_settings.seed, serial, *self._run.checkpoint.steps.values()]
+        self._worker = RolloutWorker.remote(self.index, serial, seed)  # type: ignore[attr-defined]
+        self._played, self.shown.state = False, EngineState.STARTING.value
+        try:
+            process = calls.process_of(await self._start(self._worker.pid.remote()))
+            self.shown.worker_pid = process.pid
+            return await self._run_engines()
+        finally:
+            self.takes_leases = self.has_engine = False
+            self.shown.pid = self.shown.worker_pid = None
+            self.shown.state = EngineState.DOWN.value
+            while self._calls:
+                self._run.lose(self._calls.pop()[0].id)
+            self.pace.leases = 0
+            self._run.changed()
+            calls.dismiss(self._worker, process)
+
+    async def _run_engines(self) -> str | None:
+        summary = self._run.books.summary
+        while not self._run.ending:
+            life = await self._run_engine()
+            if life.cause_of_death:
+                if reason := await self._recover(
+                    life.cause_of_death, self._engines, life.steps > 0
+                ):
+                    return reason
+                summary.restarts.engine += not self._run.ending
+            elif life.worn_out:
+                summary.recycled += 1
+            elif not self._run.ending:
+                log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
+                self._run.save_wanted = True
+                self._run.changed()
+        return None
+
+    async def _run_engine(self) -> _Life:
+        run, life = self._run, _Life(EngineStatus(EngineState.STARTING))
+        run.start.build.report_change()
+        seed = run.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
+        lesson, logs = run.lesson, run.books.folder.logs.absolute()
+        launch = Launch(run.settings, self.index, seed % 2**31, logs, lesson.parameters)
+        self.has_engine, self.shown.state = True, EngineState.STARTING.value
+        life.cause_of_death = await self._start(self._worker.start_engine.remote(launch, lesson))
+        self.takes_leases = life.cause_of_death is None
+        run.changed()
+        while self._calls or (self.takes_leases and not run.ending):
+            if self._calls:
+                await self._await_receipt(life)
+            else:
+                await self._woken.wait()
+                self._woken.clear()
+        self.takes_leases = False
+        await answer(self._worker.stop_engine.remote(), self._patience)
+        self.has_engine, self.shown.state, self.shown.pid = False, EngineState.DOWN.value, None
+        return life
+
+    async def _await_receipt(self, life: _Life) -> None:
+        run, (lease, reference, fragments) = self._run, self._calls[0]
+        receipt: Receipt = await answer(reference, self._patience)
+        self._calls.popleft()
+        self.pace.leases = len(self._calls)
+        steps = sum(delivery.steps for delivery in receipt.deliveries.values())
+        life.steps += steps
+        if lease.quotas or not lease.weights:  # statistics wait for steps to be entered with
+            for key, values in receipt.statistics.items():
+                self._statistics.setdefault(key, []).extend(values)
+        run.deliver(Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments))
+        if steps:
+            self._statistics, self._played = {}, True
+            run.books.times.worked(receipt.times)
+        for name, delivery in receipt.deliveries.items():
+            seconds = receipt.times.game + receipt.times.acting
+            self.pace.measure(name, delivery.steps, delivery.agents, seconds)
+        for incident in receipt.incidents:
+            run.books.incident(incident)
+        run.books.discarded(receipt.discarded)
+        self._follow_engine(life, receipt)
+        run.changed()
+        for spec, team in receipt.newcomers:
+            run.meet(spec, team, self.index)
+            self.pace.behaviors.add(spec.name)
+
+    def _follow_engine(self, life: _Life, receipt: Receipt) -> None:
+        before, status = life.status, receipt.engine
+        life.status, life.cause_of_death = status, life.cause_of_death or receipt.cause_of_death
+        self.shown.state, self.shown.pid = status.state.value, status.pid
+        for notice in status.notices:
+            self._run.books.tell_once(notice)
+        if status.state is EngineState.DOWN:
+            self.takes_leases = False
+        elif status.state is EngineState.SILENT and before.state is not EngineState.SILENT:
+            log.warning(
+                "The game has been silent for %g s: playfleet is waiting for it, not it for "
+                "playfleet. It may be paused or at a breakpoint. Saving, and waiting on.",
+                self._run.settings.hang_timeout,
+            )
+            self._run.save_wanted = True
+        elif status.state is EngineState.PLAYING:
+            while self._recovering:
+                entry = self._recovering.pop()
+                entry.recovery_seconds = round(time.time() - entry.time, 3)
+            if self.takes_leases and (reason := self._wear(life)):
+                log.info("Engine %d is recycled %s.", self.index, reason)
+                life.worn_out, self.takes_leases = True, False
+
+    def _wear(self, life: _Life) -> str | None:
+        fleet, megabytes = self._run.settings.fleet_settings, life.status.memory / 2**20
+        if life.status.pid is None or not life.steps:
+            return None
+        if fleet.recycle_after_steps and life.steps >= fleet.recycle_after_steps:
+            return f"after {life.steps} steps"
+        if fleet.recycle_above_mb and megabytes > fleet.recycle_above_mb:
+            return f"at {megabytes:.0f} MB"
+        return None
+
+    async def _recover(self, incident: Incident, budget: Budget, fruitful: bool) -> str | None:
+        """Wait out the back-off, or return why there will be no restart."""
+        self._recovering.append(self._run.books.incident(incident))
+        match budget.decide(time.monotonic(), fruitful):
+            case Restart(delay):
+                await asyncio.sleep(delay)
+                return None
+            case Retire(reason):
+                return f"{incident.message} It is not restarted: {reason}."
+
+    async def _start(self, call: Any) -> Any:
+        return await answer(call, lambda: 30 if self._run.ending else calls.START_SECONDS)
+
+    def _patience(self) -> float:
+        return calls.GRACE_SECONDS + (0 if self._run.ending else self._run.settings.hang_timeout)

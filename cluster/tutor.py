@@ -1,0 +1,209 @@
+"""Tells the learner what to do next, and replaces it when it is lost."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+import ray
+
+from actors.learner import LearnerActor, Started
+from cluster import calls
+from cluster.calls import ActorLost, answer
+from cluster.ending import Ending
+from cluster.run import Run
+from cluster.saver import Saver
+from cluster.supervisor import Budget, Retire
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.incident import Incident, Kind
+from playfleet.core.learning import Joined, Updated
+from playfleet.runs.summary import IncidentSummary
+
+log = logging.getLogger(__name__)
+
+STALL_SECONDS = 600  # without one gradient step, while the learner has work to do
+REJECTIONS_IN_A_ROW = 10
+MOST_THREADS = 8  # the matrices are small; more threads only contend
+
+
+class Tutor:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._saver = Saver(run)
+        self._changed = run.listen()
+        self._learner: Any = None
+        self._process: psutil.Process | None = None
+        self._busy = False
+        self._calls = 0
+        self._updates = 0  # by the present learner
+        self._rejections: dict[str, int] = {}
+        self._recovering: list[IncidentSummary] = []
+
+    @property
+    def has_learner(self) -> bool:
+        return self._process is not None
+
+    async def serve(self) -> None:
+        """Until the run has ended and its last checkpoint is on disk."""
+        run, budget = self._run, Budget()
+        while not run.ending:
+            try:
+                await self._employ_learner()
+            except ActorLost as lost:
+                steps = ", ".join(f"{n} to step {s}" for n, s in run.checkpoint.steps.items())
+                message = f"The learner {lost}; the run goes back {f'({steps})' if steps else 'to its start'}."
+                incident = Incident(Kind.LEARNER_LOST, message, calls.evidence_of(lost))
+                run.roll_back()
+                self._recovering.append(run.books.incident(incident))
+                decision = budget.decide(time.monotonic(), fruitful=self._updates > 0)
+                if isinstance(decision, Retire):
+                    raise PlayfleetError(
+                        f"The learner {lost}, and {decision.reason}. If memory ran out, lower "
+                        "buffer_size or batch_size; otherwise try playfleet doctor."
+                    ) from lost
+                run.books.summary.restarts.learner += not run.ending
+                await asyncio.sleep(decision.delay)
+        await self._saver.settle()
+
+    async def _employ_learner(self) -> None:
+        run, tasks = self._run, []
+        self._learner, self._updates = LearnerActor.remote(), 0  # type: ignore[attr-defined]
+        spare_cores = int(ray.cluster_resources()["CPU"]) - run.settings.env_settings.num_envs
+        try:
+            call = self._learner.start.remote(run.settings, min(max(spare_cores, 1), MOST_THREADS))
+            started: Started = await answer(call, lambda: calls.START_SECONDS)
+            self._process = calls.process_of(started.pid)
+            run.books.summary.device, run.books.summary.learner_pid = started.device, started.pid
+            for warning in started.warnings:
+                run.books.tell_once(warning)
+            tasks = [asyncio.create_task(job) for job in (self._teach(), self._feel_pulse())]
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*done)
+        finally:
+            for task in tasks:
+                task.cancel()
+            calls.dismiss(self._learner, self._process)
+            self._process = run.books.summary.learner_pid = None
+
+    async def _teach(self) -> None:
+        run = self._run
+        while True:
+            self._changed.clear()
+            newcomers = [name for name, b in run.behaviors.items() if b.weights is None]
+            stopping = run.ending is not None and run.ledger.settled
+            if newcomers and not run.ending:
+                await self._add(newcomers[0])
+            elif self._saver.due(first_update=self._updates == 1):
+                await self._saver.save(self._snapshot)
+            elif name := self._update_due(
+                partial=not run.arrivals and (stopping or run.save_wanted)
+            ):
+                await self._update(name)
+            elif run.arrivals:
+                await self._accept()
+            elif stopping or run.finished or run.save_wanted:
+                run.save_wanted = False
+                await self._saver.save(self._snapshot, everything=True)
+                if run.finished and not (run.ending and run.ending.status == "failed"):
+                    run.ending = Ending("finished", 0)
+                    return run.changed()
+                if stopping:
+                    return None
+                continue
+            else:
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), 1)
+                continue
+            run.changed()
+
+    def _update_due(self, partial: bool) -> str | None:
+        for name, account in self._run.ledger.accounts.items():
+            full = account.held >= self._run.behaviors[name].update_size
+            if account.held and (full or account.collected or partial):
+                return name
+        return None
+
+    async def _add(self, name: str) -> None:
+        run = self._run
+        origin, demonstrations = run.start.origin(name, run.checkpoint), run.start.demonstrations
+        call, weights = self._learner.add.remote(run.behaviors[name].spec, origin, demonstrations)
+        try:
+            joined: Joined = await self._answer(call)
+        except PlayfleetError as error:  # the learner is well, and can still save the others
+            return run.end(Ending.failure(error))
+        for notice in joined.notices:
+            run.books.tell_once(notice)
+        await self._offer_to_league(name, weights, joined.steps, joined.steps)
+        run.join(name, joined, weights)
+        while self._recovering:
+            entry = self._recovering.pop()
+            entry.recovery_seconds = round(time.time() - entry.time, 3)
+        return None
+
+    async def _accept(self) -> None:
+        """Hand over what has arrived, but no more than the next update needs."""
+        run, references = self._run, {}
+        missing = {n: run.behaviors[n].update_size - a.held for n, a in run.ledger.accounts.items()}
+        for lease, arrival in run.arrivals.items():
+            references[lease] = arrival.fragments
+            for name, delivery in arrival.deliveries.items():
+                missing[name] -= delivery.steps
+            if min(missing.values()) <= 0:
+                break
+        accepted = await self._answer(self._learner.accept.remote(references))
+        for lease in references:
+            (run.accept if lease in accepted else run.lose)(lease)
+
+    async def _update(self, name: str) -> None:
+        run = self._run
+        before = run.ledger.accounts[name].learned
+        call, weights = self._learner.update.remote(name)
+        updated: Updated = await self._answer(call)
+        run.ledger.learn(name, updated.steps)
+        run.behaviors[name].weights = weights
+        run.books.updated(name, updated.metrics)
+        self._updates += 1
+        for notice in updated.notices:
+            run.books.tell_once(notice)
+        await self._offer_to_league(name, weights, before, updated.steps)
+        self._rejections[name] = self._rejections.get(name, 0) + 1 if updated.rejected else 0
+        if updated.rejected:
+            run.books.incident(updated.rejected)
+        if self._rejections[name] >= REJECTIONS_IN_A_ROW:
+            error = PlayfleetError(
+                f"{name}: {REJECTIONS_IN_A_ROW} updates in a row were not finite. Look for huge "
+                "rewards or observations in the game, or lower learning_rate."
+            )
+            run.end(Ending.failure(error))
+
+    async def _offer_to_league(self, name: str, weights: Any, before: int, steps: int) -> None:
+        behavior, league = self._run.behaviors[name], self._run.league
+        due = league.snapshot_due(name, before, steps)
+        if due or (name in league.members and behavior.template is None):
+            behavior.template = template = await answer(weights)
+            if due:
+                league.add_snapshot(name, template.graph)
+
+    async def _snapshot(self, name: str, with_replay: bool) -> Any:
+        return await self._answer(self._learner.snapshot.remote(name, with_replay))
+
+    async def _answer(self, call: Any) -> Any:
+        """An update may take any time. It is the pulse that tells whether the learner lives."""
+        self._busy, self._calls = True, self._calls + 1
+        self._run.books.times.learning(time.monotonic(), busy=True)
+        try:
+            return await answer(call)
+        finally:
+            self._busy = False
+            self._run.books.times.learning(time.monotonic(), busy=False)
+
+    async def _feel_pulse(self) -> None:
+        patience = self._run.settings.hang_timeout + calls.GRACE_SECONDS
+        last, stalled = None, 0
+        while stalled < STALL_SECONDS:
+            pulse = await answer(self._learner.pulse.remote(), lambda: patience), self._calls
+            last, stalled = pulse, stalled + 1 if self._busy and pulse == last else 0
+            await asyncio.sleep(1)
+        raise ActorLost(f"made no progress for {STALL_SECONDS} s")

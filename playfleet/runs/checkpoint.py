@@ -1,0 +1,64 @@
+"""All that a run needs in order to go on, as it is held in memory."""
+
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from playfleet.core.lease import Episode
+
+SCORE_EPISODES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    episodes: int = 0
+    recent: tuple[float, ...] = ()  # returns, oldest first
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.recent) if self.recent else None
+
+    def after(self, episodes: list[Episode]) -> "Score":
+        recent = (*self.recent, *(episode.total for episode in episodes[-SCORE_EPISODES:]))
+        return Score(self.episodes + len(episodes), recent[-SCORE_EPISODES:])
+
+
+@dataclass(frozen=True, slots=True)
+class Opponent:
+    graph: bytes
+    elo: float
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """A self-play behavior's rating, and its earlier selves."""
+
+    elo: float
+    opponents: tuple[Opponent, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """One behavior."""
+
+    steps: int
+    state: bytes
+    score: Score = Score()
+    replay: bytes | None = None
+    pool: Pool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    behaviors: dict[str, Saved] = field(default_factory=dict)
+    lessons: dict[str, int] = field(default_factory=dict)  # by environment parameter
+    learning_team: int | None = None
+    team_steps: int = 0  # since that team's turn began
+
+    @property
+    def steps(self) -> dict[str, int]:
+        return {name: saved.steps for name, saved in self.behaviors.items()}
+
+    def without_replay(self) -> "Checkpoint":
+        """As a recovery point is held: a replay buffer would double the run's memory."""
+        behaviors = {name: replace(saved, replay=None) for name, saved in self.behaviors.items()}
+        return replace(self, behaviors=behaviors)

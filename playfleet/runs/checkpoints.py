@@ -1,0 +1,185 @@
+"""Checkpoints on disk: saving, rotating, and finding the newest whole one."""
+
+import logging
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from playfleet.core.errors import UsageError
+from playfleet.runs import files
+from playfleet.runs.checkpoint import Checkpoint, Opponent, Pool, Saved, Score
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.manifest import BehaviorEntry, Manifest, OpponentEntry, Stored, digest
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """A numbered checkpoint lies in its behavior's folder, and all else in `checkpoints/`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._manifests: dict[Path, Manifest] = {}  # oldest first, up to the one in use
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those under which the checkpoint in use was made."""
+        return self._newest.settings if self._newest else {}
+
+    def load(self) -> Checkpoint | None:
+        """The newest checkpoint that is whole, if any was ever saved. Changes nothing."""
+        damage: dict[Path, str] = {}
+        self._manifests = {}
+        for path in self._paths():
+            try:
+                content = path.read_bytes()
+                Manifest.check(path, content)
+                self._manifests[path] = Manifest.model_validate_json(content)
+            except (OSError, ValidationError):
+                damage[path] = f"{path} cannot be read"
+        checkpoint = None
+        for path in reversed(self._paths()):
+            if path in self._manifests:
+                try:
+                    checkpoint = self._read(self._manifests[path])
+                    break
+                except (OSError, ValueError) as error:
+                    del self._manifests[path]
+                    damage[path] = str(error)
+            log.warning("A checkpoint is damaged: %s. Trying the one before it.", damage[path])
+        if damage and not checkpoint:
+            raise UsageError(
+                f"Every checkpoint in {self._folder.path} is damaged. "
+                "Restore the folder from a backup, or start again with --force."
+            )
+        return checkpoint
+
+    def save(
+        self, checkpoint: Checkpoint, numbered: Collection[str], settings: RunSettings
+    ) -> None:
+        """The behaviors in `numbered` get a checkpoint that is kept; the rest a recovery point."""
+        manifest = Manifest(
+            behaviors={
+                name: self._entry(name, saved, settings if name in numbered else None)
+                for name, saved in checkpoint.behaviors.items()
+            },
+            numbered=bool(numbered),
+            lessons=checkpoint.lessons,
+            learning_team=checkpoint.learning_team,
+            team_steps=checkpoint.team_steps,
+            settings=settings.model_dump(mode="json"),
+        )
+        number = max((int(path.stem) for path in self._paths()), default=0) + 1
+        path = self._folder.checkpoints / f"{number:08}.json"
+        files.write(path, manifest.model_dump_json(indent=1).encode())
+        self._manifests[path] = manifest
+        self._rotate(manifest)
+
+    @property
+    def _newest(self) -> Manifest | None:
+        return next(reversed(self._manifests.values()), None)
+
+    def _paths(self) -> list[Path]:
+        paths = self._folder.checkpoints.glob("*.json")
+        return sorted((path for path in paths if path.stem.isdecimal()), key=lambda p: int(p.stem))
+
+    def _read(self, manifest: Manifest) -> Checkpoint:
+        run, behaviors = self._folder.path, {}
+        for name, entry in manifest.behaviors.items():
+            opponents = tuple(Opponent(o.graph.read(run), o.elo) for o in entry.opponents)
+            behaviors[name] = Saved(
+                steps=entry.steps,
+                state=entry.state.read(run),
+                score=Score(entry.episodes, tuple(entry.recent_returns)),
+                replay=self._read_replay(entry),
+                pool=None if entry.elo is None else Pool(entry.elo, opponents),
+            )
+        return Checkpoint(behaviors, manifest.lessons, manifest.learning_team, manifest.team_steps)
+
+    def _read_replay(self, entry: BehaviorEntry) -> bytes | None:
+        try:
+            return entry.replay.read(self._folder.path) if entry.replay else None
+        except (OSError, ValueError) as error:
+            log.warning("The saved replay buffer is left out: %s", error)
+            entry.replay = None
+            return None
+
+    def _entry(self, name: str, saved: Saved, numbering: RunSettings | None) -> BehaviorEntry:
+        before = self._newest.behaviors.get(name) if self._newest else None
+        kept = before.kept if before else []
+        if before and before.steps == saved.steps and (before.state in kept or not numbering):
+            state = before.state
+        elif numbering:
+            state = self._store(saved.state, self._folder.numbered(name, saved.steps))
+            others = [stored for stored in kept if stored.path != state.path]
+            kept = [*others, state][-numbering.behavior(name).keep_checkpoints :]
+        else:
+            state = self._store_by_content(saved.state, ".pt")
+        replay = before.replay if before else None
+        return BehaviorEntry(
+            steps=saved.steps,
+            state=state,
+            episodes=saved.score.episodes,
+            recent_returns=list(saved.score.recent),
+            kept=kept,
+            replay=self._store_by_content(saved.replay, ".replay") if saved.replay else replay,
+            elo=saved.pool.elo if saved.pool else None,
+            opponents=[
+                OpponentEntry(graph=self._store_by_content(o.graph, ".opponent"), elo=o.elo)
+                for o in (saved.pool.opponents if saved.pool else ())
+            ],
+        )
+
+    def _store(self, content: bytes, path: Path) -> Stored:
+        files.write(path, content)
+        return self._verified(content, path)
+
+    def _store_by_content(self, content: bytes, suffix: str) -> Stored:
+        path = self._folder.checkpoints / f"{digest(content)[:16]}{suffix}"
+        try:
+            return self._verified(content, path)
+        except OSError:
+            return self._store(content, path)
+
+    def _verified(self, content: bytes, path: Path) -> Stored:
+        if path.read_bytes() != content:
+            raise OSError(f"{path} does not read back as it was written")
+        return Stored(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
+
+    def _rotate(self, newest: Manifest) -> None:
+        """Keep the numbered checkpoints that the settings ask for, and two recovery points."""
+        run = self._folder.path
+        kept = {stored.path for entry in newest.behaviors.values() for stored in entry.kept}
+        expired = {
+            stored.path
+            for manifest in self._manifests.values()
+            for entry in manifest.behaviors.values()
+            for stored in entry.kept
+        } - kept
+        whole = [
+            path
+            for path, manifest in self._manifests.items()
+            if not any(entry.state.path in expired for entry in manifest.behaviors.values())
+        ]
+        self._manifests = {
+            path: self._manifests[path]
+            for path in whole
+            if self._manifests[path].numbered or path in whole[-2:]
+        }
+        needed = {run / stored.path for stored in self._needed(newest)} | self._manifests.keys()
+        for path in sorted(self._folder.checkpoints.iterdir(), key=lambda p: p.suffix != ".json"):
+            if path not in needed and path.is_file():
+                files.delete(path)
+        for name in expired:
+            files.delete(run / name)
+            files.delete((run / name).with_suffix(".onnx"))
+
+    def _needed(self, newest: Manifest) -> Iterator[Stored]:
+        yield from (entry.replay for entry in newest.behaviors.values() if entry.replay)
+        for manifest in self._manifests.values():
+            for entry in manifest.behaviors.values():
+                yield entry.state
+                yield from (opponent.graph for opponent in entry.opponents)

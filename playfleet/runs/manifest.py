@@ -1,0 +1,76 @@
+"""The file that makes a checkpoint count. It is written last, and names all the others."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from playfleet.core.errors import UsageError
+
+FORMAT_VERSION = 1
+
+
+class Versioned(BaseModel):
+    """A stored format. A newer one is refused by its version, before its fields can confuse."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format_version: int = FORMAT_VERSION
+
+    @staticmethod
+    def check(path: Path, content: bytes) -> None:
+        version = Versioned.model_validate_json(content).format_version
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format version {version}, and this playfleet reads up to "
+                f"{FORMAT_VERSION}. Upgrade playfleet."
+            )
+
+
+class Stored(BaseModel, frozen=True):
+    path: str  # from the run's folder, with forward slashes on every system
+    sha256: str
+
+    @field_validator("path")
+    @classmethod
+    def _inside_the_run(cls, path: str) -> str:
+        parts = PurePosixPath(path).parts
+        if len(parts) != 2 or parts[0] in ("/", "..") or set(path) & set("\\:"):
+            raise ValueError(f"{path} is not in the run's folder")
+        return path
+
+    def read(self, run: Path) -> bytes:
+        content = (run / self.path).read_bytes()
+        if digest(content) != self.sha256:
+            raise ValueError(f"{run / self.path} is not the file that was saved")
+        return content
+
+
+class OpponentEntry(BaseModel):
+    graph: Stored
+    elo: float
+
+
+class BehaviorEntry(BaseModel):
+    steps: int
+    state: Stored
+    episodes: int
+    recent_returns: list[float]
+    kept: list[Stored] = []  # the numbered checkpoints, oldest first
+    replay: Stored | None = None
+    elo: float | None = None
+    opponents: list[OpponentEntry] = []
+
+
+class Manifest(Versioned):
+    behaviors: dict[str, BehaviorEntry]
+    numbered: bool  # False for a recovery point
+    lessons: dict[str, int]
+    learning_team: int | None
+    team_steps: int
+    settings: dict[str, Any]
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

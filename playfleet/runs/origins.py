@@ -1,0 +1,117 @@
+"""The checkpoints that `--initialize-from`, `init_path` and `playfleet export` name."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from playfleet.core.errors import UsageError
+from playfleet.core.learning import Origin
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import file_name
+from playfleet.settings.schema import RunSettings
+
+MLAGENTS_LATEST = "checkpoint.pt"
+_TENSORFLOW = re.compile(r".*\.(nn|ckpt.*)|checkpoint|(raw|frozen)_graph_def\.pb")
+
+
+@dataclass(frozen=True, slots=True)
+class Origins:
+    """Read before anything starts, so a wrong path is found at once and --force cannot harm it."""
+
+    by_behavior: dict[str, Origin]
+    by_init_path: dict[str, Origin]
+
+    @classmethod
+    def read(cls, settings: RunSettings) -> "Origins":
+        names, run = settings.checkpoint_settings, None
+        if names.initialize_from:
+            run = RunFolder(Path(names.results_dir).expanduser() / names.initialize_from)
+        blocks = [*settings.behaviors.items(), ("", settings.default_settings)]
+        by_init_path = {}
+        for name, block in blocks:
+            if block and block.init_path:
+                path = Path(block.init_path).expanduser()
+                if run and len(path.parts) == 1 and not path.exists():
+                    path = run.behavior(name) / path
+                by_init_path[_key(name, settings)] = read_checkpoint(path, name)
+        return cls(read_run(run) if run else {}, by_init_path)
+
+    def find(self, behavior: str, settings: RunSettings) -> Origin | None:
+        return self.by_init_path.get(_key(behavior, settings)) or self.by_behavior.get(behavior)
+
+
+def _key(behavior: str, settings: RunSettings) -> str:
+    return behavior if behavior in settings.behaviors else ""
+
+
+def read_run(run: RunFolder) -> dict[str, Origin]:
+    """Each behavior's latest checkpoint, in a run of ours or of mlagents-learn."""
+    if checkpoint := Checkpoints(run).load():
+        return {
+            name: Origin(f"{run.behavior(name)} at step {saved.steps}", saved.state, resume=False)
+            for name, saved in checkpoint.behaviors.items()
+        }
+    if origins := read_mlagents_run(run, resume=False):
+        return origins
+    nearby = ", ".join(sorted(p.parent.name for p in run.path.parent.glob("*/configuration.yaml")))
+    found = "holds no checkpoint" if run.path.is_dir() else "does not exist"
+    others = f" The runs beside it: {nearby}." if nearby else ""
+    raise UsageError(f"The run {run.path} {found}. Name one that has been trained.{others}")
+
+
+def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, Origin]:
+    paths = sorted(run.path.glob(f"*/{MLAGENTS_LATEST}"))
+    if not paths:
+        _refuse_tensorflow([*run.path.glob("*"), *run.path.glob("*/*")])
+    return {path.parent.name: Origin(str(path), path.read_bytes(), resume) for path in paths}
+
+
+def read_checkpoint(path: Path, behavior: str = "") -> Origin:
+    """`path` is a checkpoint file, a behavior's folder, or a run that has `behavior`."""
+    if path.name == MLAGENTS_LATEST and not path.exists() and path.parent.is_dir():
+        path = path.parent  # people write this from habit; ours have their step in their name
+    if path.is_dir():
+        return _read_folder(path, behavior)
+    _refuse_tensorflow([path])
+    if path.suffix.lower() == ".onnx":
+        raise UsageError(f"{path} is a model for the game, not a checkpoint. Name the .pt file.")
+    try:
+        return Origin(str(path), path.read_bytes(), resume=False)
+    except OSError as error:
+        raise UsageError(
+            f"The checkpoint {path} cannot be read: {error.strerror}. "
+            "Name a .pt file, or a behavior's folder in a run."
+        ) from error
+
+
+def _read_folder(path: Path, behavior: str) -> Origin:
+    path = path.resolve()
+    if (path / MLAGENTS_LATEST).is_file() and not RunFolder(path.parent).checkpoints.exists():
+        return read_checkpoint(path / MLAGENTS_LATEST)
+    if RunFolder(path).holds_a_run():
+        run, wanted = RunFolder(path), file_name(behavior)
+    elif RunFolder(path.parent).checkpoints.exists():
+        run, wanted = RunFolder(path.parent), path.name
+    else:  # a behavior's folder that was copied out of its run
+        numbered = {
+            int(m[1]): p for p in path.iterdir() if (m := re.search(r"-(\d+)\.pt$", p.name))
+        }
+        if not numbered:
+            _refuse_tensorflow(list(path.iterdir()))
+            raise UsageError(f"{path} holds no .pt file. Name a behavior's folder in a run.")
+        return read_checkpoint(numbered[max(numbered)])
+    origins = {file_name(name): origin for name, origin in read_run(run).items()}
+    if wanted not in origins:
+        raise UsageError(f"{run.path} has the behaviors {', '.join(origins)}. Name one's folder.")
+    return origins[wanted]
+
+
+def _refuse_tensorflow(paths: list[Path]) -> None:
+    for path in paths:
+        if _TENSORFLOW.fullmatch(path.name.lower()):
+            raise UsageError(
+                f"{path} is from ML-Agents' TensorFlow trainer, whose weights cannot be loaded. "
+                "Train anew; to keep what it knew, record demonstrations of the old model in "
+                "Unity and give them to behavioral_cloning."
+            )

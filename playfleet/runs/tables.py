@@ -1,0 +1,79 @@
+"""Parquet datasets that can be read at any moment.
+
+Only the last file grows, and it is replaced whole, so a reader never meets half a file or a row
+twice, and no compaction is needed.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from playfleet.runs import files
+from playfleet.runs.manifest import FORMAT_VERSION
+
+ROWS_IN_A_FILE = 250_000
+
+_STAMP = {"format_version": str(FORMAT_VERSION)}
+_COMMON = [("behavior", pa.string()), ("step", pa.int64()), ("time", pa.float64())]
+EPISODES = pa.schema(
+    [
+        *_COMMON,
+        ("return", pa.float64()),
+        ("group_return", pa.float64()),
+        ("length", pa.int64()),
+        ("truncated", pa.bool_()),
+        ("engine", pa.int32()),
+    ],
+    _STAMP,
+)
+METRICS = pa.schema([*_COMMON, ("tag", pa.string()), ("value", pa.float64())], _STAMP)
+
+
+class Dataset:
+    def __init__(self, folder: Path, schema: Any, rows_in_a_file: int = ROWS_IN_A_FILE) -> None:
+        self._folder, self._schema, self._rows_in_a_file = folder, schema, rows_in_a_file
+        self._number = 0
+        self._tail = schema.empty_table()
+        self._unwritten: list[Sequence[Any]] = []
+
+    def append(self, rows: Sequence[Sequence[Any]]) -> None:
+        self._unwritten += rows
+
+    def flush(self) -> None:
+        if not self._unwritten:
+            return
+        columns, self._unwritten = zip(*self._unwritten, strict=True), []
+        if len(self._tail) >= self._rows_in_a_file:
+            self._number, self._tail = self._number + 1, self._schema.empty_table()
+        added = pa.table([list(column) for column in columns], schema=self._schema)
+        self._tail = pa.concat_tables([self._tail, added])
+        if self._tail.column(0).num_chunks > 100:
+            self._tail = self._tail.combine_chunks()
+        self._write(self._number, self._tail)
+
+    def cut(self, steps: Mapping[str, int]) -> None:
+        """Drop the rows past each behavior's count. This also opens the dataset for appending."""
+        kept = [row for row in self._unwritten if row[1] <= steps.get(row[0], 0)]
+        self._unwritten, self._number, self._tail = kept, 0, self._schema.empty_table()
+        paths = sorted(self._folder.glob("part-*.parquet"))
+        for path in paths:
+            table = pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(use_threads=False)
+            names = table["behavior"].combine_chunks().dictionary_encode()
+            limits = pa.array(
+                [steps.get(name, 0) for name in names.dictionary.to_pylist()], "int64"
+            )
+            inside = table["step"].to_numpy() <= limits.to_numpy()[names.indices.to_numpy()]
+            self._number = int(path.stem.removeprefix("part-"))
+            self._tail = table.filter(inside)
+            if not inside.all():
+                self._write(self._number, self._tail)
+        if not paths:
+            self._write(self._number, self._tail)
+
+    def _write(self, number: int, table: Any) -> None:
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table, buffer, compression="zstd")
+        files.write(self._folder / f"part-{number:06}.parquet", buffer.getvalue().to_pybytes())

@@ -1,0 +1,161 @@
+"""The run folder's one writer: a thread that does what it is told, in order."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from playfleet.core.incident import Incident
+from playfleet.core.lease import Episode
+from playfleet.runs import events, files
+from playfleet.runs.checkpoint import Checkpoint
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import file_name
+from playfleet.runs.periods import Period
+from playfleet.runs.sinks import StatisticsSink
+from playfleet.runs.summary import INCIDENTS_KEPT, Summary
+from playfleet.runs.tables import EPISODES, METRICS, Dataset
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+COMPLAIN_EVERY_SECONDS = 600
+
+
+class Writer:
+    """Only a checkpoint's failure is the caller's business. Any other is a warning."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        checkpoints: Checkpoints,
+        settings: RunSettings,
+        sinks: Sequence[StatisticsSink] = (),
+    ) -> None:
+        self._folder, self._checkpoints, self._settings = folder, checkpoints, settings
+        self._sinks = sinks
+        self._episodes = Dataset(folder.episodes, EPISODES)
+        self._metrics = Dataset(folder.metrics, METRICS)
+        self._events: dict[str, events.Events] = {}
+        self._complained: dict[str, float] = {}
+        self._thread = ThreadPoolExecutor(1, "writer")
+
+    def cut(self, steps: Mapping[str, int]) -> None:
+        """Take the statistics back to a checkpoint's counts. This comes before any are added."""
+        self._soon("the episodes", self._episodes.cut, steps)
+        self._soon("the metrics", self._metrics.cut, steps)
+        self._soon("TensorBoard events", self._cut_events, steps)
+
+    def begin(self, behavior: str, steps: int) -> None:
+        self._soon("TensorBoard events", self._open_events, behavior, steps)
+
+    def episodes(self, behavior: str, engine: int, episodes: Sequence[Episode]) -> None:
+        now = time.time()
+        rows = [
+            (behavior, e.step, now, e.total, e.group_total, e.length, e.truncated, engine)
+            for e in episodes
+        ]
+        self._soon("the episodes", self._episodes.append, rows)
+
+    def periods(self, behavior: str, periods: Sequence[Period]) -> None:
+        now = time.time()
+        rows = [(behavior, p.step, now, *item) for p in periods for item in p.scalars.items()]
+        self._soon("the metrics", self._metrics.append, rows)
+        self._soon("TensorBoard events", self._add_events, behavior, periods)
+        for sink in self._sinks:
+            self._soon(f"to {type(sink).__name__}", _feed, sink, behavior, periods)
+
+    def incident(self, folder: Path, incident: Incident) -> None:
+        self._soon("an incident's evidence", self._keep_evidence, folder, incident)
+
+    def summary(self, summary: Summary) -> "Future[None]":
+        content = summary.model_dump_json(indent=2).encode()
+        return self._soon("the summary", files.write, self._folder.summary, content)
+
+    def flush(self) -> None:
+        self._soon("the episodes", self._episodes.flush)
+        self._soon("the metrics", self._metrics.flush)
+        self._soon("TensorBoard events", self._each_events, events.Events.flush)
+
+    def checkpoint(
+        self, checkpoint: Checkpoint, exports: Mapping[str, Callable[[], bytes]]
+    ) -> "Future[None]":
+        """The behaviors in `exports` get a numbered checkpoint, with the model that each makes."""
+        self.flush()
+        return self._thread.submit(self._save, checkpoint, exports)
+
+    def close(self) -> None:
+        self.flush()
+        self._soon("TensorBoard events", self._each_events, events.Events.close)
+        for sink in self._sinks:
+            self._soon(f"to {type(sink).__name__}", sink.close)
+        self._thread.shutdown()
+
+    def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> "Future[None]":
+        return self._thread.submit(self._try, what, partial(job, *arguments))
+
+    def _try(self, what: str, job: Callable[[], object], cure: str = "") -> None:
+        try:
+            job()
+        except Exception as error:
+            now = time.monotonic()
+            if now >= self._complained.get(what, now):
+                self._complained[what] = now + COMPLAIN_EVERY_SECONDS
+                reason = str(error).rstrip(".")
+                log.warning("Could not write %s: %s.%s", what, reason, cure, exc_info=error)
+
+    def _save(self, checkpoint: Checkpoint, exports: Mapping[str, Callable[[], bytes]]) -> None:
+        try:
+            self._checkpoints.save(checkpoint, exports.keys(), self._settings)
+        except OSError as error:
+            log.warning("Could not write a checkpoint: %s. The earlier ones are unharmed.", error)
+            raise
+        for behavior, export in exports.items():
+            steps = checkpoint.behaviors[behavior].steps
+            self._try(
+                f"the model of {behavior}",
+                partial(self._export, behavior, steps, export),
+                f' The checkpoint is safe; try again with: playfleet export "{self._folder.path}"',
+            )
+
+    def _export(self, behavior: str, steps: int, export: Callable[[], bytes]) -> None:
+        model = export()
+        files.write(self._folder.numbered(behavior, steps).with_suffix(".onnx"), model)
+        files.write(self._folder.model(behavior), model)
+
+    def _open_events(self, behavior: str, steps: int) -> None:
+        text = yaml.safe_dump(self._settings.behavior(behavior).model_dump(), sort_keys=False)
+        self._events[behavior] = events.Events(self._folder.behavior(behavior), steps, text)
+
+    def _add_events(self, behavior: str, periods: Sequence[Period]) -> None:
+        for period in periods if behavior in self._events else ():
+            self._events[behavior].add(period)
+
+    def _each_events(self, action: Callable[[events.Events], None]) -> None:
+        for open_events in self._events.values():
+            action(open_events)
+
+    def _cut_events(self, steps: Mapping[str, int]) -> None:
+        self._try("TensorBoard events", partial(self._each_events, events.Events.close))
+        self._events.clear()
+        by_folder = {file_name(behavior): count for behavior, count in steps.items()}
+        for folder in self._folder.behavior_folders():
+            events.cut(folder, by_folder.get(folder.name, 0))
+
+    def _keep_evidence(self, folder: Path, incident: Incident) -> None:
+        files.write(folder / "message.txt", f"{incident.message}\n".encode())
+        for name, content in incident.evidence.items():
+            files.write(folder / name, content)
+        for old in sorted(self._folder.incidents.glob("[0-9]*-*"))[:-INCIDENTS_KEPT]:
+            shutil.rmtree(old)
+
+
+def _feed(sink: StatisticsSink, behavior: str, periods: Sequence[Period]) -> None:
+    for period in periods:
+        sink.write(behavior, period.step, dict(period.scalars))

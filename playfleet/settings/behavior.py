@@ -211,6 +211,11 @@ class BehaviorSettings(Block):
             return max(1, self.max_steps // self.keep_checkpoints)
         return self.checkpoint_interval
 
+    @model_validator(mode="after")
+    def _apply_even_checkpoints(self) -> "BehaviorSettings":
+        self.checkpoint_interval = self.checkpoint_every
+        return self
+
     @field_validator("trainer_type")
     @classmethod
     def _known_trainer(cls, name: str) -> str:

@@ -29,31 +29,39 @@ class Config:
 
     def say(self, path: KeyPath, message: str) -> str:
         """`file:line: key.path: message`, about the place where the key was written."""
-        path = self._as_written(path)
-        steps = self._follow(path)
-        keys = [find_key(block, key) for block, key in steps if isinstance(block, dict)]
-        if steps and isinstance(steps[-1][0], list):  # A list's item is where its first key is.
-            item = steps[-1][0][steps[-1][1]]
-            keys += [find_key(item, key) for key in item][:1] if isinstance(item, dict) else []
-        where = next((key.where for key in reversed(keys) if key is not None), self.source)
-        return f"{where}: {dotted(path)}: {message}"
+        path = self._short_form(path)
+        return f"{self.where(path)}: {dotted(path)}: {message}"
+
+    def where(self, path: KeyPath) -> str:
+        """The origin of the deepest key of the path that was written."""
+        where = self.source
+        for container, key in self._follow(path):
+            if isinstance(container, list):  # An item is where its first key is.
+                container = container[key]
+                key = next(iter(_keys(container)), None)
+            if isinstance(container, dict) and (written := find_key(container, key)) is not None:
+                where = written.where
+        return where
+
+    def owner(self, path: KeyPath) -> KeyPath:
+        """The path in default_settings, if that is where a behavior has the key from."""
+        if path[0] != "behaviors" or len(path) < 3:
+            return path
+        inherited = ("default_settings", *path[2:])
+        own, default = len(self._follow(path)) - 2, len(self._follow(inherited)) - 1
+        copied = own == default > 0 and self.where(path) == self.where(inherited)  # by a flat file
+        return inherited if default > own or copied else path
 
     def remove(self, path: KeyPath) -> None:
-        steps = self._follow(path)
-        if len(steps) == len(path):
-            block, key = steps[-1]
-            del block[key]
+        block, key = self._follow(path)[-1]
+        del block[key]
 
-    def _as_written(self, path: KeyPath) -> KeyPath:
-        """Undo what the schema fills in: inherited keys, and the long form of a parameter."""
+    def _short_form(self, path: KeyPath) -> KeyPath:
+        """Without the curriculum and the sampler that the schema puts around a plain parameter."""
         found = len(self._follow(path))
-        if path[0] == "behaviors" and 2 <= found < len(path):
-            inherited = ("default_settings", *path[2:])
-            if len(self._follow(inherited)) + 1 > found:
-                return inherited
         if path[0] == "environment_parameters":
             if found == 2 and path[2:5] == _ONE_LESSON:
-                return self._as_written((*path[:2], *path[5:]))
+                return self._short_form((*path[:2], *path[5:]))
             if path[found:] == ("sampler_parameters", "value"):
                 return path[:found]
         return path
@@ -76,12 +84,10 @@ def _keys(value: Any) -> Any:
 def check(config: Config, notes: list[str]) -> RunSettings:
     """The settings, or a UsageError that lists every fault."""
     settings, errors = _validate(config)
-    dropped = [e["loc"] for e in errors if e["type"] == "extra_forbidden" and is_lenient(e["loc"])]
-    for path in dropped:
-        notes.append(config.say(path, f"Unknown key, ignored as in ML-Agents. {advice(path)}"))
-    for path in dropped:
-        config.remove(path)
-    if dropped:
+    while dropped := _forgivable(config, errors):
+        for path in dropped:
+            notes.append(config.say(path, f"Unknown key, ignored as in ML-Agents. {advice(path)}"))
+            config.remove(path)
         settings, errors = _validate(config)
     faults = [(error["loc"], _explain(error)) for error in errors]
     faults += _run_faults(config.data)
@@ -95,7 +101,16 @@ def _validate(config: Config) -> tuple[RunSettings | None, list[ErrorDetails]]:
     try:  # Through JSON, so that the settings hold plain keys.
         return RunSettings.model_validate(json.loads(json.dumps(config.data))), []
     except ValidationError as error:
-        return None, error.errors()
+        errors = error.errors()
+    for details in errors:
+        details["loc"] = config.owner(details["loc"])
+    return None, errors
+
+
+def _forgivable(config: Config, errors: list[ErrorDetails]) -> list[KeyPath]:
+    """Unknown keys that ML-Agents lets pass in a file. Nothing excuses one in --set."""
+    unknown = dict.fromkeys(error["loc"] for error in errors if error["type"] == "extra_forbidden")
+    return [path for path in unknown if is_lenient(path) and config.where(path) != "--set"]
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -154,12 +169,7 @@ def _doubts(settings: RunSettings) -> Iterator[tuple[KeyPath, str]]:
 
 
 def _report(lines: list[str]) -> str:
-    # A fault in a block that behaviors share is found once for each of them.
-    by_fault: dict[tuple[str, str, str], str] = {}
-    for line in lines:
-        where, path, message = line.split(": ", 2)
-        by_fault.setdefault((where, path.rpartition(".")[2], message), line)
-    lines = list(by_fault.values())
+    lines = list(dict.fromkeys(lines))  # A fault in the defaults is found for each behavior too.
     if len(lines) == 1:
         return lines[0]
     more = [f"and {len(lines) - MOST_SHOWN} more."] if len(lines) > MOST_SHOWN else []

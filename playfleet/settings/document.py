@@ -16,6 +16,8 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with aliases expanded
 
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_NO_BREAK_CURE = "It has no-break spaces, as text from a web page does. Replace them with spaces."
 _STANDARD = "tag:yaml.org,2002:"
 _DUMPED = re.compile(r"python/(tuple|object(/apply|/new)?:(mlagents\..*|collections\.defaultdict))")
 
@@ -60,27 +62,31 @@ def parse(content: bytes | str, source: str, notes: list[str]) -> Any:
         root = reader.get_single_node()
         return root and reader.plain(root, depth=0)
     except yaml.reader.ReaderError as error:
-        line = 1 + len(re.findall(r"\n", _before(content, error.position)))
+        line = 1 + _text(content[: error.position]).count("\n")
         raise UsageError(
             f"{source}:{line}: holds a character that is not UTF-8 text ({error.reason}). "
             "Remove it, or save the file as UTF-8."
         ) from error
     except yaml.MarkedYAMLError as error:
-        raise UsageError(_syntax_message(error, source)) from error
+        raise UsageError(_syntax_message(error, source, _text(content))) from error
 
 
-def _before(content: bytes | str, position: int) -> str:
-    start = content[:position]
-    return start if isinstance(start, str) else start.decode(errors="replace")
+def _text(content: bytes | str) -> str:
+    """For messages only."""
+    return content if isinstance(content, str) else content.decode(errors="replace")
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
+def _syntax_message(error: yaml.MarkedYAMLError, source: str, text: str) -> str:
     mark, problem = error.problem_mark, error.problem or ""
     if mark is None:
         return f"{source}: is not valid YAML: {error}"
     cure = "Check the indentation, and that each key has a colon and a space after it."
     if r"'\t'" in problem:
         cure = "YAML takes spaces here, not tabs."
+    elif "'`'" in problem:
+        cure = "Remove the ``` lines that came with the copied text."
+    elif _NO_BREAK_SPACE in text:
+        cure = _NO_BREAK_CURE
     elif "escape" in problem:
         cure = "Put a path with backslashes in single quotes, or in none."
     elif "another document" in problem:
@@ -140,6 +146,8 @@ class _Reader(yaml.SafeLoader):
             where, value = self._where(key_node.start_mark), self.plain(value_node, depth + 1)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise UsageError(f"{where}: a key is a list or a block. Write a name.")
+            if key_node.value.startswith(_NO_BREAK_SPACE):
+                raise UsageError(f"{where}: this line is not indented. {_NO_BREAK_CURE}")
             if key_node.tag == f"{_STANDARD}merge":
                 for block in value if isinstance(value, list) else [value]:
                     if not isinstance(block, dict):

@@ -1,0 +1,60 @@
+import pytest
+
+import bootstrap
+
+INDEX = "https://download.pytorch.org/whl/"
+
+
+@pytest.mark.parametrize(
+    ("system", "report", "index"),
+    [
+        ("linux-x86_64", "", "cpu"),
+        ("linux-aarch64", "NVIDIA-SMI has failed", "cpu"),
+        ("win-amd64", "", None),
+        ("macosx-arm64", "", None),
+        ("win-amd64", "581.29, 12.0", "cu130"),
+        ("win-amd64", "576.02, 12.0", "cu128"),
+        ("linux-x86_64", "580.65.06, 6.1", "cu126"),
+        ("linux-x86_64", "550.54.15, 9.0\n550.54.15, 9.0", "cu126"),
+    ],
+)
+def test_the_build_of_torch_fits_the_machine(system, report, index):
+    arguments = bootstrap.torch_arguments(system, bootstrap.parse_card(report), "2.14.0, 2.13.0")
+    assert arguments[1:] == (["--index-url", INDEX + index] if index else [])
+
+
+def test_a_cpu_build_that_pip_offers_is_preferred():
+    listing = "Available versions: 2.14.0, 2.13.0+cpu, 2.13.0, 2.9.1+cpu"
+    assert bootstrap.torch_arguments("linux-x86_64", None, listing) == ["torch==2.13.0+cpu"]
+    assert INDEX + "cpu" in bootstrap.torch_arguments("linux-x86_64", None, "2.5.1+cpu")
+
+
+@pytest.mark.parametrize(
+    ("python", "system", "cause"),
+    [
+        ((3, 9), "linux-x86_64", "this is Python 3.9"),
+        ((3, 12), "macosx-x86_64", "Intel Macs"),
+        ((3, 12), "win32", "built for win32"),
+    ],
+)
+def test_an_unsupported_pair_is_named(python, system, cause):
+    with pytest.raises(bootstrap.SetupError, match=cause):
+        bootstrap.check_support(python, system)
+
+
+def test_only_a_finished_installation_is_not_repeated(tmp_path, monkeypatch):
+    steps = []
+
+    def step(title, _cure, *_command):
+        steps.append(title)
+        if len(steps) == 3:
+            raise bootstrap.SetupError("The network went down.")
+
+    monkeypatch.setattr(bootstrap, "step", step)
+    monkeypatch.setenv("PLAYFLEET_TORCH", "torch==2.13.0")
+    with pytest.raises(bootstrap.SetupError):
+        bootstrap.install(tmp_path)
+    bootstrap.install(tmp_path)
+    bootstrap.install(tmp_path)
+    once = [f"creating {tmp_path}", "installing torch==2.13.0", "installing playfleet"]
+    assert steps == once * 2

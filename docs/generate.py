@@ -1,0 +1,94 @@
+"""Rewrites what follows the marker in settings.md and cli.md: `python docs/generate.py`."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from cluster.cli.flags import DEPRECATED, FLAGS
+from cluster.cli.parser import build
+from playfleet.settings.sections import SECTIONS
+from playfleet.settings.unbuilt import UNBUILT
+from playfleet.settings.values import INT32_MAX, Block
+
+MARKER = "<!-- Below this line, the page is written by docs/generate.py. -->\n"
+KINDS = {"integer": "whole", "boolean": "true, false", "string": "text", "array": "list"}
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def values(schema: dict[str, Any]) -> str:
+    schema = schema.get("anyOf", [schema])[0]
+    if "enum" in schema:
+        return ", ".join(f"`{choice}`" for choice in schema["enum"])
+    kind = schema.get("type", "object")
+    words = [KINDS.get(kind, "block" if kind == "object" else kind)]
+    for key, sign in (("minimum", "≥"), ("exclusiveMinimum", ">"), ("maximum", "≤")):
+        if abs(schema.get(key, INT32_MAX)) < INT32_MAX:
+            words.append(f"{sign} {schema[key]:g}")
+    return ", ".join(words + ["even"] * (schema.get("multipleOf") == 2))
+
+
+def default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    return "" if field.default_factory else f"`{json.dumps(field.default)}`".replace('"', "")
+
+
+def settings() -> Iterator[str]:
+    first_place: dict[type[Block], str] = {}
+    for section in SECTIONS:
+        yield f"### {section.place or 'Top level'}" + f" ({section.when})" * bool(section.when)
+        if section.block in first_place:
+            yield f"As `{first_place[section.block]}`."
+            continue
+        first_place[section.block] = section.place
+        schemas = section.block.model_json_schema()["properties"]
+        rows = [
+            [f"`{key}`", values(schemas[key]), default(field), field.description or ""]
+            for key, field in section.block.model_fields.items()
+        ]
+        yield table(["Key", "Values", "Default", "Meaning"], rows)
+
+
+def argument(action: argparse.Action) -> list[str]:
+    name = " ".join([*action.option_strings[-1:], str(action.metavar or "")]).strip()
+    key = f"`{FLAGS[action.option_strings[0]].key}`" if name.split()[0] in FLAGS else ""
+    return [f"`{name}`", action.help or "", key]
+
+
+def commands() -> Iterator[str]:
+    parsers = build().commands
+    of_train = {action.dest for action in parsers["train"].arguments()}
+    for name, parser in parsers.items():
+        shared = of_train if name == "check" else {"help", "debug"}
+        rows = [argument(action) for action in parser.arguments() if action.dest not in shared]
+        yield f"## playfleet {name}"
+        yield f"{parser.description}" + " It takes every argument of `train`." * (name == "check")
+        columns = ["Argument", "Meaning", "Key"][: 3 if name == "train" else 2]
+        yield table(columns, [row[: len(columns)] for row in rows])
+    yield "## Deprecated flags"
+    yield "\n".join(f"- {warning}" for warning in DEPRECATED.values())
+    yield "## Not built"
+    yield "These are refused by name, with exit code 2. `--engine unity` is the one that is built."
+    yield table(["What", "Instead"], [list(entry) for entry in UNBUILT.items()])
+
+
+def pages() -> dict[Path, str]:
+    """Each page as it should be."""
+    result = {}
+    for name, parts in (("settings.md", settings()), ("cli.md", commands())):
+        path = Path(__file__).with_name(name)
+        written = path.read_text(encoding="utf-8").partition(MARKER)[0]
+        result[path] = written + MARKER + "\n" + "\n\n".join(parts) + "\n"
+    return result
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8", newline="\n")

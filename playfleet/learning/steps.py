@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from playfleet.core.fragment import End, Fragment
 from playfleet.policy.distributions import Squash, squash
@@ -129,3 +130,9 @@ def mean_over(values: Tensor, real: Tensor | None) -> Tensor:
     if real is None or len(values) == 1:
         return values.mean()
     return (values.reshape(len(real), -1).mean(1) * real).sum() / real.sum()
+
+
+def squared_error(estimates: Tensor, targets: Tensor, real: Tensor | None) -> Tensor:
+    if real is None:
+        return functional.mse_loss(estimates, targets)
+    return mean_over((estimates - targets).square(), real)

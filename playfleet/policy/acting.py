@@ -67,7 +67,7 @@ class Actor:
         else:
             noise = self._rng.standard_normal(mean.shape, np.float32)
         log_std = np.fmin(log_std, 20)  # keeps exp finite, and replaces NaN
-        sample: Floats = _tame(mean) + np.exp(log_std) * noise
+        sample: Floats = np.add(_tame(mean), np.exp(log_std) * noise)
         log_probs: Floats = np.square(noise)
         log_probs *= -0.5
         log_probs -= log_std + _LOG_SQRT_TAU

@@ -16,7 +16,7 @@ from playfleet.settings.document import find_key
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.sections import KeyPath, advice, dotted, is_lenient
 
-MOST_SHOWN = 50
+MOST_FAULTS = 200  # Finding a near match takes a millisecond, and a wrong file has thousands.
 _ONE_LESSON = ("curriculum", 0, "value")
 
 
@@ -84,15 +84,16 @@ def _keys(value: Any) -> Any:
 def check(config: Config, notes: list[str]) -> RunSettings:
     """The settings, or a UsageError that lists every fault."""
     settings, errors = _validate(config)
-    while dropped := _forgivable(config, errors):
+    if dropped := _forgivable(config, errors):
         for path in dropped:
             notes.append(config.say(path, f"Unknown key, ignored as in ML-Agents. {advice(path)}"))
             config.remove(path)
         settings, errors = _validate(config)
-    faults = [(error["loc"], _explain(error)) for error in errors]
+    faults = [(error["loc"], _explain(error)) for error in errors[:MOST_FAULTS]]
     faults += _run_faults(config.data)
     if faults or settings is None:
-        raise UsageError(_report([config.say(path, message) for path, message in faults]))
+        lines = [config.say(path, message) for path, message in faults]
+        raise UsageError(_report(lines, complete=len(errors) <= MOST_FAULTS))
     notes.extend(config.say(path, message) for path, message in _doubts(settings))
     return settings
 
@@ -102,13 +103,14 @@ def _validate(config: Config) -> tuple[RunSettings | None, list[ErrorDetails]]:
         return RunSettings.model_validate(json.loads(json.dumps(config.data))), []
     except ValidationError as error:
         errors = error.errors()
-    for details in errors:
+    for details in errors[:MOST_FAULTS]:
         details["loc"] = config.owner(details["loc"])
     return None, errors
 
 
 def _forgivable(config: Config, errors: list[ErrorDetails]) -> list[KeyPath]:
     """Unknown keys that ML-Agents lets pass in a file. Nothing excuses one in --set."""
+    errors = errors[:MOST_FAULTS]
     unknown = dict.fromkeys(error["loc"] for error in errors if error["type"] == "extra_forbidden")
     return [path for path in unknown if is_lenient(path) and config.where(path) != "--set"]
 
@@ -168,9 +170,9 @@ def _doubts(settings: RunSettings) -> Iterator[tuple[KeyPath, str]]:
                 yield (*path, "behavior"), f"{message} Did you mean '{near}'?"
 
 
-def _report(lines: list[str]) -> str:
+def _report(lines: list[str], complete: bool) -> str:
     lines = list(dict.fromkeys(lines))  # A fault in the defaults is found for each behavior too.
     if len(lines) == 1:
         return lines[0]
-    more = [f"and {len(lines) - MOST_SHOWN} more."] if len(lines) > MOST_SHOWN else []
-    return "\n  ".join([f"The settings have {len(lines)} faults:", *lines[:MOST_SHOWN], *more])
+    count = len(lines) if complete else f"more than these {len(lines)}"
+    return "\n  ".join([f"The settings have {count} faults:", *lines])

@@ -14,7 +14,7 @@ from playfleet.core.errors import UsageError
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 100_000  # with aliases expanded
+MAX_VALUES = 50_000  # with aliases expanded
 
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _NO_BREAK_CURE = "It has no-break spaces, as text from a web page does. Replace them with spaces."

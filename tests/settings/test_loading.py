@@ -66,6 +66,12 @@ def test_equal_faults_on_one_line_are_all_reported(refused):
     assert "behaviors.B.max_steps" in message
 
 
+def test_a_flood_of_faults_is_cut_short(refused):
+    message = refused("".join(f"key{number}: 1\n" for number in range(1000)))
+    assert message.startswith("The settings have more than these 200 faults:")
+    assert len(message.splitlines()) == 201
+
+
 def test_faults_in_parameters_are_named_as_written(refused):
     message = refused("""
         environment_parameters:
@@ -169,7 +175,7 @@ UNREADABLE = {
     "limit of 1 MiB": b"#" * (2**20 + 1),
     "limit of 32 levels": "a: " + "[" * 100_000,
     "nested deeper": "a: &a [*a]",
-    "limit of 100000 values": BOMB,
+    "limit of 50000 values": BOMB,
     "the tag 'python/object/apply:os.mkdir'": "debug: !!python/object/apply:os.mkdir [made]",
 }
 

@@ -35,6 +35,12 @@ def end_of(log: Path | None) -> bytes:
     return b""
 
 
+def last_line(log: Path) -> str:
+    """Fit for a console: short, and with no control characters."""
+    line = end_of(log).decode(errors="replace").strip().rpartition("\n")[2]
+    return "".join(filter(str.isprintable, line[:200]))
+
+
 def native_stack(pid: int) -> bytes:
     """What a debugger says of the process, or why it says nothing."""
     command = stack_command(pid)

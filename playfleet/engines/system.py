@@ -45,7 +45,7 @@ def describe_exit(code: int) -> str:
 def stack_command(pid: int) -> list[str] | None:
     """How an installed debugger prints every thread's stack, with no symbol server."""
     target = str(pid)
-    gdb = ["gdb", "-batch", "-nx", "--readnever", "-iex", "set auto-load off"]
+    gdb = ["gdb", "-batch", "-nx", "-iex", "set auto-load off"]
     gdb += ["-iex", "set debuginfod enabled off", "-p", target, "-ex", "thread apply all bt 40"]
     lldb = [
         "lldb",

@@ -132,7 +132,9 @@ class Watch:
         if self._playing:
             self.fail(Kind.ENGINE_CRASH, f"{how} after {self._exchanges:,} exchanges.")
         stage = "asked for a decision" if self._connected else "connected"
-        self.fail(Kind.ENGINE_START, f"{how} at start-up, before it {stage}.")
+        said = evidence.last_line(self._process.output) if self._process else ""
+        clue = f"; its last output was '{said}'" if said else ""
+        self.fail(Kind.ENGINE_START, f"{how} at start-up, before it {stage}{clue}.")
 
     def _timed_out(self, process: GameProcess, then: float, before: Usage) -> NoReturn:
         self._frozen = True

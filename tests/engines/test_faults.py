@@ -125,7 +125,10 @@ def test_a_launched_game_that_says_goodbye_is_an_incident(standin):
 def test_a_game_that_exits_at_once(start):
     incident = incident_of(start(sys.executable, ["-c", "print('no licence'); exit(3)"]))
     assert incident.kind == Kind.ENGINE_START
-    assert incident.message == "Engine 0 exited with code 3 at start-up, before it connected."
+    assert incident.message == (
+        "Engine 0 exited with code 3 at start-up, before it connected; "
+        "its last output was 'no licence'."
+    )
     assert b"no licence" in incident.evidence["output.txt"]
 
 

@@ -97,8 +97,9 @@ def _follow(engine: Engine, record: Record, say: Say) -> bool:
     try:
         while not script.over:
             engine.play(script, 0.25)
-            if engine.status().state == EngineState.SILENT:
-                return _silent_editor(script, record, say)
+            silent = engine.status().state == EngineState.SILENT
+            if silent and not _outlasts_silence(engine, script, say):
+                return record.kind == Kind.ENGINE_HANG
     except EngineGone as gone:
         if gone.incident is None:
             say(f"The game was stopped after {script.answered:,} exchanges.")
@@ -122,20 +123,29 @@ def _met(incident: Incident, script: _Script, record: Record, say: Say) -> bool:
     log = incident.evidence.get("log.txt") or incident.evidence.get("output.txt")
     if log:
         say("\n  ".join(["Its log ends:", *log.decode(errors="replace").splitlines()[-10:]]))
-    if pid := incident.evidence.get("pid.txt"):
-        _hold(f"The frozen game is process {int(pid)}", say)
+    if (pid := incident.evidence.get("pid.txt")) and _on_terminal():
+        _hold(int(pid), say)
     return again
 
 
-def _silent_editor(script: _Script, record: Record, say: Say) -> bool:
-    say(f"The game has gone silent after {script.answered:,} of {record.answers:,} exchanges.")
-    _hold("The Editor is frozen or paused", say)
-    return record.kind == Kind.ENGINE_HANG
-
-
-def _hold(situation: str, say: Say) -> None:
-    if sys.stdin is not None and sys.stdin.isatty():
+def _outlasts_silence(engine: Engine, script: _Script, say: Say) -> bool:
+    """An Editor that is silent may only be at a breakpoint, so on a terminal we wait for it."""
+    say(f"The Editor has gone silent after {script.answered:,} exchanges.")
+    if _on_terminal():
         with suppress(KeyboardInterrupt):
-            say(f"{situation}. Attach a debugger, and press Ctrl-C here when you are done.")
-            while True:
-                time.sleep(1)
+            say("The replay goes on when it does. Press Ctrl-C when you are done.")
+            while engine.status().state == EngineState.SILENT:
+                engine.play(script, 0.25)
+            return True
+    return False
+
+
+def _hold(pid: int, say: Say) -> None:
+    with suppress(KeyboardInterrupt):
+        say(f"The frozen game is process {pid}. Attach a debugger; Ctrl-C here ends the game.")
+        while True:
+            time.sleep(1)
+
+
+def _on_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()

@@ -1,6 +1,6 @@
+import socket
 import sys
 import threading
-import time
 
 import psutil
 import pytest
@@ -12,7 +12,16 @@ from playfleet.engines import replay as replay_module
 from playfleet.engines.replay import replay
 from playfleet.engines.unity import demo
 from playfleet.engines.unity import engine as unity_engine
-from tests.engines.support import Editor, agent, free_port, incident_of, is_gone, play, step
+from tests.engines.support import (
+    Editor,
+    agent,
+    free_port,
+    incident_of,
+    is_gone,
+    play,
+    step,
+    wait_until,
+)
 
 
 @pytest.fixture
@@ -30,13 +39,12 @@ def save(tmp_path):
 
 @pytest.fixture
 def killed_demo(start, save):
-    def make(exchanges):
-        engine = start(sys.executable, demo.ARGUMENTS)
+    def make(exchanges, **options):
+        engine = start(sys.executable, demo.ARGUMENTS, **options)
         player = play(engine, exchanges)
         game = psutil.Process(engine.status().pid)
         game.kill()
-        while not is_gone(game.pid):
-            time.sleep(0.01)
+        wait_until(lambda: is_gone(game.pid))
         return save(engine, player)
 
     return make
@@ -95,16 +103,20 @@ def test_a_record_is_bounded_and_says_so(killed_demo, monkeypatch):
     assert "ends 40 exchanges before the fault" in said
 
 
-def test_a_replay_into_an_editor_with_other_agents(killed_demo, monkeypatch):
-    folder = killed_demo(5)
+@pytest.mark.parametrize(
+    ("agents", "words"),
+    [(1, "do not fit the agents that ask at exchange 1"), (32, "gone silent after 1 exchanges")],
+)
+def test_a_replay_into_the_editor(killed_demo, monkeypatch, agents, words):
+    folder = killed_demo(5, fleet_settings={"hang_timeout": 3})
     monkeypatch.setattr(unity_engine, "EDITOR_PORT", port := free_port())
+    monkeypatch.setattr(replay_module.sys.stdin, "isatty", lambda: False)
 
     def press_play():
-        while not any(c.laddr.port == port for c in psutil.Process().net_connections()):
-            time.sleep(0.05)
+        wait_until(lambda: accepts_connections(port))
         editor = Editor(port)
         editor.press_play()
-        editor.send(step([agent(0)], actions={"continuous": 2})).result()
+        editor.send(step([agent(n) for n in range(agents)], actions={"continuous": 2})).result()
 
     user = threading.Thread(target=press_play)
     user.start()
@@ -112,7 +124,12 @@ def test_a_replay_into_an_editor_with_other_agents(killed_demo, monkeypatch):
     user.join()
     assert not again
     assert "press Play" in said
-    assert "do not fit the agents that ask at exchange 1" in said
+    assert words in said
+
+
+def accepts_connections(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_unreadable_records_are_named(killed_demo, tmp_path):

@@ -1,4 +1,4 @@
-# Hover: drones learn to follow their beacons. Drifting scores about 10, and good flying over 90.
+# Hover: drones learn to follow their beacons. Drifting scores about 5, and good flying over 90.
 behaviors:
   Hover:
     trainer_type: ppo
@@ -8,7 +8,7 @@ behaviors:
     hyperparameters:
       batch_size: 128
       buffer_size: 2048
-      learning_rate: 0.002
+      learning_rate: 0.001
       learning_rate_schedule: linear
       beta: 0.001
       epsilon: 0.2

@@ -13,9 +13,7 @@ INT64_MAX = 2**63 - 1
 class Block(BaseModel):
     """A block of keys in the config."""
 
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:

@@ -23,7 +23,7 @@ class Started:
     warnings: list[str]
 
 
-@ray.remote(num_cpus=0, concurrency_groups={"pulse": 1})
+@ray.remote(num_cpus=0, concurrency_groups={"pulse": 1})  # type: ignore[call-overload, untyped-decorator]
 class LearnerActor:
     def __init__(self) -> None:
         self._beats = 0

@@ -37,7 +37,7 @@ def main(scratch: str, driver: int) -> None:
             context = ray.init(
                 address="local", include_dashboard=False, log_to_driver=False, _temp_dir=scratch
             )
-        print(context["gcs_address"], flush=True)  # type: ignore[index]
+        print(context.address_info["gcs_address"], flush=True)  # type: ignore[attr-defined]
         sys.stdin.read()
     finally:
         sweep(os.environ[MARK], {os.getpid(), os.getppid(), driver})

@@ -55,6 +55,8 @@ class LocalRay:
         root = psutil.Process(self._head.pid)
         vital = ("raylet", "gcs_server")
         self._daemons = [root, *(p for p in root.children(True) if p.name().startswith(vital))]
+        # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
+        vars(ray._private.worker)["_worker_logs_enabled"] = False
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
     def casualty(self) -> str | None:

@@ -58,7 +58,8 @@ class Station:
 
     def give(self, quotas: Mapping[str, int]) -> None:
         lease = self._run.lease(self.pace.behaviors, quotas)
-        self._calls.append((lease, *self._worker.collect.remote(lease)))
+        receipt, fragments = self._worker.collect.remote(lease)
+        self._calls.append((lease, receipt, fragments))
         self.pace.leases, self.pace.last_lease = len(self._calls), lease.id
         self.wake()
 

@@ -53,7 +53,7 @@ class Tutor:
                 await self._employ_learner()
             except ActorLost as lost:
                 steps = ", ".join(f"{n} to step {s}" for n, s in run.checkpoint.steps.items())
-                message = f"The learner {lost}; the run goes back {f'({steps})' if steps else 'to its start'}."
+                message = f"The learner {lost}, so the run goes back ({steps or 'to its start'})."
                 incident = Incident(Kind.LEARNER_LOST, message, calls.evidence_of(lost))
                 run.roll_back()
                 self._recovering.append(run.books.incident(incident))

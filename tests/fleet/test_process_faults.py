@@ -1,0 +1,73 @@
+"""Our own processes, really killed and really frozen."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+SLOW = ("--step-ms", 10)
+OFTEN = {"fleet_settings": {"recovery_interval": 1}}
+
+
+@pytest.mark.parametrize("blow", ["SIGKILL", "SIGSTOP"])
+def test_a_lost_worker_and_a_lost_learner_are_replaced(fleet, blow):
+    fleet.start(fleet.config(14009, top=OFTEN), "--hang-timeout=3", engines=2, game=SLOW)
+    fleet.until(lambda: fleet.steps() > 2500 and all(e["pid"] for e in fleet.summary["engines"]))
+    summary = fleet.summary
+    os.kill(summary["engines"][0]["worker_pid"], signal.Signals[blow])
+    os.kill(summary["learner_pid"], signal.Signals[blow])
+    fleet.wait()
+
+    assert fleet.steps() == 14009
+    assert sorted(fleet.incidents) == ["learner_lost", "worker_lost"]
+    assert fleet.summary["restarts"] == {"engine": 0, "worker": 1, "learner": 1}
+    assert "3DBall to step" in fleet.output
+    fleet.assert_books_agree()
+
+
+def victim_named(fleet, name):
+    if name == "command":
+        return psutil.Process(fleet.process.pid)
+    (head,) = psutil.Process(fleet.process.pid).children()
+    return next((p for p in head.children() if p.name() == name), head)
+
+
+@pytest.mark.parametrize("victim", ["command", "head", "raylet", "gcs_server"])
+def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
+    fleet.start(fleet.config(10**6, top=OFTEN), engines=2, game=SLOW)
+    fleet.until(lambda: fleet.steps() > 3000 and any(fleet.run.glob("checkpoints/*.json")))
+    victim_named(fleet, victim).kill()
+    fleet.until(lambda: not fleet.processes(), seconds=15, alive=False)
+
+    assert fleet.process.wait() == (-signal.SIGKILL if victim == "command" else 1)
+    assert json.loads(fleet.command("status", "run", "--json"))["status"] == "failed"
+    assert fleet.table("episodes")
+    limit = fleet.steps() + 3001
+    assert "resumes at step" in fleet.train(fleet.config(limit), "--resume")
+    assert fleet.steps() == limit
+    fleet.assert_books_agree()
+
+
+def test_a_hard_stop_while_ray_starts_leaves_nothing_either(fleet):
+    fleet.start(fleet.config(500))
+    fleet.until(lambda: any(process.name() == "gcs_server" for process in fleet.processes()))
+    fleet.process.kill()
+    fleet.wait(-signal.SIGKILL)
+
+    fleet.train(fleet.config(500), "--resume")
+    assert fleet.steps() == 500
+
+
+def test_one_command_writes_a_run_and_another_can_watch_and_stop_it(fleet):
+    config = fleet.config(10**9)
+    fleet.start(config, game=SLOW)
+    fleet.until_steps(1)
+
+    assert "running" in fleet.command("status", "run")
+    assert "Another command" in fleet.command("train", config, "--run-id=run", "--force", expect=2)
+    assert "interrupted" in fleet.command("stop", "run")
+    fleet.wait(143)
+    assert (fleet.run / "3DBall" / f"3DBall-{fleet.steps()}.pt").exists()
+    assert "not running" in fleet.command("stop", "run")

@@ -16,6 +16,8 @@ from playfleet.settings.behavior import BehaviorSettings
 
 ALGORITHMS = {
     "ppo": "playfleet.learning.ppo:PPO",
+    "poca": "playfleet.learning.poca:POCA",
+    "sac": "playfleet.learning.sac:SAC",
 }
 
 AUXILIARIES: dict[str, str] = {}
@@ -77,7 +79,7 @@ class Algorithm(nn.Module):
     def save_replay(self) -> bytes | None:
         return None
 
-    def resume(self, replay: bytes | None) -> list[str]:
+    def resume(self, learned: int, replay: bytes | None) -> list[str]:
         """A checkpoint's state was loaded. Take up its replay buffer, and return any notices."""
         return []
 

@@ -139,7 +139,7 @@ def _load(behavior: _Behavior, origin: Origin) -> list[str]:
         return loading.initialize(algorithm, behavior.header(), saved, origin.source)
     notices = loading.resume(algorithm, behavior.header(), saved, origin.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
-    return notices + algorithm.resume(origin.replay)
+    return notices + algorithm.resume(behavior.steps, origin.replay)
 
 
 def _rejection(behavior: str, steps: int, culprit: str, fragment: Fragment) -> Incident:

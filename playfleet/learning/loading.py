@@ -10,14 +10,17 @@ from playfleet.core.specs import SensorSpec
 from playfleet.learning.adam import Adam
 from playfleet.learning.checkpoint import POLICY, Checkpoint, Header
 from playfleet.policy.body import memory_size
-from playfleet.policy.layers import Dense
+from playfleet.policy.layers import Dense, TwinDense
 
 _SENSOR = re.compile(r"(?<=sensors\.)\d+")
 
 
 def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
-    layers = ((name, layer) for name, layer in module.named_modules() if isinstance(layer, Dense))
-    return {f"{name}.weight": layer.columns for name, layer in layers if layer.columns}
+    return {
+        f"{name}.weight": layer.columns
+        for name, layer in module.named_modules()
+        if isinstance(layer, Dense | TwinDense) and layer.columns
+    }
 
 
 def resume(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:

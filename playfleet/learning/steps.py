@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from playfleet.core.fragment import End, Fragment
+from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.distributions import Squash, squash
 
 
@@ -95,6 +96,26 @@ class Steps:
             real=column(np.ones(count, bool)),
             begins=column(place % sequence_length == 0),
             following=torch.from_numpy(following).to(device),
+        )
+
+    @staticmethod
+    def empty(spec: BehaviorSpec, memory_size: int, device: torch.device) -> "Steps":
+        def column(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.empty(0, *shape, dtype=dtype, device=device)
+
+        actions, flag = spec.actions, column(dtype=torch.bool)
+        return Steps(
+            observations=[column(*s.shape, dtype=getattr(torch, s.dtype)) for s in spec.sensors],
+            allowed=column(sum(actions.branches), dtype=torch.bool),
+            memory=column(memory_size),
+            continuous=column(actions.continuous),
+            discrete=column(len(actions.branches), dtype=torch.int64),
+            log_probs=column(actions.heads),
+            rewards=column(),
+            terminated=flag,
+            real=flag,
+            begins=flag,
+            following=column(dtype=torch.int64),
         )
 
     def columns(self) -> list[Tensor]:

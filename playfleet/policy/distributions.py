@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from playfleet.core.specs import ActionSpec
 from playfleet.policy.graph import CLIP_RANGE, FORBIDDEN, branch_grid
 from playfleet.policy.layers import join
 
@@ -19,6 +21,13 @@ _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 def squash(sample: Tensor, kind: Squash) -> Tensor:
     """A sampled action in the game's units, from -1 to 1."""
     return sample.tanh() if kind == "tanh" else sample.clamp(-CLIP_RANGE, CLIP_RANGE) / CLIP_RANGE
+
+
+def one_hot(discrete: Tensor, actions: ActionSpec) -> Tensor:
+    """[row, branch] to [row, sum of branches]."""
+    starts = discrete.new_tensor([0, *accumulate(actions.branches)][:-1])
+    zeros = discrete.new_zeros(len(discrete), sum(actions.branches), dtype=torch.float32)
+    return zeros.scatter_(1, discrete + starts, 1.0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,20 @@ class Dense(nn.Linear):
         nn.init.zeros_(self.bias)
 
 
+class TwinDense(nn.Module):
+    """Two Dense layers in one batched product, from [2, row, input] to [2, row, output]."""
+
+    def __init__(self, inputs: int | Mapping[str, int], outputs: int, gain: float = 1.0) -> None:
+        super().__init__()
+        twins = [Dense(inputs, outputs, gain) for _ in range(2)]
+        self.columns = twins[0].columns
+        self.weight = nn.Parameter(torch.stack([twin.weight.detach() for twin in twins]))
+        self.bias = nn.Parameter(torch.zeros(2, 1, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight.mT)
+
+
 class HyperDense(nn.Module):
     """A dense layer whose weights are made from the goal (Ha et al. 2017)."""
 

@@ -72,6 +72,7 @@ class Player:
     def _step(self, actor):
         game, same = self.game, np.ones(self.game.agents, np.int64)
         observations, allowed, ages = game.observe(), game.allowed(), game.age.copy()
+        groups = game.groups.copy()
         decisions = actor.act(observations, allowed, self.memory)
         game.age += 1
         rewards, ends = game.step(decisions.actions)
@@ -92,7 +93,7 @@ class Player:
             "ages": ages,
             "exchanges": self.exchange * same,
             "teams": 0 * same,
-            "groups": game.groups.copy(),
+            "groups": groups,
             "versions": actor.weights.version * same,
         }
         self.exchange += 1

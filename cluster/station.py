@@ -170,7 +170,7 @@ class Station:
         self.shown.state, self.shown.pid = status.state.value, status.pid
         for notice in status.notices:
             self._run.books.tell_once(notice)
-        if status.state is EngineState.DOWN:
+        if receipt.engine_ended:
             self.takes_leases = False
         elif status.state is EngineState.SILENT and before.state is not EngineState.SILENT:
             log.warning(

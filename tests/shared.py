@@ -1,5 +1,6 @@
-"""Files that live beside the checkout and are read in place. Tests skip where they are absent."""
+"""Files that tests read in place. Those beside the checkout may be absent; tests then skip."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,10 @@ def shared(relative):
     if not path.exists():
         pytest.skip(f"../shared/{relative} is absent")
     return path
+
+
+def standin(relative=""):
+    """A file of the stand-in Unity player, which needs a POSIX shell and POSIX signals."""
+    if sys.platform == "win32":
+        pytest.skip("the stand-in player does not run on Windows")
+    return Path(__file__).with_name("standin") / relative

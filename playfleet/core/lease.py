@@ -74,5 +74,6 @@ class Receipt:
     statistics: Statistics = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)  # that the engine outlived
     discarded: dict[Kind, int] = field(default_factory=dict)  # agents' reports with bad numbers
-    cause_of_death: Incident | None = None
+    engine_ended: bool = False
+    cause_of_death: Incident | None = None  # None if someone who runs it by hand has stopped it
     times: Times = field(default_factory=Times)

@@ -60,6 +60,7 @@ class Collector:
                 receipt.deliveries[name], fragment = self._recorders[name].deliver(quota)
                 if fragment:
                     fragments[name] = fragment
+        receipt.engine_ended = self._engine is None
         receipt.incidents, self._screen.incidents = self._screen.incidents, []
         receipt.discarded = dict(self._screen.discarded)
         self._screen.discarded.clear()

@@ -5,7 +5,7 @@ import pytest
 from playfleet.engines import engine_kind
 from playfleet.engines.launch import Launch
 from playfleet.settings.schema import RunSettings
-from tests.shared import shared
+from tests.shared import standin as standin_file
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def standin_path(monkeypatch):
     if sys.platform == "win32":
         pytest.skip("the stand-in player is a shell script")
     monkeypatch.setenv("STANDIN_PYTHON", sys.executable)
-    return shared("standins/unity/player.x86_64")
+    return standin_file("player.x86_64")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import psutil
 import pyarrow.parquet as pq
 import yaml
 
-from tests.shared import shared
+from tests.shared import standin
 
 PATIENCE = 240
 SMALL = {
@@ -38,7 +38,7 @@ class Fleet:
         return path
 
     def start(self, config, *flags, game=(), engines=1):
-        player = shared("standins/unity/player.x86_64")
+        player = standin("player.x86_64")
         self.launch(
             *("train", config, "--run-id=run", "--seed=1", f"--num-envs={engines}", *flags),
             *("--env", player, "--env-args", "--ledger", self.folder / "ledgers", *game),

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.fleet.harness import NO_BUDGET
-from tests.shared import shared
+from tests.shared import standin
 
 
 def once(fleet, *fault):
@@ -114,7 +114,7 @@ def test_a_game_that_never_starts_is_not_retried_for_ever_nor_blocks_its_run_id(
 @pytest.mark.parametrize("limit", [{"recycle_after_steps": 1500}, {"recycle_above_mb": 1}])
 def test_recycling_uses_no_budget_and_a_changed_build_is_reported(fleet, limit):
     build = fleet.folder / "build"
-    shutil.copytree(shared("standins/unity"), build)
+    shutil.copytree(standin(), build)
     config = fleet.config(4000, top={"fleet_settings": limit})
     flags = ("--run-id=run", "--max-lifetime-restarts=0", "--env", build / "player")
     fleet.launch("train", config, *flags, "--env-args", "--step-ms", 5)
@@ -129,7 +129,7 @@ def test_recycling_uses_no_budget_and_a_changed_build_is_reported(fleet, limit):
 
 
 def test_the_editor_may_pause_and_stop_and_play_again(fleet):
-    player = shared("standins/unity/player.x86_64")
+    player = standin("player.x86_64")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 

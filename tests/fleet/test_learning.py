@@ -6,11 +6,11 @@ from statistics import fmean
 import pytest
 
 from tests.fleet.harness import scalars
-from tests.shared import shared
+from tests.shared import standin
 
 
 def config(name):
-    return shared(f"standins/unity/configs/{name}.yaml")
+    return standin(f"configs/{name}.yaml")
 
 
 def score(fleet, key):

@@ -10,14 +10,14 @@ import pytest
 
 from tests.fleet.aging import age_run
 from tests.fleet.harness import scalars
-from tests.shared import shared
+from tests.shared import standin
 
 AGENTS = 12
 
 
 @pytest.mark.parametrize("engines", [1, 3, 8])
 def test_a_run_stops_at_exactly_its_limit(fleet, engines):
-    config = shared("standins/unity/configs/ball_ppo.yaml")
+    config = standin("configs/ball_ppo.yaml")
     fleet.train(config, "--max-steps=10007", engines=engines, game=("--step-ms", 5))
 
     assert fleet.summary["status"] == "finished"

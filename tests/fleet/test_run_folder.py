@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tests.shared import shared
+from tests.shared import shared, standin
 
 
 def contents(folder):
@@ -135,7 +135,7 @@ def test_a_local_run_speaks_to_loopback_only(fleet):
 
 
 def test_doctor_checks_the_machine_and_writes_a_config_that_loads(fleet):
-    player = shared("standins/unity/player.x86_64")
+    player = standin("player.x86_64")
     output = fleet.command("doctor", "--env", player, "--env-args", "--game", "relay")
 
     assert re.findall(r"^ok +([\w ]+):", output, re.M) == [

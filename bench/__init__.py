@@ -1,0 +1,1 @@
+"""Measurements of speed, learning, recovery and memory. Run `python -m bench --help`."""

@@ -1,0 +1,29 @@
+"""`python -m bench NAME...`, on Linux, on a machine that is otherwise idle."""
+
+import argparse
+import sys
+
+from bench import chaos, memory, versus
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=[*versus.CONTESTS, "chaos", "memory"])
+    parser.add_argument("--runs", type=int, default=3, help="of each trainer, with seeds from 1")
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--faults", type=int, default=100, help="in the chaos run")
+    parser.add_argument("--seed", type=int, default=1, help="of the chaos run")
+    options = parser.parse_args()
+    passed = True
+    for name in options.names:
+        if name == "chaos":
+            passed = chaos.torment(options.faults, options.seed)
+        elif name == "memory":
+            memory.measure()
+        else:
+            versus.compare(name, options.runs, options.alone)
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""Does a run's memory grow with its length?"""
+
+from contextlib import suppress
+
+import psutil
+
+from bench.trial import PLAYFLEET, standin_config, trial
+
+SHORT_RUN = 120_000
+
+
+def measure() -> None:
+    short, long = (_peaks(steps) for steps in (SHORT_RUN, 10 * SHORT_RUN))
+    for key in short:
+        print(f"{key}: {short[key]:,.0f}, and {long[key]:,.0f} at ten times the steps", end="")
+        print(f" ({long[key] / short[key] - 1:+.1%})")
+
+
+def _peaks(steps: int) -> dict[str, float]:
+    """Over all of the run's processes, games and Ray included."""
+    peaks = {"resident MB": 0.0, "proportional MB": 0.0, "open files": 0.0}
+    with trial() as run:
+        config = standin_config("ball_ppo", max_steps=steps, checkpoint_interval=50_000)
+        run.start(PLAYFLEET, config, ["--seed=1", "--num-envs=2"])
+        while run.running(2):
+            with suppress(psutil.Error):
+                usage = [(p.memory_full_info(), p.num_fds()) for p in run.processes()]
+                now = (
+                    sum(memory.rss for memory, _ in usage) / 2**20,
+                    sum(memory.pss for memory, _ in usage) / 2**20,
+                    sum(files for _, files in usage),
+                )
+                peaks = {key: max(peaks[key], value) for key, value in zip(peaks, now, strict=True)}
+        run.finish()
+        return peaks | {"Parquet files": len(list(run.run.glob("*/*.parquet")))}

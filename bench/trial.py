@@ -1,0 +1,104 @@
+"""One run of a trainer against the stand-in player, observed from the game's side."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+STANDIN = Path(__file__).parents[1] / "tests" / "standin"
+PLAYFLEET = [sys.executable, "-m", "cluster", "train"]
+
+
+def standin_config(name: str, **behavior_keys: Any) -> dict[str, Any]:
+    config: dict[str, Any] = yaml.safe_load((STANDIN / "configs" / f"{name}.yaml").read_bytes())
+    for behavior in config["behaviors"].values():
+        behavior.update(behavior_keys)
+    return config
+
+
+class Trial:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.run = folder / "results" / "bench"
+        self._mark = secrets.token_hex(8)
+
+    def start(
+        self,
+        trainer: Sequence[str],
+        config: dict[str, Any],
+        flags: Sequence[object] = (),
+        game: Sequence[object] = (),
+        player: Path = STANDIN / "player.x86_64",
+    ) -> None:
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
+        command = [*trainer, "config.yaml", "--run-id=bench", *flags, f"--env={player}"]
+        command += ["--env-args", "--ledger", self.folder / "ledgers", *game]
+        self.started_at = time.time()
+        with (self.folder / "output.txt").open("wb") as output:
+            self.process = subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env={**os.environ, "STANDIN_PYTHON": sys.executable, "BENCH_TRIAL": self._mark},
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def running(self, pause: float = 0.2) -> bool:
+        time.sleep(pause)
+        return self.process.poll() is None
+
+    def finish(self) -> float:
+        """Wait for a successful end. Returns the seconds since the launch."""
+        if self.process.wait():
+            raise RuntimeError(f"The trainer failed:\n{(self.folder / 'output.txt').read_text()}")
+        return time.time() - self.started_at
+
+    def interrupt(self) -> None:
+        self.process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(30)
+
+    def ledgers(self) -> list[dict[str, Any]]:
+        """Of the players that have played."""
+        ledgers = [json.loads(path.read_bytes()) for path in self.folder.glob("ledgers/*.json")]
+        return [ledger for ledger in ledgers if ledger["exchanges"]]
+
+    def tallies(self) -> list[dict[str, Any]]:
+        return [tally for ledger in self.ledgers() for tally in ledger["behaviors"].values()]
+
+    def summary(self) -> dict[str, Any]:
+        with suppress(FileNotFoundError):
+            return dict(json.loads((self.run / "summary.json").read_bytes()))
+        return {"behaviors": {}, "engines": [], "incidents": []}
+
+    def processes(self) -> list[psutil.Process]:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get("BENCH_TRIAL") == self._mark:
+                    found.append(process)
+        return found
+
+
+@contextmanager
+def trial() -> Iterator[Trial]:
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        made = Trial(Path(folder))
+        try:
+            yield made
+        finally:
+            for process in made.processes():
+                with suppress(psutil.Error):
+                    process.kill()

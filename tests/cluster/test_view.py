@@ -1,0 +1,38 @@
+import pytest
+from rich.console import Console
+
+from cluster import view
+from cluster.meters import RateMeter, TimeMeter
+from playfleet.core.lease import Times
+from playfleet.runs.summary import BehaviorSummary, EngineSummary, Summary
+
+
+def test_the_panel_shows_progress_engines_and_time_and_names_stay_text():
+    behavior = BehaviorSummary(steps=1000, max_steps=7000, mean_return=1.5, steps_per_second=100)
+    summary = Summary(
+        behaviors={"[red]x": behavior},
+        engines=[EngineSummary(state="playing"), EngineSummary(state="retired")],
+        time_shares={"game": 0.2, "acting": 0.1, "waiting": 0.7, "learning": 0.95},
+    )
+    console = Console(width=100)
+    with console.capture() as shown:
+        console.print(view.panel(summary))
+    for words in ("[red]x", "1,000 / 7,000", "0:01:00", "1.500", "#1 retired", "waiting 70%"):
+        assert words in shown.get()
+    assert "The learner is the bottleneck" in shown.get()
+
+
+def test_speed_is_that_of_the_last_half_minute():
+    meter = RateMeter()
+    rates = [meter.note(second, min(second, 50) * 10) for second in range(101)]
+    assert (rates[40], rates[100]) == (10, 0)
+
+
+def test_an_update_counts_as_learning_while_it_runs():
+    meter = TimeMeter()
+    meter.worked(Times(game=6, acting=1, waiting=3))
+    meter.shares(100)
+    meter.learning(101, busy=True)
+    assert meter.shares(104) == pytest.approx(
+        {"game": 0.6, "acting": 0.1, "waiting": 0.3, "learning": 0.75}
+    )

@@ -149,7 +149,7 @@ def _optimizer_state(module: nn.Module) -> set[str]:
 
 
 def _layers(tensor_names: Iterable[str]) -> str:
-    """A short list, which names parts no deeper than `policy.body.layers.0`."""
-    paths = (name.removeprefix("model.").split(".") for name in tensor_names)
-    kept = ([part for part in path if part not in ("weight", "bias")] for path in paths)
-    return ", ".join(dict.fromkeys(".".join(p[: 4 if p[0] == "policy" else 2]) for p in kept))
+    """The layers that hold these tensors: the first few, since a large network has hundreds."""
+    paths = (re.sub(r"^model\.|\.(weight|bias)$", "", name) for name in tensor_names)
+    layers = list(dict.fromkeys(paths))
+    return ", ".join(layers[:8]) + (f" and {len(layers) - 8} more" if len(layers) > 8 else "")

@@ -120,6 +120,10 @@ def start(spec, origin=None, demonstrations=None, seed=0, **behavior):
     return learner, learner.add(spec, origin, demonstrations or {})
 
 
+def algorithm_of(learner, spec):
+    return learner._behaviors[spec.name].algorithm
+
+
 def train(game, demonstrations=None, seed=0, **behavior):
     """Train to `max_steps` on steps that are one update old. Returns the Learner and Player."""
     learner, joined = start(game.spec, None, demonstrations, seed, **behavior)

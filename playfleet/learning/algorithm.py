@@ -20,7 +20,7 @@ ALGORITHMS = {
     "sac": "playfleet.learning.sac:SAC",
 }
 
-AUXILIARIES: dict[str, str] = {}
+AUXILIARIES = {"behavioral_cloning": "playfleet.learning.cloning:Cloning"}
 """By the key of the behavior's settings that turns each one on."""
 
 

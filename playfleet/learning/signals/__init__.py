@@ -2,4 +2,7 @@
 
 SIGNALS = {
     "extrinsic": "playfleet.learning.signals.extrinsic:Extrinsic",
+    "curiosity": "playfleet.learning.signals.curiosity:Curiosity",
+    "rnd": "playfleet.learning.signals.rnd:RND",
+    "gail": "playfleet.learning.signals.gail:GAIL",
 }

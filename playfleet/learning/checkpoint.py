@@ -23,6 +23,14 @@ POLICY = "model.policy."  # how the names of the policy's tensors begin
 _Counter = Annotated[int, Field(ge=0, lt=2**63)]
 
 
+class MLAgentsCheckpoint(PlayfleetError):
+    """It can be trained on, through `mlagents.convert`, but does not describe itself."""
+
+    def __init__(self, message: str, content: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.content = content or {}
+
+
 class Header(BaseModel):
     spec: BehaviorSpec
     trainer_type: str
@@ -88,6 +96,12 @@ def unpack(packed: bytes, source: str) -> dict[str, Any]:
         content = torch.load(io.BytesIO(packed), map_location="cpu", weights_only=True)
     except Exception as error:  # damage surfaces as almost any type
         raise _damaged(source, "it is cut short, altered, or another kind of file") from error
+    if isinstance(content, dict) and {"Policy", "global_step"} <= content.keys():
+        raise MLAgentsCheckpoint(
+            f"{source} is a checkpoint of mlagents-learn, which does not describe its game. Use "
+            "the .onnx file beside it, or first train from it with --resume or --initialize-from.",
+            content,
+        )
     if not isinstance(content, dict) or "format_version" not in content:
         raise _damaged(source, "it was not written by playfleet")
     if content["format_version"] != FORMAT_VERSION:

@@ -14,9 +14,15 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning import loading
+from playfleet.learning import loading, mlagents
 from playfleet.learning.algorithm import ALGORITHMS, AUXILIARIES, Algorithm, Parts
-from playfleet.learning.checkpoint import Checkpoint, Header, first_non_finite, restore_policy
+from playfleet.learning.checkpoint import (
+    Checkpoint,
+    Header,
+    MLAgentsCheckpoint,
+    first_non_finite,
+    restore_policy,
+)
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
@@ -134,10 +140,15 @@ class Learner:
 
 
 def _load(behavior: _Behavior, origin: Origin) -> list[str]:
-    saved, algorithm = Checkpoint.from_bytes(origin.state, origin.source), behavior.algorithm
+    algorithm, now = behavior.algorithm, behavior.header()
+    notices: list[str] = []
+    try:
+        saved = Checkpoint.from_bytes(origin.state, origin.source)
+    except MLAgentsCheckpoint as theirs:
+        saved, notices = mlagents.convert(theirs.content, origin, now, algorithm.state_dict())
     if not origin.resume:
-        return loading.initialize(algorithm, behavior.header(), saved, origin.source)
-    notices = loading.resume(algorithm, behavior.header(), saved, origin.source)
+        return notices + loading.initialize(algorithm, now, saved, origin.source)
+    notices += loading.resume(algorithm, now, saved, origin.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
     return notices + algorithm.resume(behavior.steps, origin.replay)
 

@@ -93,6 +93,12 @@ def test_returns_worked_out_by_hand(end, horizon, weights, returns):
     assert estimated_returns(steps, "value_heads", weights, time_horizon=horizon) == returns
 
 
+@pytest.mark.parametrize(("heads", "trace"), [(1, 0.5), (2, 0.25), (40, 0.25)])
+def test_many_heads_shorten_a_trace_no_more_than_two(heads, trace):
+    buffer = algorithm_of(start(SPEC)[0], SPEC).prepare(fragment((1, 0, 2, End.OPEN)))
+    assert buffer.traces(torch.full((3, heads), 0.5)).ravel().tolist() == approx([trace, 0], 1e-5)
+
+
 def test_returns_cross_the_ends_of_training_sequences():
     steps = fragment((1, 0, 3, End.TRUNCATED), (2, 0, 1, End.TERMINATED), memory=np.zeros((4, 4)))
     network = {"memory": {"sequence_length": 2, "memory_size": 4}}

@@ -35,10 +35,13 @@ def discriminator_loss(policy_logits: Tensor, expert_logits: Tensor) -> Tensor:
 
 
 def gradient_penalty(estimates: Tensor, inputs: list[Tensor]) -> Tensor:
-    """Draws each step's slope, over all its inputs, towards 1 (Gulrajani et al. 2017)."""
+    """The square of how far a step's slope, over all its inputs, exceeds 1 (Petzka et al. 2018).
+
+    Penalising gentle slopes too would steepen the first random guess, be it right or wrong.
+    """
     gradients = torch.autograd.grad(estimates.sum(), inputs, create_graph=True)
     squares = torch.stack([gradient.flatten(1).square().sum(1) for gradient in gradients]).sum(0)
-    return ((squares + 1e-7).sqrt() - 1).square().mean()
+    return ((squares + 1e-7).sqrt() - 1).relu().square().mean()
 
 
 def divergence(means: Tensor, deviation: Tensor) -> Tensor:

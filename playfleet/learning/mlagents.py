@@ -85,10 +85,12 @@ def _adapt(tensors: Tensors, now: Header, state: Tensors, notices: list[str]) ->
     for name in [name for name in tensors if name.startswith("model.q.")]:
         tensors[name.replace(".q.", ".target.", 1)] = tensors[name]
 
-    for signal in ("signals.curiosity.", "signals.rnd.", "signals.gail."):
-        ours = {n: shape for n, shape in _shapes(state, signal).items() if ".optimizer." not in n}
-        if ours != _shapes(tensors, signal):
-            _drop(tensors, signal)
+    for signal in ("curiosity", "rnd", "gail"):
+        ours, theirs = (_shapes(side, f"signals.{signal}.") for side in (state, tensors))
+        ours = {name: shape for name, shape in ours.items() if ".optimizer." not in name}
+        if ours and theirs and ours != theirs:
+            _drop(tensors, f"signals.{signal}.")
+            notices.append(f"its {signal} model has another shape, so that signal starts fresh")
 
 
 def _unwrapped(count: int, what: str, notices: list[str]) -> int:

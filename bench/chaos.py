@@ -54,7 +54,7 @@ def torment(count: int, seed: int) -> bool:
         while len(faults) < count:
             deck = deck or rng.sample([*BLOWS, *SWITCHES], len(BLOWS) + len(SWITCHES))
             _await(run, lambda: _recovered(run))
-            faults += _strike(run, deck.pop(), rng.randrange(ENGINES))
+            faults.extend(_strike(run, deck.pop(), rng.randrange(ENGINES)))
             _await(run, lambda: len(run.summary()["incidents"]) >= len(faults))
         seconds = run.finish()
         return _report(run, faults, limit, seconds)

@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from playfleet.core.errors import PlayfleetError
 
@@ -35,6 +35,8 @@ async def answer(reference: Any, patience: Callable[[], float] | None = None) ->
         if isinstance(error.cause, PlayfleetError):
             raise error.cause from error
         raise
+    except OutOfMemoryError as error:
+        raise ActorLost("was killed by Ray as the machine ran out of memory") from error
     except RayError as error:
         raise ActorLost("died") from error
     finally:

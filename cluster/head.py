@@ -7,7 +7,9 @@ still has a learner to save, and a driver that is killed outright is cleaned up 
 import os
 import shutil
 import sys
+import traceback
 from contextlib import suppress
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -33,16 +35,22 @@ def main(scratch: str, driver: int) -> None:
         import ray
 
         # The API server asks cloud metadata services where it is, even with the dashboard off.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        # The autoscaler and the log forwarder have no work here, and each is a Python to start.
+        unwanted: dict[str, Any] = dict.fromkeys(
+            ("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT
+        )
+        with mock.patch.multiple("ray._private.node.Node", **unwanted):
             context = ray.init(
                 address="local", include_dashboard=False, log_to_driver=False, _temp_dir=scratch
             )
         print(context.address_info["gcs_address"], flush=True)  # type: ignore[attr-defined]
         sys.stdin.read()
+    except Exception:
+        traceback.print_exc()
     finally:
         sweep(os.environ[MARK], {os.getpid(), os.getppid(), driver})
         shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)  # Ray's own exit handlers would wait for what is already gone
+        os._exit(0)  # Ray's own exit handlers would wait for what is already gone
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A private Ray on loopback, which makes no outward request and does not outlive the command."""
 
+import importlib
 import logging
 import os
 import secrets
@@ -31,6 +32,14 @@ _ENVIRONMENT = {
 }
 
 
+def connect_quietly(address: str) -> None:
+    import ray
+
+    # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
+    vars(ray._private.worker)["_worker_logs_enabled"] = False
+    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+
+
 class LocalRay:
     """Make one before Ray is imported: Ray reads its environment then, and starts meanwhile."""
 
@@ -41,8 +50,7 @@ class LocalRay:
         self._launch()
 
     def connect(self) -> None:
-        import ray
-
+        importlib.import_module("ray")  # while the head starts
         for attempt in range(ATTEMPTS):
             if attempt:
                 self._stop()
@@ -55,9 +63,7 @@ class LocalRay:
         root = psutil.Process(self._head.pid)
         vital = ("raylet", "gcs_server")
         self._daemons = [root, *(p for p in root.children(True) if p.name().startswith(vital))]
-        # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
-        vars(ray._private.worker)["_worker_logs_enabled"] = False
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        connect_quietly(address)
 
     def casualty(self) -> str | None:
         """The name of a process of Ray's that has died, without which no actor lives."""

@@ -6,11 +6,11 @@ import pkgutil
 import secrets
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
+from cluster.builds import Build, locate
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
-from playfleet.engines import build_fingerprint, engine_kind
+from playfleet.engines import engine_kind
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
@@ -24,20 +24,6 @@ from playfleet.settings.schema import RunSettings
 log = logging.getLogger(__name__)
 
 _FIXED_KEYS = ("trainer_type", "network_settings.hidden_units", "network_settings.num_layers")
-
-
-class Build:
-    """The game on disk, which people rebuild while it is training."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._fingerprint = path and build_fingerprint(path)
-
-    def report_change(self) -> None:
-        fingerprint = self._path and build_fingerprint(self._path)
-        if fingerprint != self._fingerprint:
-            self._fingerprint = fingerprint
-            log.warning("The build %s has changed on disk. New engines run it.", self._path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +65,12 @@ def resolve(settings: RunSettings) -> RunSettings:
     """Find the build, draw the seed, and try the device and the users' classes."""
     settings = settings.model_copy(deep=True)
     env, fleet = settings.env_settings, settings.fleet_settings
-    if env.env_path:
-        env.env_path = str(engine_kind(fleet.engine).find_build(env.env_path))
+    env.env_path = locate(settings)
     if env.seed == -1:
         env.seed = secrets.randbelow(10_000)
     for reference in fleet.side_channels:
         load_class(reference)
-    if settings.torch_settings.device not in (None, "cpu"):
+    if settings.torch_settings.device not in (None, "cpu") and not fleet.address:
         # In a process of its own, so that this one holds neither torch nor a GPU's memory.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
@@ -117,10 +102,9 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
         origins = Origins(adopted, {})
     else:
         origins = Origins.read(settings)
-    path = settings.env_settings.env_path
     return Start(
         settings,
-        Build(Path(path) if path else None),
+        Build(settings),
         _read_demonstrations(settings),
         resuming,
         checkpoint or Checkpoint(),

@@ -144,6 +144,8 @@ class Station:
         self._calls.popleft()
         self.pace.leases = len(self._calls)
         steps = sum(delivery.steps for delivery in receipt.deliveries.values())
+        if life.steps:  # until then, it was the start-up that it waited for
+            run.books.times.worked(receipt.times)
         life.steps += steps
         if lease.quotas or not lease.weights:  # statistics wait for steps to be entered with
             for key, values in receipt.statistics.items():
@@ -151,7 +153,6 @@ class Station:
         run.deliver(Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments))
         if steps:
             self._statistics, self._played = {}, True
-            run.books.times.worked(receipt.times)
         for name, delivery in receipt.deliveries.items():
             seconds = receipt.times.game + receipt.times.acting
             self.pace.measure(name, delivery.steps, delivery.agents, seconds)

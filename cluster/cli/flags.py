@@ -17,6 +17,8 @@ GROUPS = {
     "the run": [
         Flag("--run-id", "ID", f"{_RUN}.run_id", "names the run and its folder (default: ppo)"),
         Flag("--results-dir", "DIR", f"{_RUN}.results_dir", "holds the runs (default: results)"),
+        Flag("--address", "RAY", "fleet_settings.address",
+             "train on a cluster: auto, HOST:6379, or http://HOST:8265 to submit a job"),
         Flag("--resume", None, f"{_RUN}.resume", "continue the run"),
         Flag("--auto-resume", None, f"{_RUN}.auto_resume", "continue the run, or start it"),
         Flag("--force", None, f"{_RUN}.force", "replace the run if it exists"),
@@ -69,6 +71,7 @@ DEPRECATED = {
 }
 
 MLAGENTS_FLAGS = {*FLAGS, *DEPRECATED, "--env-args", "--inference", "--debug", "--help"} - {
+    "--address",
     "--auto-resume",
     "--engine",
     "--hang-timeout",

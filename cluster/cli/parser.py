@@ -11,7 +11,7 @@ from playfleet import __version__
 from playfleet.core.errors import UsageError
 from playfleet.settings import unbuilt
 
-_UNBUILT_FLAGS = ("--inference", "--address", "--reproducible", "--transport")
+_UNBUILT_FLAGS = ("--inference", "--reproducible", "--transport")
 _UNBUILT_COMMANDS = ("eval", "compare", "sweep")
 
 

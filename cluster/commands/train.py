@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from cluster import console, view
 from cluster.books import Books
 from cluster.ending import Ending, Interruptions
-from cluster.local_ray import LocalRay
+from cluster.joining import Ray, open_ray
 from cluster.start import Start, prepare, resolve
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import files
@@ -86,7 +86,10 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
             return _already_finished(start, books.folder)
         if not start.settings.env_settings.env_path:
             log.info("No --env was given. Press Play in the Editor when it is awaited.")
-        with closing(LocalRay(books.folder.logs / "ray.log")) as ray, console.live(books.summary):
+        with (
+            closing(open_ray(start.settings, books.folder.logs)) as ray,
+            console.live(books.summary),
+        ):
             ray.connect()
             interruptions.catch()  # Ray has put in a handler of its own
             return _coordinate(start, books, lambda: interruptions.pending() or _casualty(ray))
@@ -105,7 +108,7 @@ def _coordinate(start: Start, books: Books, outside: Callable[[], Ending | None]
     return asyncio.run(Coordinator(Run(start, books), outside).train())
 
 
-def _casualty(ray: LocalRay) -> Ending | None:
+def _casualty(ray: Ray) -> Ending | None:
     if casualty := ray.casualty():
         return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
     return None

@@ -27,6 +27,9 @@ class EngineKind(Protocol):
     def find_build(self, env_path: str) -> Path:
         """The absolute path of the program that `--env` means. Raises UsageError."""
 
+    def find_linux_build(self, env_path: str) -> Path:
+        """The same for a cluster's nodes, whatever this machine is. It needs no run bit."""
+
     def start(self, launch: Launch) -> Engine:
         """Listen, launch and return at once. Raises EngineGone if either cannot be done."""
 

@@ -16,6 +16,7 @@ from playfleet.settings.values import (
     Exact,
     Flag,
     Name,
+    NotNegative,
     Positive,
     Size,
     SizeOrUnset,
@@ -85,6 +86,14 @@ class FleetSettings(Block):
     recovery_interval: Positive = setting(30.0, "Seconds between the learner's recovery points.")
     recycle_after_steps: Count | None = setting(None, "Restart each game after this many steps.")
     recycle_above_mb: Positive | None = setting(None, "Restart a game that uses more memory.")
+    address: Name | None = setting(
+        None, "A Ray cluster: `auto`, `HOST:6379`, or its Jobs API as `http://HOST:8265`."
+    )
+    engine_cpus: NotNegative = setting(1.0, "On a cluster, the CPUs reserved for each engine.")
+    engine_gpus: NotNegative = setting(0.0, "The same for GPUs; 0.25 puts four engines on one.")
+    engine_resources: dict[Name, Positive] = setting({}, "The same for Ray's custom resources.")
+    learner_cpus: NotNegative = setting(1.0, "On a cluster, the CPUs reserved for the learner.")
+    ship_build: Flag = setting(True, "Copy the build to the nodes. If false, it is there already.")
     listen_host: Name = setting("127.0.0.1", "The address on which games are awaited.")
     fixed_ports: Flag = setting(False, "Use `base_port` even at 5005. `--base-port` sets this.")
     inherit_defaults: Flag = setting(True, "If false, `default_settings` serves only the unlisted.")

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
 URI = "a results folder that is a URI"
 UNBUILT = {
     "--inference": "Assign the run's .onnx model in Unity to watch it play.",
-    "--address": "Leave it out: playfleet starts its own Ray on this machine.",
     "--reproducible": "--seed seeds the games and the learner, but timing still varies.",
     "--transport": "Leave it out: Unity games connect through a socket.",
     "--engine": "Use unity, or install a package that registers the engine.",

@@ -38,8 +38,6 @@ def start(launch):
 
 @pytest.fixture
 def standin_path(monkeypatch):
-    if sys.platform == "win32":
-        pytest.skip("the stand-in player is a shell script")
     monkeypatch.setenv("STANDIN_PYTHON", sys.executable)
     return standin_file("player.x86_64")
 

@@ -50,7 +50,7 @@ def test_each_system_finds_its_own_player(put, monkeypatch, system, typed):
         ("Build", "several players: game.x86_64, other.x86_64"),
         ("Build/game_Data", "holds no Unity player"),
         ("Project", "is a Unity project, not a build"),
-        ("Abroad", "is a build for Windows, and this machine runs Linux"),
+        ("Abroad", "is a build for Windows, and it is to run on Linux"),
         ("Abroad/game", "is a build for Windows"),
         ("Empty.app", "no program in Contents/MacOS"),
     ],

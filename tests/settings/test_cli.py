@@ -145,7 +145,7 @@ def test_ports_are_fixed_only_on_purpose(called, write):
         ("stop c --timeout nan", "invalid seconds"),
         ("status absent", "There is no run 'absent'"),
         ("train --inference", "playfleet: --inference."),
-        ("train --address auto", "playfleet: --address."),
+        ("train --transport shm", "playfleet: --transport."),
         ("train --reproducible c.yaml", "playfleet: --reproducible."),
         ("train --transport=shm", "playfleet: --transport."),
         ("check --engine godot", "playfleet: --engine godot."),

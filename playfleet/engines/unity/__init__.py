@@ -21,6 +21,11 @@ class Unity:
 
         return find_build(env_path)
 
+    def find_linux_build(self, env_path: str) -> Path:
+        from playfleet.engines.unity.builds import find_build_for
+
+        return find_build_for("Linux", env_path)
+
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.unity.engine import UnityEngine
 

@@ -12,34 +12,47 @@ _SYSTEM_OF = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "m
 
 
 def find_build(env_path: str) -> Path:
+    program = find_build_for(SYSTEM, env_path)
+    if not os.access(program, os.X_OK):
+        raise UsageError(
+            f"{program} may not be run. If it is the player: chmod +x {shlex.quote(str(program))}"
+        )
+    return program
+
+
+def find_build_for(system: str, env_path: str) -> Path:
     """The extension may be missing or another system's, and a folder stands for its player."""
     # Links are not followed: a virtual environment's python is one.
     path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
     try:
-        return _runnable(_program(_player(path)))
+        return _fitting(_program(_player(path, system)), system)
     except OSError as error:
         raise UsageError(f"The build {path} cannot be read: {error.strerror}.") from None
 
 
-def _player(path: Path) -> Path:
+def _player(path: Path, system: str) -> Path:
     stem = str(path.with_suffix("") if _system_of(path) else path)
     named = [Path(stem + suffix) for suffix in _SYSTEM_OF if Path(stem + suffix).exists()]
     if path.is_file() or (_system_of(path) and path.exists()):
         named.insert(0 if _system_of(path) else len(named), path)
-    if not any(_is_ours(player) for player in named) and path.is_dir() and not _system_of(path):
-        return _only_player(path)
+    if (
+        not any(_is_for(system, player) for player in named)
+        and path.is_dir()
+        and not _system_of(path)
+    ):
+        return _only_player(path, system)
     if not named:
         raise UsageError(f"There is no build at {path}. {_near_matches(path)}")
-    return next((player for player in named if _is_ours(player)), named[0])
+    return next((player for player in named if _is_for(system, player)), named[0])
 
 
-def _only_player(folder: Path) -> Path:
+def _only_player(folder: Path, system: str) -> Path:
     players = [
         entry
         for entry in sorted(folder.iterdir())
         if _system_of(entry) and not entry.name.startswith("UnityCrashHandler")
     ]
-    ours = [player for player in players if _is_ours(player)]
+    ours = [player for player in players if _is_for(system, player)]
     if len(ours) > 1:
         names = ", ".join(player.name for player in ours)
         raise UsageError(f"The folder {folder} holds several players: {names}. Name one of them.")
@@ -63,16 +76,11 @@ def _program(player: Path) -> Path:
     return programs[0]
 
 
-def _runnable(program: Path) -> Path:
-    system = built_for(program)
-    if system not in (None, SYSTEM):
+def _fitting(program: Path, system: str) -> Path:
+    if (made_for := built_for(program)) not in (None, system):
         raise UsageError(
-            f"{program} is a build for {system}, and this machine runs {SYSTEM}. "
-            f"Build the game for {SYSTEM}."
-        )
-    if not os.access(program, os.X_OK):
-        raise UsageError(
-            f"{program} may not be run. If it is the player: chmod +x {shlex.quote(str(program))}"
+            f"{program} is a build for {made_for}, and it is to run on {system}. "
+            f"Build the game for {system}."
         )
     return program
 
@@ -93,5 +101,5 @@ def _system_of(path: Path) -> str | None:
     return _SYSTEM_OF.get(path.suffix.lower())
 
 
-def _is_ours(player: Path) -> bool:
-    return _system_of(player) in (None, SYSTEM)
+def _is_for(system: str, player: Path) -> bool:
+    return _system_of(player) in (None, system)

@@ -1,34 +1,49 @@
 """The rollout worker: one engine at a time, and the policy that plays it."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import ray
+from ray.exceptions import RayError
 
+from actors.presence import Present
 from playfleet.core.engine import EngineGone
 from playfleet.core.fragment import Fragment
 from playfleet.core.incident import Incident
-from playfleet.core.lease import Lease, Lesson, Receipt
+from playfleet.core.lease import Lease, Lesson, LogPiece, Receipt
 from playfleet.core.policy import Weights
+from playfleet.engines import cache, engine_kind
+from playfleet.engines.launch import Launch
+from playfleet.engines.outpost import Outpost
+
+FETCH_SECONDS = 10
 
 
-@ray.remote(num_cpus=0)  # a worker mostly waits for its game, so there may be more than cores
-class RolloutWorker:
+class RolloutWorker(Present):
     def __init__(self, index: int, serial: int, seed: list[int]) -> None:
         from playfleet.rollout.collector import Collector  # the driver needs no onnxruntime yet
 
         self._collector = Collector(index, serial, np.random.default_rng(seed))
         self._weights: dict[Any, Weights] = {}
+        self._outpost = Outpost()
+        self._arriving = cache.Arriving()
 
-    def pid(self) -> int:
-        return os.getpid()
+    def find_build(self, digest: str) -> str | None:
+        return cache.find(digest)
 
-    def start_engine(self, launch: Any, lesson: Lesson) -> Incident | None:
-        from playfleet.engines import engine_kind
+    def receive_build(self, pieces: Sequence[cache.Piece]) -> None:
+        self._arriving.add(pieces)
 
+    def keep_build(self) -> str:
+        return self._arriving.keep()
+
+    def start_engine(
+        self, launch: Launch, lesson: Lesson, plugins: Mapping[str, bytes]
+    ) -> Incident | None:
+        if launch.settings.fleet_settings.address:
+            launch = self._outpost.settle(launch, plugins)
         try:
             engine = engine_kind(launch.settings.fleet_settings.engine).start(launch)
         except EngineGone as gone:
@@ -38,13 +53,26 @@ class RolloutWorker:
 
     @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
     def collect(self, lease: Lease[Any]) -> tuple[Receipt, dict[str, Fragment]]:
-        named = {*lease.weights.values(), *lease.opponents.values()}
-        self._weights = {ref: self._weights.get(ref) or ray.get(ref) for ref in named}
-        weights, opponents = self._fetched(lease.weights), self._fetched(lease.opponents)
-        return self._collector.collect(replace(lease, weights=weights, opponents=opponents))
+        receipt, fragments = self._collector.collect(self._fetch(lease))
+        receipt.engine.notices.extend(self._outpost.notices())
+        receipt.logs = self._outpost.logs()
+        return receipt, fragments
 
-    def stop_engine(self) -> None:
+    def stop_engine(self) -> list[LogPiece]:
         self._collector.close()
+        return self._outpost.logs(last=True)
 
-    def _fetched(self, references: Mapping[str, Any]) -> dict[str, Weights]:
-        return {name: self._weights[reference] for name, reference in references.items()}
+    def _fetch(self, lease: Lease[Any]) -> Lease[Weights]:
+        """Weights can be lost with the learner's node. Without them, the lease ends at once."""
+        try:
+            self._weights = {
+                reference: self._weights.get(reference) or ray.get(reference, timeout=FETCH_SECONDS)
+                for reference in {*lease.weights.values(), *lease.opponents.values()}
+            }
+        except RayError:
+            return replace(lease, weights={}, opponents={})
+        weights, opponents = (
+            {name: self._weights[reference] for name, reference in references.items()}
+            for references in (lease.weights, lease.opponents)
+        )
+        return replace(lease, weights=weights, opponents=opponents)

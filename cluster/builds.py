@@ -1,11 +1,15 @@
 """The game's build: finding it, noticing that it changes, and listing it for a cluster's nodes."""
 
+import hashlib
 import logging
 import os
+import posixpath
+import re
+import zipfile
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
-from playfleet.engines import build_fingerprint, engine_kind
+from playfleet.engines import build_fingerprint, cache, engine_kind
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
@@ -20,6 +24,11 @@ def locate(settings: RunSettings) -> str | None:
         raise UsageError("The Editor cannot reach a cluster's workers. Give a build with --env.")
     if not path or "://" in path or (fleet.address and not fleet.ship_build):
         return path
+    return _find(path, settings)
+
+
+def _find(path: str, settings: RunSettings) -> str:
+    fleet = settings.fleet_settings
     engine = engine_kind(fleet.engine)
     return str(engine.find_linux_build(path) if fleet.address else engine.find_build(path))
 
@@ -44,14 +53,53 @@ def _is_shipped(path: Path) -> bool:
 
 
 class Build:
-    """People rebuild a game while it is training."""
+    """The program that engines run, which people rebuild while it is training."""
 
     def __init__(self, settings: RunSettings) -> None:
-        self._path = settings.env_settings.env_path
-        self._fingerprint = self._path and build_fingerprint(self._path)
+        path, fleet = settings.env_settings.env_path, settings.fleet_settings
+        self.program = _download(path, settings) if path and "://" in path else path
+        self.fingerprint = self.program and build_fingerprint(self.program)
+        if self.program and fleet.address and fleet.ship_build:
+            files_of(Path(self.program))  # so that a misplaced build is refused up front
 
     def report_change(self) -> None:
-        fingerprint = self._path and build_fingerprint(self._path)
-        if fingerprint != self._fingerprint:
-            self._fingerprint = fingerprint
-            log.warning("The build %s has changed on disk. New engines run it.", self._path)
+        fingerprint = self.program and build_fingerprint(self.program)
+        if fingerprint != self.fingerprint:
+            self.fingerprint = fingerprint
+            log.warning("The build %s has changed on disk. New engines run it.", self.program)
+
+
+def _download(uri: str, settings: RunSettings) -> str:
+    """A URI names a program in its folder, a folder, or a .zip of one."""
+    from pyarrow import ArrowException, fs
+
+    shown = re.sub(r"//[^/]*@|\?.*", lambda part: "//" * part[0].startswith("//"), uri)
+    try:
+        system, path = fs.FileSystem.from_uri(uri)
+        named = system.get_file_info(path)
+        if named.type == fs.FileType.NotFound:
+            raise FileNotFoundError("there is nothing there")
+        zipped = named.is_file and named.extension.lower() == "zip"
+        root = posixpath.dirname(path) if named.is_file else path
+        files = [named] if zipped else system.get_file_info(fs.FileSelector(root, recursive=True))
+        listing = sorted((file.path, file.size, file.mtime_ns) for file in files if file.is_file)
+        key = hashlib.sha256(repr(listing).encode()).hexdigest()[:32]
+        if not (folder := cache.find(key)):
+            log.info("Fetching the build from %s.", shown)
+            arriving = cache.Arriving()
+            arriving.draft.mkdir(parents=True)
+            if zipped:
+                with system.open_input_file(path) as file, zipfile.ZipFile(file) as archive:
+                    archive.extractall(arriving.draft)
+            else:
+                fs.copy_files(root, str(arriving.draft), source_filesystem=system)
+            folder = arriving.keep(key)
+    except (OSError, ArrowException, zipfile.BadZipFile) as error:
+        reason = str(error).replace(uri, shown)
+        raise UsageError(
+            f"The build at {shown} cannot be fetched: {reason}. Check --env."
+        ) from None
+    program = Path(folder, named.base_name) if named.is_file and not zipped else Path(folder)
+    while program.is_dir() and [entry.is_dir() for entry in program.iterdir()] == [True]:
+        (program,) = program.iterdir()  # people zip the folder, not its contents
+    return _find(str(program), settings)

@@ -7,7 +7,10 @@ from collections.abc import Awaitable, Callable
 
 from cluster import pacing
 from cluster.ending import Ending
+from cluster.gauges import Gauges
+from cluster.nodes import Nodes
 from cluster.run import Run
+from cluster.shipping import Shipping
 from cluster.station import Station
 from cluster.tutor import Tutor
 from playfleet.core.errors import PlayfleetError
@@ -24,8 +27,11 @@ class Coordinator:
         self._run, self._outside = run, outside
         serials = itertools.count()
         count = run.settings.env_settings.num_envs
-        self._stations = [Station(index, run, serials) for index in range(count)]
-        self._tutor = Tutor(run)
+        nodes = Nodes(run.settings, run.books.tell_once)
+        shipping = Shipping(run.settings, run.start.build, run.books.folder.logs)
+        self._stations = [Station(index, run, nodes, shipping, serials) for index in range(count)]
+        self._tutor = Tutor(run, nodes)
+        self._gauges = Gauges(run) if run.settings.fleet_settings.address else None
         self._in_service = count
         run.books.summary.engines = [station.shown for station in self._stations]
 
@@ -37,7 +43,7 @@ class Coordinator:
         await self._guarded(self._grant_leases())
         for station, task in zip(self._stations, serving, strict=True):
             station.wake() if station.has_engine else task.cancel()
-        if not self._tutor.has_learner and not run.ledger.accounts:
+        if self._tutor.awaits_learner:
             tutor.cancel()
         await asyncio.gather(tutor, *serving, return_exceptions=True)
         ticking.cancel()
@@ -96,6 +102,8 @@ class Coordinator:
             if tick % TICKS_FOR_A_SUMMARY == 0:
                 books.refresh()
                 books.writer.summary(books.summary)
+                if self._gauges:
+                    self._gauges.publish()
             if tick % TICKS_FOR_A_FLUSH == 0:
                 books.writer.flush()
             if tick % TICKS_FOR_A_REMINDER == 0:

@@ -5,9 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
-DEADLINE_SECONDS = 0.6
+LEASES_A_SECOND = 250  # in all; a larger fleet gets longer leases, to spare the coordinator
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
+
+
+def lease_seconds(workers: int) -> float:
+    return max(LEASE_SECONDS, workers / LEASES_A_SECOND)
+
+
+def deadline(workers: int) -> float:
+    return 1.5 * lease_seconds(workers)
 
 
 @dataclass(slots=True)
@@ -28,10 +36,10 @@ class Pace:
         if agents:
             self.agents[behavior] = agents
 
-    def appetite(self, behavior: str) -> int:
+    def appetite(self, behavior: str, seconds: float) -> int:
         if behavior not in self.rates:
             return FIRST_QUOTA
-        return math.ceil(self.rates[behavior] * LEASE_SECONDS) + self.agents.get(behavior, 1)
+        return math.ceil(self.rates[behavior] * seconds) + self.agents.get(behavior, 1)
 
 
 def plan(
@@ -42,7 +50,8 @@ def plan(
     A worker plays all of its behaviors at once, so it needs room in each. Idle workers go first,
     the one that has waited longest at their head, and none takes more than its share of an update.
     """
-    room = dict(room)
+    room, seconds = dict(room), lease_seconds(len(paces))
+    shares = {name: -(-size // max(len(paces), 1)) for name, size in update_sizes.items()}
     queue = sorted(range(len(paces)), key=lambda position: paces[position].last_lease)
     for depth in range(QUEUE_DEPTH):
         for position in queue:
@@ -50,7 +59,7 @@ def plan(
             if pace.leases > depth:
                 continue
             quotas = {
-                name: min(pace.appetite(name), -(-update_sizes[name] // len(paces)), room[name])
+                name: min(pace.appetite(name, seconds), shares[name], room[name])
                 for name in pace.behaviors & room.keys()
             }
             if all(quotas.values()):

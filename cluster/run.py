@@ -14,7 +14,7 @@ from cluster.curriculum import Curriculum
 from cluster.ending import Ending
 from cluster.league import League, Rated
 from cluster.ledger import Ledger
-from cluster.pacing import DEADLINE_SECONDS
+from cluster.pacing import deadline
 from cluster.start import Start
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import Joined
@@ -38,12 +38,13 @@ class Behavior:
     weights: Any = None  # a reference; None while the learner does not have this behavior
     update_size: int = 1
     steps_per_agent: int = 0
+    lag: float = 0.0  # in its last update
     numbered_at: int = 0  # the steps of its last numbered checkpoint, or at the start
     template: Weights | None = None  # self-play: what an opponent's graph is put into
     opponent: tuple[Rated, Any] | None = None  # self-play: the one drawn, and its reference
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Arrival:
     """Fragments that a worker has delivered and the learner has yet to accept."""
 
@@ -52,6 +53,7 @@ class Arrival:
     deliveries: Mapping[str, Delivery]
     statistics: Statistics
     fragments: Any  # a reference
+    stranded: bool = False  # its node has gone quiet
 
 
 class Run:
@@ -146,7 +148,7 @@ class Run:
             id=self.ledger.grant(quotas),
             weights={name: self.behaviors[name].weights for name in behaviors},
             quotas=quotas,
-            seconds=DEADLINE_SECONDS,
+            seconds=deadline(self.settings.env_settings.num_envs),
             lesson=self.lesson,
             opponents={
                 name: self._opponent(name) for name in behaviors & self.league.members.keys()
@@ -185,6 +187,11 @@ class Run:
     def lose(self, lease: int) -> None:
         self.ledger.void(lease)
         self.arrivals.pop(lease, None)
+
+    def strand_arrivals_of(self, engine: int) -> None:
+        """They get one more try, since the learner may be taking them at this very moment."""
+        for arrival in self.arrivals.values():
+            arrival.stranded |= arrival.engine == engine
 
     def roll_back(self) -> None:
         """Go back to the checkpoint. No lease is granted until the learner is there too."""

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from actors.worker import RolloutWorker
-from cluster import calls
-from cluster.calls import ActorLost, answer
+from cluster.hire import START_SECONDS, ActorLost, Hire, Unreachable
+from cluster.nodes import GRACE_SECONDS, Nodes
 from cluster.pacing import Pace
 from cluster.run import Arrival, Run
+from cluster.shipping import Shipping
 from cluster.supervisor import Budget, Restart, Retire
 from playfleet.core.engine import EngineState, EngineStatus
 from playfleet.core.incident import Incident, Kind
@@ -37,15 +38,18 @@ class _Life:
 
 
 class Station:
-    def __init__(self, index: int, run: Run, serials: Iterator[int]) -> None:
+    _worker: Hire
+
+    def __init__(
+        self, index: int, run: Run, nodes: Nodes, shipping: Shipping, serials: Iterator[int]
+    ) -> None:
         self.index = index
         self.pace = Pace()
         self.shown = EngineSummary()
         self.takes_leases = False
         self.has_engine = False
-        self._run, self._serials = run, serials
+        self._run, self._nodes, self._shipping, self._serials = run, nodes, shipping, serials
         self._lives = itertools.count()
-        self._worker: Any = None
         self._calls: deque[tuple[Lease[Any], Any, Any]] = deque()
         self._woken = asyncio.Event()
         self._statistics: Statistics = {}
@@ -58,7 +62,7 @@ class Station:
 
     def give(self, quotas: Mapping[str, int]) -> None:
         lease = self._run.lease(self.pace.behaviors, quotas)
-        receipt, fragments = self._worker.collect.remote(lease)
+        receipt, fragments = self._worker.actor.collect.remote(lease)
         self._calls.append((lease, receipt, fragments))
         self.pace.leases, self.pace.last_lease = len(self._calls), lease.id
         self.wake()
@@ -73,22 +77,23 @@ class Station:
             try:
                 return await self._employ_worker()
             except ActorLost as lost:
+                if isinstance(lost, Unreachable):  # its fragments may be on a node that is gone
+                    self._run.strand_arrivals_of(self.index)
                 message = f"The worker of engine {self.index} {lost}."
-                incident = Incident(Kind.WORKER_LOST, message, calls.evidence_of(lost))
+                incident = Incident(Kind.WORKER_LOST, message, lost.evidence)
                 if reason := await self._recover(incident, workers, self._played):
                     return reason
                 self._run.books.summary.restarts.worker += not self._run.ending
         return None
 
     async def _employ_worker(self) -> str | None:
-        serial, process = next(self._serials), None
+        serial = next(self._serials)
         seed = [self._run.settings.env_settings.seed, serial, *self._run.checkpoint.steps.values()]
-        self._worker = RolloutWorker.remote(self.index, serial, seed)  # type: ignore[attr-defined]
-        self._played, self.shown.state = False, EngineState.STARTING.value
+        self._played, self.shown.state = False, "waiting for a worker"
         try:
-            process = calls.process_of(await self._start(self._worker.pid.remote()))
-            self.shown.worker_pid = process.pid
-            return await self._run_engines()
+            async with self._nodes.worker(RolloutWorker, self.index, serial, seed) as self._worker:
+                self.shown.worker_pid = self._worker.place.pid
+                return await self._run_engines()
         finally:
             self.takes_leases = self.has_engine = False
             self.shown.pid = self.shown.worker_pid = None
@@ -97,7 +102,6 @@ class Station:
                 self._run.lose(self._calls.pop()[0].id)
             self.pace.leases = 0
             self._run.changed()
-            calls.dismiss(self._worker, process)
 
     async def _run_engines(self) -> str | None:
         summary = self._run.books.summary
@@ -119,28 +123,31 @@ class Station:
 
     async def _run_engine(self) -> _Life:
         run, life = self._run, _Life(EngineStatus(EngineState.STARTING))
-        run.start.build.report_change()
+        self.shown.state = EngineState.STARTING.value
+        settings = await self._shipping.settings_for(self._worker)
         seed = run.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
         lesson, logs = run.lesson, run.books.folder.logs.absolute()
-        launch = Launch(run.settings, self.index, seed % 2**31, logs, lesson.parameters)
-        self.has_engine, self.shown.state = True, EngineState.STARTING.value
-        life.cause_of_death = await self._start(self._worker.start_engine.remote(launch, lesson))
+        launch = Launch(settings, self.index, seed % 2**31, logs, lesson.parameters)
+        self.has_engine = True
+        call = self._worker.actor.start_engine.remote(launch, lesson, self._shipping.plugins)
+        life.cause_of_death = await self._worker.answer(call, self._patience_at_start, True)
         self.takes_leases = life.cause_of_death is None
         run.changed()
         while self._calls or (self.takes_leases and not run.ending):
             if self._calls:
                 await self._await_receipt(life)
             else:
-                await self._woken.wait()
+                await self._worker.idle(until=self._woken)
                 self._woken.clear()
         self.takes_leases = False
-        await answer(self._worker.stop_engine.remote(), self._patience)
+        call = self._worker.actor.stop_engine.remote()
+        self._shipping.keep_logs(await self._worker.answer(call, self._patience))
         self.has_engine, self.shown.state, self.shown.pid = False, EngineState.DOWN.value, None
         return life
 
     async def _await_receipt(self, life: _Life) -> None:
         run, (lease, reference, fragments) = self._run, self._calls[0]
-        receipt: Receipt = await answer(reference, self._patience)
+        receipt: Receipt = await self._worker.answer(reference, self._patience)
         self._calls.popleft()
         self.pace.leases = len(self._calls)
         steps = sum(delivery.steps for delivery in receipt.deliveries.values())
@@ -159,6 +166,7 @@ class Station:
         for incident in receipt.incidents:
             run.books.incident(incident)
         run.books.discarded(receipt.discarded)
+        self._shipping.keep_logs(receipt.logs)
         self._follow_engine(life, receipt)
         run.changed()
         for spec, team in receipt.newcomers:
@@ -208,8 +216,9 @@ class Station:
             case Retire(reason):
                 return f"{incident.message} It is not restarted: {reason}."
 
-    async def _start(self, call: Any) -> Any:
-        return await answer(call, lambda: 30 if self._run.ending else calls.START_SECONDS)
+    def _patience_at_start(self) -> float:
+        return 3 * GRACE_SECONDS if self._run.ending else START_SECONDS
 
     def _patience(self) -> float:
-        return calls.GRACE_SECONDS + (0 if self._run.ending else self._run.settings.hang_timeout)
+        """For a worker that has a pulse. A lease ends soon, unless evidence is being gathered."""
+        return 2 * GRACE_SECONDS + (0 if self._run.ending else self._run.settings.hang_timeout)

@@ -3,16 +3,12 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from typing import Any
 
-import psutil
-import ray
-
-from actors.learner import LearnerActor, Started
-from cluster import calls
-from cluster.calls import ActorLost, answer
+from actors.learner import LearnerActor
 from cluster.ending import Ending
+from cluster.hire import START_SECONDS, ActorLost, Hire
+from cluster.nodes import Nodes
 from cluster.run import Run
 from cluster.saver import Saver
 from cluster.supervisor import Budget, Retire
@@ -25,25 +21,19 @@ log = logging.getLogger(__name__)
 
 STALL_SECONDS = 600  # without one gradient step, while the learner has work to do
 REJECTIONS_IN_A_ROW = 10
-MOST_THREADS = 8  # the matrices are small; more threads only contend
 
 
 class Tutor:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    _learner: Hire
+
+    def __init__(self, run: Run, nodes: Nodes) -> None:
+        self._run, self._nodes = run, nodes
         self._saver = Saver(run)
         self._changed = run.listen()
-        self._learner: Any = None
-        self._process: psutil.Process | None = None
-        self._busy = False
-        self._calls = 0
+        self.awaits_learner = True  # and so has nothing to save
         self._updates = 0  # by the present learner
         self._rejections: dict[str, int] = {}
         self._recovering: list[IncidentSummary] = []
-
-    @property
-    def has_learner(self) -> bool:
-        return self._process is not None
 
     async def serve(self) -> None:
         """Until the run has ended and its last checkpoint is on disk."""
@@ -54,7 +44,7 @@ class Tutor:
             except ActorLost as lost:
                 steps = ", ".join(f"{n} to step {s}" for n, s in run.checkpoint.steps.items())
                 message = f"The learner {lost}, so the run goes back ({steps or 'to its start'})."
-                incident = Incident(Kind.LEARNER_LOST, message, calls.evidence_of(lost))
+                incident = Incident(Kind.LEARNER_LOST, message, lost.evidence)
                 run.roll_back()
                 self._recovering.append(run.books.incident(incident))
                 decision = budget.decide(time.monotonic(), fruitful=self._updates > 0)
@@ -68,24 +58,20 @@ class Tutor:
         await self._saver.settle()
 
     async def _employ_learner(self) -> None:
-        run, tasks = self._run, []
-        self._learner, self._updates = LearnerActor.remote(), 0  # type: ignore[attr-defined]
-        spare_cores = int(ray.cluster_resources()["CPU"]) - run.settings.env_settings.num_envs
+        run, summary, self._updates = self._run, self._run.books.summary, 0
+        self.awaits_learner = True
         try:
-            call = self._learner.start.remote(run.settings, min(max(spare_cores, 1), MOST_THREADS))
-            started: Started = await answer(call, lambda: calls.START_SECONDS)
-            self._process = calls.process_of(started.pid)
-            run.books.summary.device, run.books.summary.learner_pid = started.device, started.pid
-            for warning in started.warnings:
-                run.books.tell_once(warning)
-            tasks = [asyncio.create_task(job) for job in (self._teach(), self._feel_pulse())]
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.gather(*done)
+            async with self._nodes.learner(LearnerActor) as self._learner:
+                call = self._learner.actor.start.remote(run.settings, self._nodes.learner_threads)
+                summary.device, warnings = await self._learner.answer(
+                    call, lambda: START_SECONDS, starting=True
+                )
+                self.awaits_learner, summary.learner_pid = False, self._learner.place.pid
+                for warning in warnings:
+                    run.books.tell_once(warning)
+                await self._teach()
         finally:
-            for task in tasks:
-                task.cancel()
-            calls.dismiss(self._learner, self._process)
-            self._process = run.books.summary.learner_pid = None
+            summary.learner_pid = None
 
     async def _teach(self) -> None:
         run = self._run
@@ -113,8 +99,7 @@ class Tutor:
                     return None
                 continue
             else:
-                with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), 1)
+                await self._learner.idle(until=self._changed)
                 continue
             run.changed()
 
@@ -128,7 +113,9 @@ class Tutor:
     async def _add(self, name: str) -> None:
         run = self._run
         origin, demonstrations = run.start.origin(name, run.checkpoint), run.start.demonstrations
-        call, weights = self._learner.add.remote(run.behaviors[name].spec, origin, demonstrations)
+        call, weights = self._learner.actor.add.remote(
+            run.behaviors[name].spec, origin, demonstrations
+        )
         try:
             joined: Joined = await self._answer(call)
         except PlayfleetError as error:  # the learner is well, and can still save the others
@@ -152,17 +139,23 @@ class Tutor:
                 missing[name] -= delivery.steps
             if min(missing.values()) <= 0:
                 break
-        accepted = await self._answer(self._learner.accept.remote(references))
+        taken = await self._answer(self._learner.actor.accept.remote(references))
         for lease in references:
-            (run.accept if lease in accepted else run.lose)(lease)
+            if taken.get(lease):
+                run.accept(lease)
+            elif lease in taken or run.arrivals[lease].stranded:
+                run.lose(lease)
+            else:  # still on its way, and it must not hold up the others
+                run.arrivals[lease] = run.arrivals.pop(lease)
 
     async def _update(self, name: str) -> None:
         run = self._run
         before = run.ledger.accounts[name].learned
-        call, weights = self._learner.update.remote(name)
+        call, weights = self._learner.actor.update.remote(name)
         updated: Updated = await self._answer(call)
         run.ledger.learn(name, updated.steps)
         run.behaviors[name].weights = weights
+        run.behaviors[name].lag = updated.metrics.get("Policy/Lag", 0.0)
         run.books.updated(name, updated.metrics)
         self._updates += 1
         for notice in updated.notices:
@@ -182,28 +175,17 @@ class Tutor:
         behavior, league = self._run.behaviors[name], self._run.league
         due = league.snapshot_due(name, before, steps)
         if due or (name in league.members and behavior.template is None):
-            behavior.template = template = await answer(weights)
+            behavior.template = template = await self._answer(weights)
             if due:
                 league.add_snapshot(name, template.graph)
 
     async def _snapshot(self, name: str, with_replay: bool) -> Any:
-        return await self._answer(self._learner.snapshot.remote(name, with_replay))
+        return await self._answer(self._learner.actor.snapshot.remote(name, with_replay))
 
     async def _answer(self, call: Any) -> Any:
-        """An update may take any time. It is the pulse that tells whether the learner lives."""
-        self._busy, self._calls = True, self._calls + 1
+        """An update may take any time, as long as it keeps taking gradient steps."""
         self._run.books.times.learning(time.monotonic(), busy=True)
         try:
-            return await answer(call)
+            return await self._learner.answer(call, lambda: STALL_SECONDS)
         finally:
-            self._busy = False
             self._run.books.times.learning(time.monotonic(), busy=False)
-
-    async def _feel_pulse(self) -> None:
-        patience = self._run.settings.hang_timeout + calls.GRACE_SECONDS
-        last, stalled = None, 0
-        while stalled < STALL_SECONDS:
-            pulse = await answer(self._learner.pulse.remote(), lambda: patience), self._calls
-            last, stalled = pulse, stalled + 1 if self._busy and pulse == last else 0
-            await asyncio.sleep(1)
-        raise ActorLost(f"made no progress for {STALL_SECONDS} s")

@@ -61,6 +61,14 @@ class Times:
     waiting: float = 0.0  # for a lease
 
 
+class LogPiece(NamedTuple):
+    """More of a game's log, from a node that shares no disk with the run."""
+
+    name: str
+    first: bool  # of a new life of the game
+    content: bytes
+
+
 Statistics = dict[tuple[str, Aggregation], list[float]]
 
 
@@ -76,4 +84,5 @@ class Receipt:
     discarded: dict[Kind, int] = field(default_factory=dict)  # agents' reports with bad numbers
     engine_ended: bool = False
     cause_of_death: Incident | None = None  # None if someone who runs it by hand has stopped it
+    logs: list[LogPiece] = field(default_factory=list)
     times: Times = field(default_factory=Times)

@@ -46,20 +46,21 @@ Table = TypeVar("Table", Questions, Outcomes)
 
 
 def select(table: Table, rows: NDArray[Any] | slice) -> Table:
-    columns: Sequence[Any] = table
-    return table._make(
+    columns: list[Any] = [
         [part[rows] for part in column] if isinstance(column, list) else column[rows]
-        for column in columns
-    )
+        for column in table
+    ]
+    return type(table)(*columns)
 
 
 def _join(tables: Sequence[Table]) -> Table:
-    return tables[0]._make(
+    columns: list[Any] = [
         [np.concatenate(parts) for parts in zip(*column, strict=True)]
         if isinstance(column[0], list)
         else np.concatenate(column)
         for column in zip(*tables, strict=True)
-    )
+    ]
+    return type(tables[0])(*columns)
 
 
 class Tape:

@@ -14,6 +14,7 @@ import yaml
 
 from tests.shared import standin
 
+PLAYFLEET = (sys.executable, "-m", "cluster")
 PATIENCE = 240
 SMALL = {
     "summary_freq": 500,
@@ -49,14 +50,19 @@ class Fleet:
         return self.wait(expect)
 
     def launch(self, *arguments, prefix=()):
+        self.follow([*prefix, *PLAYFLEET, *arguments])
+
+    def follow(self, command, env=os.environ):
         self._launches += 1
         self._log = self.folder / f"output-{self._launches}.txt"
         with self._log.open("wb") as log:
-            self.process = self._popen([*prefix], arguments, stdout=log, stderr=subprocess.STDOUT)
+            self.process = self._popen(command, env, stdout=log, stderr=subprocess.STDOUT)
 
     def command(self, *arguments, expect=0):
         """A second command, beside any that is training."""
-        process = self._popen([], arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        process = self._popen(
+            [*PLAYFLEET, *arguments], os.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
         output = process.communicate(timeout=PATIENCE)[0].decode()
         assert process.returncode == expect, output
         return output
@@ -138,12 +144,12 @@ class Fleet:
         assert max(step for _, step in points) == entry["steps"]
         assert sorted((tag, step) for tag, step, _ in scalars(self.run / behavior)) == points
 
-    def _popen(self, prefix, arguments, **streams):
+    def _popen(self, command, inherited, **streams):
         env = {"STANDIN_PYTHON": sys.executable, "TEST_FLEET": self._mark, "PYTHONUTF8": "1"}
         return subprocess.Popen(
-            [*map(str, prefix), sys.executable, "-m", "cluster", *map(str, arguments)],
+            list(map(str, command)),
             cwd=self.folder,
-            env={**os.environ, **env},
+            env={**inherited, **env},
             stdin=subprocess.DEVNULL,
             start_new_session=True,
             **streams,

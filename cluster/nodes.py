@@ -1,0 +1,153 @@
+"""Puts actors on nodes, and keeps them away from nodes that have gone quiet."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actors.presence import PULSE
+from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
+from cluster.placement import Needs, Resources, describe, fits
+from playfleet.core.errors import PlayfleetError
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 10.0  # beyond the hang timeout, for an actor on our own node
+FAR_WORKER_SECONDS, FAR_LEARNER_SECONDS = 5.0, 10.0  # of silence; a lost learner costs more
+SHUNNED_SECONDS = 75.0  # Ray sends actors to a dead node until it notices, after 62 s
+TELL_AFTER_SECONDS = 15.0
+MOST_THREADS = 8  # the learner's matrices are small; more threads only contend
+
+
+class Nodes:
+    def __init__(self, settings: RunSettings, tell: Callable[[str], None]) -> None:
+        self._settings, self._tell = settings, tell
+        self._here = ray.get_runtime_context().get_node_id()
+        self._shunned: dict[str, float] = {}
+        self._needs = Needs({}, {})
+        self._learners = itertools.count()
+        self._learner_placed = asyncio.Event()
+
+    @property
+    def learner_threads(self) -> int:
+        fleet, engines = self._settings.fleet_settings, self._settings.env_settings.num_envs
+        cores = fleet.learner_cpus if fleet.address else ray.cluster_resources()["CPU"] - engines
+        return min(max(int(cores), 1), MOST_THREADS)
+
+    @asynccontextmanager
+    async def learner(self, kind: type) -> AsyncIterator[Hire]:
+        if first := next(self._learners) == 0:
+            await self._await_machines()
+        # A waiting engine takes a lost learner's CPUs at once, so its successor asks for none.
+        needs = {key: n for key, n in self._needs.learner.items() if first or key != "CPU"}
+        ours = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == self._here)
+        at_home = "GPU" not in needs and fits(self._needs.learner, ours)  # spot nodes go away
+        strategy = NodeAffinitySchedulingStrategy(self._here, soft=False) if at_home else None
+        if not self._needs.learner:
+            self._learner_placed.set()
+        async with self._hire(
+            "The learner", kind, (), needs, strategy, FAR_LEARNER_SECONDS
+        ) as hire:
+            self._learner_placed.set()
+            yield hire
+
+    @asynccontextmanager
+    async def worker(self, kind: type, *arguments: object) -> AsyncIterator[Hire]:
+        await self._learner_placed.wait()
+        needs, silence = self._needs.engine, FAR_WORKER_SECONDS
+        async with self._hire("An engine", kind, arguments, needs, "SPREAD", silence) as hire:
+            yield hire
+
+    @asynccontextmanager
+    async def _hire(
+        self,
+        who: str,
+        kind: type,
+        arguments: tuple[object, ...],
+        needs: Resources,
+        strategy: object,
+        silence: float,
+    ) -> AsyncIterator[Hire]:
+        options = {
+            "num_cpus": needs.get("CPU", 0),
+            "num_gpus": needs.get("GPU", 0),
+            "resources": {key: n for key, n in needs.items() if key not in ("CPU", "GPU")},
+            "scheduling_strategy": strategy,
+        }
+        place = None
+        while place is None:  # asking again, if other nodes have come to be shunned meanwhile
+            shunned = self._shunned_now()
+            elsewhere = {"ray.io/node-id": f"!in({','.join(shunned)})"} if shunned else None
+            actor = _remote(kind).options(**options, label_selector=elsewhere).remote(*arguments)
+            try:
+                place = await self._await_place(actor, who, needs, shunned)
+            finally:
+                if place is None:
+                    ray.kill(actor)
+        nearby = place.node == self._here
+        patience = self._settings.hang_timeout + GRACE_SECONDS if nearby else silence
+        hire = Hire(actor, place, nearby, patience)
+        try:
+            yield hire
+        except Unreachable as lost:
+            if nearby:
+                raise
+            self._shunned[place.node] = time.monotonic() + SHUNNED_SECONDS
+            raise Unreachable(f"{lost} from {place.host}") from None
+        finally:
+            hire.dismiss()
+
+    async def _await_place(self, actor: Any, who: str, needs: Resources, shunned: list[str]) -> Any:
+        """On a cluster there is no deadline: an actor that waits is what drives the autoscaler."""
+        future, waited = pending(actor.whereabouts.remote()), 0.0
+        while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
+            waited += TICK_SECONDS
+            if self._shunned_now() != shunned:
+                return None
+            if needs and waited == TELL_AFTER_SECONDS:
+                self._tell(f"{who} waits for a node with {describe(needs)} free.")
+            if not needs and waited >= START_SECONDS:
+                raise ActorLost(f"did not start within {waited:g} s")
+        return outcome(future)
+
+    async def _await_machines(self) -> None:
+        """Without an autoscaler to say what may come, nodes get `timeout_wait` seconds to join."""
+        seconds = self._settings.env_settings.timeout_wait
+        for waited in itertools.count():
+            promised = _autoscaler_machines() if self._settings.fleet_settings.address else []
+            machines = [node["Resources"] for node in ray.nodes() if node["Alive"]] + promised
+            self._needs = Needs.of(self._settings, machines)
+            if (shortfall := self._needs.shortfall(machines)) is None:
+                return
+            if promised or waited >= seconds:
+                raise PlayfleetError(shortfall)
+            if not waited:
+                log.warning("%s Waiting %d s (--timeout-wait) for one to join.", shortfall, seconds)
+            await asyncio.sleep(1)
+
+    def _shunned_now(self) -> list[str]:
+        return [node for node, until in self._shunned.items() if until > time.monotonic()]
+
+
+@cache
+def _remote(kind: type) -> Any:
+    options: dict[str, Any] = {"concurrency_groups": PULSE}
+    return ray.remote(**options)(kind)
+
+
+def _autoscaler_machines() -> list[Resources]:
+    """The kinds of node that the autoscaler may add; two of each, if it may add several."""
+    config = ray._private.state.state.get_cluster_config()
+    return [
+        dict(group.resources)
+        for group in (config.node_group_configs if config else ())
+        for _ in range(2 if group.max_count < 0 else min(group.max_count, 2))
+    ]

@@ -1,0 +1,54 @@
+"""What the actors need of a cluster, and whether it can ever be had. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from playfleet.settings.schema import RunSettings
+
+Resources = Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    learner: Resources
+    engine: Resources
+
+    @classmethod
+    def of(cls, settings: RunSettings, machines: Sequence[Resources]) -> "Needs":
+        """A local run reserves nothing: engines mostly wait, and may outnumber the cores."""
+        fleet, device = settings.fleet_settings, settings.torch_settings.device
+        if not fleet.address:
+            return cls({}, {})
+        on_gpu = device.startswith("cuda") if device else any(m.get("GPU") for m in machines)
+        learner = {"CPU": fleet.learner_cpus, "GPU": float(on_gpu)}
+        engine = {"CPU": fleet.engine_cpus, "GPU": fleet.engine_gpus, **fleet.engine_resources}
+        return cls(*({key: n for key, n in each.items() if n} for each in (learner, engine)))
+
+    def shortfall(self, machines: Sequence[Resources]) -> str | None:
+        """Why these machines cannot hold the learner and one engine, if they cannot."""
+        for who, needs, keys in (
+            ("The learner", self.learner, "learner_cpus, or pass --torch-device cpu"),
+            ("An engine", self.engine, "engine_cpus, engine_gpus or engine_resources"),
+        ):
+            if not any(fits(needs, machine) for machine in machines):
+                most = {key: max((m.get(key, 0) for m in machines), default=0) for key in needs}
+                return (
+                    f"{who} needs a node with {describe(needs)}, and the most that any node has "
+                    f"is {describe(most)}. Add such a node, or change fleet_settings.{keys}."
+                )
+        for host in (m for m in machines if fits(self.learner, m)):
+            rest = {key: amount - self.learner.get(key, 0) for key, amount in host.items()}
+            if any(fits(self.engine, rest if m is host else m) for m in machines):
+                return None
+        return (
+            f"Beside the learner's {describe(self.learner)}, no node has an engine's "
+            f"{describe(self.engine)}. Add a node, or lower learner_cpus or engine_cpus."
+        )
+
+
+def fits(needs: Resources, machine: Resources) -> bool:
+    return all(machine.get(key, 0) >= amount for key, amount in needs.items())
+
+
+def describe(resources: Resources) -> str:
+    return ", ".join(f"{amount:g} {key}" for key, amount in resources.items()) or "nothing"

@@ -1,0 +1,71 @@
+"""Gets the build to each node once, and the games' logs back."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cluster.builds import Build, files_of
+from cluster.hire import START_SECONDS, Hire
+from playfleet.core.lease import LogPiece
+from playfleet.engines import cache
+from playfleet.engines.process import set_aside
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+class Shipping:
+    def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
+        self._settings, self._build, self._logs = settings, build, logs
+        self._digest: tuple[str | None, asyncio.Future[str]] | None = None
+        self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.plugins = {
+            reference: Path(source).expanduser().read_bytes()
+            for reference in settings.fleet_settings.side_channels
+            if (source := reference.rpartition(":")[0]).lower().endswith(".py")
+        }
+
+    async def settings_for(self, worker: Hire) -> RunSettings:
+        """The run's settings, with the build's path on that worker's node."""
+        settings, program = self._settings, self._build.program
+        self._build.report_change()
+        if program and settings.fleet_settings.address and settings.fleet_settings.ship_build:
+            async with self._docks[worker.place.node]:
+                program = str(Path(await self._ship(Path(program), worker), Path(program).name))
+        env = settings.env_settings.model_copy(update={"env_path": program})
+        return settings.model_copy(update={"env_settings": env})
+
+    def keep_logs(self, pieces: Sequence[LogPiece]) -> None:
+        for piece in pieces:
+            if piece.first:
+                set_aside(self._logs / piece.name)
+            with suppress(OSError), (self._logs / piece.name).open("ab") as file:
+                file.write(piece.content)
+
+    async def _ship(self, program: Path, worker: Hire) -> str:
+        async def ask(call: object) -> str:
+            return str(await worker.answer(call, lambda: START_SECONDS) or "")
+
+        if not self._digest or self._digest[0] != self._build.fingerprint:
+            digest = asyncio.ensure_future(asyncio.to_thread(_digest_of, program))
+            self._digest = self._build.fingerprint, digest
+        digest_now = await asyncio.shield(self._digest[1])
+        if found := await ask(worker.actor.find_build.remote(digest_now)):
+            return found
+        files = files_of(program)
+        megabytes = sum(path.stat().st_size for path in files) / 2**20
+        log.info("Copying the build (%.1f MB) to %s.", megabytes, worker.place.host)
+        loads = cache.pieces(program.parent, files)
+        while (load := await asyncio.to_thread(next, loads, None)) is not None:
+            await ask(worker.actor.receive_build.remote(load))
+        return await ask(worker.actor.keep_build.remote())
+
+
+def _digest_of(program: Path) -> str:
+    digest = cache.Digest()
+    for load in cache.pieces(program.parent, files_of(program)):
+        digest.add(load)
+    return str(digest)

@@ -1,0 +1,79 @@
+"""What a game needs on a cluster's node, which shares neither disk nor screen with the user."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from playfleet.core.lease import LogPiece
+from playfleet.engines.launch import Launch
+from playfleet.engines.process import GameProcess
+
+LOGS_EVERY_SECONDS = 5.0
+LOG_BYTES_AT_ONCE = 2**20  # a game that writes more than this in between has the start left out
+DISPLAY_SECONDS = 20.0
+
+
+class Outpost:
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+        self._display: GameProcess | None = None
+        self._sent: dict[Path, int] = {}
+        self._sent_at = 0.0
+        self._notices: list[str] = []
+
+    def settle(self, launch: Launch, plugins: Mapping[str, bytes]) -> Launch:
+        """The launch, with this node's paths. `plugins` has the files of the side channels."""
+        self._folder = Path(tempfile.mkdtemp(prefix="playfleet-"))
+        settings = launch.settings.model_copy(deep=True)
+        channels = settings.fleet_settings.side_channels
+        for index, reference in enumerate(channels):
+            if reference in plugins:
+                path = self._folder / f"channel_{index}.py"
+                path.write_bytes(plugins[reference])
+                channels[index] = f"{path}:{reference.rpartition(':')[2]}"
+        if not settings.engine_settings.no_graphics and not os.environ.get("DISPLAY"):
+            self._open_display(self._folder / "display.txt")
+        return replace(launch, settings=settings, log_dir=self._folder)
+
+    def notices(self) -> list[str]:
+        notices, self._notices = self._notices, []
+        return notices
+
+    def logs(self, last: bool = False) -> list[LogPiece]:
+        """What the game has written since the last time. The `last` call also tidies up."""
+        if not self._folder or (not last and time.monotonic() < self._sent_at + LOGS_EVERY_SECONDS):
+            return []
+        self._sent_at, pieces = time.monotonic(), []
+        for path in self._folder.glob("*.log"):
+            with suppress(OSError), path.open("rb") as file:
+                file.seek(max(self._sent.get(path, 0), path.stat().st_size - LOG_BYTES_AT_ONCE))
+                if content := file.read(LOG_BYTES_AT_ONCE):
+                    pieces.append(LogPiece(path.name, path not in self._sent, content))
+                    self._sent[path] = file.tell()
+        if last:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder, self._sent = None, {}
+        return pieces
+
+    def _open_display(self, output: Path) -> None:
+        """Xvfb picks a free display, and prints its number when it is ready."""
+        if not shutil.which("Xvfb"):
+            self._notices.append(
+                "A node has no display and no Xvfb, so a game that draws will fail there. "
+                "Install xvfb on the nodes, or pass --no-graphics if the agents have no cameras."
+            )
+            return
+        command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1280x1024x24", "-nolisten", "tcp"]
+        self._display = GameProcess(command, output, None)
+        deadline = time.monotonic() + DISPLAY_SECONDS
+        while self._display.exit_code(wait=0.05) is None and time.monotonic() < deadline:
+            if numbers := [line for line in output.read_bytes().splitlines() if line.isdigit()]:
+                os.environ["DISPLAY"] = f":{int(numbers[0])}"
+                return
+        self._display.end(0)
+        self._notices.append(f"Xvfb did not start on a node: {output.read_text(errors='replace')}")

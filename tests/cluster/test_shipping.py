@@ -1,0 +1,133 @@
+"""A build's way to a node, and what the game finds there."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+from cluster.builds import Build, files_of, locate
+from playfleet.core.errors import UsageError
+from playfleet.engines import cache
+from playfleet.engines.launch import Launch
+from playfleet.engines.outpost import Outpost
+from playfleet.settings.schema import RunSettings
+
+SHIPPED = {
+    "game.x86_64": b"\x7fELF" + bytes(range(100)),
+    "game_Data/empty": b"",
+    "game_Data/level é": b"0123456789" * 2,
+}
+LEFT = [".git/HEAD", "game_BurstDebugInformation_DoNotShip/x", "results/a/configuration.yaml"]
+
+
+def settings(path, **fleet):
+    return RunSettings.model_validate(
+        {"env_settings": {"env_path": str(path)}, "fleet_settings": {"address": "auto", **fleet}}
+    )
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "PIECE_BYTES", 10)
+    folder = tmp_path / "from" / "my build"
+    for name, content in SHIPPED.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def send(program):
+    digest, arriving = cache.Digest(), cache.Arriving()
+    for load in cache.pieces(program.parent, files_of(program)):
+        assert sum(len(piece.content) for piece in load) < 20
+        digest.add(load)
+        arriving.add(load)
+    return str(digest), arriving
+
+
+def test_a_build_travels_in_pieces_and_is_found_by_content_once_whole(build):
+    for name in LEFT:
+        (build / name).parent.mkdir(parents=True)
+        (build / name).touch()
+    (build / "results/a/run_logs").mkdir()
+    program = Path(locate(settings(build / "game")))
+    digest, arriving = send(program)
+
+    assert cache.find(digest) is None
+    assert arriving.keep() == cache.find(digest)
+    assert contents(cache.find(digest)) == SHIPPED
+    assert os.access(Path(cache.find(digest), "game.x86_64"), os.X_OK)
+    program.touch()
+    assert send(program)[0] == digest
+    (build / "game_Data/empty").write_bytes(b"1")
+    assert send(program)[0] != digest
+
+
+def test_builds_that_nobody_has_used_for_a_month_are_dropped(build):
+    old = cache.folder() / "old"
+    old.mkdir(parents=True)
+    os.utime(old, (0, 0))
+    kept = send(build / "game.x86_64")[1].keep()
+    assert list(cache.folder().iterdir()) == [Path(kept)]
+
+
+@pytest.mark.parametrize("form", ["program", "folder", "zip"])
+def test_a_build_at_a_uri_is_fetched_once(build, form):
+    archive = shutil.make_archive(build.parent.parent / "game", "zip", build.parent)
+    source = {"program": build / "game.x86_64", "folder": build, "zip": Path(archive)}[form]
+    program = Path(Build(settings(source.as_uri())).program)
+
+    assert program.is_relative_to(cache.folder())
+    assert contents(program.parent) == SHIPPED
+    program.write_bytes(b"\x7fELF, not fetched again")
+    assert b"again" in Path(Build(settings(source.as_uri())).program).read_bytes()
+
+
+def test_what_cannot_run_on_the_nodes_is_refused(build):
+    (build / "game.exe").write_bytes(b"MZ")
+    assert locate(settings(build / "game.exe")) == str(build / "game.x86_64")
+    (build / "game.x86_64").unlink()
+    with pytest.raises(UsageError, match="a build for Windows, and it is to run on Linux"):
+        locate(settings(build / "game.exe"))
+    with pytest.raises(UsageError, match="nothing there"):
+        Build(settings((build / "absent.zip").as_uri()))
+    assert locate(settings("/in/the/image", ship_build=False)) == "/in/the/image"
+
+
+def test_logs_come_back_once_and_side_channels_go_along(build):
+    asked = settings(build, side_channels=["C:/mine.py:Channel", "module:Other"])
+    asked.engine_settings.no_graphics = True
+    outpost = Outpost()
+    launch = outpost.settle(Launch(asked, 0, 0, Path("far"), {}), {"C:/mine.py:Channel": b"code"})
+    sent, other = launch.settings.fleet_settings.side_channels
+    assert (Path(sent.removesuffix(":Channel")).read_bytes(), other) == (b"code", "module:Other")
+
+    log = launch.log_dir / "Player-0.log"
+    log.write_bytes(b"one")
+    assert outpost.logs() == [("Player-0.log", True, b"one")]
+    log.write_bytes(b"one two")
+    assert outpost.logs(last=True) == [("Player-0.log", False, b" two")]
+    assert not launch.log_dir.exists()
+
+
+@pytest.mark.skipif(not shutil.which("Xvfb"), reason="Xvfb is not installed")
+def test_a_node_without_a_display_gets_a_virtual_one(build, monkeypatch):
+    monkeypatch.setenv("DISPLAY", "")
+    outpost = Outpost()
+    outpost.settle(Launch(settings(build), 0, 0, Path(), {}), {})
+    try:
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(f"/tmp/.X11-unix/X{os.environ['DISPLAY'][1:]}")
+            client.sendall(b"l\0\x0b" + bytes(9))  # an X11 greeting
+            assert client.recv(1) == b"\x01"
+    finally:
+        outpost._display.end(0)
+        outpost.logs(last=True)

@@ -3,12 +3,14 @@
 import argparse
 import sys
 
-from bench import chaos, memory, versus
+from bench import ceiling, chaos, memory, scaling, versus
+
+MEASURES = {"memory": memory.measure, "scaling": scaling.measure, "ceiling": ceiling.measure}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[*versus.CONTESTS, "chaos", "memory"])
+    parser.add_argument("names", nargs="+", choices=[*versus.CONTESTS, "chaos", *MEASURES])
     parser.add_argument("--runs", type=int, default=3, help="of each trainer, with seeds from 1")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--faults", type=int, default=100, help="in the chaos run")
@@ -18,8 +20,8 @@ def main() -> int:
     for name in options.names:
         if name == "chaos":
             passed = chaos.torment(options.faults, options.seed)
-        elif name == "memory":
-            memory.measure()
+        elif name in MEASURES:
+            MEASURES[name]()
         else:
             versus.compare(name, options.runs, options.alone)
     return int(not passed)

@@ -40,7 +40,7 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
         self._leased: dict[int, Mapping[str, int]] = {}
         self._delivered: dict[int, Mapping[str, int]] = {}
-        self._last_id = 0
+        self.granted = 0  # leases, and so the id of the last
 
     @property
     def settled(self) -> bool:
@@ -55,10 +55,10 @@ class Ledger:
             account = self.accounts[behavior]
             if not 0 < quota <= account.room(account.limit):
                 raise ValueError(f"A lease of {quota} steps does not fit {behavior}: {account}")
-        self._last_id += 1
-        self._leased[self._last_id] = dict(quotas)
+        self.granted += 1
+        self._leased[self.granted] = dict(quotas)
         self._promise(quotas, 1)
-        return self._last_id
+        return self.granted
 
     def deliver(self, lease: int, steps: Mapping[str, int]) -> bool:
         """Return the unused quota. True if there are steps for the learner to take."""

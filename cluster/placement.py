@@ -36,9 +36,10 @@ class Needs:
                     f"{who} needs a node with {describe(needs)}, and the most that any node has "
                     f"is {describe(most)}. Add such a node, or change fleet_settings.{keys}."
                 )
-        for host in (m for m in machines if fits(self.learner, m)):
+        for index, host in enumerate(machines):
             rest = {key: amount - self.learner.get(key, 0) for key, amount in host.items()}
-            if any(fits(self.engine, rest if m is host else m) for m in machines):
+            left = [*machines[:index], rest, *machines[index + 1 :]]
+            if fits(self.learner, host) and any(fits(self.engine, machine) for machine in left):
                 return None
         return (
             f"Beside the learner's {describe(self.learner)}, no node has an engine's "

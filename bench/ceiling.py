@@ -1,0 +1,126 @@
+"""How many leases a second can the real coordinator handle?
+
+The workers and the learner are real Ray actors that answer at once. A thousand stations share one
+worker, so that one small machine can stand for a fleet.
+"""
+
+import asyncio
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from unittest import mock
+
+import psutil
+
+from cluster.commands.train import train
+from playfleet.core.engine import EngineState, EngineStatus
+from playfleet.core.learning import Joined, Updated
+from playfleet.core.lease import Delivery, Episode, Lease, Receipt, Times
+from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.settings.schema import RunSettings
+
+SPEC = BehaviorSpec("simulated", (SensorSpec("", (8,)),), ActionSpec(2))
+STEPS_IN_A_LEASE, WARM_SECONDS, SECONDS = 240, 10, 20
+
+
+def measure(engines: int = 1000) -> None:
+    readings: list[tuple[float, float, int]] = []  # seconds, the driver's CPU seconds, leases
+
+    def coordinate(start: Any, books: Any, _outside: Any) -> Any:
+        # Here, because Ray may be imported only after the local one has been set up.
+        from cluster.coordinator import Coordinator
+        from cluster.ending import Ending
+        from cluster.run import Run
+
+        run, began = Run(start, books), []
+
+        def watch() -> Ending | None:
+            if not run.ledger.accounts or not run.ledger.accounts[SPEC.name].accepted:
+                return None
+            began.append(now := time.monotonic())
+            if now - began[0] > WARM_SECONDS and not run.ending:
+                readings.append((now, sum(psutil.Process().cpu_times()[:2]), run.ledger.granted))
+            return Ending("finished", 0) if now - began[0] > WARM_SECONDS + SECONDS else None
+
+        with (
+            mock.patch("cluster.coordinator.Nodes", _SharedActors),
+            mock.patch("cluster.saver.Saver.save", mock.AsyncMock()),
+            mock.patch("cluster.saver.Saver.due", lambda *_, **__: False),
+        ):
+            return asyncio.run(Coordinator(run, watch).train())
+
+    with (
+        tempfile.TemporaryDirectory() as results,
+        mock.patch("cluster.commands.train._coordinate", coordinate),
+    ):
+        settings = {
+            "default_settings": {"max_steps": 10**15, "summary_freq": 10**15},
+            "env_settings": {"env_path": sys.executable, "num_envs": engines},
+            "checkpoint_settings": {"results_dir": results},
+        }
+        train(RunSettings.model_validate(settings), [])
+    seconds, cpu, leases = (b - a for a, b in zip(readings[0], readings[-1], strict=True))
+    print(f"{engines} stations: {leases / seconds:,.0f} leases/s beside the simulated actors;")
+    print(f"{leases / cpu:,.0f} leases for each second of the coordinator's own CPU time")
+
+
+class _SharedActors:
+    learner_threads = 1
+
+    def __init__(self, *_: object) -> None:
+        import ray
+
+        from actors.presence import PULSE, Present
+
+        class Simulated(Present):
+            held = learned = 0
+
+            def start(self, *_: object) -> tuple[str, list[str]]:
+                return "cpu", []
+
+            @ray.method(num_returns=2)
+            def add(self, *_: object) -> tuple[Joined, bytes]:
+                return Joined(0, 1000 * STEPS_IN_A_LEASE, 0), b"weights"
+
+            def accept(self, references: dict[int, Any]) -> dict[int, bool]:
+                self.held += sum(ray.get(list(references.values())))
+                return dict.fromkeys(references, True)
+
+            @ray.method(num_returns=2)
+            def update(self, _behavior: str) -> tuple[Updated, bytes]:
+                self.learned, self.held = self.learned + self.held, 0
+                return Updated(self.learned, {}), b"weights"
+
+            def start_engine(self, *_: object) -> None:
+                """There is none."""
+
+            def stop_engine(self) -> list[Any]:
+                return []
+
+            @ray.method(num_returns=2)
+            def collect(self, lease: Lease[Any]) -> tuple[Receipt, int]:
+                status, steps = EngineStatus(EngineState.PLAYING), lease.quotas.get(SPEC.name, 0)
+                if not steps:
+                    return Receipt(status, newcomers=[(SPEC, 0)]), 0
+                delivery = Delivery(steps, [Episode(steps, 1.0, 0.0, steps, False, 0.0)], 12)
+                return Receipt(status, {SPEC.name: delivery}, times=Times(game=0.4)), steps
+
+        options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": PULSE}
+        kind = ray.remote(**options)(Simulated)
+        self._learner, self._worker = kind.remote(), kind.remote()
+
+    def learner(self, *_: object) -> Any:
+        return self._hire(self._learner)
+
+    def worker(self, *_: object) -> Any:
+        return self._hire(self._worker)
+
+    @asynccontextmanager
+    async def _hire(self, actor: Any) -> AsyncIterator[Any]:
+        from actors.presence import Whereabouts
+        from cluster.hire import Hire
+
+        yield Hire(actor, Whereabouts("", "", 0), nearby=False, silence=60)

@@ -1,0 +1,51 @@
+"""Does throughput grow with the number of engines, when the games are what takes the time?"""
+
+import shlex
+from typing import Any
+
+from bench.trial import PLAYFLEET, STANDIN, trial
+
+STEP_MS, ENGINES, SECONDS = 20, 16, 30
+# ML-Agents' defaults, whose updates are light enough to leave the cores to the games.
+CONFIG: dict[str, Any] = {"behaviors": {"3DBall": {"max_steps": 10**9}}}
+_PLAYER = """#!/bin/sh
+rm slow 2>/dev/null && exec {player} "$@" --step-ms {slow_ms}
+exec {player} "$@"
+"""
+
+
+def measure() -> None:
+    one, many, uneven = _rate(1), _rate(ENGINES), _rate(ENGINES, one_slow=True)
+    print(f"1 engine: {one:,.0f} steps/s")
+    print(f"{ENGINES} engines: {many:,.0f} steps/s, {many / one / ENGINES:.1%} of {ENGINES} times")
+    share = 0.9 / ENGINES
+    print(
+        f"with one ten times slower: {uneven:,.0f} steps/s, {1 - uneven / many:.1%} less "
+        f"(that engine's own loss is {share:.1%})"
+    )
+
+
+def _rate(engines: int, one_slow: bool = False) -> float:
+    """From the players' ledgers, over some seconds after every engine has begun to play."""
+    with trial() as run:
+        player = run.folder / "player.x86_64"
+        real = shlex.quote(str(STANDIN / player.name))
+        player.write_text(_PLAYER.format(player=real, slow_ms=10 * STEP_MS))
+        player.chmod(0o755)
+        if one_slow:
+            (run.folder / "slow").touch()
+        flags = ["--seed=1", f"--num-envs={engines}"]
+        run.start(PLAYFLEET, CONFIG, flags, ["--step-ms", STEP_MS], player)
+        while sum(ledger["exchanges"] > 20 for ledger in run.ledgers()) < engines:
+            if not run.running(1):
+                run.finish()
+        run.running(3)
+        before = {ledger["pid"]: _reading(ledger) for ledger in run.ledgers()}
+        run.running(SECONDS)
+        after = {ledger["pid"]: _reading(ledger) for ledger in run.ledgers()}
+        run.interrupt()
+    return sum((after[p][0] - before[p][0]) / (after[p][1] - before[p][1]) for p in before)
+
+
+def _reading(ledger: dict[str, Any]) -> tuple[int, float]:
+    return sum(tally["actions"] for tally in ledger["behaviors"].values()), ledger["written_at"]

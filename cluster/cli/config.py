@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from cluster.cli.flags import DEPRECATED, FLAGS
+from cluster.jobs import inside_a_job, is_jobs_api
 from playfleet.core.errors import UsageError
 from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
@@ -23,6 +24,10 @@ def settings_for(options: Namespace) -> Loaded:
     if len(modes) > 1:
         raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
     settings, notes = load(getattr(options, "config", None), overrides)
+    fleet = settings.fleet_settings
+    needs_address = not fleet.address or is_jobs_api(fleet.address)
+    if options.command == "train" and inside_a_job() and needs_address:
+        fleet.address = "auto"
     options.debug = settings.debug  # The file can ask for tracebacks too.
     return Loaded(settings, [DEPRECATED[flag] for flag, _ in given if flag in DEPRECATED] + notes)
 

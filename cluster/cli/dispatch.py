@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from cluster.jobs import is_jobs_api
 from playfleet.core.errors import UsageError
 from playfleet.settings import unbuilt
 
@@ -16,6 +17,10 @@ def run(options: Namespace) -> int:
 
         return check(options)
     arguments = _arguments(options)  # first, so that bad usage is refused before Ray is imported
+    if options.command == "train" and is_jobs_api(arguments[0].fleet_settings.address):
+        from cluster.jobs.submit import submit
+
+        return submit(*arguments)
     command = pkgutil.resolve_name(f"cluster.commands.{options.command}:{options.command}")
     return int(command(*arguments))
 

@@ -1,0 +1,78 @@
+"""The head's half of a submission. Each step is a job: `python -m cluster.jobs.head VERSION ...`.
+
+The Jobs API can upload, but has no download. So a step answers in a line of its output.
+"""
+
+import base64
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from cluster.cli.outcome import train_on_this_cluster
+from cluster.jobs.pieces import Store
+from playfleet import __version__
+from playfleet.runs import files
+from playfleet.runs.folder import RunFolder
+
+ANSWER = "playfleet answers: "
+
+
+def main(version: str, step: str, *arguments: str) -> int:
+    if version != __version__:
+        _answer(None)
+    elif step == "receive":
+        _answer(receive(*arguments))
+    elif step == "collect":
+        _answer(collect(*arguments))
+    else:
+        return train(*arguments)
+    return 0
+
+
+def receive(order: str, *packs: str) -> list[str]:
+    """Keep what was uploaded, and name the pieces that the order still lacks."""
+    store = _store()
+    for content in filter(None, map(take_upload, packs)):
+        store.add(content)
+    missing = store.missing(store.order(order))
+    store.prune()
+    return missing
+
+
+def take_upload(name: str) -> bytes | None:
+    """Left alone, an upload stays in the head's memory for ten minutes, and is then dropped."""
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+
+    cluster, key = GcsClient(address=os.environ["RAY_ADDRESS"]), f"gcs://{name}".encode()
+    content: bytes | None = cluster.internal_kv_get(key)
+    cluster.internal_kv_del(key, del_by_prefix=False)
+    return content
+
+
+def train(name: str) -> int:
+    store = _store()
+    order = store.order(name)
+    os.chdir(store.join(order))
+    config = Path(f"config-{name[:8]}.yaml")
+    files.write(config, order.config.encode())
+    return train_on_this_cluster([str(config), *order.flags])
+
+
+def collect(results_dir: str, run_id: str) -> dict[str, str]:
+    run = RunFolder.of(results_dir, run_id)
+    paths = filter(Path.is_file, [run.summary, run.configuration, *run.path.glob("*.onnx")])
+    return {path.name: base64.b64encode(path.read_bytes()).decode() for path in paths}
+
+
+def _store() -> Store:
+    return Store(Path.home() / ".cache" / "playfleet" / "submitted")
+
+
+def _answer(value: Any) -> None:
+    print(ANSWER + json.dumps({"version": __version__, "value": value}))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,134 @@
+"""`playfleet train --address http://HEAD:8265`: send, train, follow, and bring the models back."""
+
+import base64
+import logging
+import secrets
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from cluster import console
+from cluster.cli import INTERRUPTED
+from cluster.cli.outcome import OUTCOME
+from cluster.jobs.api import JobsApi, JobState
+from cluster.jobs.luggage import Luggage
+from cluster.jobs.pieces import Order, Piece, in_packs, name_of, pack
+from cluster.jobs.remote import Step
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs import files
+from playfleet.runs.folder import RunFolder
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+# Uploads wait in the head's memory, for ten minutes at most, until a step stores them.
+ROUND_BYTES = 512 * 2**20
+ROUND_SECONDS = 120
+
+
+def submit(settings: RunSettings, notes: list[str]) -> int:
+    with console.on_screen():
+        for note in notes:
+            log.warning("%s", note)
+        with tempfile.TemporaryDirectory() as scratch:
+            luggage = Luggage(settings, Path(scratch))
+            api = JobsApi(str(settings.fleet_settings.address))
+            order = _send(api, *luggage.cut())
+        code = _train(api, order)
+        if code != UsageError.exit_code:
+            _bring_back(api, luggage)
+        return code
+
+
+def _send(api: JobsApi, order: Order, pieces: dict[str, Piece]) -> str:
+    """Upload until the head lacks nothing. Returns the order's name there."""
+    content = order.model_dump_json().encode()
+    name, uploads, before = name_of(content), [_upload(api, [content])], None
+    while missing := Step(api, "receive", name, *uploads).answer():
+        if missing == before:
+            raise PlayfleetError(
+                f"Uploads to {api.address} expire before they are complete. Put the build at a "
+                "URI that the cluster can read, and give that to --env."
+            )
+        wanted, before = [pieces[piece] for piece in missing], missing
+        log.info("%s of %s left to send.", _size(wanted), _size(pieces.values()))
+        uploads = _upload_a_round(api, wanted)
+    if pieces and before is None:
+        log.info("The head already has this run's files (%s).", _size(pieces.values()))
+    return name
+
+
+def _upload_a_round(api: JobsApi, pieces: list[Piece]) -> list[str]:
+    uploads, size, deadline = [], 0, time.monotonic() + ROUND_SECONDS
+    for together in in_packs(pieces):
+        uploads.append(_upload(api, map(Piece.read, together)))
+        size += sum(piece.size for piece in together)
+        if size >= ROUND_BYTES or time.monotonic() > deadline:
+            break
+    return uploads
+
+
+def _upload(api: JobsApi, contents: Iterable[bytes]) -> str:
+    name = f"playfleet-{secrets.token_hex(8)}.zip"
+    api.upload(name, pack(contents))
+    return name
+
+
+def _size(pieces: Iterable[Piece]) -> str:
+    return decimal(sum(piece.size for piece in pieces))
+
+
+def _train(api: JobsApi, order: str) -> int:
+    job = Step(api, "train", order)
+    try:
+        job.start()
+        log.info(
+            "The job is %s. Ctrl-C stops it after a checkpoint; closing this terminal does not. "
+            "To follow it from elsewhere: ray job logs --follow --address %s %s",
+            *(job.id, api.address, job.id),
+        )
+        return _exit_code(job, job.follow())
+    except KeyboardInterrupt:
+        log.info("Stopping the job, and waiting for its checkpoint. Ctrl-C again ends the wait.")
+        api.stop(job.id)
+        code = _exit_code(job, job.follow())
+        return INTERRUPTED if code > 128 else code
+
+
+def _exit_code(job: Step, state: JobState) -> int:
+    if reported := OUTCOME.findall(job.output):
+        return int(reported[-1])
+    if state.status == "STOPPED":
+        cause = "It was stopped before it could save"
+    elif state.exit_code is not None:
+        cause = f"Its process ended with {state.exit_code}; -9 often means a head out of memory"
+    else:
+        cause = f"Ray says: {state.message.strip().rstrip('.')}"
+    raise PlayfleetError(
+        f"The job {job.id} did not end cleanly. {cause}. "
+        "To go on from the last checkpoint, repeat the command with --auto-resume."
+    )
+
+
+def _bring_back(api: JobsApi, luggage: Luggage) -> None:
+    """The run is safe where it is, so a failure here is only a warning."""
+    run = luggage.settings.checkpoint_settings
+    if luggage.local_results is None:
+        return
+    here = RunFolder.of(str(luggage.local_results), run.run_id)
+    there = f"The run is on the head, in {run.results_dir}/{run.run_id}."
+    if here.checkpoints.exists() or here.behavior_folders() or here.is_live():
+        log.warning("%s Nothing was copied, since %s holds a run itself.", there, here.path)
+        return
+    try:
+        copies = Step(api, "collect", run.results_dir, run.run_id).answer()
+        for name, content in copies.items():
+            files.write(here.path / Path(name).name, base64.b64decode(content))
+    except (PlayfleetError, OSError) as error:
+        log.warning("%s Its models could not be copied here: %s", there, error)
+        return
+    if copies:
+        log.info("%s Copied to %s: %s.", there, here.path, ", ".join(copies))

@@ -1,0 +1,20 @@
+"""Trains on the cluster whose head runs this script. It takes `playfleet train`'s arguments.
+
+    ray submit cluster.yaml configs/ray/launch.py -- CONFIG --env BUILD --num-envs 20
+
+Ray copies only this file, and runs it in the head's home: CONFIG and BUILD are paths there. A
+shell on the head reads the arguments again, so quote twice any that holds a space, `$` or `{`.
+Ray exits with 1 after any failure. The last line that is printed has the real exit code.
+"""
+
+import sys
+
+try:
+    from cluster.cli.outcome import train_on_this_cluster
+except ImportError as error:
+    sys.exit(
+        f"playfleet: {sys.executable} on the head cannot import it ({error}). Install it in the "
+        "cluster file's setup_commands, and run `ray up` again.\nplayfleet: FAILED (exit code 1)"
+    )
+
+sys.exit(train_on_this_cluster(sys.argv[1:]))

@@ -62,15 +62,10 @@ class Buffer:
             yield self.raw.transitions(slots, squash)
 
     def traces(self, weights: Tensor) -> Tensor:
-        """[step, 1]: the product of the next step's weights; 0 where a trajectory or horizon ends.
-
-        Dozens of heads would cut every trace short, so they weigh as much as two typical ones.
-        """
-        heads = weights.shape[1]
-        product = weights[1 : self.count + 1].pow(min(2 / heads, 1)).prod(1)
+        """[step, 1]: the next step's weight, or 0 where a trajectory or a horizon ends."""
         within = (self.fragment.ages + 1) % self._settings.time_horizon != 0
         continues = torch.from_numpy(within & (self.fragment.ends == End.NONE)).to(weights.device)
-        return (product * continues).unsqueeze(1)
+        return weights[1 : self.count + 1] * continues.unsqueeze(1)
 
     def measure(self, measure: Measure) -> Tensor:
         """[step, ...]"""

@@ -31,6 +31,24 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float) -> T
     return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
 
 
+def overshoot(log_ratio: Tensor, epsilon: float) -> Tensor:
+    """A penalty on actions that have become far less likely than the clip allows.
+
+    The clip only stops pushing, so Adam's momentum can overturn a confident policy in one update.
+    Lagged steps cannot repair that, since they then weigh nothing. This pulls it back at once.
+    """
+    return (-(0.5 + epsilon) - log_ratio).relu()
+
+
+def importance_weights(log_ratio: Tensor) -> Tensor:
+    """[row, 1]: the product of the heads' ratios, each truncated at 1.
+
+    Dozens of heads would leave every step weightless, so they count as two typical ones.
+    """
+    heads = log_ratio.shape[1]
+    return (log_ratio.clamp(max=0).sum(1, keepdim=True) * min(2 / heads, 1)).exp()
+
+
 def discounted_sums(terms: Tensor, carry: Tensor, longest: int) -> Tensor:
     """Solves `sum[t] = term[t] + carry[t] * sum[t + 1]`, where a zero carry ends each run.
 
@@ -69,7 +87,7 @@ class PPO(Algorithm):
         steps, squash = buffer.steps, self.model.policy.squash
         with torch.no_grad():
             proximal = buffer.to_slots(buffer.measure(lambda batch: self._log_probs(steps, batch)))
-            weights = (proximal - steps.log_probs).exp().clamp(max=1)
+            weights = importance_weights(proximal - steps.log_probs)
             carry = self.hyperparameters.lambd * self.signals.gammas * buffer.traces(weights)
             rewards = torch.cat([self.signals.rewards(t) for t in buffer.transitions(squash)])
 
@@ -86,7 +104,8 @@ class PPO(Algorithm):
             log_ratio = log_probs - proximal[slots]
             if real is not None:
                 log_ratio = log_ratio * real.unsqueeze(1)  # padding must not overflow
-            objective = mean_over(clipped_surrogate(log_ratio, advantages[slots], epsilon), real)
+            surrogate = clipped_surrogate(log_ratio, advantages[slots], epsilon)
+            objective = mean_over(surrogate - overshoot(log_ratio, epsilon), real)
             entropy = mean_over(distribution.entropy(), real)
             self.optimizer.minimize(
                 (value_loss - objective).sub(entropy, alpha=beta), learning_rate

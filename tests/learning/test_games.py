@@ -52,8 +52,10 @@ def test_a_camera_is_learned(trainer):
     assert final_return(games.Camera(), **settings(trainer, 2000, {"learning_rate": 0.002})) > 0.8
 
 
-def test_entities_are_learned():
-    assert final_return(games.Crowd(), **settings("ppo", 3500, {"learning_rate": 0.0005})) > 0.8
+@pytest.mark.parametrize("seed", range(3))
+def test_entities_are_learned_and_a_confident_policy_does_not_collapse(seed):
+    _, player = train(games.Crowd(), seed=seed, **settings("ppo", 5000, {"learning_rate": 0.001}))
+    assert np.mean(player.returns[2500:]) > 0.9
 
 
 def test_entities_are_not_learned_by_a_narrow_plain_network():
@@ -63,7 +65,7 @@ def test_entities_are_not_learned_by_a_narrow_plain_network():
         def observe(self):
             return [values.reshape(self.agents, -1) for values in super().observe()]
 
-    assert final_return(Flat(), **settings("ppo", 3500, {"learning_rate": 0.0005})) < 0.6
+    assert final_return(Flat(), **settings("ppo", 5000, {"learning_rate": 0.001})) < 0.6
 
 
 def test_goals_are_learned_only_with_conditioning():

@@ -11,7 +11,7 @@ from playfleet.core.specs import ActionSpec
 from playfleet.learning.adam import Adam
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.poca import NOBODY, members_of
-from playfleet.learning.ppo import clipped_surrogate, discounted_sums
+from playfleet.learning.ppo import clipped_surrogate, discounted_sums, importance_weights, overshoot
 from playfleet.learning.steps import stitch
 from tests.learning.fragments import fragment
 from tests.learning.games import spec_of
@@ -93,10 +93,15 @@ def test_returns_worked_out_by_hand(end, horizon, weights, returns):
     assert estimated_returns(steps, "value_heads", weights, time_horizon=horizon) == returns
 
 
-@pytest.mark.parametrize(("heads", "trace"), [(1, 0.5), (2, 0.25), (40, 0.25)])
-def test_many_heads_shorten_a_trace_no_more_than_two(heads, trace):
-    buffer = algorithm_of(start(SPEC)[0], SPEC).prepare(fragment((1, 0, 2, End.OPEN)))
-    assert buffer.traces(torch.full((3, heads), 0.5)).ravel().tolist() == approx([trace, 0], 1e-5)
+@pytest.mark.parametrize(
+    ("ratios", "weight"), [([0.5], 0.5), ([3, 0.5], 0.5), ([0.5] * 2, 0.25), ([0.5] * 40, 0.25)]
+)
+def test_weights_are_truncated_and_many_heads_count_as_two(ratios, weight):
+    assert importance_weights(tensor([ratios]).log()).item() == approx(weight, 1e-5)
+
+
+def test_only_a_fall_far_beyond_the_clip_is_penalized():
+    assert overshoot(tensor([5, -0.6, -2.7]), 0.2).tolist() == approx([0, 0, 2])
 
 
 def test_returns_cross_the_ends_of_training_sequences():

@@ -110,7 +110,7 @@ class Books:
             folder=folder.relative_to(self.folder.path).as_posix(),
         )
         summary.incidents = [*summary.incidents, entry][-INCIDENTS_KEPT:]
-        log.warning("%s Evidence: %s", incident.message, folder)
+        log.warning("%s Evidence: %s", incident.message, self.folder.show(folder))
         self.writer.incident(folder, incident)
         self.writer.summary(summary)
         return entry

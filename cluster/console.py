@@ -20,6 +20,7 @@ from cluster import view
 from playfleet import __version__
 from playfleet.runs import files
 from playfleet.runs.summary import Summary
+from playfleet.settings.uris import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -108,5 +109,5 @@ def keep_error(logs: Path, error: BaseException) -> Path:
     path = logs / f"error-{len(list(logs.glob('error-*.txt'))) + 1}.txt"
     with suppress(OSError):
         text = "\n".join([shlex.join(sys.argv), "", *versions, "", trace])
-        files.write(path, text.encode(errors="backslashreplace"))
+        files.write(path, without_credentials(text).encode(errors="backslashreplace"))
     return path

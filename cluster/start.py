@@ -2,10 +2,12 @@
 
 import logging
 import multiprocessing
+import os
 import pkgutil
 import secrets
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from cluster.builds import Build, locate
 from playfleet.core.errors import PlayfleetError, UsageError
@@ -15,11 +17,11 @@ from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.origins import Origins, read_mlagents_run
-from playfleet.runs.summary import Summary
 from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import place
 
 log = logging.getLogger(__name__)
 
@@ -80,18 +82,29 @@ def resolve(settings: RunSettings) -> RunSettings:
     return settings
 
 
+def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
+    """A Ray job runs in a temporary copy of its folder, which Ray deletes."""
+    results = place(settings.checkpoint_settings.results_dir)
+    relative = isinstance(results, Path) and not results.is_absolute()
+    if relative and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        settings, kept = settings.model_copy(deep=True), Path.home() / results
+        settings.checkpoint_settings.results_dir = str(kept)
+        log.info("A Ray job's own folder is temporary, so '%s' stands for %s.", results, kept)
+    return settings
+
+
 def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) -> Start:
     """Decide between starting and resuming, and read what either needs. Raises UsageError."""
     wishes, exists = settings.checkpoint_settings, folder.holds_a_run()
     resuming = wishes.resume or (wishes.auto_resume and exists)
     if resuming and not exists:
         raise UsageError(
-            f"There is no run to resume in {folder.path}. Check --run-id and --results-dir, "
+            f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
             "or leave out --resume to start one."
         )
     if exists and not (resuming or wishes.force or _failed_at_once(folder)):
         raise UsageError(
-            f"{folder.path} already holds a run. Continue it with --resume, "
+            f"{folder} already holds a run. Continue it with --resume, "
             "replace it with --force, or choose another --run-id."
         )
     checkpoint = checkpoints.load() if resuming else None
@@ -118,7 +131,7 @@ def _try_device(device: str | None) -> None:
 
 def _failed_at_once(folder: RunFolder) -> bool:
     """A wrong behavior name, say, should not cost a --force on the next try."""
-    summary = Summary.read(folder.summary)
+    summary = folder.read_summary()
     has_checkpoint = folder.checkpoints.exists() or any(folder.path.glob("*/*.pt"))
     return summary is not None and summary.status == "failed" and not has_checkpoint
 

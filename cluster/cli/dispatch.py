@@ -8,7 +8,7 @@ from typing import Any
 
 from cluster.jobs import is_jobs_api
 from playfleet.core.errors import UsageError
-from playfleet.settings import unbuilt
+from playfleet.settings.uris import below, place
 
 
 def run(options: Namespace) -> int:
@@ -32,8 +32,9 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
         case "stop":
             return _find_run(options), options.timeout
         case "export":
-            file = Path(options.run).expanduser()
-            return file if file.is_file() else _find_run(options), options.behavior, options.out
+            file = place(options.run)
+            is_file = isinstance(file, Path) and file.is_file()
+            return file if is_file else _find_run(options), options.behavior, options.out
         case "replay":
             return options.incident, options.env, options.editor
         case "demo":
@@ -44,7 +45,7 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
     return (settings, notes) if options.command == "train" else (settings, options.editor)
 
 
-def _demo_arguments(options: Namespace) -> tuple[Path, int, int | None]:
+def _demo_arguments(options: Namespace) -> tuple[Path | str, int, int | None]:
     """The demo's numbers are read as `train` reads them. It brings its own game."""
     from cluster.cli.config import settings_for
 
@@ -53,19 +54,15 @@ def _demo_arguments(options: Namespace) -> tuple[Path, int, int | None]:
         options.given.append(("--max-steps", options.max_steps))
     settings = settings_for(options).settings
     max_steps = None if options.max_steps is None else settings.behavior("demo").max_steps
-    return _results_dir(options), settings.env_settings.num_envs, max_steps
+    return place(options.results_dir), settings.env_settings.num_envs, max_steps
 
 
-def _results_dir(options: Namespace) -> Path:
-    if "://" in options.results_dir:
-        raise UsageError(unbuilt.message(unbuilt.URI, f"({options.results_dir})"))
-    return Path(options.results_dir).expanduser()
-
-
-def _find_run(options: Namespace) -> Path:
+def _find_run(options: Namespace) -> Path | str:
     """A folder that merely shares its name with a run's id does not hide that run."""
-    results = _results_dir(options)
-    folders = [f for f in (Path(options.run).expanduser(), results / options.run) if f.is_dir()]
+    results, run = place(options.results_dir), place(options.run)
+    if isinstance(results, str) or isinstance(run, str):
+        return below(results, options.run)
+    folders = [f for f in (run, results / options.run) if f.is_dir()]
     runs = [folder for folder in folders if (folder / "configuration.yaml").is_file()]
     if folders:
         return (runs or folders)[0]

@@ -9,7 +9,7 @@ from playfleet.settings.loading import load
 from playfleet.settings.overrides import Override
 
 
-def demo(results_dir: Path, num_envs: int, max_steps: int | None) -> int:
+def demo(results_dir: Path | str, num_envs: int, max_steps: int | None) -> int:
     values: dict[str, object] = {
         "env_settings.env_path": sys.executable,
         "env_settings.env_args": game.ARGUMENTS,

@@ -7,19 +7,25 @@ from cluster import console
 from cluster.models import make_model
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.learning.learner import restore_policy
-from playfleet.runs import files
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
+from playfleet.runs.opening import open_run
 from playfleet.runs.origins import read_checkpoint
+from playfleet.runs.store import Store
+from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 
 
-def export(source: Path, behavior: str | None, out: Path | None) -> int:
+def export(source: Path | str, behavior: str | None, out: Path | None) -> int:
     with console.on_screen():
-        if source.is_dir():
-            export_run(RunFolder(source), behavior, out)
+        if isinstance(source, Path) and not source.is_dir():
+            _export_file(RunFolder(source.absolute().parent.parent), source, source, out)
+        elif isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
+            _export_stored_file(source, out)
         else:
-            _export_file(source, out)
+            with open_run(source) as folder:
+                folder.survey()
+                export_run(folder, behavior, out)
     return 0
 
 
@@ -27,37 +33,48 @@ def export_run(folder: RunFolder, behavior: str | None, out: Path | None) -> Non
     checkpoints = Checkpoints(folder)
     checkpoint = checkpoints.load()
     if checkpoint is None:
-        raise UsageError(
-            f"{folder.path} holds no checkpoint of playfleet's. Name a run or a .pt file."
-        )
+        raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
     names = list(checkpoint.behaviors) if behavior is None else [behavior]
     if not checkpoint.behaviors.keys() >= set(names) or (out and len(names) > 1):
         known = ", ".join(f"'{name}'" for name in checkpoint.behaviors)
-        raise UsageError(f"{folder.path} has the behaviors {known}. Choose one with --behavior.")
+        raise UsageError(f"{folder} has the behaviors {known}. Choose one with --behavior.")
     settings = RunSettings.model_validate(checkpoints.settings)
     for name in names:
         saved = checkpoint.behaviors[name]
-        policy = restore_policy(saved.state, str(folder.behavior(name)))
+        policy = restore_policy(saved.state, folder.show(folder.behavior(name)))
         model = make_model(settings, *policy, saved.steps, saved.score.mean)
-        _write(out or folder.model(name), model)
+        _write(folder, folder.model(name), out, model)
         if not out and (numbered := folder.numbered(name, saved.steps)).exists():
-            _write(numbered.with_suffix(".onnx"), model)
+            _write(folder, numbered.with_suffix(".onnx"), None, model)
 
 
-def _export_file(source: Path, out: Path | None) -> None:
-    policy = restore_policy(read_checkpoint(source).state, str(source))
-    checkpoints = Checkpoints(RunFolder(source.absolute().parent.parent))
+def _export_stored_file(uri: str, out: Path | None) -> None:
+    parent, name = uris.split(uri)
+    run, behavior = uris.split(parent)
+    store = Store(run)
+    with open_run(run) as folder, store.on_trial():
+        if store.has(folder.configuration.name):
+            folder.survey()
+        _export_file(folder, folder.path / behavior / name, uri, out)
+
+
+def _export_file(folder: RunFolder, path: Path, source: Path | str, out: Path | None) -> None:
+    """`folder` is the run that the file at `path` may be a part of."""
+    policy = restore_policy(read_checkpoint(source).state, folder.show(path))
+    checkpoints = Checkpoints(folder)
     settings = RunSettings.model_validate(checkpoints.settings) if checkpoints.load() else None
-    steps = re.search(r"-(\d+)$", source.stem)
+    steps = re.search(r"-(\d+)$", path.stem)
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
-    _write(out or source.with_suffix(".onnx"), model)
+    _write(folder, path.with_suffix(".onnx"), out, model)
 
 
-def _write(path: Path, model: bytes) -> None:
+def _write(folder: RunFolder, path: Path, out: Path | None, model: bytes) -> None:
+    if out:
+        folder, path = RunFolder(out.parent), out
     try:
-        files.write(path, model)
+        folder.write(path, model)
     except OSError as error:
         raise PlayfleetError(
-            f"{path} cannot be written: {error.strerror}. Give another --out."
+            f"{folder.show(path)} cannot be written: {error.strerror or error}. Give another --out."
         ) from error
-    print(f"Wrote {path}")
+    print(f"Wrote {folder.show(path)}")

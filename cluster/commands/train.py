@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
+import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -11,37 +12,56 @@ from cluster import console, view
 from cluster.books import Books
 from cluster.ending import Ending, Interruptions
 from cluster.joining import Ray, open_ray
-from cluster.start import Start, prepare, resolve
+from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import files
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import check_run_id
+from playfleet.runs.opening import open_run
 from playfleet.runs.sinks import StatisticsSink
 from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Writer
 from playfleet.settings.loading import dump
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import below, place
 
 log = logging.getLogger(__name__)
 
 
 def train(settings: RunSettings, notes: list[str]) -> int:
-    names = settings.checkpoint_settings
-    folder = RunFolder.of(names.results_dir, names.run_id)
+    check_run_id(settings.checkpoint_settings.run_id)
     with console.on_screen():
         for note in notes:
             log.warning("%s", note)
-        settings, checkpoints = resolve(settings), Checkpoints(folder)
-        with folder.claimed():
-            start, sinks = prepare(settings, folder, checkpoints), _make_sinks(settings)
-            interruptions = Interruptions(folder.stop_request)
-            with interruptions.caught():
-                summary = _open(folder, start)
-                with console.in_file(folder.logs):
-                    books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
-                    ending = _train(start, books, interruptions)
-                    return _conclude(ending, books, settings)
+        settings = keep_results_out_of_the_job(resolve(settings))
+        names = settings.checkpoint_settings
+        with (
+            open_run(below(place(names.results_dir), names.run_id)) as folder,
+            folder.claimed(patient=names.auto_resume),
+        ):
+            return _train_in(folder, settings)
+
+
+def _train_in(folder: RunFolder, settings: RunSettings) -> int:
+    checkpoints = Checkpoints(folder)
+    start, sinks = prepare(settings, folder, checkpoints), _make_sinks(settings)
+    interruptions = Interruptions(folder.stop_request)
+    with interruptions.caught():
+        summary = _open(folder, start)
+        with console.in_file(folder.logs):
+            if settings.fleet_settings.address or folder.is_remote:
+                log.info("The run is kept in %s.", _whereabouts(folder, settings))
+            books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
+            return _conclude(_train(start, books, interruptions), books, settings)
+
+
+def _whereabouts(folder: RunFolder, settings: RunSettings) -> str:
+    """On a cluster, this command may be running on another machine than its reader."""
+    if settings.fleet_settings.address and not folder.is_remote:
+        return f"{folder.path.absolute()} on {socket.gethostname()}"
+    return str(folder)
 
 
 def _make_sinks(settings: RunSettings) -> list[StatisticsSink]:
@@ -60,18 +80,18 @@ def _make_sinks(settings: RunSettings) -> list[StatisticsSink]:
 
 def _open(folder: RunFolder, start: Start) -> Summary:
     """The first changes to the folder."""
-    before = Summary.read(folder.summary) if start.resuming else None
-    if not start.resuming:
-        folder.clear()
-    elif not before and not folder.checkpoints.exists() and not folder.originals.exists():
+    before = folder.read_summary() if start.resuming else None
+    folder.fetch_records() if start.resuming else folder.clear()
+    if start.resuming and not (before or folder.checkpoints.exists() or folder.originals.exists()):
         for path in [*folder.path.glob("*.onnx"), *folder.path.glob("*.yaml")]:
-            files.write(folder.originals / path.name, path.read_bytes())
+            files.write(folder.originals / path.name, folder.read(path))
         if folder.logs.exists():
             shutil.copytree(folder.logs, folder.originals / folder.logs.name)
     summary = before.carried_over() if before else Summary()
     summary.seed, summary.pid = start.settings.env_settings.seed, os.getpid()
     files.write(folder.summary, summary.model_dump_json(indent=2).encode())
     files.write(folder.configuration, dump(start.settings).encode())
+    folder.begin()
     return summary
 
 
@@ -92,7 +112,9 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
         ):
             ray.connect()
             interruptions.catch()  # Ray has put in a handler of its own
-            return _coordinate(start, books, lambda: interruptions.pending() or _casualty(ray))
+            return _coordinate(
+                start, books, lambda: interruptions.pending() or _casualty(ray, books.folder)
+            )
     except KeyboardInterrupt:
         return Ending("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")
     except SystemExit:  # that handler of Ray's
@@ -108,7 +130,9 @@ def _coordinate(start: Start, books: Books, outside: Callable[[], Ending | None]
     return asyncio.run(Coordinator(Run(start, books), outside).train())
 
 
-def _casualty(ray: Ray) -> Ending | None:
+def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
+    if trouble := folder.trouble():
+        return Ending.failure(trouble)
     if casualty := ray.casualty():
         return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
     return None
@@ -140,14 +164,14 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
         log.info("%s", line)
     saved = any(folder.checkpoints.glob("*.json"))
     resume = " To go on from the last checkpoint, repeat the command with --resume." * saved
+    details = ending.error and folder.show(console.keep_error(folder.logs, ending.error))
+    folder.settle()
+    where = f"The run is in {_whereabouts(folder, settings)}."
     if ending.error is None:
-        log.info(
-            "%s The run is in %s.",
-            f"{ending.message}{resume}" if ending.message else "Finished.",
-            folder.path,
-        )
+        log.info("%s %s", f"{ending.message}{resume}" if ending.message else "Finished.", where)
         return ending.exit_code
-    details = console.keep_error(folder.logs, ending.error)
+    if settings.fleet_settings.address:
+        log.info("%s", where)
     ours = not isinstance(ending.error, PlayfleetError)
     report = f"\nThis is a fault in playfleet. Please report it, with {details}." * ours
     raise PlayfleetError(f"{ending.message}{resume}{report}") from ending.error

@@ -35,11 +35,11 @@ class Checkpoints:
         self._manifests = {}
         for path in self._paths():
             try:
-                content = path.read_bytes()
-                Manifest.check(path, content)
+                content = self._folder.read(path)
+                Manifest.check(self._folder.show(path), content)
                 self._manifests[path] = Manifest.model_validate_json(content)
             except (OSError, ValidationError):
-                damage[path] = f"{path} cannot be read"
+                damage[path] = f"{self._folder.show(path)} cannot be read"
         checkpoint = None
         for path in reversed(self._paths()):
             if path in self._manifests:
@@ -52,7 +52,7 @@ class Checkpoints:
             log.warning("A checkpoint is damaged: %s. Trying the one before it.", damage[path])
         if damage and not checkpoint:
             raise UsageError(
-                f"Every checkpoint in {self._folder.path} is damaged. "
+                f"Every checkpoint in {self._folder} is damaged. "
                 "Restore the folder from a backup, or start again with --force."
             )
         return checkpoint
@@ -87,7 +87,7 @@ class Checkpoints:
         return sorted((path for path in paths if path.stem.isdecimal()), key=lambda p: int(p.stem))
 
     def _read(self, manifest: Manifest) -> Checkpoint:
-        run, behaviors = self._folder.path, {}
+        run, behaviors = self._folder, {}
         for name, entry in manifest.behaviors.items():
             opponents = tuple(Opponent(o.graph.read(run), o.elo) for o in entry.opponents)
             behaviors[name] = Saved(
@@ -101,7 +101,7 @@ class Checkpoints:
 
     def _read_replay(self, entry: BehaviorEntry) -> bytes | None:
         try:
-            return entry.replay.read(self._folder.path) if entry.replay else None
+            return entry.replay.read(self._folder) if entry.replay else None
         except (OSError, ValueError) as error:
             log.warning("The saved replay buffer is left out: %s", error)
             entry.replay = None

@@ -1,5 +1,6 @@
 """One behavior's TensorBoard events."""
 
+import math
 import struct
 import sys
 import time
@@ -28,10 +29,13 @@ SUFFIX = ".playfleet"  # other programs' event files are never cut
 class Events:
     """Steps never fall within a file, so cutting one back is truncating it."""
 
-    def __init__(self, folder: Path, start: int, settings: str) -> None:
+    def __init__(
+        self, folder: Path, start: int, settings: str, file_bytes: float = math.inf
+    ) -> None:
+        """A file that has reached `file_bytes` is followed by another."""
         folder.mkdir(parents=True, exist_ok=True)
-        number = len(list(folder.glob(EVENT_FILES)))
-        self._writer = EventsWriter(str(folder / "events"), f".{number:04}{SUFFIX}")
+        self._folder, self._file_bytes = folder, file_bytes
+        self._open()
         text = summary.text(
             "Hyperparameters", "".join(f"    {line}" for line in settings.splitlines(True))
         )
@@ -46,6 +50,9 @@ class Events:
             Summary.Value(tag=tag, histo=_histogram(np.array(sample)))
             for tag, sample in period.histograms.items()
         ]
+        if self._bytes >= self._file_bytes:
+            self.close()
+            self._open()
         self._write(period.step, summary=Summary(value=values))
 
     def flush(self) -> None:
@@ -54,8 +61,15 @@ class Events:
     def close(self) -> None:
         self._writer.close()
 
+    def _open(self) -> None:
+        number = len(list(self._folder.glob(EVENT_FILES)))
+        self._writer = EventsWriter(str(self._folder / "events"), f".{number:04}{SUFFIX}")
+        self._bytes = 0
+
     def _write(self, step: int, **content: object) -> None:
-        self._writer.write_event(Event(wall_time=time.time(), step=step, **content))
+        event = Event(wall_time=time.time(), step=step, **content)
+        self._writer.write_event(event)
+        self._bytes += event.ByteSize()
 
 
 def _histogram(sample: np.ndarray) -> object:

@@ -2,20 +2,28 @@
 
 import os
 import shutil
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from playfleet.core.errors import UsageError
+from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import files
 from playfleet.runs.names import check_run_id, file_name
+from playfleet.runs.summary import Summary
 
 EVENT_FILES = "events.out.tfevents.*"
+DEAD_HOST_SECONDS = 120  # an NFS server keeps a dead machine's lock for 90
 
 
 class RunFolder:
+    """A run on this machine's disks. `RemoteFolder` is one at a URI."""
+
+    is_remote = False
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.configuration = path / "configuration.yaml"
@@ -28,11 +36,19 @@ class RunFolder:
         self.originals = path / "mlagents"  # what a resume of mlagents-learn's run would replace
         self.stop_request = path / ".stop"
         self._lock = path / ".lock"
+        self.steady = threading.Lock()  # held while files change that belong together
 
-    @classmethod
-    def of(cls, results_dir: str, run_id: str) -> "RunFolder":
+    @staticmethod
+    def of(results_dir: str, run_id: str) -> "RunFolder":
         check_run_id(run_id)
-        return cls(Path(results_dir).expanduser() / run_id)
+        return RunFolder(Path(results_dir).expanduser() / run_id)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def show(self, path: Path) -> str:
+        """Where the user finds this file of the run."""
+        return str(path)
 
     def behavior(self, name: str) -> Path:
         return self.path / file_name(name)
@@ -54,6 +70,21 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return self.summary.exists() or self.checkpoints.exists() or bool(self.behavior_folders())
 
+    def read(self, path: Path) -> bytes:
+        return path.read_bytes()
+
+    def write(self, path: Path, content: bytes) -> None:
+        files.write(path, content)
+
+    def read_summary(self) -> Summary | None:
+        try:
+            return Summary.parse(self.summary.read_bytes(), str(self.summary))
+        except OSError:
+            return None
+
+    def ask_to_stop(self) -> None:
+        self.stop_request.touch()
+
     def is_live(self) -> bool:
         if not self._lock.exists():
             return False
@@ -64,13 +95,13 @@ class RunFolder:
             return True
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, patient: bool = False) -> Iterator[None]:
         """Be the one writer. The system frees the lock when the process ends, however it does."""
         lock = FileLock(self._lock, timeout=1)
         made = [path for path in (self.path, *self.path.parents) if not os.path.lexists(path)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            self._outwait_a_dead_host(lock) if patient else lock.acquire()
         except Timeout:
             raise UsageError(
                 f"Another command is training in {self.path}. "
@@ -92,6 +123,37 @@ class RunFolder:
                     self._lock.unlink(missing_ok=True)
                     for path in made:
                         path.rmdir()
+
+    def _outwait_a_dead_host(self, lock: FileLock) -> None:
+        """On a shared volume a lock outlives its machine. A live run rewrites its summary."""
+        before, deadline = self.read_summary(), time.monotonic() + DEAD_HOST_SECONDS
+        while not lock.is_locked:
+            try:
+                lock.acquire()
+            except Timeout:
+                if not before or self.read_summary() != before or time.monotonic() > deadline:
+                    raise
+
+    # What a run that is stored elsewhere needs, in the order of its life.
+
+    def survey(self) -> None:
+        """Make the run's files known by name. Those that are wanted are then `read`."""
+
+    def fetch_records(self) -> None:
+        """Have the statistics and logs at hand, for a resume to cut back and add to."""
+
+    def begin(self) -> None:
+        """Store what has been changed, and from now on whatever changes."""
+
+    def trouble(self) -> PlayfleetError | None:
+        """Why nothing more can be stored."""
+        return None
+
+    def settle(self) -> None:
+        """Wait until everything is stored."""
+
+    def close(self) -> None:
+        """Tidy up on this machine."""
 
     def clear(self) -> None:
         """Delete the run, and nothing else: the folder may also hold notes, or nested runs."""

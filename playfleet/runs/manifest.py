@@ -1,12 +1,15 @@
 """The file that makes a checkpoint count. It is written last, and names all the others."""
 
 import hashlib
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from playfleet.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from playfleet.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
 
@@ -19,11 +22,11 @@ class Versioned(BaseModel):
     format_version: int = FORMAT_VERSION
 
     @staticmethod
-    def check(path: Path, content: bytes) -> None:
+    def check(name: str, content: bytes) -> None:
         version = Versioned.model_validate_json(content).format_version
         if version > FORMAT_VERSION:
             raise UsageError(
-                f"{path} has format version {version}, and this playfleet reads up to "
+                f"{name} has format version {version}, and this playfleet reads up to "
                 f"{FORMAT_VERSION}. Upgrade playfleet."
             )
 
@@ -40,10 +43,10 @@ class Stored(BaseModel, frozen=True):
             raise ValueError(f"{path} is not in the run's folder")
         return path
 
-    def read(self, run: Path) -> bytes:
-        content = (run / self.path).read_bytes()
+    def read(self, run: "RunFolder") -> bytes:
+        content = run.read(run.path / self.path)
         if digest(content) != self.sha256:
-            raise ValueError(f"{run / self.path} is not the file that was saved")
+            raise ValueError(f"{run.show(run.path / self.path)} is not the file that was saved")
         return content
 
 

@@ -9,6 +9,9 @@ from playfleet.core.learning import Origin
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
+from playfleet.runs.opening import open_run
+from playfleet.runs.store import Store
+from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 
 MLAGENTS_LATEST = "checkpoint.pt"
@@ -26,14 +29,14 @@ class Origins:
     def read(cls, settings: RunSettings) -> "Origins":
         names, run = settings.checkpoint_settings, None
         if names.initialize_from:
-            run = RunFolder(Path(names.results_dir).expanduser() / names.initialize_from)
+            run = uris.below(uris.place(names.results_dir), names.initialize_from)
         blocks = [*settings.behaviors.items(), ("", settings.default_settings)]
         by_init_path = {}
         for name, block in blocks:
             if block and block.init_path:
-                path = Path(block.init_path).expanduser()
-                if run and len(path.parts) == 1 and not path.exists():
-                    path = run.behavior(name) / path
+                path = uris.place(block.init_path)
+                if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
+                    path = uris.below(run, f"{file_name(name)}/{path}".lstrip("/"))
                 by_init_path[_key(name, settings)] = read_checkpoint(path, name)
         return cls(read_run(run) if run else {}, by_init_path)
 
@@ -45,37 +48,45 @@ def _key(behavior: str, settings: RunSettings) -> str:
     return behavior if behavior in settings.behaviors else ""
 
 
-def read_run(run: RunFolder) -> dict[str, Origin]:
+def read_run(place: Path | str) -> dict[str, Origin]:
     """Each behavior's latest checkpoint, in a run of ours or of mlagents-learn."""
+    with open_run(place) as run:
+        run.survey()
+        return _read_latest(run)
+
+
+def _read_latest(run: RunFolder) -> dict[str, Origin]:
     if checkpoint := Checkpoints(run).load():
         return {
-            name: Origin(f"{run.behavior(name)} at step {saved.steps}", saved.state, resume=False)
+            name: Origin(
+                f"{run.show(run.behavior(name))} at step {saved.steps}", saved.state, resume=False
+            )
             for name, saved in checkpoint.behaviors.items()
         }
     if origins := read_mlagents_run(run, resume=False):
         return origins
     nearby = ", ".join(sorted(p.parent.name for p in run.path.parent.glob("*/configuration.yaml")))
-    found = "holds no checkpoint" if run.path.is_dir() else "does not exist"
+    found = "holds no checkpoint" if any(run.path.glob("*")) else "does not exist"
     others = f" The runs beside it: {nearby}." if nearby else ""
-    raise UsageError(f"The run {run.path} {found}. Name one that has been trained.{others}")
+    raise UsageError(f"The run {run} {found}. Name one that has been trained.{others}")
 
 
 def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, Origin]:
     paths = sorted(run.path.glob(f"*/{MLAGENTS_LATEST}"))
     if not paths:
         _refuse_tensorflow([*run.path.glob("*"), *run.path.glob("*/*")])
-    return {path.parent.name: Origin(str(path), path.read_bytes(), resume) for path in paths}
+    return {path.parent.name: Origin(run.show(path), run.read(path), resume) for path in paths}
 
 
-def read_checkpoint(path: Path, behavior: str = "") -> Origin:
+def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:
     """`path` is a checkpoint file, a behavior's folder, or a run that has `behavior`."""
+    if isinstance(path, str):
+        return _read_stored(path, behavior)
     if path.name == MLAGENTS_LATEST and not path.exists() and path.parent.is_dir():
         path = path.parent  # people write this from habit; ours have their step in their name
     if path.is_dir():
         return _read_folder(path, behavior)
-    _refuse_tensorflow([path])
-    if path.suffix.lower() == ".onnx":
-        raise UsageError(f"{path} is a model for the game, not a checkpoint. Name the .pt file.")
+    _refuse_other_formats(path)
     try:
         return Origin(str(path), path.read_bytes(), resume=False)
     except OSError as error:
@@ -90,21 +101,44 @@ def _read_folder(path: Path, behavior: str) -> Origin:
     if (path / MLAGENTS_LATEST).is_file() and not RunFolder(path.parent).checkpoints.exists():
         return read_checkpoint(path / MLAGENTS_LATEST)
     if RunFolder(path).holds_a_run():
-        run, wanted = RunFolder(path), file_name(behavior)
-    elif RunFolder(path.parent).checkpoints.exists():
-        run, wanted = RunFolder(path.parent), path.name
-    else:  # a behavior's folder that was copied out of its run
-        numbered = {
-            int(m[1]): p for p in path.iterdir() if (m := re.search(r"-(\d+)\.pt$", p.name))
-        }
-        if not numbered:
-            _refuse_tensorflow(list(path.iterdir()))
-            raise UsageError(f"{path} holds no .pt file. Name a behavior's folder in a run.")
-        return read_checkpoint(numbered[max(numbered)])
+        return _read_behavior(path, file_name(behavior))
+    if RunFolder(path.parent).checkpoints.exists():
+        return _read_behavior(path.parent, path.name)
+    # A behavior's folder that was copied out of its run.
+    numbered = {int(m[1]): p for p in path.iterdir() if (m := re.search(r"-(\d+)\.pt$", p.name))}
+    if not numbered:
+        _refuse_tensorflow(list(path.iterdir()))
+        raise UsageError(f"{path} holds no .pt file. Name a behavior's folder in a run.")
+    return read_checkpoint(numbered[max(numbered)])
+
+
+def _read_stored(uri: str, behavior: str) -> Origin:
+    store, (parent, name) = Store(uri), uris.split(uri)
+    with store.on_trial():
+        if store.has():
+            _refuse_other_formats(Path(name))
+            return Origin(str(store), store.read(), resume=False)
+        if name == MLAGENTS_LATEST:
+            return _read_stored(parent, behavior)
+        if store.has("configuration.yaml"):
+            return _read_behavior(uri, file_name(behavior))
+        if Store(parent).has("configuration.yaml"):
+            return _read_behavior(parent, name)
+    raise UsageError(f"{store} is not there. Name a .pt file, or a behavior's folder in a run.")
+
+
+def _read_behavior(run: Path | str, folder: str) -> Origin:
     origins = {file_name(name): origin for name, origin in read_run(run).items()}
-    if wanted not in origins:
-        raise UsageError(f"{run.path} has the behaviors {', '.join(origins)}. Name one's folder.")
-    return origins[wanted]
+    if folder not in origins:
+        shown = uris.without_credentials(str(run))
+        raise UsageError(f"{shown} has the behaviors {', '.join(origins)}. Name one's folder.")
+    return origins[folder]
+
+
+def _refuse_other_formats(path: Path) -> None:
+    _refuse_tensorflow([path])
+    if path.suffix.lower() == ".onnx":
+        raise UsageError(f"{path} is a model for the game, not a checkpoint. Name the .pt file.")
 
 
 def _refuse_tensorflow(paths: list[Path]) -> None:

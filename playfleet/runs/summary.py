@@ -1,6 +1,5 @@
 """summary.json: how a run stands, for people and scripts."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -58,12 +57,11 @@ class Summary(Versioned):
     updated_at: float | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Summary | None":
+    def parse(cls, content: bytes, name: str) -> "Summary | None":
         try:
-            content = path.read_bytes()
-            cls.check(path, content)
+            cls.check(name, content)
             return cls.model_validate_json(content)
-        except (OSError, ValidationError):
+        except ValidationError:
             return None
 
     def carried_over(self) -> "Summary":

@@ -1,7 +1,8 @@
 """Parquet datasets that can be read at any moment.
 
 Only the last file grows, and it is replaced whole, so a reader never meets half a file or a row
-twice, and no compaction is needed.
+twice, and no compaction is needed. Where replacing a file can spoil a read of it, as on S3, the
+last file grows under a name that readers pass by, and is never changed once they can see it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from playfleet.runs import files
 from playfleet.runs.manifest import FORMAT_VERSION
 
 ROWS_IN_A_FILE = 250_000
+HIDDEN_SHARE = 1 / 8  # of the rows before it, so 2 million rows take about 100 files
 
 _STAMP = {"format_version": str(FORMAT_VERSION)}
 _COMMON = [("behavior", pa.string()), ("step", pa.int64()), ("time", pa.float64())]
@@ -45,14 +47,13 @@ class Dataset:
     def flush(self) -> None:
         if not self._unwritten:
             return
-        columns, self._unwritten = zip(*self._unwritten, strict=True), []
         if len(self._tail) >= self._rows_in_a_file:
             self._number, self._tail = self._number + 1, self._schema.empty_table()
-        added = pa.table([list(column) for column in columns], schema=self._schema)
-        self._tail = pa.concat_tables([self._tail, added])
-        if self._tail.column(0).num_chunks > 100:
-            self._tail = self._tail.combine_chunks()
+        self._extend_tail()
         self._write(self._number, self._tail)
+
+    def finish(self) -> None:
+        self.flush()
 
     def cut(self, steps: Mapping[str, int]) -> None:
         """Drop the rows past each behavior's count. This also opens the dataset for appending."""
@@ -73,7 +74,59 @@ class Dataset:
         if not paths:
             self._write(self._number, self._tail)
 
+    def _extend_tail(self) -> None:
+        columns, self._unwritten = zip(*self._unwritten, strict=True), []
+        added = pa.table([list(column) for column in columns], schema=self._schema)
+        self._tail = pa.concat_tables([self._tail, added])
+        if self._tail.column(0).num_chunks > 100:
+            self._tail = self._tail.combine_chunks()
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"part-{number:06}.parquet"
+
     def _write(self, number: int, table: Any) -> None:
-        buffer = pa.BufferOutputStream()
-        pq.write_table(table, buffer, compression="zstd")
-        files.write(self._folder / f"part-{number:06}.parquet", buffer.getvalue().to_pybytes())
+        files.write(self._path(number), _encode(table))
+
+
+class WriteOnceDataset(Dataset):
+    """Only a cut rewrites a file that readers can see."""
+
+    _shown = 0  # rows
+
+    def finish(self) -> None:
+        self.flush()
+        if len(self._tail):
+            self._show()
+
+    def flush(self) -> None:
+        if self._unwritten:
+            self._extend_tail()
+            if len(self._tail) >= min(self._rows_in_a_file, self._shown * HIDDEN_SHARE):
+                self._show()
+            else:
+                files.write(self._hidden(self._path(self._number)), _encode(self._tail))
+
+    def cut(self, steps: Mapping[str, int]) -> None:
+        for hidden in self._folder.glob("_part-*.parquet"):
+            if not (shown := hidden.with_name(hidden.name[1:])).exists():
+                files.write(shown, hidden.read_bytes())
+            files.delete(hidden)
+        super().cut(steps)
+        self._number, self._tail = self._number + 1, self._schema.empty_table()
+        self._shown = sum(pq.read_metadata(p).num_rows for p in self._folder.glob("part-*.parquet"))
+
+    def _show(self) -> None:
+        self._write(self._number, self._tail)
+        files.delete(self._hidden(self._path(self._number)))
+        self._shown += len(self._tail)
+        self._number, self._tail = self._number + 1, self._schema.empty_table()
+
+    @staticmethod
+    def _hidden(path: Path) -> Path:
+        return path.with_name(f"_{path.name}")
+
+
+def _encode(table: Any) -> bytes:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer, compression="zstd")
+    return bytes(buffer.getvalue())

@@ -1,6 +1,7 @@
 """The run folder's one writer: a thread that does what it is told, in order."""
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,12 +21,13 @@ from playfleet.runs.names import file_name
 from playfleet.runs.periods import Period
 from playfleet.runs.sinks import StatisticsSink
 from playfleet.runs.summary import INCIDENTS_KEPT, Summary
-from playfleet.runs.tables import EPISODES, METRICS, Dataset
+from playfleet.runs.tables import EPISODES, METRICS, Dataset, WriteOnceDataset
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
 
 COMPLAIN_EVERY_SECONDS = 600
+STORED_EVENT_BYTES = 2**20  # a store cannot append, so a file that grows is sent whole each time
 
 
 class Writer:
@@ -40,8 +42,9 @@ class Writer:
     ) -> None:
         self._folder, self._checkpoints, self._settings = folder, checkpoints, settings
         self._sinks = sinks
-        self._episodes = Dataset(folder.episodes, EPISODES)
-        self._metrics = Dataset(folder.metrics, METRICS)
+        dataset = WriteOnceDataset if folder.is_remote else Dataset
+        self._episodes = dataset(folder.episodes, EPISODES)
+        self._metrics = dataset(folder.metrics, METRICS)
         self._events: dict[str, events.Events] = {}
         self._complained: dict[str, float] = {}
         self._thread = ThreadPoolExecutor(1, "writer")
@@ -88,17 +91,24 @@ class Writer:
     ) -> "Future[None]":
         """The behaviors in `exports` get a numbered checkpoint, with the model that each makes."""
         self.flush()
-        return self._thread.submit(self._save, checkpoint, exports)
+        return self._thread.submit(self._steadily, partial(self._save, checkpoint, exports))
 
     def close(self) -> None:
-        self.flush()
+        self._soon("the episodes", self._episodes.finish)
+        self._soon("the metrics", self._metrics.finish)
         self._soon("TensorBoard events", self._each_events, events.Events.close)
         for sink in self._sinks:
             self._soon(f"to {type(sink).__name__}", sink.close)
         self._thread.shutdown()
 
     def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> "Future[None]":
-        return self._thread.submit(self._try, what, partial(job, *arguments))
+        return self._thread.submit(
+            self._steadily, partial(self._try, what, partial(job, *arguments))
+        )
+
+    def _steadily(self, job: Callable[[], None]) -> None:
+        with self._folder.steady:
+            job()
 
     def _try(self, what: str, job: Callable[[], object], cure: str = "") -> None:
         try:
@@ -121,7 +131,7 @@ class Writer:
             self._try(
                 f"the model of {behavior}",
                 partial(self._export, behavior, steps, export),
-                f' The checkpoint is safe; try again with: playfleet export "{self._folder.path}"',
+                f' The checkpoint is safe; try again with: playfleet export "{self._folder}"',
             )
 
     def _export(self, behavior: str, steps: int, export: Callable[[], bytes]) -> None:
@@ -130,8 +140,10 @@ class Writer:
         files.write(self._folder.model(behavior), model)
 
     def _open_events(self, behavior: str, steps: int) -> None:
-        text = yaml.safe_dump(self._settings.behavior(behavior).model_dump(), sort_keys=False)
-        self._events[behavior] = events.Events(self._folder.behavior(behavior), steps, text)
+        settings = self._settings.behavior(behavior).model_dump(mode="json")
+        text = yaml.safe_dump(settings, sort_keys=False)
+        size = STORED_EVENT_BYTES if self._folder.is_remote else math.inf
+        self._events[behavior] = events.Events(self._folder.behavior(behavior), steps, text, size)
 
     def _add_events(self, behavior: str, periods: Sequence[Period]) -> None:
         for period in periods if behavior in self._events else ():

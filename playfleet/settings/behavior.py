@@ -14,6 +14,7 @@ from playfleet.settings.values import (
     Fraction,
     Name,
     NotNegative,
+    Place,
     Positive,
     Size,
     SizeOrZero,
@@ -197,7 +198,7 @@ class BehaviorSettings(Block):
     checkpoint_interval: Count = setting(500000, "Steps between checkpoints.")
     keep_checkpoints: SizeOrZero = setting(5, "Checkpoints kept; 0 keeps all.")
     even_checkpoints: Flag = setting(False, "Spread the kept checkpoints evenly over `max_steps`.")
-    init_path: str | None = setting(
+    init_path: Place | None = setting(
         None, "A checkpoint, or a behavior's folder, to start from. Ignored on a resume."
     )
     threaded: Flag = setting(False, "No effect: collection always overlaps learning.")

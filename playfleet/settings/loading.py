@@ -11,6 +11,7 @@ from playfleet.settings import document, legacy
 from playfleet.settings.checking import Config, check
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.schema import CheckpointSettings, RunSettings
+from playfleet.settings.uris import without_credentials
 
 # What one command does with the run folder. The first wins where a file sets several.
 _MODES = ("resume", "auto_resume", "force")
@@ -42,7 +43,8 @@ def _settle(run: CheckpointSettings, flags: set[str]) -> Iterator[str]:
             run.resume = False
             yield "--initialize-from overrules the config's resume."
         else:
-            yield f"The run resumes, so it is not initialized from '{run.initialize_from}'."
+            origin = without_credentials(run.initialize_from)
+            yield f"The run resumes, so it is not initialized from '{origin}'."
             run.initialize_from = None
     modes = sorted((m for m in _MODES if getattr(run, m)), key=lambda mode: mode not in flags)
     for overruled in modes[1:]:

@@ -17,6 +17,7 @@ from playfleet.settings.values import (
     Flag,
     Name,
     NotNegative,
+    Place,
     Positive,
     Size,
     SizeOrUnset,
@@ -61,8 +62,10 @@ class EngineSettings(Block):
 
 class CheckpointSettings(Block):
     run_id: Name = setting("ppo", "Names the run and its folder.")
-    results_dir: Name = setting("results", "The folder that holds the runs.")
-    initialize_from: str | None = setting(None, "A run whose weights this one starts from.")
+    results_dir: Annotated[Place, Field(min_length=1)] = setting(
+        "results", "The folder that holds the runs, or a URI such as `s3://bucket/runs`."
+    )
+    initialize_from: Place | None = setting(None, "A run whose weights this one starts from.")
     resume: Flag = setting(False, "Continue the run.")
     auto_resume: Flag = setting(False, "Continue the run if it exists, and start it otherwise.")
     force: Flag = setting(False, "Replace the run if it exists.")

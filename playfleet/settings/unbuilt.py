@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from playfleet.settings.schema import RunSettings
 
-URI = "a results folder that is a URI"
 UNBUILT = {
     "--inference": "Assign the run's .onnx model in Unity to watch it play.",
     "--reproducible": "--seed seeds the games and the learner, but timing still varies.",
     "--transport": "Leave it out: Unity games connect through a socket.",
     "--engine": "Use unity, or install a package that registers the engine.",
-    URI: "Give a local folder, or a mounted one.",
     "eval": "A run's returns are in its summary.json and episodes/.",
     "compare": "Point TensorBoard at the results folder.",
     "sweep": "Repeat `playfleet train` with --set and another --run-id.",
@@ -29,8 +27,6 @@ def asked_for(settings: "RunSettings") -> Iterator[tuple[tuple[str, str], str]]:
     """The key and the message for each such thing in the settings."""
     if settings.checkpoint_settings.inference:
         yield ("checkpoint_settings", "inference"), message("--inference")
-    if "://" in (results := settings.checkpoint_settings.results_dir):
-        yield ("checkpoint_settings", "results_dir"), message(URI, f"({results})")
     engine = settings.fleet_settings.engine
     if engine != "unity" and engine not in entry_points(group="playfleet.engines").names:
         yield ("fleet_settings", "engine"), message("--engine", engine)

@@ -3,8 +3,10 @@
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 from pydantic_core import PydanticCustomError
+
+from playfleet.settings.uris import without_credentials
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
@@ -54,6 +56,7 @@ Exact = BeforeValidator(_whole)
 
 Flag = Annotated[bool, BeforeValidator(_false_if_empty)]
 Name = Annotated[str, Field(min_length=1)]
+Place = Annotated[str, PlainSerializer(without_credentials, when_used="json")]  # a path or a URI
 Count = Annotated[int, Field(ge=1, le=INT64_MAX), Exact]
 CountOrZero = Annotated[int, Field(ge=0, le=INT64_MAX), Exact]
 Size = Annotated[int, Field(ge=1, le=INT32_MAX), Exact]

@@ -149,8 +149,6 @@ def test_ports_are_fixed_only_on_purpose(called, write):
         ("train --reproducible c.yaml", "playfleet: --reproducible."),
         ("train --transport=shm", "playfleet: --transport."),
         ("check --engine godot", "playfleet: --engine godot."),
-        ("train --results-dir s3://bucket/runs", "is a URI (s3://bucket/runs)"),
-        ("status a --results-dir s3://bucket/runs", "is a URI"),
         ("eval run --episodes 3", "playfleet: eval."),
         ("compare a b", "playfleet: compare."),
         ("sweep c.yaml", "playfleet: sweep."),

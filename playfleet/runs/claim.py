@@ -1,0 +1,113 @@
+"""Being a stored run's one writer, where there is no lock.
+
+A command makes an object `.writers/GENERATION-TOKEN` and rewrites it every few seconds. The highest
+generation holds the run. Each command writes its own object and only then lists the others, so of
+two rivals at least one sees the other. An empty object is one that has let go.
+"""
+
+import logging
+import secrets
+import socket
+import time
+from contextlib import suppress
+
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs.store import Entry, Store
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 3.0
+STALE_SECONDS = 20.0
+
+FOLDER = ".writers"
+_STOP = ".stop"
+
+
+class Superseded(PlayfleetError):
+    pass
+
+
+class Claim:
+    def __init__(self, store: Store) -> None:
+        """Take the run, once any earlier writer has proved silent. No clocks are compared."""
+        self._store, self._confirmed_at = store, time.time()
+        self.stop_asked = False
+        before = _claims(store.list(FOLDER))
+        if _holder(before):
+            self._await_silence(before)
+        generation = int(max(before, default="0").partition("-")[0]) + 1
+        self._name = f"{generation:08}-{secrets.token_hex(8)}"
+        self._write()
+        if self._others(store.list(FOLDER)) != before:
+            self.withdraw()
+            raise self._taken()
+
+    def beat(self) -> None:
+        began = time.time()
+        self._write()
+        listing = self._store.list(FOLDER)
+        # A rival of the same generation has seen this claim, and withdraws.
+        if max(self._others(listing), default="")[:8] > self._name[:8]:
+            raise Superseded(
+                f"Another command has taken over {self._store}, after this one was silent for "
+                f"{STALE_SECONDS:g} s. This one stores nothing more."
+            )
+        self._confirmed_at, self.stop_asked = began, self._name + _STOP in listing
+
+    def confirm(self) -> None:
+        """Comes before every change, so that a writer that was paused or cut off harms nothing."""
+        if abs(time.time() - self._confirmed_at) > STALE_SECONDS / 2:  # this clock counts sleep
+            self.beat()
+
+    def withdraw(self) -> None:
+        """Leave no trace, having changed nothing."""
+        with suppress(OSError):
+            self._store.delete(f"{FOLDER}/{self._name}")
+
+    def release(self) -> None:
+        """The object stays, to tell any earlier writer that wakes up that its turn is over."""
+        with suppress(OSError):
+            self._store.write(f"{FOLDER}/{self._name}", b"")
+            for name in self._store.list(FOLDER):
+                if name < self._name or name == self._name + _STOP:
+                    self._store.delete(f"{FOLDER}/{name}")
+
+    def _write(self) -> None:
+        self._store.write(f"{FOLDER}/{self._name}", f"{socket.gethostname()}\n".encode())
+
+    def _others(self, listing: dict[str, Entry]) -> dict[str, Entry]:
+        return {name: entry for name, entry in _claims(listing).items() if name != self._name}
+
+    def _await_silence(self, before: dict[str, Entry]) -> None:
+        log.info("Waiting up to %g s to see whether the run's last command lives.", STALE_SECONDS)
+        deadline = time.monotonic() + STALE_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / 3)
+            if _claims(self._store.list(FOLDER)) != before:
+                raise self._taken()
+
+    def _taken(self) -> UsageError:
+        return UsageError(
+            f"Another command is training in {self._store}. "
+            f'Choose another --run-id, or end that one with: playfleet stop "{self._store}"'
+        )
+
+
+def live_writer(store: Store) -> str | None:
+    """An answer at once, and so one that trusts this machine's clock to agree with the store's."""
+    claims = _claims(store.list(FOLDER))
+    name = _holder(claims)
+    return name if name and time.time() - claims[name].written < STALE_SECONDS else None
+
+
+def ask_to_stop(store: Store) -> None:
+    if name := live_writer(store):
+        store.write(f"{FOLDER}/{name}{_STOP}", b"")
+
+
+def _claims(listing: dict[str, Entry]) -> dict[str, Entry]:
+    return {name: entry for name, entry in listing.items() if "." not in name}
+
+
+def _holder(claims: dict[str, Entry]) -> str | None:
+    return max(claims) if claims and claims[max(claims)].size else None

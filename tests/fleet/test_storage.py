@@ -1,0 +1,68 @@
+"""A whole run on a real S3 server."""
+
+import re
+
+import onnx
+import pyarrow.parquet as pq
+import pytest
+
+from cluster.cli import main
+from playfleet.runs.store import Store
+from tests.runs.minio import SECRET, serving
+
+
+@pytest.fixture
+def minio(tmp_path):
+    with serving(tmp_path) as server:
+        yield server
+
+
+def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
+    fleet, minio, tmp_path, monkeypatch
+):
+    def printed_steps():
+        return max(map(int, re.findall(r"Step: (\d+)", fleet.output)), default=0)
+
+    def stored_steps():
+        return [int(n[7:-5]) for n in store.list("3DBall") if n.endswith(".onnx")] or [0]
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    store = Store(minio.uri("r/run"))
+    flags = ("--auto-resume", "--results-dir", minio.uri("r"))
+    keys = {"checkpoint_interval": 1000, "keep_checkpoints": 2}
+    fleet.start(fleet.config(10**9, **keys), *flags, game=("--step-ms", 20))
+    fleet.until(lambda: max(stored_steps()))
+
+    minio.kill()
+    fleet.until(lambda: "Cannot store" in fleet.output)
+    during = printed_steps() + 1500
+    fleet.until(lambda: printed_steps() >= during)
+    minio.start()
+    fleet.until(lambda: "up to date again" in fleet.output and max(stored_steps()) >= during)
+    fleet.process.kill()
+    fleet.wait(-9)
+    assert len(pq.read_table("runs/r/run/episodes", filesystem=minio.files)) > 0
+
+    limit = printed_steps() + 2345
+    output = fleet.train(fleet.config(limit, **keys), *flags)
+    resumed = int(re.search(r"resumes at step (\d+)", output)[1])
+    assert resumed >= during
+    assert "damaged" not in output
+
+    minio.download("r/run", fleet.run)
+    assert (fleet.summary["status"], fleet.steps()) == ("finished", limit)
+    fleet.assert_books_agree()
+    assert {row["step"] for row in fleet.table("metrics")} >= set(range(500, resumed, 500))
+    assert len(stored_steps()) == 2
+    assert list(fleet.run.glob("run_logs/Player-0*.log"))
+    assert "Cannot store" in (fleet.run / "run_logs" / "playfleet.log").read_text(encoding="utf-8")
+    everything = b"".join(path.read_bytes() for path in fleet.run.rglob("*") if path.is_file())
+    assert SECRET.encode() not in everything + output.encode()
+
+    model = onnx.load(fleet.run / "3DBall.onnx")
+    store.delete("3DBall.onnx")
+    assert main(["export", minio.uri("r/run")]) == 0
+    assert onnx.load_from_string(store.read("3DBall.onnx")) == model
+    store.delete(f"3DBall/3DBall-{limit}.onnx")
+    assert main(["export", minio.uri(f"r/run/3DBall/3DBall-{limit}.pt")]) == 0
+    assert onnx.load_from_string(store.read(f"3DBall/3DBall-{limit}.onnx")).graph == model.graph

@@ -1,0 +1,218 @@
+"""Runs on a real S3 server, without training."""
+
+import json
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from cluster.cli import main
+from cluster.start import keep_results_out_of_the_job
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs import claim, remote
+from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.opening import open_run
+from playfleet.runs.origins import Origins
+from playfleet.runs.store import Store
+from playfleet.runs.summary import Summary
+from playfleet.settings.schema import RunSettings
+from tests.runs.minio import SECRET, serving
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def hurried(monkeypatch, tmp_path):
+    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(remote, "PUSH_SECONDS", 0.1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+@contextmanager
+def writing(uri, *steps, force=False):
+    with open_run(uri) as folder, folder.claimed():
+        checkpoints = Checkpoints(folder)
+        folder.clear() if force else checkpoints.load()
+        folder.write(folder.summary, Summary().model_dump_json().encode())
+        folder.write(folder.configuration, b"{}")
+        folder.begin()
+        for step in steps:
+            save(folder, checkpoints, step)
+        yield folder
+        folder.settle()
+
+
+def save(folder, checkpoints, step):
+    with folder.steady:
+        checkpoints.save(Checkpoint({"a": Saved(step, b"at %d" % step)}), ["a"], RunSettings())
+
+
+def stored_steps(uri):
+    with open_run(uri) as folder:
+        folder.survey()
+        return Checkpoints(folder).load().steps["a"]
+
+
+def until(condition):
+    while not condition():
+        time.sleep(0.02)
+
+
+def away(*_):
+    raise OSError("the store is away")
+
+
+def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(minio, tmp_path):
+    uri = minio.uri("my ré/a")
+    store = Store(uri)
+    with writing(uri, 1, 2, 3, 4, 5):
+        store.write("notes.txt", b"mine")
+    with writing(uri, 6, 7) as folder:
+        assert folder.numbered("a", 4).stat().st_size == 0
+    assert sorted(store.list("a")) == [f"a-{step}.pt" for step in (3, 4, 5, 6, 7)]
+    assert store.read("a/a-4.pt") == b"at 4"
+
+    store.write("a/events.out.tfevents.1", b"")
+    with writing(uri, 1, force=True):
+        pass
+    assert (stored_steps(uri), list(store.list("a"))) == (1, ["a-1.pt"])
+    assert store.read("notes.txt") == b"mine"
+    assert len(store.list(claim.FOLDER)) == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_weights_come_from_a_stored_run_folder_or_file(minio):
+    def state(initialize_from=None, init_path=None):
+        names = {"results_dir": minio.uri("origins"), "initialize_from": initialize_from}
+        data = {"checkpoint_settings": names, "behaviors": {"a": {"init_path": init_path}}}
+        settings = RunSettings.model_validate(data)
+        origin = Origins.read(settings).find("a", settings)
+        assert SECRET not in repr(origin) + settings.model_dump_json()
+        return origin.state
+
+    with writing(minio.uri("origins/old"), 1, 2):
+        pass
+    assert state("old") == state(minio.uri("origins/old")) == b"at 2"
+    assert state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == b"at 1"
+    for path in ("old", "old/a", "old/a/checkpoint.pt"):
+        assert state(None, minio.uri(f"origins/{path}")) == b"at 2"
+    with pytest.raises(UsageError, match="does not exist"):
+        state("nope")
+    with pytest.raises(UsageError, match="is not there"):
+        state(None, minio.uri("origins/old/a/a-9.pt"))
+
+
+def test_a_wrong_uri_exits_2_and_shows_no_credentials(minio, capsys):
+    for uri, cause in [
+        (minio.uri("r", secret=f"{SECRET}x"), "signature"),
+        (minio.uri("r", bucket="absent"), "bucket"),
+        (minio.uri("r").replace("s3:", "s4:"), "Unrecognized"),
+    ]:
+        assert main(["train", "--results-dir", uri, "--debug"]) == 2
+        assert main(["status", "a", "--results-dir", uri]) == 2
+        output = "".join(capsys.readouterr())
+        assert cause.lower() in output.partition("Check the scheme")[0].lower()
+        assert SECRET not in output
+
+
+def test_a_live_run_keeps_others_out_and_is_seen_and_stopped_from_afar(minio, capsys):
+    uri, begun = minio.uri("live"), threading.Event()
+
+    def run():
+        with writing(uri, 1) as folder:
+            begun.set()
+            until(folder.stop_request.exists)
+            folder.write(folder.summary, Summary(status="interrupted").model_dump_json().encode())
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    begun.wait()
+    with pytest.raises(UsageError, match="Another command"), writing(uri):
+        pass
+    assert main(["status", uri, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["status"] == "running"
+    assert main(["stop", "live", "--results-dir", minio.uri("")]) == 0
+    assert "interrupted" in capsys.readouterr().out
+    thread.join()
+
+
+def test_a_writer_that_was_cut_off_and_replaced_stores_nothing_more(minio, monkeypatch):
+    monkeypatch.setattr(claim, "STALE_SECONDS", 2)
+    uri = minio.uri("replaced")
+    with pytest.raises(PlayfleetError, match="taken over"), writing(uri, 1) as first:
+        first.settle()
+        with first._pushing, monkeypatch.context() as cut:
+            cut.setattr(first._store, "write", away)
+            until(lambda: not first.is_live())
+            with writing(uri, 2):
+                pass
+            checkpoints = Checkpoints(first)
+            checkpoints.load()
+            save(first, checkpoints, 99)
+    assert stored_steps(uri) == 2
+
+
+def test_a_lasting_outage_is_an_error_and_what_was_not_stored_is_kept(minio, monkeypatch):
+    uri = minio.uri("lasting")
+    monkeypatch.setattr(remote, "OUTAGE_SECONDS", 0.5)
+    with pytest.raises(PlayfleetError, match="store is away") as error, writing(uri, 1) as folder:
+        folder.settle()
+        monkeypatch.setattr(folder._store, "write", away)
+        checkpoints = Checkpoints(folder)
+        checkpoints.load()
+        save(folder, checkpoints, 2)
+        until(folder.trouble)
+    assert (error.value.exit_code, str(folder.path) in str(error.value)) == (1, True)
+    assert (stored_steps(uri), stored_steps(folder.path)) == (1, 2)
+
+
+def test_an_outage_is_not_taken_for_damage_and_a_torn_summary_is_read_again(minio, monkeypatch):
+    with writing(minio.uri("torn"), 1, 2):
+        pass
+    monkeypatch.setattr(remote, "READ_SECONDS", 0)
+    with open_run(minio.uri("torn")) as folder:
+        folder.survey()
+        whole = folder._store.read("summary.json")
+        reads = iter([whole[:-5], whole + b"\0", whole])
+        monkeypatch.setattr(folder._store, "read", lambda _: next(reads))
+        assert folder.read_summary() == Summary()
+        monkeypatch.setattr(folder._store, "read", away)
+        with pytest.raises(PlayfleetError, match="cannot be read: the store is away"):
+            Checkpoints(folder).load()
+
+
+def test_auto_resume_outwaits_a_lock_only_if_its_run_is_silent(tmp_path, monkeypatch):
+    folder, held = RunFolder(tmp_path), RunFolder(tmp_path).claimed()
+    held.__enter__()
+    pids = iter([1, 2, 2, 2, None])
+
+    def read_summary():
+        if (pid := next(pids)) is None:
+            held.__exit__(None, None, None)
+        return Summary(pid=pid or 2)
+
+    monkeypatch.setattr(folder, "read_summary", read_summary)
+    with pytest.raises(UsageError, match="Another command"), folder.claimed(patient=True):
+        pass
+    with folder.claimed(patient=True):
+        assert next(pids, "all read") == "all read"
+
+
+def test_a_ray_job_keeps_relative_results_in_the_home_folder(monkeypatch, tmp_path):
+    def kept(results):
+        settings = RunSettings.model_validate({"checkpoint_settings": {"results_dir": results}})
+        return keep_results_out_of_the_job(settings).checkpoint_settings.results_dir
+
+    assert kept("results") == "results"
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    assert kept("results") == str(Path.home() / "results")
+    assert [kept(str(tmp_path)), kept("s3://b/r")] == [str(tmp_path), "s3://b/r"]

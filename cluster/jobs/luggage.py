@@ -11,6 +11,7 @@ from playfleet.runs.origins import read_checkpoint
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import without_credentials
 
 DEFAULT_RESULTS = "results"
 
@@ -25,6 +26,7 @@ class Luggage:
         self._places: dict[Path, str] = {}
         run, fleet = settings.checkpoint_settings, settings.fleet_settings
         check_run_id(run.run_id)
+        _refuse_credentials(run.results_dir, run.initialize_from, settings.env_settings.env_path)
         run.results_dir, self.local_results = results_folders(run.results_dir)
         settings.env_settings.env_path = self._add_build()
         for name, behavior in [*settings.behaviors.items(), ("", settings.default_settings)]:
@@ -40,11 +42,7 @@ class Luggage:
         except OSError as error:
             raise UsageError(f"{error.filename} cannot be read: {error.strerror}.") from error
         run = self.settings.checkpoint_settings
-        flags = {
-            "--resume": run.resume,
-            "--auto-resume": run.auto_resume,
-            "--force": run.force,
-        }
+        flags = {"--resume": run.resume, "--auto-resume": run.auto_resume, "--force": run.force}
         order = Order(
             config=dump(self.settings),
             flags=[flag for flag, given in flags.items() if given],
@@ -57,11 +55,12 @@ class Luggage:
         if not found or "://" in found or not self.settings.fleet_settings.ship_build:
             return found
         program = Path(found)
-        for path in [program] if program.suffix.lower() == ".zip" else files_of(program):
+        for path in files_of(program):
             self._files[f"build/{path.relative_to(program.parent).as_posix()}"] = path
         return f"build/{program.name}"
 
     def _add_behavior(self, name: str, behavior: BehaviorSettings) -> None:
+        _refuse_credentials(behavior.init_path)
         signals = [s for s in behavior.reward_signals.values() if isinstance(s, GAILSettings)]
         for block in [*signals, behavior.behavioral_cloning]:
             if block and not _is_on_the_cluster(block.demo_path):
@@ -99,6 +98,16 @@ class Luggage:
         else:
             self._files[place] = path
         return place
+
+
+def _refuse_credentials(*places: str | None) -> None:
+    for place in filter(None, places):
+        if (shown := without_credentials(place)) != place:
+            raise UsageError(
+                f"{shown} was given with credentials, which would be left on the head's disk. "
+                "Leave them out, and give the head its own: a role, or AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY where Ray is started."
+            )
 
 
 def _is_on_the_cluster(path: str) -> bool:

@@ -86,7 +86,7 @@ def _train(api: JobsApi, order: str) -> int:
     try:
         job.start()
         log.info(
-            "The job is %s. Ctrl-C stops it after a checkpoint; closing this terminal does not. "
+            "The job is %s. Ctrl-C stops it after a checkpoint; closing this terminal does not.\n"
             "To follow it from elsewhere: ray job logs --follow --address %s %s",
             *(job.id, api.address, job.id),
         )

@@ -1,0 +1,31 @@
+# From the repository's root:
+#   docker build -f k8s/Dockerfile -t playfleet:cpu --build-context game=Builds/Linux .
+#   docker build -f k8s/Dockerfile -t playfleet:cuda --build-arg TORCH=cu126 .
+
+# Empty, unless --build-context names a build's folder.
+FROM scratch AS game
+
+# PyTorch's wheels bring the CUDA libraries and the node brings the driver, so one base serves both.
+# Every node of a Ray cluster must have the same Python and the same Ray.
+FROM python:3.11-slim-bookworm
+
+# Xvfb and Mesa draw camera games without a GPU. KubeRay's probes call wget.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends \
+        libgl1 libgl1-mesa-dri libglu1-mesa libxcursor1 libxi6 libxinerama1 libxrandr2 libxss1 \
+        libxxf86vm1 mesa-vulkan-drivers wget xvfb \
+    && rm -rf /var/lib/apt/lists/* \
+    && install -d -m 1777 /tmp/.X11-unix \
+    && useradd --create-home --uid 1000 playfleet
+
+ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
+ARG TORCH=cpu
+RUN pip install torch==2.13.0 --index-url "https://download.pytorch.org/whl/${TORCH}"
+RUN --mount=target=/source pip install "/source[cluster]" ray==2.61.0 tensorboard
+
+# A build that was made on Windows has no run bits.
+COPY --from=game --chmod=755 / /game/
+
+USER 1000
+WORKDIR /home/playfleet
+CMD ["playfleet", "--help"]

@@ -35,6 +35,7 @@ class Page:
     rate: RateMeter
     score: Score
     learned_score: Score  # as of the last update, and so of a checkpoint
+    extrinsic: float | None = None  # the strength of the game's own reward, if it is used
     grouped: bool = False
 
 
@@ -58,6 +59,8 @@ class Books:
 
     def open(self, name: str, steps: int, score: Score, settings: BehaviorSettings) -> None:
         self.pages[name] = Page(Periods(settings.summary_freq, steps), RateMeter(), score, score)
+        if extrinsic := settings.reward_signals.get("extrinsic"):
+            self.pages[name].extrinsic = extrinsic.strength
         self.pages[name].rate.note(time.monotonic(), steps)
         self._enter(name, steps, settings.max_steps, score)
         self.writer.begin(name, steps)
@@ -72,6 +75,8 @@ class Books:
         for episode in episodes:
             page.periods.advance(episode.step)
             page.periods.add(RETURN, [episode.total], Aggregation.HISTOGRAM)
+            if page.extrinsic is not None:
+                page.periods.add("Policy/Extrinsic Reward", [page.extrinsic * episode.total])
             page.periods.add("Environment/Episode Length", [episode.length])
             if page.grouped:
                 page.periods.add(GROUP_RETURN, [episode.group_total])

@@ -4,13 +4,13 @@ import hashlib
 import logging
 import os
 import posixpath
-import re
 import zipfile
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
 from playfleet.engines import build_fingerprint, cache, engine_kind
 from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _download(uri: str, settings: RunSettings) -> str:
     """A URI names a program in its folder, a folder, or a .zip of one."""
     from pyarrow import ArrowException, fs
 
-    shown = re.sub(r"//[^/]*@|\?.*", lambda part: "//" * part[0].startswith("//"), uri)
+    shown = without_credentials(uri)
     try:
         system, path = fs.FileSystem.from_uri(uri)
         named = system.get_file_info(path)
@@ -95,7 +95,7 @@ def _download(uri: str, settings: RunSettings) -> str:
                 fs.copy_files(root, str(arriving.draft), source_filesystem=system)
             folder = arriving.keep(key)
     except (OSError, ArrowException, zipfile.BadZipFile) as error:
-        reason = str(error).replace(uri, shown)
+        reason = without_credentials(str(error))
         raise UsageError(
             f"The build at {shown} cannot be fetched: {reason}. Check --env."
         ) from None

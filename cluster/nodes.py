@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.presence import PULSE
 from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
-from cluster.placement import Needs, Resources, describe, fits
+from cluster.placement import Needs, Resources, describe
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
 
@@ -48,9 +48,8 @@ class Nodes:
             await self._await_machines()
         # A waiting engine takes a lost learner's CPUs at once, so its successor asks for none.
         needs = {key: n for key, n in self._needs.learner.items() if first or key != "CPU"}
-        ours = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == self._here)
-        at_home = "GPU" not in needs and fits(self._needs.learner, ours)  # spot nodes go away
-        strategy = NodeAffinitySchedulingStrategy(self._here, soft=False) if at_home else None
+        # Our own node if it has room, since the others may be spot machines.
+        strategy = NodeAffinitySchedulingStrategy(self._here, True, _spill_on_unavailable=True)
         if not self._needs.learner:
             self._learner_placed.set()
         async with self._hire(

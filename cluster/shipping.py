@@ -56,7 +56,7 @@ class Shipping:
         if found := await ask(worker.actor.find_build.remote(digest_now)):
             return found
         files = files_of(program)
-        megabytes = sum(path.stat().st_size for path in files) / 2**20
+        megabytes = sum(path.stat().st_size for path in files) / 1e6
         log.info("Copying the build (%.1f MB) to %s.", megabytes, worker.place.host)
         loads = cache.pieces(program.parent, files)
         while (load := await asyncio.to_thread(next, loads, None)) is not None:

@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import os
 import pkgutil
 import secrets
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster.builds import Build, locate
+from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
 from playfleet.engines import engine_kind
@@ -86,7 +86,7 @@ def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
     """A Ray job runs in a temporary copy of its folder, which Ray deletes."""
     results = place(settings.checkpoint_settings.results_dir)
     relative = isinstance(results, Path) and not results.is_absolute()
-    if relative and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+    if relative and inside_a_job():
         settings, kept = settings.model_copy(deep=True), Path.home() / results
         settings.checkpoint_settings.results_dir = str(kept)
         log.info("A Ray job's own folder is temporary, so '%s' stands for %s.", results, kept)

@@ -17,7 +17,15 @@ from tests.shared import shared, standin
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(600)]
 
 LAUNCHER = Path(__file__).parents[2] / "configs" / "ray" / "launch.py"
-LIMIT = 30011
+LIMIT = 20011
+SCRAPE = """
+import pathlib, ray, requests
+ray.init("auto")
+port = next(n["MetricsExportPort"] for n in ray.nodes() if n["NodeManagerHostname"] == "head")
+token = (pathlib.Path.home() / ".ray" / "auth_token").read_text().strip()
+headers = {"Authorization": f"Bearer {token}"}
+print(requests.get(f"http://head:{port}/metrics", headers=headers).text)
+"""
 
 
 class Hosts:
@@ -37,7 +45,7 @@ class Hosts:
 
     def arguments(self, build):
         ledgers = self.folder / "my" / "ledgers"  # a different folder on each host
-        game = ("--env-args", "--ledger", ledgers, "--step-ms", 100)
+        game = ("--env-args", "--ledger", ledgers, "--step-ms", 60)
         return ("--run-id=run", "--num-envs=4", f"--env={build}", *game)
 
     def ledgers(self, host):
@@ -92,17 +100,12 @@ def test_ray_job_submit_outlives_a_host_that_is_powered_off(fleet, hosts):
     hosts.until_both_workers_play()
 
     def metrics():
-        script = (
-            "import ray, urllib.request; ray.init('auto');"
-            "node = next(n for n in ray.nodes() if n['NodeManagerHostname'] == 'head');"
-            "url = f\"http://head:{node['MetricsExportPort']}/metrics\";"
-            "print(urllib.request.urlopen(url).read().decode())"
-        )
-        shown = hosts.do("exec", "head", "python", "-c", script).stdout
-        return shown if "playfleet_policy_lag{" in shown else None
+        shown = hosts.do("exec", "head", "python", "-c", SCRAPE).stdout
+        steps = re.search(r'playfleet_steps\{.*behavior="3DBall".*\} (\S+)', shown)
+        return shown if steps and float(steps[1]) > 0 else None  # Ray exports every 10 s
 
     shown = fleet.until(metrics)
-    assert float(re.search(r'playfleet_steps\{.*behavior="3DBall".*\} (\S+)', shown)[1]) > 0
+    assert "playfleet_policy_lag{" in shown
     assert "playfleet_steps_per_second{" in shown
     assert re.search(r'playfleet_restarts\{.*part="worker".*\} 0', shown)
 

@@ -34,11 +34,14 @@ class LearnerActor(Present):
     ) -> tuple[Joined, Weights]:
         return self._learner.add(spec, origin, demonstrations), self._learner.weights(spec.name)
 
-    def accept(self, references: Mapping[int, Any]) -> dict[int, bool]:
-        """Whether each lease's fragments were taken or are lost. Any on their way are omitted."""
-        wanted = list(references.values())
+    def accept(self, leases: Mapping[int, tuple[Any, list[str]]]) -> dict[int, bool]:
+        """Take these behaviors' fragments from each lease's reference.
+
+        Returns whether they were taken or are lost. Any that are still on their way are omitted.
+        """
+        wanted = list({reference for reference, _ in leases.values()})
         here = set(ray.wait(wanted, num_returns=len(wanted), timeout=FETCH_SECONDS)[0])
-        return {lease: self._take(ref) for lease, ref in references.items() if ref in here}
+        return {lease: self._take(*each) for lease, each in leases.items() if each[0] in here}
 
     @ray.method(num_returns=2)
     def update(self, behavior: str) -> tuple[Updated, Weights]:
@@ -47,11 +50,11 @@ class LearnerActor(Present):
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
         return self._learner.snapshot(behavior, with_replay)
 
-    def _take(self, reference: Any) -> bool:
+    def _take(self, reference: Any, behaviors: list[str]) -> bool:
         try:
             fragments = ray.get(reference)
         except RayError:
             return False
-        for behavior, fragment in fragments.items():
-            self._learner.accept(behavior, fragment)
+        for behavior in fragments.keys() & behaviors:
+            self._learner.accept(behavior, fragments[behavior])
         return True

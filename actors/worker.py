@@ -31,6 +31,7 @@ class RolloutWorker(Present):
         self._arriving = cache.Arriving()
 
     def find_build(self, digest: str) -> str | None:
+        self._arriving = cache.Arriving()  # whatever came before was left unfinished
         return cache.find(digest)
 
     def receive_build(self, pieces: Sequence[cache.Piece]) -> None:

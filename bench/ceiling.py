@@ -86,7 +86,7 @@ class _SharedActors:
                 return Joined(0, 1000 * STEPS_IN_A_LEASE, 0), b"weights"
 
             def accept(self, references: dict[int, Any]) -> dict[int, bool]:
-                self.held += sum(ray.get(list(references.values())))
+                self.held += sum(ray.get([reference for reference, _ in references.values()]))
                 return dict.fromkeys(references, True)
 
             @ray.method(num_returns=2)

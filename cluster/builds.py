@@ -41,7 +41,7 @@ def files_of(program: Path) -> list[Path]:
             f"{program.parent}. Give it a folder of its own."
         )
     found = []
-    for folder, folders, names in os.walk(program.parent):
+    for folder, folders, names in os.walk(program.parent, followlinks=True):
         folders[:] = [name for name in folders if _is_shipped(Path(folder, name))]
         found += [Path(folder, name) for name in names if _is_shipped(Path(folder, name))]
     return sorted(path for path in found if path.is_file())
@@ -59,7 +59,8 @@ class Build:
         path, fleet = settings.env_settings.env_path, settings.fleet_settings
         self.program = _download(path, settings) if path and "://" in path else path
         self.fingerprint = self.program and build_fingerprint(self.program)
-        if self.program and fleet.address and fleet.ship_build:
+        self.travels = bool(fleet.address) and (fleet.ship_build or self.program != path)
+        if self.program and self.travels:
             files_of(Path(self.program))  # so that a misplaced build is refused up front
 
     def report_change(self) -> None:

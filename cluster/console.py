@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
+from importlib.metadata import distributions
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 PLAIN_PROGRESS_SECONDS = 30
 LOG_BYTES = 10 * 2**20
 _LOGGERS = ("playfleet", "cluster")
-_PACKAGES = ("ray", "torch", "numpy", "grpcio", "protobuf", "pyarrow", "onnx", "onnxruntime")
 
 _console = Console(highlight=False, soft_wrap=True)
 
@@ -104,7 +103,7 @@ def live(summary: Summary) -> Iterator[None]:
 def keep_error(logs: Path, error: BaseException) -> Path:
     """Leave what a bug report needs."""
     versions = [f"playfleet {__version__}", f"Python {sys.version}", platform.platform()]
-    versions += [f"{package} {version(package)}" for package in _PACKAGES]
+    versions += sorted(f"{package.name} {package.version}" for package in distributions())
     trace = "".join(traceback.format_exception(error))
     path = logs / f"error-{len(list(logs.glob('error-*.txt'))) + 1}.txt"
     with suppress(OSError):

@@ -1,7 +1,7 @@
 """Self-play: which team learns, whom it faces, and everyone's rating. Pure."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from statistics import fmean
 
@@ -49,7 +49,7 @@ class League:
         if self.learning_team is None or team == self._checkpoint.learning_team:
             self._give_turn(team)
         if team == self._checkpoint.learning_team:
-            self._checkpoint = Checkpoint(self._checkpoint.behaviors)  # its turn has been restored
+            self._checkpoint = replace(self._checkpoint, learning_team=None)  # its turn is restored
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
         before, self.members, self._checkpoint = self.members, {}, checkpoint
@@ -116,7 +116,8 @@ class League:
 
     def _member(self, name: str, settings: SelfPlaySettings) -> Member:
         saved = self._checkpoint.behaviors.get(name)
-        pool = saved.pool if saved and saved.pool else Pool(settings.initial_elo)
+        rating = self._checkpoint.ratings.get(name, settings.initial_elo)
+        pool = saved.pool if saved and saved.pool else Pool(rating)
         latest = Rated(pool.elo)
         opponents = [Rated(o.elo, o.graph) for o in pool.opponents][-settings.window :]
         return Member(settings, latest, opponents, opponent=latest)

@@ -11,7 +11,7 @@ FIRST_QUOTA = 256
 
 
 def lease_seconds(workers: int) -> float:
-    return max(LEASE_SECONDS, workers / LEASES_A_SECOND)
+    return max(LEASE_SECONDS, min(workers / 16, 1.0), workers / LEASES_A_SECOND)
 
 
 def deadline(workers: int) -> float:

@@ -17,7 +17,7 @@ from cluster.ledger import Ledger
 from cluster.pacing import deadline
 from cluster.start import Start
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.learning import Joined
+from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Lease, Lesson, Statistics
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
@@ -38,6 +38,7 @@ class Behavior:
     weights: Any = None  # a reference; None while the learner does not have this behavior
     update_size: int = 1
     steps_per_agent: int = 0
+    held: list["Arrival"] = field(default_factory=list)  # what a new learner is given again
     lag: float = 0.0  # in its last update
     numbered_at: int = 0  # the steps of its last numbered checkpoint, or at the start
     template: Weights | None = None  # self-play: what an opponent's graph is put into
@@ -53,7 +54,7 @@ class Arrival:
     deliveries: Mapping[str, Delivery]
     statistics: Statistics
     fragments: Any  # a reference
-    stranded: bool = False  # its node has gone quiet
+    stranded: bool = False  # its node may be gone, so it gets one try
 
 
 class Run:
@@ -132,6 +133,14 @@ class Run:
         behavior.steps_per_agent = joined.steps_per_agent
         self.ledger.open(name, behavior.settings.max_steps, joined.steps)
         self.books.open(name, joined.steps, saved.score if saved else Score(), behavior.settings)
+        held, behavior.held = behavior.held, []
+        for arrival in held:  # a slow game may have taken an hour over these
+            delivery = arrival.deliveries[name]
+            lease = replace(arrival.lease, id=self.ledger.grant({name: delivery.steps}))
+            self.deliver(
+                Arrival(lease, arrival.engine, {name: delivery}, {}, arrival.fragments, True)
+            )
+        self._pass_turn()
 
     def fit_update_to(self, name: str, agents: int) -> None:
         """An update that held only a step or two of each agent would hardly see any future."""
@@ -167,6 +176,7 @@ class Run:
         arrival = self.arrivals.pop(lease)
         for name, before in self.ledger.accept(lease).items():
             delivery, account = arrival.deliveries[name], self.ledger.accounts[name]
+            self.behaviors[name].held.append(arrival)
             latest: dict[str, float] = {
                 f"Environment/Lesson Number/{parameter}": lesson
                 for parameter, lesson in self.curriculum.lessons.items()
@@ -181,8 +191,14 @@ class Run:
             for line in self.curriculum.observe(name, returns, account.accepted / account.limit):
                 log.info("%s", line)
         self.books.game_statistics(arrival.statistics)
-        if self.league.rotate(self.room()):
-            log.info("Self-play: team %d learns now.", self.league.learning_team)
+        self._pass_turn()
+
+    def learn(self, name: str, updated: Updated, weights: Any) -> None:
+        behavior = self.behaviors[name]
+        self.ledger.learn(name, updated.steps)
+        behavior.weights, behavior.held = weights, []
+        behavior.lag = updated.metrics.get("Policy/Lag", 0.0)
+        self.books.updated(name, updated.metrics)
 
     def lose(self, lease: int) -> None:
         self.ledger.void(lease)
@@ -202,6 +218,10 @@ class Run:
         self.league.roll_back(self.checkpoint)
         for behavior in self.behaviors.values():
             behavior.weights = None
+
+    def _pass_turn(self) -> None:
+        if self.league.rotate({*self.room(), *self.awaited}):
+            log.info("Self-play: team %d learns now.", self.league.learning_team)
 
     def _opponent(self, name: str) -> Any:
         behavior, member = self.behaviors[name], self.league.members[name]

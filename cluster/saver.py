@@ -37,15 +37,18 @@ class Saver:
         await self._await_writer()
         unsaved = self._unsaved()
         names = [n for n in self._joined() if n in unsaved or n in run.checkpoint.behaviors]
-        numbered = [name for name in names if everything or self._numbering_due(name)]
-        if everything and not unsaved and not self._error:
-            numbered = [name for name in numbered if not self._is_numbered(name)]
+        numbered = [
+            name
+            for name in names
+            if self._numbering_due(name) or (everything and not self._is_numbered(name))
+        ]
+        if not (unsaved or numbered):
+            return
         behaviors, exports = dict(run.checkpoint.behaviors), {}
-        for name in {*unsaved, *numbered}:
-            snapshot, score = (
-                await take(name, name in numbered),
-                run.books.pages[name].learned_score,
-            )
+        # One that has yet to learn may have started from weights that a resume could not find.
+        for name in {*unsaved, *numbered, *(self._joined() - behaviors.keys())}:
+            snapshot = await take(name, name in numbered)
+            score = run.books.pages[name].learned_score
             pool = run.league.pool(name)
             behaviors[name] = Saved(snapshot.steps, snapshot.state, score, snapshot.replay, pool)
             if name in numbered:
@@ -53,8 +56,6 @@ class Saver:
                 exports[name] = partial(
                     make_model, run.settings, *policy, snapshot.steps, score.mean
                 )
-        if not (unsaved or numbered):
-            return
         checkpoint = Checkpoint(
             behaviors, dict(run.curriculum.lessons), run.league.learning_team, run.league.team_steps
         )
@@ -88,7 +89,8 @@ class Saver:
 
     def _is_numbered(self, name: str) -> bool:
         steps = self._run.ledger.accounts[name].learned
-        return self._run.books.folder.numbered(name, steps).with_suffix(".onnx").exists()
+        model = self._run.books.folder.numbered(name, steps).with_suffix(".onnx")
+        return steps == self._run.behaviors[name].numbered_at and model.exists() and not self._error
 
     async def _await_writer(self) -> None:
         if not self._writing:
@@ -104,6 +106,6 @@ class Saver:
 
     def _failure(self) -> PlayfleetError:
         return PlayfleetError(
-            f"No checkpoint can be written in {self._run.books.folder.path}: {self._error}. "
+            f"No checkpoint can be written in {self._run.books.folder}: {self._error}. "
             "Earlier checkpoints are unharmed. Free some space, or mend the folder's permissions."
         )

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from cluster.builds import Build, files_of
 from cluster.hire import START_SECONDS, Hire
+from playfleet.core.errors import PlayfleetError
 from playfleet.core.lease import LogPiece
 from playfleet.engines import cache
 from playfleet.engines.process import set_aside
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
+
+REBUILD_MINUTES = 10
 
 
 class Shipping:
@@ -32,9 +35,11 @@ class Shipping:
         """The run's settings, with the build's path on that worker's node."""
         settings, program = self._settings, self._build.program
         self._build.report_change()
-        if program and settings.fleet_settings.address and settings.fleet_settings.ship_build:
+        if program and self._build.travels:
             async with self._docks[worker.place.node]:
-                program = str(Path(await self._ship(Path(program), worker), Path(program).name))
+                program = str(
+                    Path(await self._ship_patiently(Path(program), worker), Path(program).name)
+                )
         env = settings.env_settings.model_copy(update={"env_path": program})
         return settings.model_copy(update={"env_settings": env})
 
@@ -44,6 +49,17 @@ class Shipping:
                 set_aside(self._logs / piece.name)
             with suppress(OSError), (self._logs / piece.name).open("ab") as file:
                 file.write(piece.content)
+
+    async def _ship_patiently(self, program: Path, worker: Hire) -> str:
+        """Files come and go while the game is being built again."""
+        for _ in range(REBUILD_MINUTES):
+            try:
+                return await self._ship(program, worker)
+            except OSError as error:
+                log.warning("The build cannot be read: %s. Trying again in a minute.", error)
+                self._digest = None
+                await asyncio.sleep(60)
+        raise PlayfleetError(f"The build {program} cannot be read any more. Put it back.")
 
     async def _ship(self, program: Path, worker: Hire) -> str:
         async def ask(call: object) -> str:

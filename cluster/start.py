@@ -16,7 +16,7 @@ from playfleet.engines import engine_kind
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.origins import Origins, read_mlagents_run
+from playfleet.runs.origins import Origins, read_mlagents_run, read_mlagents_status
 from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
 from playfleet.settings.plugins import load_class
@@ -25,7 +25,12 @@ from playfleet.settings.uris import place
 
 log = logging.getLogger(__name__)
 
-_FIXED_KEYS = ("trainer_type", "network_settings.hidden_units", "network_settings.num_layers")
+_FIXED_KEYS = (
+    "trainer_type",
+    "hyperparameters.shared_critic",
+    *(f"network_settings.{key}:" for key in ("hidden_units", "num_layers", "normalize", "memory")),
+    "network_settings.memory.memory_size",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,38 +107,56 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
             f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
             "or leave out --resume to start one."
         )
-    if exists and not (resuming or wishes.force or _failed_at_once(folder)):
+    if exists and not (resuming or wishes.force or _ended_at_once(folder)):
         raise UsageError(
             f"{folder} already holds a run. Continue it with --resume, "
             "replace it with --force, or choose another --run-id."
         )
-    checkpoint = checkpoints.load() if resuming else None
-    if checkpoint:
-        _compare(checkpoints, checkpoint, settings)
-        origins = Origins({}, {})
-    elif resuming and (adopted := read_mlagents_run(folder, resume=True)):
-        origins = Origins(adopted, {})
+    if resuming:
+        checkpoint, origins = _resume(settings, folder, checkpoints)
     else:
-        origins = Origins.read(settings)
+        checkpoint, origins = Checkpoint(), Origins.read(settings)
     return Start(
         settings,
         Build(settings),
         _read_demonstrations(settings),
         resuming,
-        checkpoint or Checkpoint(),
+        checkpoint,
         origins,
     )
+
+
+def _resume(
+    settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints
+) -> tuple[Checkpoint, Origins]:
+    """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
+    checkpoint, adopted = checkpoints.load(), read_mlagents_run(folder, resume=True)
+    if checkpoint:
+        _compare(checkpoints, checkpoint, settings)
+    if checkpoint or adopted:
+        return checkpoint or read_mlagents_status(folder), Origins(adopted, {})
+    summary = folder.read_summary()
+    killed = summary is not None and summary.status == "running"  # perhaps in its first save
+    if not killed and (stray := next(folder.path.glob("*/*.pt"), None)):
+        raise UsageError(
+            f"{folder} has lost the manifests in its checkpoints folder, and cannot be resumed. "
+            f"Restore them, or start a new run with init_path: {folder.show(stray.parent)}"
+        )
+    log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
+    return Checkpoint(), Origins.read(settings)
 
 
 def _try_device(device: str | None) -> None:
     pkgutil.resolve_name("playfleet.learning.device:choose_device")(device)
 
 
-def _failed_at_once(folder: RunFolder) -> bool:
+def _ended_at_once(folder: RunFolder) -> bool:
     """A wrong behavior name, say, should not cost a --force on the next try."""
     summary = folder.read_summary()
     has_checkpoint = folder.checkpoints.exists() or any(folder.path.glob("*/*.pt"))
-    return summary is not None and summary.status == "failed" and not has_checkpoint
+    return (
+        summary is not None and summary.status in ("failed", "interrupted") and not has_checkpoint
+    )
 
 
 def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings) -> None:

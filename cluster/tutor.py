@@ -39,6 +39,7 @@ class Tutor:
         """Until the run has ended and its last checkpoint is on disk."""
         run, budget = self._run, Budget()
         while not run.ending:
+            before = run.checkpoint
             try:
                 await self._employ_learner()
             except ActorLost as lost:
@@ -47,7 +48,7 @@ class Tutor:
                 incident = Incident(Kind.LEARNER_LOST, message, lost.evidence)
                 run.roll_back()
                 self._recovering.append(run.books.incident(incident))
-                decision = budget.decide(time.monotonic(), fruitful=self._updates > 0)
+                decision = budget.decide(time.monotonic(), fruitful=run.checkpoint is not before)
                 if isinstance(decision, Retire):
                     raise PlayfleetError(
                         f"The learner {lost}, and {decision.reason}. If memory ran out, lower "
@@ -94,9 +95,8 @@ class Tutor:
                 await self._saver.save(self._snapshot, everything=True)
                 if run.finished and not (run.ending and run.ending.status == "failed"):
                     run.ending = Ending("finished", 0)
+                if stopping or run.finished:
                     return run.changed()
-                if stopping:
-                    return None
                 continue
             else:
                 await self._learner.idle(until=self._changed)
@@ -113,6 +113,8 @@ class Tutor:
     async def _add(self, name: str) -> None:
         run = self._run
         origin, demonstrations = run.start.origin(name, run.checkpoint), run.start.demonstrations
+        if origin is None and run.start.checkpoint.behaviors:
+            run.books.tell_once(f"{name} is not in the checkpoint, and starts untrained.")
         call, weights = self._learner.actor.add.remote(
             run.behaviors[name].spec, origin, demonstrations
         )
@@ -134,7 +136,7 @@ class Tutor:
         run, references = self._run, {}
         missing = {n: run.behaviors[n].update_size - a.held for n, a in run.ledger.accounts.items()}
         for lease, arrival in run.arrivals.items():
-            references[lease] = arrival.fragments
+            references[lease] = arrival.fragments, list(arrival.deliveries)
             for name, delivery in arrival.deliveries.items():
                 missing[name] -= delivery.steps
             if min(missing.values()) <= 0:
@@ -153,10 +155,7 @@ class Tutor:
         before = run.ledger.accounts[name].learned
         call, weights = self._learner.actor.update.remote(name)
         updated: Updated = await self._answer(call)
-        run.ledger.learn(name, updated.steps)
-        run.behaviors[name].weights = weights
-        run.behaviors[name].lag = updated.metrics.get("Policy/Lag", 0.0)
-        run.books.updated(name, updated.metrics)
+        run.learn(name, updated, weights)
         self._updates += 1
         for notice in updated.notices:
             run.books.tell_once(notice)

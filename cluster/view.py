@@ -29,7 +29,11 @@ def panel(summary: Summary) -> RenderableType:
             _time_left(behavior),
             _score(behavior),
         )
-    lines = [_engines(summary), Text(time_line(summary)), Text(faults_line(summary), "yellow")]
+    lines = [
+        _engines(summary),
+        *map(Text, time_lines(summary)),
+        Text(faults_line(summary), "yellow"),
+    ]
     return Group(Text(), *([table] if summary.behaviors else []), *filter(None, lines))
 
 
@@ -39,7 +43,7 @@ def progress_lines(summary: Summary) -> list[str]:
         f"{_time_left(b)} left, return {_score(b)}."
         for name, b in list(summary.behaviors.items())
     ]
-    return [*lines, _engines(summary).plain, *filter(None, [time_line(summary)])]
+    return [*lines, _engines(summary).plain, *time_lines(summary)]
 
 
 def result_lines(summary: Summary) -> list[str]:
@@ -48,15 +52,15 @@ def result_lines(summary: Summary) -> list[str]:
         f"mean return {_score(b)}."
         for name, b in summary.behaviors.items()
     ]
-    return [*lines, *filter(None, [time_line(summary), faults_line(summary)])]
+    return [*lines, *time_lines(summary), *filter(None, [faults_line(summary)])]
 
 
-def time_line(summary: Summary) -> str:
+def time_lines(summary: Summary) -> list[str]:
     shares = summary.time_shares
     if not shares:
-        return ""
+        return []
     workers = ", ".join(f"{part} {shares[part]:.0%}" for part in ("game", "acting", "waiting"))
-    return f"Time: {workers}; learning {shares['learning']:.0%}. {_bottleneck(shares)}"
+    return [f"Time: {workers}; learning {shares['learning']:.0%}.", _bottleneck(shares)]
 
 
 def faults_line(summary: Summary) -> str:
@@ -67,7 +71,7 @@ def faults_line(summary: Summary) -> str:
 
 
 def _bottleneck(shares: dict[str, float]) -> str:
-    if shares["learning"] > 1 - shares["waiting"]:
+    if shares["waiting"] > min(1 - shares["learning"], shares["game"]):
         return "The learner is the bottleneck."
     return f"{'The game' if shares['game'] >= shares['acting'] else 'Acting'} is the bottleneck."
 
@@ -91,4 +95,6 @@ def _time_left(behavior: BehaviorSummary) -> str:
 
 
 def _score(behavior: BehaviorSummary) -> str:
-    return "-" if behavior.mean_return is None else f"{behavior.mean_return:.3f}"
+    if (mean := behavior.mean_return) is None:
+        return "-"
+    return f"{mean:.3f}" if abs(mean) < 1e6 else f"{mean:.3g}"

@@ -24,6 +24,10 @@ def export(source: Path | str, behavior: str | None, out: Path | None) -> int:
             _export_stored_file(source, out)
         else:
             with open_run(source) as folder:
+                if not out and folder.is_live():
+                    raise UsageError(
+                        f"{folder} is training, and writes its own models. Give --out."
+                    )
                 folder.survey()
                 export_run(folder, behavior, out)
     return 0

@@ -13,17 +13,16 @@ from cluster.books import Books
 from cluster.ending import Ending, Interruptions
 from cluster.joining import Ray, open_ray
 from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
-from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.errors import PlayfleetError
 from playfleet.runs import files
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import check_run_id
 from playfleet.runs.opening import open_run
-from playfleet.runs.sinks import StatisticsSink
+from playfleet.runs.sinks import Feeder
 from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Writer
 from playfleet.settings.loading import dump
-from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import below, place
 
@@ -41,12 +40,18 @@ def train(settings: RunSettings, notes: list[str]) -> int:
             open_run(below(place(names.results_dir), names.run_id)) as folder,
             folder.claimed(patient=names.auto_resume),
         ):
-            return _train_in(folder, settings)
+            try:
+                return _train_in(folder, settings)
+            except Exception as error:
+                if not isinstance(error, PlayfleetError) and folder.logs.exists():
+                    console.keep_error(folder.logs, error)
+                raise
 
 
 def _train_in(folder: RunFolder, settings: RunSettings) -> int:
     checkpoints = Checkpoints(folder)
-    start, sinks = prepare(settings, folder, checkpoints), _make_sinks(settings)
+    start = prepare(settings, folder, checkpoints)
+    sinks = [Feeder(reference, settings) for reference in settings.fleet_settings.statistics_sinks]
     interruptions = Interruptions(folder.stop_request)
     with interruptions.caught():
         summary = _open(folder, start)
@@ -62,20 +67,6 @@ def _whereabouts(folder: RunFolder, settings: RunSettings) -> str:
     if settings.fleet_settings.address and not folder.is_remote:
         return f"{folder.path.absolute()} on {socket.gethostname()}"
     return str(folder)
-
-
-def _make_sinks(settings: RunSettings) -> list[StatisticsSink]:
-    sinks = []
-    for reference in settings.fleet_settings.statistics_sinks:
-        kind = load_class(reference)
-        try:
-            sinks.append(kind(settings.model_dump(mode="json")))
-        except Exception as error:
-            raise UsageError(
-                f"The statistics sink {reference} could not be made: {error!r}. "
-                "Its constructor is given one argument, the run's settings as a dict."
-            ) from error
-    return sinks
 
 
 def _open(folder: RunFolder, start: Start) -> Summary:
@@ -103,7 +94,8 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
         log.info("%s resumes at step %d of %d.", name, entry.steps, entry.max_steps)
     try:
         if start.finished:
-            return _already_finished(start, books.folder)
+            log.info("This run has reached its limit. Raise max_steps to train it further.")
+            return Ending("finished", 0)
         if not start.settings.env_settings.env_path:
             log.info("No --env was given. Press Play in the Editor when it is awaited.")
         with (
@@ -138,14 +130,17 @@ def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
     return None
 
 
-def _already_finished(start: Start, folder: RunFolder) -> Ending:
-    from cluster.commands.export import export_run
+def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
+    """A run that ends without its learner has a recovery point, and no model of it."""
+    for name, entry in summary.behaviors.items():
+        models = folder.model(name), folder.numbered(name, entry.steps).with_suffix(".onnx")
+        if entry.steps and not all(model.exists() for model in models):
+            from cluster.commands.export import export_run
 
-    log.info("This run has reached its limit. Raise max_steps to train it further.")
-    steps = start.checkpoint.steps.items()
-    for name in (n for n, s in steps if not folder.numbered(n, s).with_suffix(".onnx").exists()):
-        export_run(folder, name, None)
-    return Ending("finished", 0)
+            try:
+                export_run(folder, name, None)
+            except (PlayfleetError, OSError) as error:
+                log.warning("Could not write the model of %s: %s", name, error)
 
 
 def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
@@ -163,6 +158,8 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     for line in view.result_lines(summary):
         log.info("%s", line)
     saved = any(folder.checkpoints.glob("*.json"))
+    if saved:
+        _export_missing_models(summary, folder)
     resume = " To go on from the last checkpoint, repeat the command with --resume." * saved
     details = ending.error and folder.show(console.keep_error(folder.logs, ending.error))
     folder.settle()

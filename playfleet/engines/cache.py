@@ -4,13 +4,13 @@ import hashlib
 import os
 import secrets
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.home import cache_folder, drop_unused
 
 PIECE_BYTES = 16 * 2**20  # so a build of any size needs little memory on either side
 UNUSED_DAYS = 30
@@ -22,9 +22,7 @@ class Piece(NamedTuple):
 
 
 def folder() -> Path:
-    return (
-        Path(os.environ.get("PLAYFLEET_CACHE") or Path.home() / ".cache" / "playfleet") / "builds"
-    )
+    return cache_folder("builds")
 
 
 def find(digest: str) -> str | None:
@@ -93,10 +91,8 @@ class Arriving:
             self.draft.rename(folder() / name)
         shutil.rmtree(self.draft, ignore_errors=True)
         self._begin()
-        for old in folder().iterdir():
-            with suppress(OSError):
-                if old.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
-                    shutil.rmtree(old)
+        drop_unused(folder(), "*", UNUSED_DAYS)
+        drop_unused(folder(), "arriving-*", days=1)
         return str(folder() / name)
 
     def _begin(self) -> None:

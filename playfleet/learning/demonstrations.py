@@ -41,7 +41,8 @@ def demonstrated_steps(
         )
         for number, steps in enumerate(d.steps for d in demonstrations)
     ]
-    return Steps.of(stitch(fragments), sequence_length, torch.get_default_device())
+    device = torch.empty(0).device  # before torch 2.8, get_default_device ignores `with device`
+    return Steps.of(stitch(fragments), sequence_length, device)
 
 
 def _check_fit(spec: BehaviorSpec, demonstration: Demonstration) -> None:

@@ -13,6 +13,8 @@ from playfleet.learning.steps import Steps
 
 ABSURD = 1e9  # products of such numbers come near float32's limit once Adam has squared them
 
+_ROWS_AT_ONCE = 4096
+
 
 class Replay:
     """An episode's last observation takes a slot of its own.
@@ -95,7 +97,7 @@ class Replay:
     def to_bytes(self) -> bytes:
         oldest = max(self._written - self.capacity, 0)
         slots = torch.arange(oldest, self._written) % self.capacity
-        held = self.steps.map(lambda column: column[slots])
+        held = self.steps.map(lambda column: column.cpu()[slots])  # a GPU has no room for a copy
         held.following.sub_(oldest).remainder_(self.capacity)
         return pack({str(i): column for i, column in enumerate(held.columns())}, added=self.added)
 
@@ -110,7 +112,7 @@ class Replay:
                 "The saved replay buffer holds other observations than the game's."
             )
         remaining = iter(columns)
-        steps = self.steps.map(lambda column: next(remaining).to(column.device))
+        steps = self.steps.map(lambda _: next(remaining))
         self._write(steps, torch.arange(len(steps.real)))
         self.added, self._newest = content["added"], range(0)
 
@@ -124,6 +126,7 @@ class Replay:
         )
         linked = replace(steps, following=slots[steps.following])
         for column, values in zip(self.steps.columns(), linked.columns(), strict=True):
-            column[slots[kept]] = values[kept]
+            for rows in kept.split(_ROWS_AT_ONCE):  # a saved buffer comes from the CPU in parts
+                column[slots[rows].to(column.device)] = values[rows].to(column.device)
         self._newest = range(max(self._written, written - self.capacity), written)
         self._written = written

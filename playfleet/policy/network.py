@@ -72,7 +72,8 @@ class Policy(nn.Module):
     def probe(self) -> Probe:
         """Answers to observations near those that the normalizer has seen."""
         observations, memory = self._examples(_PROBE_ROWS)
-        features, next_memory = self.body(self.normalizer(observations), memory)
+        with torch.backends.cudnn.flags(enabled=False):  # its TF32 is too coarse to check against
+            features, next_memory = self.body(self.normalizer(observations), memory)
         allowed = memory.new_ones(_PROBE_ROWS, sum(self.spec.actions.branches), dtype=torch.bool)
         distribution, none = self.distribution(features, allowed), memory[:, :0]
         gaussian, categorical = distribution.gaussian, distribution.categorical

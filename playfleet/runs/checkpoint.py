@@ -53,6 +53,7 @@ class Checkpoint:
     lessons: dict[str, int] = field(default_factory=dict)  # by environment parameter
     learning_team: int | None = None
     team_steps: int = 0  # since that team's turn began
+    ratings: dict[str, float] = field(default_factory=dict)  # taken over from mlagents-learn
 
     @property
     def steps(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Checkpoints on disk: saving, rotating, and finding the newest whole one."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
 from playfleet.runs.checkpoint import Checkpoint, Opponent, Pool, Saved, Score
-from playfleet.runs.folder import RunFolder
+from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder
 from playfleet.runs.manifest import BehaviorEntry, Manifest, OpponentEntry, Stored, digest
 from playfleet.settings.schema import RunSettings
 
@@ -171,7 +172,7 @@ class Checkpoints:
         }
         needed = {run / stored.path for stored in self._needed(newest)} | self._manifests.keys()
         for path in sorted(self._folder.checkpoints.iterdir(), key=lambda p: p.suffix != ".json"):
-            if path not in needed and path.is_file():
+            if path not in needed and re.fullmatch(CHECKPOINT_FILES, path.name):
                 files.delete(path)
         for name in expired:
             files.delete(run / name)

@@ -1,6 +1,7 @@
 """Writes that leave either the old file or the new one, whatever interrupts them."""
 
 import os
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -35,3 +36,7 @@ def write(path: Path, content: bytes) -> None:
 
 def delete(path: Path) -> None:
     _patiently(path.unlink, missing_ok=True)
+
+
+def delete_folder(path: Path) -> None:
+    _patiently(shutil.rmtree, path)

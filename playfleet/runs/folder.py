@@ -1,7 +1,7 @@
 """Where everything lies in a run's folder, and who may write there."""
 
 import os
-import shutil
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from playfleet.runs.names import check_run_id, file_name
 from playfleet.runs.summary import Summary
 
 EVENT_FILES = "events.out.tfevents.*"
+CHECKPOINT_FILES = r"\d+\.json|[0-9a-f]{16}\.(pt|replay|opponent)"
+INCIDENT_FOLDERS = "[0-9]" * 6 + "*-*_*"
 DEAD_HOST_SECONDS = 120  # an NFS server keeps a dead machine's lock for 90
 
 
@@ -157,18 +159,22 @@ class RunFolder:
 
     def clear(self) -> None:
         """Delete the run, and nothing else: the folder may also hold notes, or nested runs."""
-        for folder in (self.checkpoints, self.episodes, self.metrics, self.incidents, self.logs):
-            if folder.exists():
-                shutil.rmtree(folder)
+        for incident in self.incidents.glob(INCIDENT_FOLDERS):
+            files.delete_folder(incident)
+        parts = r"_?part-\d+\.parquet"
+        logs = (
+            r"Player-.*\.log|(playfleet|ray)\.log.*|error-\d+\.txt|(timers|training_status)\.json"
+        )
+        ours = {self.checkpoints: CHECKPOINT_FILES, self.episodes: parts, self.metrics: parts}
         for folder in self.behavior_folders():
-            for path in list(folder.iterdir()):
-                numbered = path.name.startswith(f"{folder.name}-") and path.suffix in (
-                    ".pt",
-                    ".onnx",
-                )
-                if numbered or path.match(EVENT_FILES) or path.name == "checkpoint.pt":
-                    files.delete(path)
+            numbered = rf"{re.escape(folder.name)}-\d+\.(pt|onnx)"
+            ours[folder] = rf"{numbered}|checkpoint\.pt|events\.out\.tfevents\..*"
             files.delete(self.path / f"{folder.name}.onnx")
+        for folder, names in {**ours, self.logs: logs}.items():
+            for path in list(folder.glob("*")):
+                if re.fullmatch(names, path.name):
+                    files.delete(path)
+        for folder in (*ours, self.logs, self.incidents):
             with suppress(OSError):
                 folder.rmdir()
         files.delete(self.summary)

@@ -36,6 +36,8 @@ class Mirror:
         """Whoever changes several files as one holds `steady`."""
         self._folder, self._store, self._steady = folder, store, steady
         self._outbox = folder / ".outbox"
+        self._witness = folder / ".mirrored"
+        self._witness.touch()
         self._stored: dict[str, Stamp | None] = {}  # None: a write that may or may not have landed
         self._sent_at: dict[str, float] = {}
         self._stubs: dict[str, Stamp] = {}
@@ -84,6 +86,8 @@ class Mirror:
         """Hard links keep a checkpoint's files whole, however many newer ones rotate them away."""
         with self._steady:
             present = dict(self._scan())
+            if not self._witness.exists():  # or all that went with it would be deleted there too
+                raise OSError(f"the working folder {self._folder} has been deleted")
             names = [name for name, stamp in present.items() if stamp != self._stored.get(name)]
             # A checkpoint is never stored ahead of its statistics.
             urgent = any(map(_is_manifest, names))

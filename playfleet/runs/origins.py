@@ -1,11 +1,15 @@
 """The checkpoints that `--initialize-from`, `init_path` and `playfleet export` name."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
+
 from playfleet.core.errors import UsageError
 from playfleet.core.learning import Origin
+from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
@@ -14,8 +18,18 @@ from playfleet.runs.store import Store
 from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 
+log = logging.getLogger(__name__)
+
 MLAGENTS_LATEST = "checkpoint.pt"
 _TENSORFLOW = re.compile(r".*\.(nn|ckpt.*)|checkpoint|(raw|frozen)_graph_def\.pb")
+
+
+class _Noted(BaseModel):
+    lesson_num: NonNegativeInt | None = None
+    elo: FiniteFloat | None = None
+
+
+_STATUS = TypeAdapter(dict[str, _Noted])
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,16 +80,28 @@ def _read_latest(run: RunFolder) -> dict[str, Origin]:
     if origins := read_mlagents_run(run, resume=False):
         return origins
     nearby = ", ".join(sorted(p.parent.name for p in run.path.parent.glob("*/configuration.yaml")))
-    found = "holds no checkpoint" if any(run.path.glob("*")) else "does not exist"
+    found = "holds no checkpoint" if any(run.path.glob("[!.]*")) else "does not exist"
     others = f" The runs beside it: {nearby}." if nearby else ""
     raise UsageError(f"The run {run} {found}. Name one that has been trained.{others}")
 
 
 def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, Origin]:
     paths = sorted(run.path.glob(f"*/{MLAGENTS_LATEST}"))
-    if not paths:
+    if not paths and not run.checkpoints.exists():
         _refuse_tensorflow([*run.path.glob("*"), *run.path.glob("*/*")])
     return {path.parent.name: Origin(run.show(path), run.read(path), resume) for path in paths}
+
+
+def read_mlagents_status(run: RunFolder) -> Checkpoint:
+    """The lessons and ratings that mlagents-learn notes when it exits."""
+    path = run.logs / "training_status.json"
+    try:
+        status = _STATUS.validate_json(run.read(path))
+    except (OSError, ValidationError):
+        log.warning("%s cannot be read, so any lessons and ratings start anew.", run.show(path))
+        return Checkpoint()
+    lessons = {name: e.lesson_num for name, e in status.items() if e.lesson_num is not None}
+    return Checkpoint(lessons=lessons, ratings={n: e.elo for n, e in status.items() if e.elo})
 
 
 def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:

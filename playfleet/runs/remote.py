@@ -1,4 +1,4 @@
-"""A run at a URI. It is worked on in a temporary folder, of which the store is a mirror."""
+"""A run at a URI. It is worked on in a local folder, of which the store is a mirror."""
 
 import logging
 import shutil
@@ -14,6 +14,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_afte
 from tenacity import retry_if_result as retry_if
 
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.home import cache_folder, drop_unused
 from playfleet.runs import claim
 from playfleet.runs.claim import Claim, Superseded
 from playfleet.runs.folder import EVENT_FILES, RunFolder
@@ -35,7 +36,9 @@ class RemoteFolder(RunFolder):
     is_remote = True
 
     def __init__(self, store: Store) -> None:
-        super().__init__(Path(tempfile.mkdtemp(prefix="playfleet-run-"), "run"))
+        (runs := cache_folder("runs")).mkdir(parents=True, exist_ok=True)
+        drop_unused(runs, "*/run", days=30)  # what killed commands have left
+        super().__init__(Path(tempfile.mkdtemp(dir=runs), "run"))
         self.path.mkdir()
         self._store, self._mirror = store, Mirror(self.path, store, self.steady)
         self._claim: Claim | None = None

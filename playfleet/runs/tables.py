@@ -5,6 +5,7 @@ twice, and no compaction is needed. Where replacing a file can spoil a read of i
 last file grows under a name that readers pass by, and is never changed once they can see it.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import pyarrow.parquet as pq
 
 from playfleet.runs import files
 from playfleet.runs.manifest import FORMAT_VERSION
+
+log = logging.getLogger(__name__)
 
 ROWS_IN_A_FILE = 250_000
 HIDDEN_SHARE = 1 / 8  # of the rows before it, so 2 million rows take about 100 files
@@ -58,21 +61,35 @@ class Dataset:
     def cut(self, steps: Mapping[str, int]) -> None:
         """Drop the rows past each behavior's count. This also opens the dataset for appending."""
         kept = [row for row in self._unwritten if row[1] <= steps.get(row[0], 0)]
-        self._unwritten, self._number, self._tail = kept, 0, self._schema.empty_table()
         paths = sorted(self._folder.glob("part-*.parquet"))
-        for path in paths:
-            table = pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(use_threads=False)
-            names = table["behavior"].combine_chunks().dictionary_encode()
-            limits = pa.array(
-                [steps.get(name, 0) for name in names.dictionary.to_pylist()], "int64"
-            )
-            inside = table["step"].to_numpy() <= limits.to_numpy()[names.indices.to_numpy()]
-            self._number = int(path.stem.removeprefix("part-"))
-            self._tail = table.filter(inside)
-            if not inside.all():
-                self._write(self._number, self._tail)
-        if not paths:
+        numbers = [int(path.stem.removeprefix("part-")) for path in paths]
+        # Past every file, so that nothing is written over if the cut fails part of the way.
+        self._unwritten, self._tail = kept, self._schema.empty_table()
+        self._number = max(numbers, default=-1) + 1
+        last = None
+        for number in numbers:
+            if (table := self._cut_file(number, steps)) is not None:
+                last = number, table
+        if last:
+            self._number, self._tail = last
+        else:
             self._write(self._number, self._tail)
+
+    def _cut_file(self, number: int, steps: Mapping[str, int]) -> Any:
+        path = self._path(number)
+        content = path.read_bytes()
+        try:
+            table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        except (pa.ArrowException, OSError):
+            log.warning("%s is damaged, and is set aside.", path)
+            path.replace(path.with_name(f"_damaged-{path.name}"))
+            return None
+        names = table["behavior"].combine_chunks().dictionary_encode()
+        limits = pa.array([steps.get(name, 0) for name in names.dictionary.to_pylist()], "int64")
+        inside = table["step"].to_numpy() <= limits.to_numpy()[names.indices.to_numpy()]
+        if not inside.all():
+            self._write(number, table := table.filter(inside))
+        return table
 
     def _extend_tail(self) -> None:
         columns, self._unwritten = zip(*self._unwritten, strict=True), []

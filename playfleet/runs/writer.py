@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,10 +15,10 @@ from playfleet.core.lease import Episode
 from playfleet.runs import events, files
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
-from playfleet.runs.folder import RunFolder
+from playfleet.runs.folder import INCIDENT_FOLDERS, RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.periods import Period
-from playfleet.runs.sinks import StatisticsSink
+from playfleet.runs.sinks import Feeder
 from playfleet.runs.summary import INCIDENTS_KEPT, Summary
 from playfleet.runs.tables import EPISODES, METRICS, Dataset, WriteOnceDataset
 from playfleet.settings.schema import RunSettings
@@ -38,7 +37,7 @@ class Writer:
         folder: RunFolder,
         checkpoints: Checkpoints,
         settings: RunSettings,
-        sinks: Sequence[StatisticsSink] = (),
+        sinks: Sequence[Feeder] = (),
     ) -> None:
         self._folder, self._checkpoints, self._settings = folder, checkpoints, settings
         self._sinks = sinks
@@ -72,7 +71,7 @@ class Writer:
         self._soon("the metrics", self._metrics.append, rows)
         self._soon("TensorBoard events", self._add_events, behavior, periods)
         for sink in self._sinks:
-            self._soon(f"to {type(sink).__name__}", _feed, sink, behavior, periods)
+            sink.feed(behavior, periods)
 
     def incident(self, folder: Path, incident: Incident) -> None:
         self._soon("an incident's evidence", self._keep_evidence, folder, incident)
@@ -97,9 +96,9 @@ class Writer:
         self._soon("the episodes", self._episodes.finish)
         self._soon("the metrics", self._metrics.finish)
         self._soon("TensorBoard events", self._each_events, events.Events.close)
-        for sink in self._sinks:
-            self._soon(f"to {type(sink).__name__}", sink.close)
         self._thread.shutdown()
+        for sink in self._sinks:
+            sink.close()
 
     def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> "Future[None]":
         return self._thread.submit(
@@ -136,8 +135,8 @@ class Writer:
 
     def _export(self, behavior: str, steps: int, export: Callable[[], bytes]) -> None:
         model = export()
+        files.write(self._folder.model(behavior), model)  # first: the other one says "done"
         files.write(self._folder.numbered(behavior, steps).with_suffix(".onnx"), model)
-        files.write(self._folder.model(behavior), model)
 
     def _open_events(self, behavior: str, steps: int) -> None:
         settings = self._settings.behavior(behavior).model_dump(mode="json")
@@ -164,10 +163,5 @@ class Writer:
         files.write(folder / "message.txt", f"{incident.message}\n".encode())
         for name, content in incident.evidence.items():
             files.write(folder / name, content)
-        for old in sorted(self._folder.incidents.glob("[0-9]*-*"))[:-INCIDENTS_KEPT]:
-            shutil.rmtree(old)
-
-
-def _feed(sink: StatisticsSink, behavior: str, periods: Sequence[Period]) -> None:
-    for period in periods:
-        sink.write(behavior, period.step, dict(period.scalars))
+        for old in sorted(self._folder.incidents.glob(INCIDENT_FOLDERS))[:-INCIDENTS_KEPT]:
+            files.delete_folder(old)

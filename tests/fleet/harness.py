@@ -132,7 +132,7 @@ class Fleet:
         for fault in ("non_finite", "out_of_range", "masked", "missing"):
             assert sum(tally[f"{fault}_actions"] for tally in tallies) == 0, fault
 
-    def assert_books_agree(self, behavior="3DBall"):
+    def assert_books_agree(self, behavior="3DBall", complete=True):
         """Parquet, TensorBoard and the summary tell one story, with no step twice."""
         entry = self.summary["behaviors"][behavior]
         steps = [row["step"] for row in self.table("episodes") if row["behavior"] == behavior]
@@ -141,7 +141,8 @@ class Fleet:
         rows = [row for row in self.table("metrics") if row["behavior"] == behavior]
         points = sorted((row["tag"], row["step"]) for row in rows)
         assert len(points) == len(set(points))
-        assert max(step for _, step in points) == entry["steps"]
+        last = max(step for _, step in points)
+        assert last == entry["steps"] if complete else last <= entry["steps"]
         assert sorted((tag, step) for tag, step, _ in scalars(self.run / behavior)) == points
 
     def _popen(self, command, inherited, **streams):

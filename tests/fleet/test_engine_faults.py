@@ -44,19 +44,14 @@ def test_a_frozen_engine_is_replaced_and_a_long_update_is_no_hang(fleet):
     assert "spinning" in fleet.summary["incidents"][0]["message"]
 
 
-@pytest.mark.parametrize(
-    ("fault", "kind", "words"),
-    [
-        ("--nan-at", "bad_observation", "NaN at index 0 of sensor 0 (VectorSensor_size8)"),
-        ("--inf-reward-at", "bad_reward", "infinity as its reward"),
-    ],
-)
-def test_bad_numbers_cost_one_agent_its_episode(fleet, fault, kind, words):
-    output = fleet.train(fleet.config(4000), game=(fault, 20, "--fault-exchanges", 15))
+def test_bad_numbers_cost_one_agent_its_episode(fleet):
+    game = ("--nan-at", 20, "--inf-reward-at", 60, "--fault-exchanges", 15)
+    output = fleet.train(fleet.config(4000), game=game)
 
-    assert (fleet.steps(), fleet.incidents) == (4000, [kind])
-    assert f"Engine 0: agent 0 of 3DBall sent {words}" in output
-    assert fleet.summary["discarded"] == {kind: 15}
+    assert (fleet.steps(), fleet.incidents) == (4000, ["bad_observation", "bad_reward"])
+    assert "agent 0 of 3DBall sent NaN at index 0 of sensor 0 (VectorSensor_size8)" in output
+    assert "of 3DBall sent infinity as its reward" in output
+    assert fleet.summary["discarded"] == {"bad_observation": 15, "bad_reward": 15}
     assert len(fleet.ledgers()) == 1
     fleet.assert_clean_actions("3DBall?team=0")
     fleet.assert_books_agree()
@@ -72,21 +67,12 @@ def test_a_game_that_sends_mostly_bad_data_ends_the_run_with_a_checkpoint(fleet)
 
 
 def test_an_update_on_rewards_of_1e38_is_undone(fleet):
-    lessons = [
-        {"name": "huge", "value": 3e38},
-        {"name": "sane", "value": 1.0},
-    ]
-    criteria = {"behavior": "Relay Runner", "measure": "progress", "threshold": 0.1}
-    lessons[0]["completion_criteria"] = criteria | {"require_reset": True}
-    top = {"environment_parameters": {"prize": {"curriculum": lessons}}, "default_settings": {}}
-    config = fleet.config(6000, "Relay Runner", top)
-    fleet.train(config, "--set=default_settings.max_steps=100", game=("--game", "relay"))
+    fleet.train(fleet.config(5000), game=("--huge-reward-at", 120))
 
-    assert fleet.steps("Relay Runner") == 6000
-    assert set(fleet.incidents) == {"bad_update"}
+    assert (fleet.steps(), fleet.incidents) == (5000, ["bad_update"])
     losses = [row for row in fleet.table("metrics") if row["tag"] == "Losses/Value Loss"]
     assert max(row["value"] for row in losses) < 100
-    fleet.assert_clean_actions("Relay Runner?team=0")
+    fleet.assert_clean_actions("3DBall?team=0")
 
 
 def test_engines_that_spend_their_budget_are_retired_until_none_is_left(fleet):

@@ -46,7 +46,7 @@ def test_a_wrapped_run_of_mlagents_learn_is_resumed_and_its_files_are_kept(fleet
         "3DBall/checkpoint.pt": to_bytes(state),
         "3DBall/3DBall-9.onnx": b"an old model",
         "3DBall/events.out.tfevents.1.host": b"old events",
-        "run_logs/timers.json": b"{}",
+        "run_logs/training_status.json": b'{"size": {"lesson_num": 1}, "metadata": {}}',
     }
     replaced = {"3DBall.onnx": b"their model", "configuration.yaml": b"their: settings"}
     for name, content in (theirs | replaced).items():
@@ -54,10 +54,17 @@ def test_a_wrapped_run_of_mlagents_learn_is_resumed_and_its_files_are_kept(fleet
         (fleet.run / name).write_bytes(content)
 
     network = {"hidden_units": 16, "num_layers": 1}
-    config = fleet.config(2**31 + 2005, network_settings=network, keep_checkpoints=1)
+    first = {
+        "name": "a",
+        "value": 1,
+        "completion_criteria": {"behavior": "3DBall", "threshold": 999},
+    }
+    top = {"environment_parameters": {"size": {"curriculum": [first, {"name": "b", "value": 2}]}}}
+    config = fleet.config(2**31 + 2005, top=top, network_settings=network, keep_checkpoints=1)
     output = fleet.train(config, "--resume")
 
     assert "wrapped" in output
+    assert fleet.ledgers()[0]["parameters"] == {"size": 2}
     assert fleet.steps() == 2**31 + 2005
     assert 2000 <= fleet.tallies()[0]["actions"] <= 2036
     assert {name: (fleet.run / name).read_bytes() for name in theirs} == theirs

@@ -79,16 +79,17 @@ def test_a_summary_at_every_step_is_right_with_many_engines(fleet, trainer):
     fleet.assert_books_agree()
 
 
-@pytest.mark.parametrize("boundary", [2**31, 2**32])
-def test_training_through_a_32_bit_boundary_is_uneventful(fleet, boundary):
+def test_training_through_32_bit_boundaries_is_uneventful(fleet):
     fleet.train(fleet.config(1024))
-    age_run(fleet.run, "3DBall", boundary - 1500)
-    fleet.train(fleet.config(boundary + 1501, checkpoint_interval=2**31), "--resume")
+    for boundary in (2**31, 2**32):
+        age_run(fleet.run, "3DBall", boundary - 1500)
+        fleet.train(fleet.config(boundary + 1501, checkpoint_interval=2**31), "--resume")
 
-    assert (fleet.steps(), fleet.incidents) == (boundary + 1501, [])
-    assert (fleet.run / "3DBall" / f"3DBall-{boundary + 1501}.pt").exists()
-    assert (fleet.run / "3DBall" / f"3DBall-{boundary + 1501}.onnx").exists()
-    rates = {step: v for tag, step, v in scalars(fleet.run / "3DBall") if "Learning Rate" in tag}
-    assert 0 < rates[boundary + 1501] < 1e-9
-    assert fleet.table("episodes")[-1]["step"] > boundary
-    fleet.assert_books_agree()
+        assert (fleet.steps(), fleet.incidents) == (boundary + 1501, [])
+        assert (fleet.run / "3DBall" / f"3DBall-{boundary + 1501}.pt").exists()
+        assert (fleet.run / "3DBall" / f"3DBall-{boundary + 1501}.onnx").exists()
+        points = scalars(fleet.run / "3DBall")
+        rates = {step: value for tag, step, value in points if tag == "Policy/Learning Rate"}
+        assert 0 < rates[boundary + 1501] < 1e-9
+        assert fleet.table("episodes")[-1]["step"] > boundary
+        fleet.assert_books_agree()

@@ -27,6 +27,17 @@ def test_a_lost_worker_and_a_lost_learner_are_replaced(fleet, blow):
     fleet.assert_books_agree()
 
 
+def test_a_lost_learner_costs_a_slow_game_none_of_its_buffer(fleet):
+    fleet.start(fleet.config(6000, hyperparameters={"buffer_size": 12000}), game=SLOW)
+    fleet.until_steps(3000)
+    os.kill(fleet.summary["learner_pid"], signal.SIGKILL)
+    fleet.wait()
+
+    assert (fleet.steps(), fleet.incidents) == (6000, ["learner_lost"])
+    assert fleet.tallies()[0]["actions"] < 6000 + 2500
+    fleet.assert_books_agree()
+
+
 def victim_named(fleet, name):
     if name == "command":
         return psutil.Process(fleet.process.pid)
@@ -44,6 +55,11 @@ def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
     assert fleet.process.wait() == (-signal.SIGKILL if victim == "command" else 1)
     assert json.loads(fleet.command("status", "run", "--json"))["status"] == "failed"
     assert fleet.table("episodes")
+    if victim != "command":  # which then lived to say so, and to leave a model
+        assert "--resume" in fleet.output.splitlines()[-1]
+        assert (fleet.run / "3DBall.onnx").exists()
+        fleet.assert_books_agree(complete=False)
+        return
     limit = fleet.steps() + 3001
     assert "resumes at step" in fleet.train(fleet.config(limit), "--resume")
     assert fleet.steps() == limit

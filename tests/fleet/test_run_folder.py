@@ -41,6 +41,11 @@ def test_checkpoints_rotate_survive_damage_and_export_again(fleet):
     assert fleet.steps() == 6000
     fleet.assert_books_agree()
 
+    shutil.rmtree(fleet.run / "checkpoints")
+    before = contents(fleet.run)
+    assert "init_path" in fleet.train(config, "--resume", expect=2)
+    assert contents(fleet.run) == before
+
 
 def test_usual_mistakes_are_named_and_change_nothing(fleet):
     config = fleet.config(300)

@@ -26,7 +26,7 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
     def stored_steps():
         return [int(n[7:-5]) for n in store.list("3DBall") if n.endswith(".onnx")] or [0]
 
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path))
     store = Store(minio.uri("r/run"))
     flags = ("--auto-resume", "--results-dir", minio.uri("r"))
     keys = {"checkpoint_interval": 1000, "keep_checkpoints": 2}

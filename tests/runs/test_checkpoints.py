@@ -35,12 +35,14 @@ def test_everything_comes_back_after_a_move(folder):
 def test_each_behavior_keeps_its_own_numbered_checkpoints_and_files_stay_few(folder):
     checkpoints = Checkpoints(folder)
     checkpoints.save(at(a=1, b=1), {"a", "b"}, SETTINGS)
+    (folder.checkpoints / "mine.txt").touch()
     for step in range(2, 60):
         checkpoints.save(at(a=step, b=step), {"a"} if step % 10 == 0 else (), SETTINGS)
 
     assert sorted(p.name for p in folder.path.glob("[ab]/*")) == ["a-40.pt", "a-50.pt", "b-1.pt"]
     assert len(list(folder.checkpoints.glob("*.json"))) == 4
     assert len(list(folder.checkpoints.glob("*.pt"))) == 6
+    assert (folder.checkpoints / "mine.txt").exists()
 
 
 @pytest.mark.parametrize("damaged", ["a/a-2.pt", "checkpoints/00000002.json"])

@@ -1,6 +1,7 @@
 """What a store holds, whenever its writer is cut off."""
 
 import itertools
+import shutil
 import threading
 from contextlib import suppress
 
@@ -136,3 +137,15 @@ def test_names_go_before_a_query_and_a_file_uri_is_a_folder(tmp_path):
     assert uris.below("s3://b/?region=x", "a/50% b") == "s3://b/a/50%25%20b?region=x"
     assert uris.split("s3://b/a/50%25%20b?region=x") == ("s3://b/a?region=x", "50% b")
     assert uris.place((tmp_path / "my é").as_uri()) == tmp_path / "my é"
+
+
+def test_losing_the_working_folder_deletes_nothing_in_the_store(pair):
+    here, copy, there = pair
+    Checkpoints(here).save(Checkpoint({"z": Saved(1, b"state")}), ["z"], KEEP_ONE)
+    copy.push(lambda: None)
+    shutil.rmtree(here.path)
+    here.write(here.summary, b"{}")
+
+    with pytest.raises(OSError, match="has been deleted"):
+        copy.push(lambda: None)
+    assert Checkpoints(there).load().steps == {"z": 1}

@@ -1,7 +1,6 @@
 """Runs on a real S3 server, without training."""
 
 import json
-import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -34,7 +33,7 @@ def minio(tmp_path_factory):
 def hurried(monkeypatch, tmp_path):
     monkeypatch.setattr(claim, "BEAT_SECONDS", 0.1)
     monkeypatch.setattr(remote, "PUSH_SECONDS", 0.1)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path))
 
 
 @contextmanager
@@ -87,7 +86,7 @@ def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(min
     assert (stored_steps(uri), list(store.list("a"))) == (1, ["a-1.pt"])
     assert store.read("notes.txt") == b"mine"
     assert len(store.list(claim.FOLDER)) == 1
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("runs/*"))
 
 
 def test_weights_come_from_a_stored_run_folder_or_file(minio):

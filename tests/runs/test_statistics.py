@@ -2,9 +2,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from playfleet.core.engine import Aggregation
-from playfleet.runs import events
+from playfleet.runs import events, sinks
 from playfleet.runs.periods import Period, Periods
 from playfleet.runs.tables import METRICS, Dataset
+from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
 
 
@@ -64,3 +65,33 @@ def test_events_are_cut_back_also_after_a_torn_write(tmp_path, torn):
     events.cut(tmp_path, 2**32 + (9 if torn else 2))
     assert scalars(tmp_path) == [("A Tag", 2**32 + 1, 1), ("A Tag", 2**32 + 2, 2)]
     assert theirs.exists()
+
+
+def test_a_damaged_part_is_set_aside_and_harms_no_other(tmp_path):
+    dataset = Dataset(tmp_path, METRICS, rows_in_a_file=2)
+    dataset.cut({})
+    for step in range(1, 7):
+        dataset.append([("a", step, 0.0, "x", 1.0)])
+        dataset.flush()
+    (tmp_path / "part-000000.parquet").write_bytes(b"PAR1")
+
+    dataset.cut({"a": 5})
+    dataset.append([("a", 6, 0.0, "x", 1.0)])
+    dataset.flush()
+    assert pq.read_table(tmp_path)["step"].to_pylist() == [3, 4, 5, 6]
+
+
+def test_a_sink_that_stalls_holds_up_nothing(tmp_path, monkeypatch, caplog):
+    (tmp_path / "stalled.py").write_text(
+        "import threading\n"
+        "class Sink:\n"
+        "    def __init__(self, settings): pass\n"
+        "    def write(self, behavior, step, values): threading.Event().wait()\n"
+        "    def close(self): pass\n"
+    )
+    monkeypatch.setattr(sinks, "CLOSE_SECONDS", 0.01)
+    feeder = sinks.Feeder(f"{tmp_path / 'stalled.py'}:Sink", RunSettings())
+    for step in range(sinks.BACKLOG + 5):
+        feeder.feed("a", [Period(step, {}, {})])
+    feeder.close()
+    assert caplog.text.count("cannot keep up") == caplog.text.count("is left before") == 1

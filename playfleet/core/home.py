@@ -1,0 +1,21 @@
+"""Where playfleet keeps what belongs to no run's folder."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def cache_folder(purpose: str) -> Path:
+    """Not the temporary folder, whose old files the system deletes under a long run."""
+    root = os.environ.get("PLAYFLEET_CACHE") or Path.home() / ".cache" / "playfleet"
+    return Path(root, purpose)
+
+
+def drop_unused(folder: Path, pattern: str, days: float) -> None:
+    """Delete each subfolder whose match of `pattern` has not been touched for that long."""
+    for path in list(folder.glob(pattern)):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - days * 86_400:
+                shutil.rmtree(folder / path.relative_to(folder).parts[0])

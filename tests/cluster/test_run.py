@@ -1,0 +1,55 @@
+"""The coordinator's state, through the events that change it."""
+
+from unittest.mock import Mock
+
+from cluster.run import Arrival, Run
+from cluster.start import Start
+from playfleet.core.learning import Joined, Updated
+from playfleet.core.lease import Delivery
+from playfleet.core.specs import ActionSpec, BehaviorSpec
+from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.settings.schema import RunSettings
+
+
+def begin(behaviors, checkpoint):
+    settings = RunSettings.model_validate({"behaviors": behaviors})
+    return Run(Start(settings, None, {}, True, checkpoint, None), Mock())
+
+
+def meet(run, name, team, steps):
+    run.meet(BehaviorSpec(name, (), ActionSpec(1)), team, engine=0)
+    run.join(name, Joined(steps, update_size=100, steps_per_agent=0), "weights")
+
+
+def collect(run, **steps):
+    lease = run.lease(set(steps), steps)
+    deliveries = {name: Delivery(count, [], 1) for name, count in steps.items()}
+    run.deliver(Arrival(lease, 0, deliveries, {}, f"fragments {lease.id}"))
+    run.accept(lease.id)
+
+
+def test_a_resumed_team_with_nothing_left_to_learn_gives_up_its_turn():
+    behaviors = {"done": {"max_steps": 5, "self_play": {}}, "more": {"self_play": {}}}
+    saved = {"done": Saved(5, b""), "more": Saved(5, b"")}
+    run = begin(behaviors, Checkpoint(saved, learning_team=0))
+    meet(run, "done", team=0, steps=5)
+    meet(run, "more", team=1, steps=5)
+    assert run.league.learning_team == 1
+
+
+def test_a_new_learner_is_given_the_steps_that_the_last_had_not_learned():
+    run = begin({"a": {}, "b": {}}, Checkpoint())
+    for name in "ab":
+        meet(run, name, team=0, steps=0)
+    collect(run, a=100, b=7)
+    run.learn("a", Updated(100, {}), "newer weights")
+    collect(run, a=3, b=4)
+
+    run.roll_back()
+    for name in "ab":
+        meet(run, name, team=0, steps=0)
+    again = [(arrival.fragments, *arrival.deliveries) for arrival in run.arrivals.values()]
+    assert again == [("fragments 2", "a"), ("fragments 1", "b"), ("fragments 2", "b")]
+    for lease in list(run.arrivals):
+        run.accept(lease)
+    assert [account.accepted for account in run.ledger.accounts.values()] == [3, 11]

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench.trial import PLAYFLEET, STANDIN, trial
 
-STEP_MS, ENGINES, SECONDS = 20, 16, 30
+STEP_MS, ENGINES, SECONDS = 20, 16, 20
 # ML-Agents' defaults, whose updates are light enough to leave the cores to the games.
 CONFIG: dict[str, Any] = {"behaviors": {"3DBall": {"max_steps": 10**9}}}
 _PLAYER = """#!/bin/sh
@@ -15,8 +15,10 @@ exec {player} "$@"
 
 
 def measure() -> None:
-    one, many, uneven = _rate(1), _rate(ENGINES), _rate(ENGINES, one_slow=True)
+    one, half, many = _rate(1), _rate(ENGINES // 2), _rate(ENGINES)
+    uneven = _rate(ENGINES, one_slow=True)
     print(f"1 engine: {one:,.0f} steps/s")
+    print(f"{ENGINES // 2} engines: {half:,.0f} steps/s, {half / one / (ENGINES // 2):.1%}")
     print(f"{ENGINES} engines: {many:,.0f} steps/s, {many / one / ENGINES:.1%} of {ENGINES} times")
     share = 0.9 / ENGINES
     print(

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
-LEASES_A_SECOND = 250  # in all; a larger fleet gets longer leases, to spare the coordinator
+LEASES_A_SECOND = 250  # in all; under half of what `python -m bench ceiling` finds
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
 
 
 def lease_seconds(workers: int) -> float:
+    """Longer in a larger fleet, where Ray's calls would take a real share of the cores."""
     return max(LEASE_SECONDS, min(workers / 16, 1.0), workers / LEASES_A_SECOND)
 
 

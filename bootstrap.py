@@ -163,7 +163,7 @@ def main(arguments: list[str]) -> int:
         return hand_over([str(program(environment, "playfleet")), *arguments])
     os.chdir(ROOT)
     python = str(program(environment, "python"))
-    return hand_over([python, "-m", "pytest", "-n", "2", *arguments[1:]])
+    return hand_over([python, "-m", "pytest", "-n", "2", "--dist", "worksteal", *arguments[1:]])
 
 
 if __name__ == "__main__":

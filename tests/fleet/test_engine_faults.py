@@ -97,7 +97,10 @@ def test_a_game_that_never_starts_is_not_retried_for_ever_nor_blocks_its_run_id(
         assert str(port) in fleet.train(fleet.config(100), f"--base-port={port}", expect=1)
 
 
-@pytest.mark.parametrize("limit", [{"recycle_after_steps": 1500}, {"recycle_above_mb": 1}])
+@pytest.mark.parametrize(
+    "limit",
+    [{"recycle_after_steps": 1500}, pytest.param({"recycle_above_mb": 1}, marks=pytest.mark.slow)],
+)
 def test_recycling_uses_no_budget_and_a_changed_build_is_reported(fleet, limit):
     build = fleet.folder / "build"
     shutil.copytree(standin(), build)

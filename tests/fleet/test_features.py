@@ -3,11 +3,13 @@
 import os
 import signal
 
+import pytest
 import torch
 
 from tests.learning.test_mlagents import GAUSSIAN, HEAD, LAYERS, adam, layers, to_bytes
 
 
+@pytest.mark.slow
 def test_heavy_sac_with_curiosity_hangs_no_engine_and_outlives_its_learner(fleet):
     hyperparameters = {"batch_size": 2048, "steps_per_update": 1, "save_replay_buffer": True}
     keys = {

@@ -29,7 +29,9 @@ def test_the_demo_learns(fleet):
     assert (fleet.run / "Hover.onnx").exists()
 
 
-@pytest.mark.parametrize("game", [("--api-version", "1.0.0"), ("--camera",)])
+@pytest.mark.parametrize(
+    "game", [("--api-version", "1.0.0"), pytest.param(("--camera",), marks=pytest.mark.slow)]
+)
 def test_grid_is_learned_with_no_masked_action(fleet, game):
     fleet.train(config("grid"), game=("--game", "grid", *game))
     assert score(fleet, "Grid?team=0") > 0.98
@@ -54,6 +56,7 @@ def test_relay_is_learned_by_two_behaviors_each_to_its_own_limit(fleet):
     fleet.assert_books_agree("Judge")
 
 
+@pytest.mark.slow
 def test_recall_is_learned_with_memory(fleet):
     fleet.train(config("recall"), game=("--game", "recall"))
     assert score(fleet, "Recall?team=0") > 0.95

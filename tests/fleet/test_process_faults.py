@@ -45,7 +45,14 @@ def victim_named(fleet, name):
     return next((p for p in head.children() if p.name() == name), head)
 
 
-@pytest.mark.parametrize("victim", ["command", "head", "raylet", "gcs_server"])
+@pytest.mark.parametrize(
+    "victim",
+    [
+        "command",
+        "raylet",
+        *(pytest.param(v, marks=pytest.mark.slow) for v in ("head", "gcs_server")),
+    ],
+)
 def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
     fleet.start(fleet.config(10**6, top=OFTEN), engines=2, game=SLOW)
     fleet.until(lambda: fleet.steps() > 3000 and any(fleet.run.glob("checkpoints/*.json")))

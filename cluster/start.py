@@ -165,12 +165,11 @@ def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSett
     for name in checkpoint.behaviors:
         if all(name in s.behaviors or s.default_settings for s in (before, settings)):
             old, new = (s.behavior(name).model_dump(mode="json") for s in (before, settings))
-            for change in changes(old, new):
-                if change.startswith(_FIXED_KEYS):
-                    raise UsageError(
-                        f"{name} cannot be resumed with another network ({change}). Undo that, "
-                        "or start a new run with --initialize-from, which takes what fits."
-                    )
+            if fixed := [c for c in changes(old, new) if c.startswith(_FIXED_KEYS)]:
+                raise UsageError(
+                    f"{name} cannot be resumed with another network ({'; '.join(fixed)}). Undo "
+                    "that, or start a new run with --initialize-from, which takes what fits."
+                )
     for change in changes(checkpoints.settings, settings.model_dump(mode="json")):
         if not change.startswith("env_settings.seed"):
             log.info("Changed since the checkpoint: %s", change)

@@ -62,6 +62,7 @@ def test_recall_is_learned_with_memory(fleet):
     assert score(fleet, "Recall?team=0") > 0.95
 
 
+@pytest.mark.slow
 def test_duel_is_learned_by_self_play_across_a_resume(fleet):
     game = ("--game", "duel")
     fleet.train(config("duel"), "--max-steps=7000", game=game)
@@ -98,6 +99,7 @@ def test_a_resume_and_an_initialized_run_go_on_as_well_as_the_first_ended(fleet)
     assert returns(0, 1000) > ended - 0.03
 
 
+@pytest.mark.slow
 def test_the_lesson_is_global_and_reaches_a_restarted_engine_and_a_resume(fleet):
     criteria = {"behavior": "Relay Runner", "measure": "progress", "threshold": 0.1}
     lessons = [

@@ -90,7 +90,7 @@ class Books:
         self._report(name, page.periods.take())
 
     def game_statistics(self, statistics: Statistics) -> None:
-        """They belong to no behavior, so each one that is still training shows them."""
+        """They belong to no behavior, so every behavior shows them."""
         for page in self.pages.values():
             for (tag, aggregation), values in statistics.items():
                 page.periods.add(tag, values, aggregation)

@@ -48,8 +48,8 @@ def export_run(folder: RunFolder, behavior: str | None, out: Path | None) -> Non
         policy = restore_policy(saved.state, folder.show(folder.behavior(name)))
         model = make_model(settings, *policy, saved.steps, saved.score.mean)
         _write(folder, folder.model(name), out, model)
-        if not out and (numbered := folder.numbered(name, saved.steps)).exists():
-            _write(folder, numbered.with_suffix(".onnx"), None, model)
+        if not out and folder.numbered(name, saved.steps).exists():
+            _write(folder, folder.numbered_model(name, saved.steps), None, model)
 
 
 def _export_stored_file(uri: str, out: Path | None) -> None:

@@ -133,7 +133,7 @@ def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
 def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
     """A run that ends without its learner has a recovery point, and no model of it."""
     for name, entry in summary.behaviors.items():
-        models = folder.model(name), folder.numbered(name, entry.steps).with_suffix(".onnx")
+        models = folder.model(name), folder.numbered_model(name, entry.steps)
         if entry.steps and not all(model.exists() for model in models):
             from cluster.commands.export import export_run
 

@@ -61,6 +61,9 @@ class RunFolder:
     def numbered(self, behavior: str, steps: int) -> Path:
         return self.behavior(behavior) / f"{file_name(behavior)}-{steps}.pt"
 
+    def numbered_model(self, behavior: str, steps: int) -> Path:
+        return self.numbered(behavior, steps).with_suffix(".onnx")
+
     def behavior_folders(self) -> list[Path]:
         """Those that we made, or that mlagents-learn did."""
         return [

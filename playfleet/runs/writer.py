@@ -76,9 +76,9 @@ class Writer:
     def incident(self, folder: Path, incident: Incident) -> None:
         self._soon("an incident's evidence", self._keep_evidence, folder, incident)
 
-    def summary(self, summary: Summary) -> "Future[None]":
+    def summary(self, summary: Summary) -> None:
         content = summary.model_dump_json(indent=2).encode()
-        return self._soon("the summary", files.write, self._folder.summary, content)
+        self._soon("the summary", files.write, self._folder.summary, content)
 
     def flush(self) -> None:
         self._soon("the episodes", self._episodes.flush)
@@ -100,10 +100,8 @@ class Writer:
         for sink in self._sinks:
             sink.close()
 
-    def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> "Future[None]":
-        return self._thread.submit(
-            self._steadily, partial(self._try, what, partial(job, *arguments))
-        )
+    def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> None:
+        self._thread.submit(self._steadily, partial(self._try, what, partial(job, *arguments)))
 
     def _steadily(self, job: Callable[[], None]) -> None:
         with self._folder.steady:
@@ -136,7 +134,7 @@ class Writer:
     def _export(self, behavior: str, steps: int, export: Callable[[], bytes]) -> None:
         model = export()
         files.write(self._folder.model(behavior), model)  # first: the other one says "done"
-        files.write(self._folder.numbered(behavior, steps).with_suffix(".onnx"), model)
+        files.write(self._folder.numbered_model(behavior, steps), model)
 
     def _open_events(self, behavior: str, steps: int) -> None:
         settings = self._settings.behavior(behavior).model_dump(mode="json")

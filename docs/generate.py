@@ -11,7 +11,6 @@ from pydantic.fields import FieldInfo
 from cluster.cli.flags import DEPRECATED, FLAGS
 from cluster.cli.parser import build
 from playfleet.settings.sections import SECTIONS
-from playfleet.settings.unbuilt import UNBUILT
 from playfleet.settings.values import INT32_MAX, Block
 
 MARKER = "<!-- Below this line, the page is written by docs/generate.py. -->\n"
@@ -74,9 +73,6 @@ def commands() -> Iterator[str]:
         yield table(columns, [row[: len(columns)] for row in rows])
     yield "## Deprecated flags"
     yield "\n".join(f"- {warning}" for warning in DEPRECATED.values())
-    yield "## Not built"
-    yield "These are refused by name, with exit code 2. `--engine unity` is the one that is built."
-    yield table(["What", "Instead"], [list(entry) for entry in UNBUILT.items()])
 
 
 def pages() -> dict[Path, str]:

@@ -11,8 +11,10 @@ import yaml
 from cluster.cli.flags import DEPRECATED, FLAGS
 from cluster.jobs import inside_a_job, is_jobs_api
 from playfleet.core.errors import UsageError
+from playfleet.engines.recognition import recognize
 from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
+from playfleet.settings.schema import RunSettings
 
 _EXCLUSIVE = ("--resume", "--auto-resume", "--force")
 
@@ -25,11 +27,20 @@ def settings_for(options: Namespace) -> Loaded:
         raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
     settings, notes = load(getattr(options, "config", None), overrides)
     fleet = settings.fleet_settings
+    if "engine" not in fleet.model_fields_set:
+        fleet.engine = engine_shown_by(settings)
     needs_address = not fleet.address or is_jobs_api(fleet.address)
     if options.command == "train" and inside_a_job() and needs_address:
         fleet.address = "auto"
     options.debug = settings.debug  # The file can ask for tracebacks too.
     return Loaded(settings, [DEPRECATED[flag] for flag, _ in given if flag in DEPRECATED] + notes)
+
+
+def engine_shown_by(settings: RunSettings) -> str:
+    fleet, env_path = settings.fleet_settings, settings.env_settings.env_path
+    if "transport" in fleet.model_fields_set:
+        return "unreal"
+    return (env_path and recognize(env_path)) or fleet.engine
 
 
 def _overrides(flag: str, value: Any) -> Iterator[Override]:

@@ -23,6 +23,9 @@ GROUPS = {
         Flag("--auto-resume", None, f"{_RUN}.auto_resume", "continue the run, or start it"),
         Flag("--force", None, f"{_RUN}.force", "replace the run if it exists"),
         Flag("--initialize-from", "ID", f"{_RUN}.initialize_from", "start from a run's weights"),
+        Flag("--inference", None, f"{_RUN}.inference", "act without learning, up to the limit"),
+        Flag("--reproducible", None, "fleet_settings.reproducible",
+             "give the same weights however the processes are timed"),
         Flag("--max-steps", "N", "behaviors.*.max_steps", "the step limit of every behavior"),
         Flag("--seed", "N", f"{_ENV}.seed", "seeds the games and the learner"),
         Flag("--torch-device", "DEVICE", "torch_settings.device", "cpu, cuda, cuda:1, ..."),
@@ -34,7 +37,10 @@ GROUPS = {
         Flag("--num-envs", "N", f"{_ENV}.num_envs", "games to run at once (default: 1)"),
         Flag("--num-areas", "N", f"{_ENV}.num_areas", "training areas in each game"),
         Flag("--base-port", "PORT", f"{_ENV}.base_port", "fix the ports (default: free ones)"),
-        Flag("--engine", "NAME", "fleet_settings.engine", "the game's engine (default: unity)"),
+        Flag("--engine", "NAME", "fleet_settings.engine",
+             "unity, unreal, schola, godot or gym (default: what the build shows)"),
+        Flag("--transport", "KIND", "fleet_settings.transport",
+             "socket or shm, for Unreal's Learning Agents (default: socket)"),
         Flag("--no-graphics", None, f"{_ENGINE}.no_graphics", "render nothing"),
         Flag("--no-graphics-monitor", None, f"{_ENGINE}.no_graphics_monitor",
              "render in the first game only"),
@@ -70,10 +76,12 @@ DEPRECATED = {
     "--tensorflow": "--tensorflow has no effect: PyTorch is always used.",
 }
 
-MLAGENTS_FLAGS = {*FLAGS, *DEPRECATED, "--env-args", "--inference", "--debug", "--help"} - {
+MLAGENTS_FLAGS = {*FLAGS, *DEPRECATED, "--env-args", "--debug", "--help"} - {
     "--address",
     "--auto-resume",
     "--engine",
     "--hang-timeout",
     "--max-steps",
+    "--reproducible",
+    "--transport",
 }

@@ -9,10 +9,6 @@ from typing import Any, NoReturn
 from cluster.cli.flags import DEPRECATED, FLAGS, GROUPS, MLAGENTS_FLAGS, Flag
 from playfleet import __version__
 from playfleet.core.errors import UsageError
-from playfleet.settings import unbuilt
-
-_UNBUILT_FLAGS = ("--inference", "--reproducible", "--transport")
-_UNBUILT_COMMANDS = ("eval", "compare", "sweep")
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,16 +32,9 @@ class _Collect(argparse.Action):
         options.given = [*options.given, (self.option_strings[0], value)]
 
 
-class _Refuse(argparse.Action):
-    def __call__(self, *_arguments: Any, **_keywords: Any) -> None:
-        raise UsageError(unbuilt.message(self.option_strings[0]))
-
-
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = build()
     command, *rest = arguments or ["--help"]
-    if command in _UNBUILT_COMMANDS:
-        raise UsageError(unbuilt.message(command))
     if command not in parser.commands:
         if command.startswith(("-h", "--h", "--v")):
             parser.parse_args([command])  # prints, and exits
@@ -129,8 +118,6 @@ def _train(command: Parser) -> None:
     _add_env_args(command)
     for name in DEPRECATED:
         _add_flag(command, Flag(name, None, "", argparse.SUPPRESS))
-    for name in _UNBUILT_FLAGS:
-        command.add_argument(name, action=_Refuse, nargs="?", help=argparse.SUPPRESS)
 
 
 def _check(command: Parser) -> None:

@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 
 __all__ = ["EngineKind", "build_fingerprint", "engine_kind"]
 
-_BUILT_IN = {"unity": "playfleet.engines.unity:UNITY"}
+_BUILT_IN = {
+    "unity": "playfleet.engines.unity:UNITY",
+    "unreal": "playfleet.engines.unreal:UNREAL",
+    "schola": "playfleet.engines.schola:SCHOLA",
+    "godot": "playfleet.engines.godot:GODOT",
+    "gym": "playfleet.engines.gym:GYM",
+}
 
 
 class EngineKind(Protocol):

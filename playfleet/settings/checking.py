@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from playfleet.core.errors import UsageError
-from playfleet.settings import unbuilt
 from playfleet.settings.document import find_key
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.sections import KeyPath, advice, dotted, is_lenient
@@ -139,9 +138,8 @@ def _run_faults(data: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:
         if _validate(Config(block, ""))[0]:
             sound |= block
     settings = RunSettings.model_validate(sound)
-    yield from unbuilt.asked_for(settings)
     games = settings.env_settings
-    if games.num_envs > 1 and not games.env_path and settings.fleet_settings.engine == "unity":
+    if games.num_envs > 1 and not games.env_path:
         cure = "Give a built game with --env, or use 1 for the Editor."
         yield ("env_settings", "num_envs"), f"{games.num_envs} games need env_path. {cure}"
     if settings.fixed_port and settings.fixed_port + games.num_envs > 2**16:

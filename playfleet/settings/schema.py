@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -69,7 +69,7 @@ class CheckpointSettings(Block):
     resume: Flag = setting(False, "Continue the run.")
     auto_resume: Flag = setting(False, "Continue the run if it exists, and start it otherwise.")
     force: Flag = setting(False, "Replace the run if it exists.")
-    inference: Flag = setting(False, "Act without learning. Not built, and refused.")
+    inference: Flag = setting(False, "Act without learning, up to `max_steps`.")
     load_model: Flag = setting(False, "No effect.")
     train_model: Flag = setting(False, "No effect.")
 
@@ -81,7 +81,13 @@ class TorchSettings(Block):
 
 
 class FleetSettings(Block):
-    engine: Annotated[Name, AnyCase] = setting("unity", "The game's engine.")
+    engine: Annotated[Name, AnyCase] = setting(
+        "unity", "`unity`, `unreal`, `schola`, `godot` or `gym`. Left out, the build decides."
+    )
+    transport: Annotated[Literal["socket", "shm"], AnyCase] = setting(
+        "socket", "How a game with Unreal's Learning Agents connects."
+    )
+    reproducible: Flag = setting(False, "Give the same weights however the processes are timed.")
     hang_timeout: Positive | None = setting(
         None, "Seconds of silence after which a game is replaced; `timeout_wait` if null."
     )
@@ -140,6 +146,15 @@ class RunSettings(Block):
             f"The game has the behavior '{name}', and the config has only {listed}. "
             f"{cure} under behaviors, or add default_settings."
         )
+
+    def sole_behavior(self, fallback: str) -> str:
+        """What to call the agents of a game that has no behavior names."""
+        if len(self.behaviors) > 1 and fallback not in self.behaviors:
+            raise PlayfleetError(
+                f"The game does not name its behavior, and the config has several: "
+                f"{', '.join(self.behaviors)}. Keep one, or call one '{fallback}'."
+            )
+        return next(iter(self.behaviors)) if len(self.behaviors) == 1 else fallback
 
     @property
     def fixed_port(self) -> int | None:

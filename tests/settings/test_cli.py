@@ -144,14 +144,6 @@ def test_ports_are_fixed_only_on_purpose(called, write):
         ("demo --num-envs 0", "--num-envs"),
         ("stop c --timeout nan", "invalid seconds"),
         ("status absent", "There is no run 'absent'"),
-        ("train --inference", "playfleet: --inference."),
-        ("train --transport shm", "playfleet: --transport."),
-        ("train --reproducible c.yaml", "playfleet: --reproducible."),
-        ("train --transport=shm", "playfleet: --transport."),
-        ("check --engine godot", "playfleet: --engine godot."),
-        ("eval run --episodes 3", "playfleet: eval."),
-        ("compare a b", "playfleet: compare."),
-        ("sweep c.yaml", "playfleet: sweep."),
     ],
 )
 def test_bad_usage_exits_2_and_names_the_cause(write, capsys, replace, line, cause):

@@ -30,7 +30,7 @@ def test_every_fault_is_listed_with_its_line_and_cure(refused):
     """)
     first, *lines = message.splitlines()
     walker = "behaviors.Walker"
-    assert first == "The settings have 10 faults:"
+    assert first == "The settings have 9 faults:"
     for start, cure in [
         (f"c.yaml:4: {walker}.hyperparameters.learning_rat:", "Did you mean 'learning_rate'?"),
         (f"c.yaml:5: {walker}.hyperparameters.epsilon:", "or equal to 0. Found '-0.2'."),
@@ -41,7 +41,6 @@ def test_every_fault_is_listed_with_its_line_and_cure(refused):
         ("c.yaml:11: num_envs:", "It belongs under env_settings."),
         ("c.yaml:12: Runner:", "indent it under `behaviors:`"),
         ("c.yaml:13: engine_settings:", "Found nothing."),
-        ("c.yaml:14: checkpoint_settings.inference:", "Not built"),
     ]:
         assert any(line.strip().startswith(start) and cure in line for line in lines), start
 

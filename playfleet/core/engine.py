@@ -65,6 +65,7 @@ class Reports:
 class Exchange:
     reports: list[Reports]  # ends of episodes come before requests for decisions
     statistics: Sequence[Statistic] = ()
+    after_gap: bool = False  # to keep the game alive, the engine has stepped it without the driver
 
 
 @dataclass(slots=True)
@@ -114,14 +115,19 @@ class EngineGone(Exception):
         self.incident = incident
 
 
+class BadMessage(Exception):
+    """Its text completes the sentence "Engine N sent ..."."""
+
+
 class Engine(Protocol):
     """One life of one game. A restart is a new Engine."""
 
     def play(self, driver: Driver, seconds: float) -> None:
         """Run exchanges until the driver declines, or for `seconds`, even if the game is silent.
 
-        It begins with `driver.act()` if the last call left the game waiting. The driver is never
-        called after the return, and its exceptions come out of this call. Raises EngineGone.
+        It begins with `driver.act()` if the last call left the game waiting, unless a gap has
+        come between. The driver is never called after the return, and its exceptions come out of
+        this call. Raises EngineGone.
         """
 
     def status(self) -> EngineStatus:

@@ -1,0 +1,189 @@
+"""From a game's observation and action spaces to a BehaviorSpec, and from Actions back.
+
+An engine flattens its nested spaces into lists of leaves. Each observed leaf becomes a sensor,
+and each acted one a head: some columns of the continuous actions, or some branches.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from playfleet.core.arrays import Floats, Observations
+from playfleet.core.engine import Actions, BadMessage
+from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+
+MOST_VALUES = 1 << 24  # in one leaf, counting each choice
+MOST_LEAVES = 1024
+_UNBOUNDED = 1e30  # games write the largest float for "no bound"
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """Real numbers. Observed in three dimensions they are an image, and otherwise a vector."""
+
+    name: str
+    shape: tuple[int, ...]
+    low: tuple[float, ...] = (-1.0,)  # one for all, or one for each; give them for actions only
+    high: tuple[float, ...] = (1.0,)
+    pixels: bool = False  # an image of bytes, 0 to 255
+    channels_last: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """Whole numbers, each from 0 to below its size. They are observed one-hot."""
+
+    name: str
+    sizes: tuple[int, ...]
+    scalar: bool = False  # one number, and not a list of one
+
+
+@dataclass(frozen=True, slots=True)
+class Flags:
+    """Booleans."""
+
+    name: str
+    count: int
+
+
+Leaf = Box | Choices | Flags
+_LEAVES: dict[str, type[Leaf]] = {"Box": Box, "Choices": Choices, "Flags": Flags}
+
+
+class Head:
+    """Where a leaf's actions lie: in `Actions.continuous` for a Box, and else in `discrete`."""
+
+    def __init__(self, leaf: Leaf, start: int) -> None:
+        self.leaf = leaf
+        size = _width(leaf) if isinstance(leaf, Box) else len(branches_of(leaf))
+        self.columns = slice(start, start + size)
+        self.scale, self.offset = _stretch(leaf, size) if isinstance(leaf, Box) else (None, None)
+
+    def values(self, actions: Actions) -> NDArray[Any]:
+        leaf = self.leaf
+        if isinstance(leaf, Box):
+            values = actions.continuous[:, self.columns]
+            if self.scale is not None:
+                values = values * self.scale + self.offset
+            return values.reshape(len(values), *leaf.shape)
+        choices = actions.discrete[:, self.columns]
+        if isinstance(leaf, Flags):
+            return choices.astype(bool)
+        return choices[:, 0] if leaf.scalar else choices
+
+
+class Spaces:
+    """One behavior's spaces. Its methods raise BadMessage."""
+
+    def __init__(self, name: str, observed: Sequence[Leaf], acted: Sequence[Leaf]) -> None:
+        _check(name, "observation", observed)
+        _check(name, "action", acted)
+        self.observed, self.heads = tuple(observed), []
+        continuous, branches = 0, list[int]()
+        for leaf in acted:
+            self.heads.append(Head(leaf, continuous if isinstance(leaf, Box) else len(branches)))
+            continuous += _width(leaf) if isinstance(leaf, Box) else 0
+            branches += branches_of(leaf)
+        layout = [
+            [[type(leaf).__name__, asdict(leaf)] for leaf in leaves] for leaves in (observed, acted)
+        ]
+        actions = ActionSpec(continuous, tuple(branches))
+        self.spec = BehaviorSpec(name, tuple(map(_sensor, observed)), actions, json.dumps(layout))
+
+    @classmethod
+    def of(cls, spec: BehaviorSpec) -> "Spaces":
+        """The spaces that a spec was made from, as an export needs them."""
+        observed, acted = (
+            [_LEAVES[kind](**_with_tuples(fields)) for kind, fields in leaves]
+            for leaves in json.loads(spec.layout)
+        )
+        return cls(spec.name, observed, acted)
+
+    def observations(self, values: Sequence[ArrayLike]) -> Observations:
+        """From one [agent, ...] for each observed leaf, flat or in its shape. Always copies."""
+        return [self._sense(leaf, each) for leaf, each in zip(self.observed, values, strict=True)]
+
+    def actions(self, actions: Actions) -> list[NDArray[Any]]:
+        """One [agent, ...] for each head, in the leaf's shape and within its bounds."""
+        return [head.values(actions) for head in self.heads]
+
+    def _sense(self, leaf: Leaf, values: ArrayLike) -> NDArray[Any]:
+        size = len(leaf.sizes) if isinstance(leaf, Choices) else _width(leaf)
+        try:
+            rows = np.array(values, np.uint8 if _is_bytes(leaf) else np.float32)
+            rows = rows.reshape(len(rows), size)
+        except (ValueError, TypeError, OverflowError):
+            raise BadMessage(
+                f"an observation '{leaf.name}' of {self.spec.name} that is not {size} numbers for "
+                "each agent, as it had announced."
+            ) from None
+        if isinstance(leaf, Choices):
+            return _one_hot(rows, leaf.sizes)
+        if isinstance(leaf, Box) and len(leaf.shape) == 3:
+            rows = rows.reshape(len(rows), *leaf.shape)
+            return rows.transpose(0, 3, 1, 2).copy() if leaf.channels_last else rows
+        return rows
+
+
+def branches_of(leaf: Leaf) -> tuple[int, ...]:
+    if isinstance(leaf, Box):
+        return ()
+    return leaf.sizes if isinstance(leaf, Choices) else (2,) * leaf.count
+
+
+def _width(leaf: Leaf) -> int:
+    if isinstance(leaf, Box):
+        return math.prod(leaf.shape)
+    return sum(leaf.sizes) if isinstance(leaf, Choices) else leaf.count
+
+
+def _is_bytes(leaf: Leaf) -> bool:
+    return isinstance(leaf, Box) and leaf.pixels and len(leaf.shape) == 3
+
+
+def _sensor(leaf: Leaf) -> SensorSpec:
+    if not isinstance(leaf, Box) or len(leaf.shape) != 3:
+        return SensorSpec(leaf.name, (_width(leaf),))
+    shape = (leaf.shape[2], *leaf.shape[:2]) if leaf.channels_last else leaf.shape
+    return SensorSpec(leaf.name, shape, "uint8" if leaf.pixels else "float32")
+
+
+def _stretch(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
+    """What takes -1 and 1 to the bounds. A missing bound lies 2 from the other, or at 1."""
+    low, high = (np.broadcast_to(np.array(bound), size) for bound in (box.low, box.high))
+    has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+    low = np.where(has_low, low, np.where(has_high, high - 2, -1))
+    high = np.where(has_high, high, low + 2)
+    if (low == -1).all() and (high == 1).all():
+        return None, None
+    return ((high - low) / 2).astype(np.float32), ((high + low) / 2).astype(np.float32)
+
+
+def _one_hot(rows: Floats, sizes: tuple[int, ...]) -> Floats:
+    """A choice out of range gives NaN, which is then reported as any bad observation is."""
+    valid = (rows >= 0) & (rows < sizes)
+    columns = np.where(valid, rows, 0).astype(np.int64) + np.cumsum([0, *sizes[:-1]])
+    hot = np.zeros((len(rows), sum(sizes)), np.float32)
+    np.put_along_axis(hot, columns, np.where(valid, 1, np.nan), axis=1)
+    return hot
+
+
+def _check(behavior: str, role: str, leaves: Sequence[Leaf]) -> None:
+    if not 1 <= len(leaves) <= MOST_LEAVES:
+        raise BadMessage(f"{behavior} with {len(leaves)} {role}s: give it 1 to {MOST_LEAVES}.")
+    for leaf in leaves:
+        sides = leaf.shape if isinstance(leaf, Box) else (_width(leaf),)
+        if not 1 <= _width(leaf) <= MOST_VALUES or min((*sides, *branches_of(leaf), 1)) < 1:
+            raise BadMessage(
+                f"the {role} '{leaf.name}' of {behavior} with a size that is outside the limit of "
+                f"1 to {MOST_VALUES:,} values."
+            )
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()}

@@ -1,0 +1,134 @@
+"""The Engine for a game that we step ourselves, on the thread that calls `play`."""
+
+import threading
+import time
+from typing import Protocol
+
+import numpy as np
+
+from playfleet.core.engine import (
+    Actions,
+    Answer,
+    BadMessage,
+    Driver,
+    EngineGone,
+    EngineStatus,
+    Exchange,
+    Reports,
+)
+from playfleet.core.incident import Incident, Kind
+from playfleet.engines.launch import Launch
+from playfleet.engines.notices import Notices
+from playfleet.engines.watch import Watch
+
+CHECK_INTERVAL = 0.05
+
+
+class Disconnected(Exception):
+    """The game has hung up: it quit, crashed or was stopped."""
+
+
+class Game(Protocol):
+    """One game's protocol. `receive` and `send` raise Disconnected and BadMessage."""
+
+    longest_pause: float | None  # seconds that it waits for an answer; None for ever
+
+    def receive(self) -> Exchange | None:
+        """None if nothing came for about CHECK_INTERVAL. The first calls also connect."""
+
+    def send(self, answer: Answer) -> None:
+        """Answer the exchange that was received last."""
+
+    def close(self) -> None:
+        """Ask the game to quit, without waiting long and without raising."""
+
+
+class SteppedEngine:
+    def __init__(self, game: Game, watch: Watch, notices: Notices) -> None:
+        self._game, self._watch, self._notices = game, watch, notices
+        self._unanswered: Exchange | None = None
+        self._after_gap = False
+        self._fault: Exception | None = None  # met between plays
+        self._turn = threading.Lock()
+        self._idle_since = time.monotonic()
+        self._closed = threading.Event()
+        if game.longest_pause is not None:
+            pause = game.longest_pause
+            threading.Thread(target=self._keep_alive, args=[pause], daemon=True).start()
+
+    def play(self, driver: Driver, seconds: float) -> None:
+        with self._turn:
+            try:
+                if self._fault:
+                    raise self._fault
+                self._play(driver, time.monotonic() + seconds)
+            except Disconnected:
+                self._watch.said_goodbye()
+            except BadMessage as error:
+                self._watch.fail(Kind.BAD_MESSAGE, f"sent {error}")
+            finally:
+                self._idle_since = time.monotonic()
+
+    def status(self) -> EngineStatus:
+        return self._watch.status(self._notices.take())
+
+    def close(self) -> None:
+        with self._turn:
+            if not self._closed.is_set():
+                self._closed.set()
+                try:
+                    self._game.close()
+                finally:
+                    self._watch.close()
+
+    def _play(self, driver: Driver, deadline: float) -> None:
+        check_due = time.monotonic() + CHECK_INTERVAL
+        while True:
+            if self._unanswered is not None:
+                self._answer(driver.act())
+            exchange = self._receive()
+            if exchange is not None:
+                exchange.after_gap, self._after_gap = self._after_gap, False
+                if not driver.observe(exchange):
+                    return
+            now = time.monotonic()
+            if exchange is None or now >= check_due:
+                self._watch.check()
+                check_due = now + CHECK_INTERVAL
+            if now >= deadline:
+                return
+
+    def _receive(self) -> Exchange | None:
+        self._unanswered = self._game.receive()
+        if self._unanswered is not None:
+            self._watch.heard(self._unanswered)
+        return self._unanswered
+
+    def _answer(self, answer: Answer) -> None:
+        self._unanswered = None
+        self._watch.answered(answer)
+        self._game.send(answer)
+
+    def _keep_alive(self, longest_pause: float) -> None:
+        """Between plays, answer with idle actions each time half of the pause has gone by."""
+        while not self._closed.wait(longest_pause / 20) and not self._fault:
+            with self._turn:
+                if self._closed.is_set() or time.monotonic() < self._idle_since + longest_pause / 2:
+                    continue
+                try:
+                    if exchange := self._unanswered or self._receive():
+                        self._after_gap, self._idle_since = True, time.monotonic()
+                        self._answer(Answer([_idle(r) for r in exchange.reports if r.deciding]))
+                except Exception as error:
+                    self._fault = error
+
+
+def _idle(reports: Reports) -> Actions:
+    agents, spec = len(reports.ids), reports.spec.actions
+    discrete = np.zeros((agents, len(spec.branches)), np.int64)
+    return Actions(np.zeros((agents, spec.continuous), np.float32), discrete)
+
+
+def not_started(launch: Launch, predicate: str) -> EngineGone:
+    """To raise from `EngineKind.start`, as the sentence `Engine N <predicate>`."""
+    return EngineGone(Incident(Kind.ENGINE_START, f"Engine {launch.index} {predicate}"))

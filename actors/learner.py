@@ -34,8 +34,8 @@ class LearnerActor(Present):
     ) -> tuple[Joined, Weights]:
         return self._learner.add(spec, origin, demonstrations), self._learner.weights(spec.name)
 
-    def accept(self, leases: Mapping[int, tuple[Any, list[str]]]) -> dict[int, bool]:
-        """Take these behaviors' fragments from each lease's reference.
+    def accept(self, leases: Mapping[int, tuple[Any, Mapping[str, int]]]) -> dict[int, bool]:
+        """Take this many steps of each behavior from each lease's reference.
 
         Returns whether they were taken or are lost. Any that are still on their way are omitted.
         """
@@ -50,11 +50,11 @@ class LearnerActor(Present):
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
         return self._learner.snapshot(behavior, with_replay)
 
-    def _take(self, reference: Any, behaviors: list[str]) -> bool:
+    def _take(self, reference: Any, steps: Mapping[str, int]) -> bool:
         try:
             fragments = ray.get(reference)
         except RayError:
             return False
-        for behavior in fragments.keys() & behaviors:
-            self._learner.accept(behavior, fragments[behavior])
+        for behavior in fragments.keys() & steps.keys():
+            self._learner.accept(behavior, fragments[behavior].head(steps[behavior]))
         return True

@@ -9,12 +9,13 @@ import ray
 from ray.exceptions import RayError
 
 from actors.presence import Present
+from playfleet.core.collector import BatchCollector, Collector
 from playfleet.core.engine import EngineGone
-from playfleet.core.fragment import Fragment
+from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident
 from playfleet.core.lease import Lease, Lesson, LogPiece, Receipt
 from playfleet.core.policy import Weights
-from playfleet.engines import cache, engine_kind
+from playfleet.engines import EngineKind, SelfActing, cache, engine_kind
 from playfleet.engines.launch import Launch
 from playfleet.engines.outpost import Outpost
 
@@ -23,9 +24,9 @@ FETCH_SECONDS = 10
 
 class RolloutWorker(Present):
     def __init__(self, index: int, serial: int, seed: list[int]) -> None:
-        from playfleet.rollout.collector import Collector  # the driver needs no onnxruntime yet
-
-        self._collector = Collector(index, serial, np.random.default_rng(seed))
+        self._index, self._serial, self._seed = index, serial, seed
+        self._collector: Collector[Any] | None = None  # which one, the first launch says
+        self._batches: BatchCollector[Any] | None = None
         self._weights: dict[Any, Weights] = {}
         self._outpost = Outpost()
         self._arriving = cache.Arriving()
@@ -45,23 +46,38 @@ class RolloutWorker(Present):
     ) -> Incident | None:
         if launch.settings.fleet_settings.address:
             launch = self._outpost.settle(launch, plugins)
+        kind = engine_kind(launch.settings.fleet_settings.engine)
+        self._collector = self._collector or self._make_collector(kind)
         try:
-            engine = engine_kind(launch.settings.fleet_settings.engine).start(launch)
+            game = kind.connect(launch) if isinstance(kind, SelfActing) else kind.start(launch)
         except EngineGone as gone:
             return gone.incident
-        self._collector.attach(engine, lesson)
+        self._collector.attach(game, lesson)
         return None
 
     @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
-    def collect(self, lease: Lease[Any]) -> tuple[Receipt, dict[str, Fragment]]:
+    def collect(self, lease: Lease[Any]) -> tuple[Receipt, Mapping[str, Fragment | Batch]]:
+        assert self._collector
         receipt, fragments = self._collector.collect(self._fetch(lease))
         receipt.engine.notices.extend(self._outpost.notices())
         receipt.logs = self._outpost.logs()
         return receipt, fragments
 
-    def stop_engine(self) -> list[LogPiece]:
-        self._collector.close()
+    def stop_engine(self, final: Mapping[str, Any] | None = None) -> list[LogPiece]:
+        """`final` has the weights of a run that has reached its limit."""
+        if final and self._batches:
+            self._batches.finish(self._fetch(Lease(0, final, {}, 0)).weights)
+        if self._collector:
+            self._collector.close()
         return self._outpost.logs(last=True)
+
+    def _make_collector(self, kind: EngineKind) -> Collector[Any]:
+        if isinstance(kind, SelfActing):
+            self._batches = kind.collector(self._index, self._serial)
+            return self._batches
+        from playfleet.rollout import collector  # the driver needs no onnxruntime yet
+
+        return collector.Collector(self._index, self._serial, np.random.default_rng(self._seed))
 
     def _fetch(self, lease: Lease[Any]) -> Lease[Weights]:
         """Weights can be lost with the learner's node. Without them, the lease ends at once."""

@@ -44,6 +44,7 @@ class Books:
         self.folder, self.writer, self.summary = folder, writer, summary
         self.pages: dict[str, Page] = {}
         self.times = TimeMeter()
+        self.activity = "Training"
         self._started = time.monotonic()
         self._lines: Counter[int] = Counter()
         self._told: set[str] = set()
@@ -157,10 +158,10 @@ class Books:
         for period in periods[-LINES_A_SECOND:]:
             self._lines = Counter({int(elapsed): self._lines[int(elapsed)] + 1})
             if self._lines.total() <= LINES_A_SECOND:
-                log.info("%s", _line(name, period, elapsed))
+                log.info("%s", _line(name, period, elapsed, self.activity))
 
 
-def _line(name: str, period: Period, elapsed: float) -> str:
+def _line(name: str, period: Period, elapsed: float, activity: str) -> str:
     """In mlagents-learn's words, which people's scripts look for."""
     parts = [name, f"Step: {period.step}", f"Time Elapsed: {elapsed:.3f} s"]
     values = period.scalars
@@ -172,7 +173,7 @@ def _line(name: str, period: Period, elapsed: float) -> str:
             parts.append(f"Mean Group Reward: {values[GROUP_RETURN]:.3f}")
         else:
             parts.append(f"Std of Reward: {np.std(period.histograms[f'{RETURN}_hist']):.3f}")
-    parts.append("Training")
+    parts.append(activity)
     if ELO in values:
         parts.append(f"ELO: {values[ELO]:.3f}")
     return ". ".join(parts) + "."

@@ -60,6 +60,16 @@ class Ledger:
         self._promise(quotas, 1)
         return self.granted
 
+    def make_room(self, lease: int, behavior: str, steps: int) -> int:
+        """Widen a lease for a batch that came whole. Returns how many of its steps fit."""
+        if (quotas := self._leased.get(lease)) is None:
+            return 0
+        account, reserved = self.accounts[behavior], quotas.get(behavior, 0)
+        more = min(steps - reserved, account.room(account.limit))
+        self._leased[lease] = {**quotas, behavior: reserved + more}
+        account.promised += more
+        return reserved + more
+
     def deliver(self, lease: int, steps: Mapping[str, int]) -> bool:
         """Return the unused quota. True if there are steps for the learner to take."""
         quotas = self._leased.get(lease)

@@ -1,8 +1,8 @@
-"""The model file that a game loads."""
+"""The model files that a game loads."""
 
 from playfleet import __version__
 from playfleet.core.policy import Probe, Weights
-from playfleet.engines import engine_kind
+from playfleet.engines import SelfActing, engine_kind
 from playfleet.settings.schema import RunSettings
 
 
@@ -12,8 +12,12 @@ def make_model(
     probe: Probe,
     steps: int | None,
     score: float | None,
-) -> bytes:
-    """It carries where it came from. `settings` is None for a checkpoint outside any run."""
+) -> dict[str, bytes]:
+    """By how each file's name ends. `settings` is None for a checkpoint outside any run."""
+    own = weights.spec.own
+    kind = engine_kind(own.engine if own else (settings or RunSettings()).fleet_settings.engine)
+    if isinstance(kind, SelfActing):
+        return kind.model_files(weights)
     facts = {
         "run_id": settings and settings.checkpoint_settings.run_id,
         "behavior": weights.spec.name,
@@ -22,5 +26,4 @@ def make_model(
         "playfleet": __version__,
     }
     metadata = {key: str(value) for key, value in facts.items() if value is not None}
-    engine = (settings or RunSettings()).fleet_settings.engine
-    return engine_kind(engine).export_model(weights, probe, metadata)
+    return {".onnx": kind.export_model(weights, probe, metadata)}

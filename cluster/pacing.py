@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from playfleet.core.specs import BehaviorSpec
+
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
 LEASES_A_SECOND = 250  # in all; under half of what `python -m bench ceiling` finds
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
@@ -28,6 +30,13 @@ class Pace:
     agents: dict[str, int] = field(default_factory=dict)
     leases: int = 0  # out now
     last_lease: int = 0
+    depth: int = QUEUE_DEPTH
+
+    def meet(self, spec: BehaviorSpec) -> None:
+        """A lease starts a whole batch, so none is queued before the last batch is counted."""
+        self.behaviors.add(spec.name)
+        if spec.own:
+            self.depth = 1
 
     def measure(self, behavior: str, steps: int, agents: int, seconds: float) -> None:
         """A lease that was filled from the last one's surplus says little, and weighs little."""
@@ -57,7 +66,7 @@ def plan(
     for depth in range(QUEUE_DEPTH):
         for position in queue:
             pace = paces[position]
-            if pace.leases > depth:
+            if pace.leases > depth or depth >= pace.depth:
                 continue
             quotas = {
                 name: min(pace.appetite(name, seconds), shares[name], room[name])

@@ -1,6 +1,5 @@
 """The state of a run, and what each event does to it. Nothing here waits."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,11 +10,11 @@ import ray
 
 from cluster.books import ELO, Books
 from cluster.curriculum import Curriculum
-from cluster.ending import Ending
 from cluster.league import League, Rated
 from cluster.ledger import Ledger
 from cluster.pacing import deadline
 from cluster.start import Start
+from cluster.work import Work
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Lease, Lesson, Statistics
@@ -57,33 +56,17 @@ class Arrival:
     stranded: bool = False  # its node may be gone, so it gets one try
 
 
-class Run:
+class Run(Work):
     def __init__(self, start: Start, books: Books) -> None:
-        self.start, self.settings, self.books = start, start.settings, books
+        super().__init__(start.settings, books)
+        self.start = start
         self.checkpoint = start.checkpoint  # the newest, which a lost learner comes back from
         self.ledger = Ledger()
         self.behaviors: dict[str, Behavior] = {}
         self.arrivals: dict[int, Arrival] = {}
         self.curriculum = Curriculum(self.settings, self.checkpoint.lessons)
         self.league = League(self.checkpoint, Random(self.settings.env_settings.seed))
-        self.ending: Ending | None = None
-        self.save_wanted = False
-        self._listeners: list[asyncio.Event] = []
-
-    def listen(self) -> asyncio.Event:
-        """An event that is set by every change."""
-        self._listeners.append(asyncio.Event())
-        return self._listeners[-1]
-
-    def changed(self) -> None:
-        for listener in self._listeners:
-            listener.set()
-
-    def end(self, ending: Ending) -> None:
-        """The first reason stands, unless a failure follows it."""
-        if not self.ending or (ending.status == "failed" and self.ending.status != "failed"):
-            self.ending = ending
-        self.changed()
+        self.attended = False  # by a game that acts by itself, and that only its user can stop
 
     @property
     def awaited(self) -> set[str]:
@@ -94,6 +77,22 @@ class Run:
     def finished(self) -> bool:
         accounts = self.ledger.accounts.values()
         return bool(accounts) and not self.awaited and all(a.finished for a in accounts)
+
+    @property
+    def wants_play(self) -> bool:
+        """An attended game plays on after the limit, uncounted, with the final weights."""
+        lingering = self.attended and self.finished
+        return bool(self.room() or self.awaited or not self.behaviors or lingering)
+
+    @property
+    def final_weights(self) -> Mapping[str, Any]:
+        return {name: b.weights for name, b in self.behaviors.items() if self.finished}
+
+    def game_stopped(self) -> None:
+        if not (self.attended and not self.room()):
+            log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
+        self.attended, self.save_wanted = False, True
+        self.changed()
 
     @property
     def lesson(self) -> Lesson:
@@ -111,8 +110,11 @@ class Run:
     def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         if spec.name not in self.behaviors:
             self._check_name(spec.name)
-            self.behaviors[spec.name] = Behavior(spec, self.settings.behavior(spec.name))
+            self.behaviors[spec.name] = Behavior(spec, self.settings.behavior_for(spec))
             log.info("%s: %s.", spec.name, spec.describe())
+            if spec.own:
+                self.books.writer.configuration(spec.name, self.behaviors[spec.name].settings)
+        self.attended = spec.own is not None and not self.settings.env_settings.env_path
         behavior = self.behaviors[spec.name]
         if not behavior.spec.stacks_with(spec):
             raise PlayfleetError(
@@ -153,8 +155,9 @@ class Run:
             )
 
     def lease(self, behaviors: set[str], quotas: Mapping[str, int]) -> Lease[Any]:
+        reserved = {name: n for name, n in quotas.items() if not self.behaviors[name].spec.own}
         return Lease(
-            id=self.ledger.grant(quotas),
+            id=self.ledger.grant(reserved),
             weights={name: self.behaviors[name].weights for name in behaviors},
             quotas=quotas,
             seconds=deadline(self.settings.env_settings.num_envs),
@@ -166,6 +169,10 @@ class Run:
         )
 
     def deliver(self, arrival: Arrival) -> None:
+        arrival.deliveries = {
+            name: self._fit(name, delivery, arrival.lease.id)
+            for name, delivery in arrival.deliveries.items()
+        }
         steps = {name: delivery.steps for name, delivery in arrival.deliveries.items()}
         if self.ledger.deliver(arrival.lease.id, steps):
             self.arrivals[arrival.lease.id] = arrival
@@ -218,6 +225,15 @@ class Run:
         self.league.roll_back(self.checkpoint)
         for behavior in self.behaviors.values():
             behavior.weights = None
+
+    def _fit(self, name: str, delivery: Delivery, lease: int) -> Delivery:
+        """A whole batch is cut to the limit. One that the game ended early counts as a full one."""
+        behavior = self.behaviors[name]
+        if not (own := behavior.spec.own):
+            return delivery
+        wanted = behavior.settings.hyperparameters.buffer_size
+        behavior.update_size = -(-wanted * delivery.steps // own.batch_steps)
+        return delivery.head(self.ledger.make_room(lease, name, delivery.steps))
 
     def _pass_turn(self) -> None:
         if self.league.rotate({*self.room(), *self.awaited}):

@@ -89,8 +89,8 @@ class Saver:
 
     def _is_numbered(self, name: str) -> bool:
         steps = self._run.ledger.accounts[name].learned
-        model = self._run.books.folder.numbered_model(name, steps)
-        return steps == self._run.behaviors[name].numbered_at and model.exists() and not self._error
+        exported = self._run.books.folder.has_model(name, steps)
+        return steps == self._run.behaviors[name].numbered_at and exported and not self._error
 
     async def _await_writer(self) -> None:
         if not self._writing:

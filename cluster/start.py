@@ -12,7 +12,7 @@ from cluster.builds import Build, locate
 from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
-from playfleet.engines import engine_kind
+from playfleet.engines import SelfActing, engine_kind
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
@@ -72,6 +72,8 @@ def resolve(settings: RunSettings) -> RunSettings:
     """Find the build, draw the seed, and try the device and the users' classes."""
     settings = settings.model_copy(deep=True)
     env, fleet = settings.env_settings, settings.fleet_settings
+    if isinstance(kind := engine_kind(fleet.engine), SelfActing):
+        kind.check(settings)
     env.env_path = locate(settings)
     if env.seed == -1:
         env.seed = secrets.randbelow(10_000)
@@ -115,7 +117,7 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
     if resuming:
         checkpoint, origins = _resume(settings, folder, checkpoints)
     else:
-        checkpoint, origins = Checkpoint(), Origins.read(settings)
+        checkpoint, origins = Checkpoint(), _read_origins(settings)
     return Start(
         settings,
         Build(settings),
@@ -143,7 +145,13 @@ def _resume(
             f"Restore them, or start a new run with init_path: {folder.show(stray.parent)}"
         )
     log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
-    return Checkpoint(), Origins.read(settings)
+    return Checkpoint(), _read_origins(settings)
+
+
+def _read_origins(settings: RunSettings) -> Origins:
+    if isinstance(kind := engine_kind(settings.fleet_settings.engine), SelfActing):
+        return Origins.read(settings, kind.read_model)
+    return Origins.read(settings)
 
 
 def _try_device(device: str | None) -> None:
@@ -162,8 +170,9 @@ def _ended_at_once(folder: RunFolder) -> bool:
 def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings) -> None:
     """Say what a resume changes, and refuse a network that the weights cannot fit."""
     before = RunSettings.model_validate(checkpoints.settings)
+    ours = not isinstance(engine_kind(settings.fleet_settings.engine), SelfActing)
     for name in checkpoint.behaviors:
-        if all(name in s.behaviors or s.default_settings for s in (before, settings)):
+        if ours and all(name in s.behaviors or s.default_settings for s in (before, settings)):
             old, new = (s.behavior(name).model_dump(mode="json") for s in (before, settings))
             if fixed := [c for c in changes(old, new) if c.startswith(_FIXED_KEYS)]:
                 raise UsageError(

@@ -22,6 +22,11 @@ log = logging.getLogger(__name__)
 STALL_SECONDS = 600  # without one gradient step, while the learner has work to do
 REJECTIONS_IN_A_ROW = 10
 
+_PLAYS_ON = (
+    "The limit is reached, and the final model is saved. The game plays on with it, uncounted: "
+    "press Stop in the editor to end the run."
+)
+
 
 class Tutor:
     _learner: Hire
@@ -80,22 +85,26 @@ class Tutor:
             self._changed.clear()
             newcomers = [name for name, b in run.behaviors.items() if b.weights is None]
             stopping = run.ending is not None and run.ledger.settled
+            done = stopping or (run.finished and not run.attended)
             if newcomers and not run.ending:
                 await self._add(newcomers[0])
             elif self._saver.due(first_update=self._updates == 1):
                 await self._saver.save(self._snapshot)
+                if run.finished and run.attended:
+                    await self._saver.settle()
+                    run.books.tell_once(_PLAYS_ON)
             elif name := self._update_due(
                 partial=not run.arrivals and (stopping or run.save_wanted)
             ):
                 await self._update(name)
             elif run.arrivals:
                 await self._accept()
-            elif stopping or run.finished or run.save_wanted:
+            elif done or run.save_wanted:
                 run.save_wanted = False
                 await self._saver.save(self._snapshot, everything=True)
-                if run.finished and not (run.ending and run.ending.status == "failed"):
+                if done and run.finished and not (run.ending and run.ending.status == "failed"):
                     run.ending = Ending("finished", 0)
-                if stopping or run.finished:
+                if done:
                     return run.changed()
                 continue
             else:
@@ -136,7 +145,8 @@ class Tutor:
         run, references = self._run, {}
         missing = {n: run.behaviors[n].update_size - a.held for n, a in run.ledger.accounts.items()}
         for lease, arrival in run.arrivals.items():
-            references[lease] = arrival.fragments, list(arrival.deliveries)
+            counted = {name: delivery.steps for name, delivery in arrival.deliveries.items()}
+            references[lease] = arrival.fragments, counted
             for name, delivery in arrival.deliveries.items():
                 missing[name] -= delivery.steps
             if min(missing.values()) <= 0:

@@ -47,9 +47,9 @@ def export_run(folder: RunFolder, behavior: str | None, out: Path | None) -> Non
         saved = checkpoint.behaviors[name]
         policy = restore_policy(saved.state, folder.show(folder.behavior(name)))
         model = make_model(settings, *policy, saved.steps, saved.score.mean)
-        _write(folder, folder.model(name), out, model)
+        _write(folder, folder.model(name, ""), out, model)
         if not out and folder.numbered(name, saved.steps).exists():
-            _write(folder, folder.numbered_model(name, saved.steps), None, model)
+            _write(folder, folder.numbered_model(name, saved.steps, ""), None, model)
 
 
 def _export_stored_file(uri: str, out: Path | None) -> None:
@@ -69,14 +69,20 @@ def _export_file(folder: RunFolder, path: Path, source: Path | str, out: Path | 
     settings = RunSettings.model_validate(checkpoints.settings) if checkpoints.load() else None
     steps = re.search(r"-(\d+)$", path.stem)
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
-    _write(folder, path.with_suffix(".onnx"), out, model)
+    _write(folder, path.with_suffix(""), out, model)
 
 
-def _write(folder: RunFolder, path: Path, out: Path | None, model: bytes) -> None:
+def _write(folder: RunFolder, stem: Path, out: Path | None, model: dict[str, bytes]) -> None:
+    """`out` is the file; where a model has several, it is how their names begin."""
     if out:
-        folder, path = RunFolder(out.parent), out
+        folder, stem = RunFolder(out.parent), out.with_suffix("")
+    for ending, content in model.items():
+        _write_file(folder, out if out and len(model) == 1 else Path(f"{stem}{ending}"), content)
+
+
+def _write_file(folder: RunFolder, path: Path, content: bytes) -> None:
     try:
-        folder.write(path, model)
+        folder.write(path, content)
     except OSError as error:
         raise PlayfleetError(
             f"{folder.show(path)} cannot be written: {error.strerror or error}. Give another --out."

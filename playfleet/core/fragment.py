@@ -1,7 +1,10 @@
 """The steps that a worker delivers, as columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from typing import Any
+
+import numpy as np
 
 from playfleet.core.arrays import Bools, Bytes, Floats, Ints, Observations
 from playfleet.core.specs import BehaviorSpec
@@ -45,6 +48,37 @@ class Fragment:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def head(self, steps: int) -> "Fragment":
+        """The first rows. Where that cuts a piece, the next row becomes its successor."""
+        if steps >= len(self):
+            return self
+        by_piece = ("observations", "successors", "successor_allowed")
+        names = [field.name for field in fields(self) if field.name not in by_piece]
+        rows = {name: getattr(self, name)[:steps].copy() for name in names}
+        pieces, cut = np.count_nonzero(rows["ends"]), int(rows["ends"][-1] == End.NONE)
+        rows["ends"][steps - cut :] = End.OPEN
+
+        def successors(old: Any, column: Any) -> Any:
+            return np.concatenate([old[:pieces], column[steps : steps + cut]])
+
+        return Fragment(
+            observations=[column[:steps] for column in self.observations],
+            successors=list(map(successors, self.successors, self.observations)),
+            successor_allowed=successors(self.successor_allowed, self.allowed),
+            **rows,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Steps that a game played by itself. They have no log-probabilities until the learner's."""
+
+    steps: Fragment
+    played_with: bytes  # its networks at the time, as in `Weights.graph`
+
+    def head(self, steps: int) -> "Batch":
+        return replace(self, steps=self.steps.head(steps))
 
 
 @dataclass(frozen=True, slots=True)

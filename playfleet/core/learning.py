@@ -15,6 +15,7 @@ class Origin:
     state: bytes
     resume: bool  # go on from all of it; otherwise take the weights that fit, at step 0
     replay: bytes | None = None
+    own: bool = False  # `state` is no checkpoint but a game's own networks, as in `Weights.graph`
 
 
 Demonstrations = Mapping[str, Sequence[Demonstration]]

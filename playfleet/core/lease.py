@@ -1,7 +1,7 @@
 """What the coordinator and a worker say to each other."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from playfleet.core.engine import Aggregation, EngineStatus, Parameters
@@ -30,6 +30,7 @@ class Lease(Generic[W]):
     lesson: Lesson = Lesson()
     opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
     learning_team: int | None = None  # in those, every other team is an opponent
+    episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
 
 
 class Episode(NamedTuple):
@@ -39,6 +40,7 @@ class Episode(NamedTuple):
     length: int
     truncated: bool
     last_reward: float  # own and group; its sign is the result of a match
+    slot: int = 0  # evaluation: the place of its agent, which a successor takes over
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,10 @@ class Delivery:
     agents: int  # the most that were alive at once
     grouped: bool = False
     opponent_steps: int = 0
+
+    def head(self, steps: int) -> "Delivery":
+        """What its first `steps` rows hold."""
+        return replace(self, steps=steps, episodes=[e for e in self.episodes if e.step <= steps])
 
 
 @dataclass(slots=True)

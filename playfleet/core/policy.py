@@ -13,7 +13,8 @@ class Weights:
 
     spec: BehaviorSpec
     version: int  # how many updates made them
-    graph: bytes  # ONNX, from raw observations and memory to distribution parameters and memory
+    graph: bytes  # ONNX, from raw observations and memory to distribution parameters and memory;
+    # for `spec.own`, the game's networks in its own format
     squash: Literal["clip", "tanh"]  # how a sampled action is brought into [-1, 1]
     memory_size: int
     deterministic: bool

@@ -1,7 +1,7 @@
 """What a behavior's agents see, and what they can do."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +24,29 @@ class ActionSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class OwnModel:
+    """The networks of a game that acts by itself, which we train in place of our own."""
+
+    engine: str
+    shape: str  # in words; the same for two models whose weights fit each other
+    batch_steps: int = field(compare=False)  # the most that the game plays between two updates
+    networks: bytes = field(compare=False, repr=False)  # as the game first sent them
+    defaults: dict[str, Any] = field(compare=False)  # a behavior's keys; the config overrides them
+    critic_pace: float = field(compare=False)  # its critic's learning rate, over its policy's
+
+
+@dataclass(frozen=True, slots=True)
 class BehaviorSpec:
     name: str
     sensors: tuple[SensorSpec, ...]
     actions: ActionSpec
+    layout: str = ""  # the engine's own names, order and bounds for these, which its model needs
+    own: OwnModel | None = None
 
     def fits(self, other: "BehaviorSpec") -> bool:
         """Whether one network serves both. Names do not matter, nor how images are stored."""
-        return self.actions == other.actions and [(s.shape, s.goal) for s in self.sensors] == [
-            (s.shape, s.goal) for s in other.sensors
-        ]
+        sensors = [[(s.shape, s.goal) for s in spec.sensors] for spec in (self, other)]
+        return (self.actions, self.own, sensors[0]) == (other.actions, other.own, sensors[1])
 
     def stacks_with(self, other: "BehaviorSpec") -> bool:
         """Whether rows of both can share arrays."""
@@ -42,6 +55,8 @@ class BehaviorSpec:
 
     def describe(self) -> str:
         """For messages: `observations [8, 3x84x84], 2 continuous actions, branches [3, 2]`."""
+        if self.own:
+            return self.own.shape
         shapes = ["x".join(map(str, s.shape)) + " (goal)" * s.goal for s in self.sensors]
         parts = [f"observations [{', '.join(shapes)}]"]
         if self.actions.continuous:

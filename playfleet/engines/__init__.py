@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from playfleet.core import registry
 from playfleet.engines.fingerprint import build_fingerprint
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from pathlib import Path
 
+    from playfleet.core.collector import BatchCollector
     from playfleet.core.engine import Engine
     from playfleet.core.fragment import Demonstration
     from playfleet.core.policy import Probe, Weights
     from playfleet.engines.launch import Launch
+    from playfleet.settings.schema import RunSettings
 
-__all__ = ["EngineKind", "build_fingerprint", "engine_kind"]
+__all__ = ["EngineKind", "SelfActing", "build_fingerprint", "engine_kind"]
 
 _BUILT_IN = {
     "unity": "playfleet.engines.unity:UNITY",
@@ -44,6 +46,26 @@ class EngineKind(Protocol):
 
     def read_demonstrations(self, path: str) -> list[Demonstration]:
         """The recordings in a file or a folder. Raises UsageError."""
+
+
+@runtime_checkable
+class SelfActing(Protocol):
+    """What an EngineKind adds if its games run their own networks, and so cannot be stepped."""
+
+    def check(self, settings: RunSettings) -> None:
+        """Raise UsageError for settings that such a game cannot train with."""
+
+    def collector(self, index: int, serial: int) -> BatchCollector[Any]:
+        """`serial` is distinct for every worker of a fleet."""
+
+    def connect(self, launch: Launch) -> Any:
+        """In place of `start`: what that collector attaches. Raises EngineGone."""
+
+    def model_files(self, weights: Weights) -> dict[str, bytes]:
+        """In place of `export_model`: the files that the game loads, by how their names end."""
+
+    def read_model(self, path: Path) -> bytes | None:
+        """Those files as a `Weights.graph`, or None if `path` names none. Raises UsageError."""
 
 
 def engine_kind(name: str) -> EngineKind:

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Probe, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.distributions import Squash
+from playfleet.policy.models import own_model
 from playfleet.policy.network import Policy
-from playfleet.settings.behavior import NetworkSettings
+from playfleet.settings.behavior import BehaviorSettings, NetworkSettings
 
 FORMAT_VERSION = 1
 POLICY = "model.policy."  # how the names of the policy's tensors begin
@@ -32,6 +33,8 @@ class MLAgentsCheckpoint(PlayfleetError):
 
 
 class Header(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     spec: BehaviorSpec
     trainer_type: str
     network: NetworkSettings
@@ -68,7 +71,11 @@ def restore_policy(state: bytes, source: str) -> tuple[Weights, Probe]:
     """The policy in a checkpoint file, ready to act or to be exported."""
     checkpoint = Checkpoint.from_bytes(state, source)
     header = checkpoint.header
-    policy = Policy(header.spec, header.network, header.squash)
+    policy: Policy = (
+        own_model(header.spec, BehaviorSettings()).policy
+        if header.spec.own
+        else Policy(header.spec, header.network, header.squash)
+    )
     tensors = {
         name.removeprefix(POLICY): tensor
         for name, tensor in checkpoint.tensors.items()

@@ -3,13 +3,13 @@
 import math
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from playfleet.core import registry
-from playfleet.core.fragment import Fragment
+from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
 from playfleet.core.policy import Snapshot, Weights
@@ -27,6 +27,7 @@ from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
 from playfleet.learning.steps import stitch
+from playfleet.policy.models import OwnPolicy, own_model
 from playfleet.settings.schema import RunSettings
 
 __all__ = ["Learner", "restore_policy"]
@@ -38,6 +39,12 @@ class _Behavior:
     steps: int = 0
     updates: int = 0
     held: list[Fragment] = field(default_factory=list)
+
+    @property
+    def own_policy(self) -> OwnPolicy:
+        policy = self.algorithm.model.policy
+        assert isinstance(policy, OwnPolicy)
+        return policy
 
     def header(self) -> Header:
         policy, settings = self.algorithm.model.policy, self.algorithm.settings
@@ -70,9 +77,12 @@ class Learner:
         algorithm = behavior.algorithm
         return Joined(behavior.steps, algorithm.update_size, algorithm.steps_per_agent, notices)
 
-    def accept(self, behavior: str, fragment: Fragment) -> None:
+    def accept(self, behavior: str, fragment: Fragment | Batch) -> None:
+        state = self._behaviors[behavior]
+        if isinstance(fragment, Batch):
+            fragment = replace(fragment.steps, log_probs=state.own_policy.log_probs(fragment))
         if len(fragment):
-            self._behaviors[behavior].held.append(fragment)
+            state.held.append(fragment)
 
     def update(self, behavior: str) -> Updated:
         """Learn from every step that is held. An update that is not finite is undone."""
@@ -114,11 +124,11 @@ class Learner:
         )
 
     def _build(self, spec: BehaviorSpec, demonstrations: Demonstrations) -> Algorithm:
-        settings = self._settings.behavior(spec.name)
+        settings = self._settings.behavior_for(spec)
         algorithm_type: type[Algorithm] = registry.load(
             "algorithms", settings.trainer_type, ALGORITHMS
         )
-        model = algorithm_type.model_type(spec, settings)
+        model = (own_model if spec.own else algorithm_type.model_type)(spec, settings)
         signals = {
             name: registry.load("signals", name, SIGNALS)(spec, signal, demonstrations)
             for name, signal in settings.reward_signals.items()
@@ -141,6 +151,9 @@ class Learner:
 
 def _load(behavior: _Behavior, origin: Origin) -> list[str]:
     algorithm, now = behavior.algorithm, behavior.header()
+    if origin.own:
+        behavior.own_policy.load(origin.state, origin.source)
+        return [f"{now.spec.name}: starts from the weights in {origin.source}."]
     notices: list[str] = []
     try:
         saved = Checkpoint.from_bytes(origin.state, origin.source)

@@ -11,6 +11,7 @@ from playfleet.learning.adam import Adam
 from playfleet.learning.checkpoint import POLICY, Checkpoint, Header
 from playfleet.policy.body import memory_size
 from playfleet.policy.layers import Dense, TwinDense
+from playfleet.settings.behavior import NetworkSettings
 
 _SENSOR = re.compile(r"(?<=sensors\.)\d+")
 
@@ -93,6 +94,8 @@ def _check_unchanged(now: Header, saved: Header, source: str) -> None:
 def _shape(header: Header) -> dict[str, object]:
     """The settings that a resume cannot change."""
     network, sensors = header.network, header.spec.sensors
+    if header.spec.own:
+        network = NetworkSettings()  # the game's decides, and its spec has been compared
     has_image, has_goal = any(len(s.shape) == 3 for s in sensors), any(s.goal for s in sensors)
     return {
         "trainer_type": header.trainer_type,

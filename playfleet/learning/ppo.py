@@ -17,12 +17,15 @@ from playfleet.learning.metrics import Metrics
 from playfleet.learning.steps import Steps, mean_over, squared_error
 from playfleet.policy.body import sequence_length
 from playfleet.policy.distributions import Distribution
-from playfleet.policy.models import ActorCritic
+from playfleet.policy.models import ActorCritic, OwnPolicy
 from playfleet.settings.behavior import PPOHyperparameters
 
 # Advantages go stale as the critic learns (Andrychowicz et al. 2021). Counting in gradient steps
 # spares large batches the extra passes: their critic moves little within one update.
 REESTIMATE_EVERY = 100
+# A step that weighs less than this is left out. Its action lies so far in a tail that the least
+# change of the policy would overflow its ratio, as in a restarted game's first batch.
+NEGLIGIBLE = 1e-4
 
 
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
@@ -77,7 +80,12 @@ class PPO(Algorithm):
         super().__init__(parts)
         assert isinstance(parts.settings.hyperparameters, PPOHyperparameters)
         self.hyperparameters = parts.settings.hyperparameters
-        self.optimizer = Adam(self.model.named_parameters())
+        policy = self.model.policy
+        apart = set(policy.critic_parameters() if isinstance(policy, OwnPolicy) else ())
+        named = list(self.model.named_parameters())
+        self.optimizer = Adam(item for item in named if item[1] not in apart)
+        self.critic_optimizer = Adam(item for item in named if item[1] in apart) if apart else None
+        self._critic_pace = policy.spec.own.critic_pace if policy.spec.own else 1.0
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(parts.settings.network_settings))
 
@@ -88,6 +96,7 @@ class PPO(Algorithm):
         with torch.no_grad():
             proximal = buffer.to_slots(buffer.measure(lambda batch: self._log_probs(steps, batch)))
             weights = importance_weights(proximal - steps.log_probs)
+            counts = (weights >= NEGLIGIBLE) & steps.real.unsqueeze(1)  # nor must padding overflow
             carry = self.hyperparameters.lambd * self.signals.gammas * buffer.traces(weights)
             rewards = torch.cat([self.signals.rewards(t) for t in buffer.transitions(squash)])
 
@@ -101,15 +110,15 @@ class PPO(Algorithm):
             slots, real = batch.slots, batch.real
             distribution, value_loss = self.evaluate(buffer, batch, returns[slots], metrics)
             log_probs = distribution.log_probs(steps.continuous[slots], steps.discrete[slots])
-            log_ratio = log_probs - proximal[slots]
-            if real is not None:
-                log_ratio = log_ratio * real.unsqueeze(1)  # padding must not overflow
+            log_ratio = (log_probs - proximal[slots]) * counts[slots]
             surrogate = clipped_surrogate(log_ratio, advantages[slots], epsilon)
             objective = mean_over(surrogate - overshoot(log_ratio, epsilon), real)
             entropy = mean_over(distribution.entropy(), real)
             self.optimizer.minimize(
                 (value_loss - objective).sub(entropy, alpha=beta), learning_rate
             )
+            if self.critic_optimizer:
+                self.critic_optimizer.minimize(value_loss, learning_rate * self._critic_pace)
 
             metrics.add("Losses/Policy Loss", objective.detach().abs())
             metrics.add("Policy/Entropy", entropy)

@@ -5,16 +5,21 @@ second memory has to be carried from update to update.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
+from playfleet.core import registry
+from playfleet.core.arrays import Floats
+from playfleet.core.fragment import Batch
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.body import Body
 from playfleet.policy.distributions import Distribution, Squash
 from playfleet.policy.layers import join
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings
+
+OWN_MODELS = {"unreal": "playfleet.policy.unreal.model:UnrealModel"}
 
 
 class Model(nn.Module):
@@ -23,6 +28,25 @@ class Model(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
         self.policy = Policy(spec, settings.network_settings, self.squash)
+
+
+@runtime_checkable
+class OwnPolicy(Protocol):
+    """The `policy` of a model that a game brings. It holds every network, the critic too."""
+
+    def load(self, networks: bytes, source: str) -> None:
+        """Take the weights from the game's own format. Raises PlayfleetError."""
+
+    def log_probs(self, batch: Batch) -> Floats:
+        """[step, head], under the weights that played."""
+
+    def critic_parameters(self) -> Iterable[Tensor]: ...
+
+
+def own_model(spec: BehaviorSpec, settings: BehaviorSettings) -> Any:
+    """The game's own networks, with the methods of an ActorCritic."""
+    assert spec.own
+    return registry.load("models", spec.own.engine, OWN_MODELS)(spec, settings)
 
 
 class ValueHeads(nn.ModuleDict):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
 from playfleet.runs.checkpoint import Checkpoint, Opponent, Pool, Saved, Score
-from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder
+from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder, model_files
 from playfleet.runs.manifest import BehaviorEntry, Manifest, OpponentEntry, Stored, digest
 from playfleet.settings.schema import RunSettings
 
@@ -175,8 +175,8 @@ class Checkpoints:
             if path not in needed and re.fullmatch(CHECKPOINT_FILES, path.name):
                 files.delete(path)
         for name in expired:
-            files.delete(run / name)
-            files.delete((run / name).with_suffix(".onnx"))
+            for path in (run / name, *model_files((run / name).with_suffix(""))):
+                files.delete(path)
 
     def _needed(self, newest: Manifest) -> Iterator[Stored]:
         yield from (entry.replay for entry in newest.behaviors.values() if entry.replay)

@@ -17,8 +17,15 @@ from playfleet.runs.summary import Summary
 
 EVENT_FILES = "events.out.tfevents.*"
 CHECKPOINT_FILES = r"\d+\.json|[0-9a-f]{16}\.(pt|replay|opponent)"
+MODEL_ENDINGS = r"\.onnx|_[a-z]+\.bin"  # a model is one file, or one for each of its networks
 INCIDENT_FOLDERS = "[0-9]" * 6 + "*-*_*"
 DEAD_HOST_SECONDS = 120  # an NFS server keeps a dead machine's lock for 90
+
+
+def model_files(stem: Path) -> list[Path]:
+    """The files of the model whose names begin as `stem` does."""
+    names = re.compile(f"{re.escape(stem.name)}({MODEL_ENDINGS})")
+    return [path for path in stem.parent.glob("*") if names.fullmatch(path.name)]
 
 
 class RunFolder:
@@ -55,14 +62,20 @@ class RunFolder:
     def behavior(self, name: str) -> Path:
         return self.path / file_name(name)
 
-    def model(self, behavior: str) -> Path:
-        return self.path / f"{file_name(behavior)}.onnx"
+    def model(self, behavior: str, ending: str = ".onnx") -> Path:
+        return self.path / f"{file_name(behavior)}{ending}"
 
     def numbered(self, behavior: str, steps: int) -> Path:
         return self.behavior(behavior) / f"{file_name(behavior)}-{steps}.pt"
 
-    def numbered_model(self, behavior: str, steps: int) -> Path:
-        return self.numbered(behavior, steps).with_suffix(".onnx")
+    def numbered_model(self, behavior: str, steps: int, ending: str = ".onnx") -> Path:
+        checkpoint = self.numbered(behavior, steps)
+        return checkpoint.with_name(checkpoint.stem + ending)
+
+    def has_model(self, behavior: str, steps: int) -> bool:
+        """Both as the latest, and under its number."""
+        places = self.model(behavior, ""), self.numbered_model(behavior, steps, "")
+        return all(map(model_files, places))
 
     def behavior_folders(self) -> list[Path]:
         """Those that we made, or that mlagents-learn did."""
@@ -170,9 +183,10 @@ class RunFolder:
         )
         ours = {self.checkpoints: CHECKPOINT_FILES, self.episodes: parts, self.metrics: parts}
         for folder in self.behavior_folders():
-            numbered = rf"{re.escape(folder.name)}-\d+\.(pt|onnx)"
+            numbered = rf"{re.escape(folder.name)}-\d+(\.pt|{MODEL_ENDINGS})"
             ours[folder] = rf"{numbered}|checkpoint\.pt|events\.out\.tfevents\..*"
-            files.delete(self.path / f"{folder.name}.onnx")
+            for path in model_files(folder):
+                files.delete(path)
         for folder, names in {**ours, self.logs: logs}.items():
             for path in list(folder.glob("*")):
                 if re.fullmatch(names, path.name):

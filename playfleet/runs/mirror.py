@@ -138,7 +138,7 @@ def _in_order(changed: Set[str], gone: Set[str], has_checkpoint: bool) -> list[s
             return 4 if not _is_manifest(name) else 5 if has_checkpoint else 0
         if _is_manifest(name):
             return 2
-        return 6 if name == "summary.json" else 3 if name.endswith(".onnx") else 1
+        return 6 if name == "summary.json" else 3 if name.endswith((".onnx", ".bin")) else 1
 
     return sorted(changed | gone, key=lambda name: (turn(name), name))
 

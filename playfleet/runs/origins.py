@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 MLAGENTS_LATEST = "checkpoint.pt"
 _TENSORFLOW = re.compile(r".*\.(nn|ckpt.*)|checkpoint|(raw|frozen)_graph_def\.pb")
 
+ReadOwn = Callable[[Path], bytes | None]
+"""Reads the model files of a game that acts by itself, if the path names any."""
+
 
 class _Noted(BaseModel):
     lesson_num: NonNegativeInt | None = None
@@ -40,7 +44,7 @@ class Origins:
     by_init_path: dict[str, Origin]
 
     @classmethod
-    def read(cls, settings: RunSettings) -> "Origins":
+    def read(cls, settings: RunSettings, read_own: ReadOwn = lambda _: None) -> "Origins":
         names, run = settings.checkpoint_settings, None
         if names.initialize_from:
             run = uris.below(uris.place(names.results_dir), names.initialize_from)
@@ -51,11 +55,24 @@ class Origins:
                 path = uris.place(block.init_path)
                 if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
                     path = uris.below(run, f"{file_name(name)}/{path}".lstrip("/"))
-                by_init_path[_key(name, settings)] = read_checkpoint(path, name)
+                origin = _own(path, read_own) or read_checkpoint(path, name)
+                by_init_path[_key(name, settings)] = origin
+        if run and (origin := _own(run, read_own)):
+            return cls({}, {_key(name, settings): origin for name, _ in blocks} | by_init_path)
         return cls(read_run(run) if run else {}, by_init_path)
 
     def find(self, behavior: str, settings: RunSettings) -> Origin | None:
         return self.by_init_path.get(_key(behavior, settings)) or self.by_behavior.get(behavior)
+
+
+def _own(path: Path | str, read_own: ReadOwn) -> Origin | None:
+    """A run's folder holds such files too, but its checkpoints say more."""
+    if isinstance(path, str) or any(
+        map(Path.is_dir, [path / "checkpoints", path / "../checkpoints"])
+    ):
+        return None
+    networks = read_own(path)
+    return Origin(str(path), networks, resume=False, own=True) if networks else None
 
 
 def _key(behavior: str, settings: RunSettings) -> str:

@@ -21,9 +21,14 @@ from playfleet.runs.periods import Period
 from playfleet.runs.sinks import Feeder
 from playfleet.runs.summary import INCIDENTS_KEPT, Summary
 from playfleet.runs.tables import EPISODES, METRICS, Dataset, WriteOnceDataset
+from playfleet.settings.behavior import BehaviorSettings
+from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
+
+Export = Callable[[], Mapping[str, bytes]]
+"""Makes a model's files, by how their names end."""
 
 COMPLAIN_EVERY_SECONDS = 600
 STORED_EVENT_BYTES = 2**20  # a store cannot append, so a file that grows is sent whole each time
@@ -40,7 +45,7 @@ class Writer:
         sinks: Sequence[Feeder] = (),
     ) -> None:
         self._folder, self._checkpoints, self._settings = folder, checkpoints, settings
-        self._sinks = sinks
+        self._sinks, self._shown = sinks, settings
         dataset = WriteOnceDataset if folder.is_remote else Dataset
         self._episodes = dataset(folder.episodes, EPISODES)
         self._metrics = dataset(folder.metrics, METRICS)
@@ -53,6 +58,13 @@ class Writer:
         self._soon("the episodes", self._episodes.cut, steps)
         self._soon("the metrics", self._metrics.cut, steps)
         self._soon("TensorBoard events", self._cut_events, steps)
+
+    def configuration(self, behavior: str, settings: BehaviorSettings) -> None:
+        """Show a behavior's settings as the game's defaults have completed them."""
+        behaviors = self._shown.behaviors | {behavior: settings}
+        self._shown = self._shown.model_copy(update={"behaviors": behaviors})
+        content = dump(self._shown).encode()
+        self._soon("the configuration", files.write, self._folder.configuration, content)
 
     def begin(self, behavior: str, steps: int) -> None:
         self._soon("TensorBoard events", self._open_events, behavior, steps)
@@ -85,9 +97,7 @@ class Writer:
         self._soon("the metrics", self._metrics.flush)
         self._soon("TensorBoard events", self._each_events, events.Events.flush)
 
-    def checkpoint(
-        self, checkpoint: Checkpoint, exports: Mapping[str, Callable[[], bytes]]
-    ) -> "Future[None]":
+    def checkpoint(self, checkpoint: Checkpoint, exports: Mapping[str, Export]) -> "Future[None]":
         """The behaviors in `exports` get a numbered checkpoint, with the model that each makes."""
         self.flush()
         return self._thread.submit(self._steadily, partial(self._save, checkpoint, exports))
@@ -117,7 +127,7 @@ class Writer:
                 reason = str(error).rstrip(".")
                 log.warning("Could not write %s: %s.%s", what, reason, cure, exc_info=error)
 
-    def _save(self, checkpoint: Checkpoint, exports: Mapping[str, Callable[[], bytes]]) -> None:
+    def _save(self, checkpoint: Checkpoint, exports: Mapping[str, Export]) -> None:
         try:
             self._checkpoints.save(checkpoint, exports.keys(), self._settings)
         except OSError as error:
@@ -131,13 +141,15 @@ class Writer:
                 f' The checkpoint is safe; try again with: playfleet export "{self._folder}"',
             )
 
-    def _export(self, behavior: str, steps: int, export: Callable[[], bytes]) -> None:
+    def _export(self, behavior: str, steps: int, export: Export) -> None:
         model = export()
-        files.write(self._folder.model(behavior), model)  # first: the other one says "done"
-        files.write(self._folder.numbered_model(behavior, steps), model)
+        for ending, content in model.items():  # first: the numbered ones say "done"
+            files.write(self._folder.model(behavior, ending), content)
+        for ending, content in model.items():
+            files.write(self._folder.numbered_model(behavior, steps, ending), content)
 
     def _open_events(self, behavior: str, steps: int) -> None:
-        settings = self._settings.behavior(behavior).model_dump(mode="json")
+        settings = self._shown.behavior(behavior).model_dump(mode="json")
         text = yaml.safe_dump(settings, sort_keys=False)
         size = STORED_EVENT_BYTES if self._folder.is_remote else math.inf
         self._events[behavior] = events.Events(self._folder.behavior(behavior), steps, text, size)

@@ -54,9 +54,15 @@ def _settle(run: CheckpointSettings, flags: set[str]) -> Iterator[str]:
         yield f"The config sets force, so an existing run '{run.run_id}' is replaced."
 
 
-def dump(settings: RunSettings) -> str:
-    """A run's configuration.yaml. Fed back, it neither resumes nor replaces a run unasked."""
+def dump(settings: RunSettings, complete: bool = True) -> str:
+    """A run's configuration.yaml. Fed back, it neither resumes nor replaces a run unasked.
+
+    Unless it is to be `complete`, behaviors keep only the keys that were given.
+    """
     data = settings.model_dump(mode="json")
+    if not complete:
+        behaviors = {"default_settings", "behaviors"}
+        data |= settings.model_dump(mode="json", include=behaviors, exclude_unset=True)
     data["checkpoint_settings"] |= dict.fromkeys(_MODES, False)
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
 

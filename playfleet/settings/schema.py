@@ -28,6 +28,7 @@ from playfleet.settings.values import (
 
 if TYPE_CHECKING:
     from playfleet.core.engine import Sampler
+    from playfleet.core.specs import BehaviorSpec
 
 DEFAULT_BASE_PORT = 5005
 
@@ -147,6 +148,21 @@ class RunSettings(Block):
             f"{cure} under behaviors, or add default_settings."
         )
 
+    def behavior_for(self, spec: "BehaviorSpec") -> BehaviorSettings:
+        """The same, over any defaults that the game has announced with its own model."""
+        settings = self.behavior(spec.name)
+        if not spec.own:
+            return settings
+        given = settings.model_dump(exclude_unset=True, exclude_none=True)
+        try:
+            return BehaviorSettings.model_validate(_merged(spec.own.defaults, given))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise PlayfleetError(
+                f"{spec.name}: the game's settings and the config together give a wrong "
+                f"{'.'.join(map(str, fault['loc']))}. {fault['msg']}"
+            ) from None
+
     def sole_behavior(self, fallback: str) -> str:
         """What to call the agents of a game that has no behavior names."""
         if len(self.behaviors) > 1 and fallback not in self.behaviors:
@@ -201,6 +217,19 @@ class RunSettings(Block):
             defaults = BehaviorSettings.model_validate(defaults).model_dump()
         return data | {"behaviors": {key: _inherit(defaults, b) for key, b in behaviors.items()}}
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember_what_was_given(cls, data: Any, validate: Any) -> Any:
+        """Inheritance fills in every key, and a game's defaults yield only to the user's."""
+        settings = validate(data)
+        if isinstance(data, dict):
+            defaults = data.get("default_settings")
+            _mark_given(settings.default_settings, defaults)
+            inherited = defaults if settings.fleet_settings.inherit_defaults else None
+            for name, behavior in settings.behaviors.items():
+                _mark_given(behavior, _merged(inherited, data["behaviors"].get(name)))
+        return settings
+
     @field_validator("environment_parameters", mode="before")
     @classmethod
     def _as_curricula(cls, parameters: Any) -> Any:
@@ -219,6 +248,14 @@ def _inherit(defaults: dict[str, Any], behavior: Any) -> Any:
     elif trainer == "poca":
         defaults = _merged(defaults, {"hyperparameters": {"shared_critic": False}})
     return _merged(defaults, behavior)
+
+
+def _mark_given(block: Any, given: Any) -> None:
+    if isinstance(block, Block | dict) and isinstance(given, dict):
+        if isinstance(block, Block):
+            block.model_fields_set.intersection_update(given)
+        for key, value in dict(block).items():
+            _mark_given(value, given.get(key))
 
 
 def _merged(base: Any, over: Any) -> Any:

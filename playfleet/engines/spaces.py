@@ -60,21 +60,18 @@ class Head:
 
     def __init__(self, leaf: Leaf, start: int) -> None:
         self.leaf = leaf
-        size = _width(leaf) if isinstance(leaf, Box) else len(branches_of(leaf))
+        size = _width(leaf) if isinstance(leaf, Box) else len(_branches(leaf))
         self.columns = slice(start, start + size)
         self.scale, self.offset = _stretch(leaf, size) if isinstance(leaf, Box) else (None, None)
 
     def values(self, actions: Actions) -> NDArray[Any]:
-        leaf = self.leaf
-        if isinstance(leaf, Box):
-            values = actions.continuous[:, self.columns]
-            if self.scale is not None:
-                values = values * self.scale + self.offset
-            return values.reshape(len(values), *leaf.shape)
-        choices = actions.discrete[:, self.columns]
-        if isinstance(leaf, Flags):
-            return choices.astype(bool)
-        return choices[:, 0] if leaf.scalar else choices
+        table = actions.continuous if isinstance(self.leaf, Box) else actions.discrete
+        values: NDArray[Any] = table[:, self.columns]
+        if self.scale is not None:
+            values = values * self.scale + self.offset
+        elif isinstance(self.leaf, Flags):
+            values = values.astype(bool)
+        return values.reshape(len(values), *shape_of(self.leaf))
 
 
 class Spaces:
@@ -88,7 +85,7 @@ class Spaces:
         for leaf in acted:
             self.heads.append(Head(leaf, continuous if isinstance(leaf, Box) else len(branches)))
             continuous += _width(leaf) if isinstance(leaf, Box) else 0
-            branches += branches_of(leaf)
+            branches += _branches(leaf)
         layout = [
             [[type(leaf).__name__, asdict(leaf)] for leaf in leaves] for leaves in (observed, acted)
         ]
@@ -130,7 +127,14 @@ class Spaces:
         return rows
 
 
-def branches_of(leaf: Leaf) -> tuple[int, ...]:
+def shape_of(leaf: Leaf) -> tuple[int, ...]:
+    """Of one agent's value, as the game has it."""
+    if isinstance(leaf, Choices):
+        return () if leaf.scalar else (len(leaf.sizes),)
+    return leaf.shape if isinstance(leaf, Box) else (leaf.count,)
+
+
+def _branches(leaf: Leaf) -> tuple[int, ...]:
     if isinstance(leaf, Box):
         return ()
     return leaf.sizes if isinstance(leaf, Choices) else (2,) * leaf.count
@@ -178,7 +182,7 @@ def _check(behavior: str, role: str, leaves: Sequence[Leaf]) -> None:
         raise BadMessage(f"{behavior} with {len(leaves)} {role}s: give it 1 to {MOST_LEAVES}.")
     for leaf in leaves:
         sides = leaf.shape if isinstance(leaf, Box) else (_width(leaf),)
-        if not 1 <= _width(leaf) <= MOST_VALUES or min((*sides, *branches_of(leaf), 1)) < 1:
+        if not 1 <= _width(leaf) <= MOST_VALUES or min((*sides, *_branches(leaf), 1)) < 1:
             raise BadMessage(
                 f"the {role} '{leaf.name}' of {behavior} with a size that is outside the limit of "
                 f"1 to {MOST_VALUES:,} values."

@@ -14,7 +14,9 @@ from playfleet.core.engine import (
     EngineGone,
     EngineStatus,
     Exchange,
+    Parameters,
     Reports,
+    Sampler,
 )
 from playfleet.core.incident import Incident, Kind
 from playfleet.engines.launch import Launch
@@ -88,7 +90,8 @@ class SteppedEngine:
                 self._answer(driver.act())
             exchange = self._receive()
             if exchange is not None:
-                exchange.after_gap, self._after_gap = self._after_gap, False
+                exchange.after_gap |= self._after_gap
+                self._after_gap = False
                 if not driver.observe(exchange):
                     return
             now = time.monotonic()
@@ -132,3 +135,13 @@ def _idle(reports: Reports) -> Actions:
 def not_started(launch: Launch, predicate: str) -> EngineGone:
     """To raise from `EngineKind.start`, as the sentence `Engine N <predicate>`."""
     return EngineGone(Incident(Kind.ENGINE_START, f"Engine {launch.index} {predicate}"))
+
+
+def constants(parameters: Parameters, notices: Notices) -> dict[str, str]:
+    """Environment parameters as text, for a game that cannot draw from a sampler."""
+    if samplers := [name for name, value in parameters.items() if isinstance(value, Sampler)]:
+        notices.add(
+            f"The game keeps its own values for {', '.join(samplers)}: this engine takes no "
+            "samplers. Give constants, and draw the values in the game."
+        )
+    return {name: str(value) for name, value in parameters.items() if name not in samplers}

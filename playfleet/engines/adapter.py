@@ -1,0 +1,212 @@
+"""Model files: the policy's graph between a game's own inputs and outputs, and their check."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from playfleet.core.arrays import Floats, Ints
+from playfleet.core.engine import Actions
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.policy import Probe, Weights
+from playfleet.engines.spaces import Box, Choices, Flags, Head, Leaf, Spaces, shape_of
+from playfleet.policy import graph
+from playfleet.policy.acting import Actor
+from playfleet.policy.writer import BATCH, GraphWriter
+
+TOLERANCE = 1e-4
+STATE_IN, STATE_OUT = "state_in", "state_out"
+
+_INNER = "policy/"  # keeps the policy's tensors apart from whatever a game calls its own
+_TYPES = {Box: TensorProto.FLOAT, Choices: TensorProto.INT64, Flags: TensorProto.BOOL}
+
+
+class Adapter:
+    """Writes a model in three steps: its inputs, `attach`, and its outputs."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self.spaces = weights, Spaces.of(weights.spec)
+        self._model = onnx.load_from_string(weights.graph)
+        self._policy = onnx.compose.add_prefix_graph(self._model.graph, _INNER)
+        self._model.graph.CopyFrom(onnx.GraphProto(name=self._model.graph.name))
+        self.writer = GraphWriter(self._model.graph)
+
+    def attach(self, inputs: Sequence[str], memory: str | None = None) -> None:
+        """Feed the policy from one tensor for each observed leaf, flat or in the leaf's shape."""
+        sources = list(map(self._sense, self.spaces.observed, inputs)) + [memory] * bool(memory)
+        for source, target in zip(sources, self._policy.input, strict=True):
+            self.writer.graph.node.append(
+                onnx.helper.make_node("Identity", [str(source)], [target.name])
+            )
+        self.writer.graph.node.extend(self._policy.node)
+        self.writer.graph.initializer.extend(self._policy.initializer)
+
+    def means(self, head: Head) -> str:
+        """A Box's best action, flat and within its bounds."""
+        writer, columns = self.writer, head.columns
+        means = writer.slice(_INNER + graph.MEAN, 1, columns.start, columns.stop)
+        best = squash(writer, self.weights, means)
+        if head.scale is None:
+            return best
+        scaled = writer.node("Mul", best, writer.constant(head.scale))
+        return writer.node("Add", scaled, writer.constant(head.offset))
+
+    def logits(self, head: Head) -> list[str]:
+        """For each of a discrete head's branches."""
+        spans = list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))
+        return [self.writer.slice(_INNER + graph.LOGITS, 1, *span) for span in spans[head.columns]]
+
+    def finish(self, metadata: Mapping[str, str]) -> bytes:
+        onnx.helper.set_model_props(self._model, dict(metadata))
+        return bytes(self._model.SerializeToString())
+
+    def _sense(self, leaf: Leaf, source: str) -> str:
+        """The twin of `Spaces.observations`."""
+        writer = self.writer
+        if isinstance(leaf, Choices):
+            whole = writer.node("Cast", source, to=TensorProto.INT64)
+            owners = np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)
+            choices = np.concatenate([np.arange(size) for size in leaf.sizes])
+            rows = writer.reshape(whole, [-1, len(leaf.sizes)])
+            spread = writer.node("Gather", rows, writer.constant(owners, np.int64), axis=1)
+            source = writer.node("Equal", spread, writer.constant(choices, np.int64))
+        if not isinstance(leaf, Box):
+            return writer.node("Cast", source, to=TensorProto.FLOAT)
+        if len(leaf.shape) != 3:
+            return writer.reshape(source, [-1, int(np.prod(leaf.shape))])
+        image = writer.reshape(source, [-1, *leaf.shape])
+        if leaf.channels_last:
+            image = writer.node("Transpose", image, perm=[0, 3, 1, 2])
+        return writer.node("Div", image, writer.constant(255)) if leaf.pixels else image
+
+
+class Trial:
+    """A probe in the game's terms: `inputs` for a model, and `judge` for its answers.
+
+    A probe's numbers are no valid choices or pixels. So the policy's graph is held to the probe,
+    and the model to that graph's answers for the nearest observations that a game can send.
+    """
+
+    def __init__(self, weights: Weights, probe: Probe) -> None:
+        self._weights, self._spaces = weights, Spaces.of(weights.spec)
+        actor = Actor(replace(weights, deterministic=True), np.random.default_rng(0))
+        decided = actor.act(list(probe.observations), None, probe.memory)
+        self._compare(probe, decided.actions, decided.memory)
+        self.inputs = list(map(_as_sent, self._spaces.observed, probe.observations))
+        sensed = [
+            np.divide(values, 255 if values.dtype == np.uint8 else 1, dtype=np.float32)
+            for values in self._spaces.observations(self.inputs)
+        ]
+        decided = actor.act(sensed, None, probe.memory)
+        best = decided.actions
+        self._probe = Probe(sensed, probe.memory, best.continuous, best.discrete, decided.memory)
+
+    def judge(self, answers: Sequence[NDArray[Any]], memory: Floats) -> None:
+        """`answers` has the actions of each head, in its bounds."""
+        probe = self._probe
+        actions = Actions(np.empty_like(probe.continuous), np.empty_like(probe.discrete))
+        for head, values in zip(self._spaces.heads, answers, strict=True):
+            values = values.reshape(len(values), -1)
+            if head.scale is not None:
+                # Equal bounds, or narrow ones far from 0, must not magnify float32's rounding.
+                error = values - (probe.continuous[:, head.columns] * head.scale + head.offset)
+                reach = np.maximum(head.scale + np.abs(np.asarray(head.offset)), 1)
+                values = probe.continuous[:, head.columns] + error / reach
+            table = actions.continuous if isinstance(head.leaf, Box) else actions.discrete
+            table[:, head.columns] = values
+        self._compare(probe, actions, memory)
+
+    def _compare(self, probe: Probe, actions: Actions, memory: Floats) -> None:
+        errors = {
+            "continuous action": actions.continuous - probe.continuous,
+            "memory": memory - probe.next_memory,
+        }
+        if self._weights.spec.actions.branches:
+            errors["discrete action"] = regret(self._weights, probe, actions.discrete)
+        require_close(self._weights, errors)
+
+
+def plain_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+    """An input for each observed leaf and an output for each head, named and shaped as they are.
+
+    Boxes are float32, choices int64 and flags bool. Memory goes through STATE_IN and STATE_OUT.
+    """
+    adapter = Adapter(weights)
+    writer, observed = adapter.writer, adapter.spaces.observed
+    for leaf in observed:
+        shape = [BATCH, *shape_of(leaf)]
+        described = onnx.helper.make_tensor_value_info(leaf.name, _TYPES[type(leaf)], shape)
+        writer.graph.input.append(described)
+    inputs = [leaf.name for leaf in observed]
+    state = writer.input(STATE_IN, [weights.memory_size]) if weights.memory_size else None
+    adapter.attach(inputs, state)
+    for head in adapter.spaces.heads:
+        name = head.leaf.name + "_out" * (head.leaf.name in inputs)
+        shape = [BATCH, *shape_of(head.leaf)]
+        writer.output(name, _best(adapter, head), shape, _TYPES[type(head.leaf)])
+    if state:
+        writer.output(STATE_OUT, _INNER + graph.NEXT_MEMORY, [BATCH, weights.memory_size])
+    content = adapter.finish(metadata)
+
+    trial = Trial(weights, probe)
+    feed = dict(zip(inputs, trial.inputs, strict=True)) | ({state: probe.memory} if state else {})
+    answers = graph.open_session(content).run(None, feed)
+    memory = answers.pop() if state else probe.memory
+    trial.judge(answers, memory)
+    return content
+
+
+def squash(writer: GraphWriter, weights: Weights, action: str) -> str:
+    """Into [-1, 1], as in training."""
+    if weights.squash == "tanh":
+        return writer.node("Tanh", action)
+    clipped = writer.node("Clip", action, min=-graph.CLIP_RANGE, max=graph.CLIP_RANGE)
+    return writer.node("Div", clipped, writer.constant(graph.CLIP_RANGE))
+
+
+def regret(weights: Weights, probe: Probe, choices: Ints) -> Floats:
+    """How far the logits of `choices` are from the probe's. Rounding may break a tie either way."""
+    feed = {graph.observation_name(i): values for i, values in enumerate(probe.observations)}
+    if weights.memory_size:
+        feed[graph.MEMORY] = probe.memory
+    (logits,) = graph.open_session(weights.graph).run([graph.LOGITS], feed)
+    starts = np.cumsum([0, *weights.spec.actions.branches[:-1]])
+    given, expected = (np.take_along_axis(logits, starts + c, 1) for c in (choices, probe.discrete))
+    difference: Floats = given - expected
+    return difference
+
+
+def require_close(weights: Weights, errors: Mapping[str, Floats]) -> None:
+    for name, error in errors.items():
+        if not (worst := np.abs(error).max(initial=0)) <= TOLERANCE:
+            raise PlayfleetError(
+                f"{weights.spec.name}: the exported model's {name} is {worst:.2g} away from the "
+                f"policy's, and {TOLERANCE:g} is allowed. The checkpoint is unharmed. Try "
+                "`playfleet export` with another release of onnxruntime, and report this."
+            )
+
+
+def _best(adapter: Adapter, head: Head) -> str:
+    writer, shape = adapter.writer, [-1, *shape_of(head.leaf)]
+    if isinstance(head.leaf, Box):
+        return writer.reshape(adapter.means(head), shape)
+    choices = [writer.node("ArgMax", logits, axis=1, keepdims=1) for logits in adapter.logits(head)]
+    joined = writer.reshape(writer.node("Concat", *choices, axis=1), shape)
+    return writer.node("Cast", joined, to=_TYPES[type(head.leaf)])
+
+
+def _as_sent(leaf: Leaf, sensed: Floats) -> NDArray[Any]:
+    if isinstance(leaf, Flags):
+        return sensed > 0
+    if isinstance(leaf, Choices):
+        parts = np.split(sensed, np.cumsum(leaf.sizes)[:-1], axis=1)
+        sensed = np.stack([part.argmax(axis=1) for part in parts], axis=1)
+    elif len(leaf.shape) == 3:
+        sensed = sensed.transpose(0, 2, 3, 1) if leaf.channels_last else sensed
+        sensed = (sensed.clip(0, 1) * 255).round() if leaf.pixels else sensed
+    return sensed.reshape(len(sensed), *shape_of(leaf))

@@ -1,0 +1,128 @@
+"""A game's agents, policy by policy: their spaces, their reports and their actions."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playfleet.core.arrays import Floats, Observations
+from playfleet.core.engine import Actions, BadMessage, Reports
+from playfleet.engines.godot.wire import Message
+from playfleet.engines.spaces import Box, Choices, Leaf, Spaces
+from playfleet.settings.schema import RunSettings
+
+UNNAMED = "shared_policy"
+MOST_AGENTS = 1 << 17
+
+
+class Policy:
+    """The agents that share a policy name. An agent's id is its place in the game's lists."""
+
+    def __init__(self, name: str, ids: list[int], observed: Message, acted: Message) -> None:
+        self.ids = ids
+        leaves = [_observed(key, observed[key]) for key in sorted(observed)]
+        # The order of the heads is that of the model's output, so it stays the game's.
+        self.spaces = Spaces(name, leaves, [_acted(*head) for head in acted.items()])
+        self._keys = list(acted)
+        self._latest: Observations = []
+
+    def requests(self, observations: list[Message], rewards: Floats) -> Reports:
+        self._latest = self._sense([observations[agent] for agent in self.ids])
+        return Reports(self.spaces.spec, 0, self.ids, self._latest, rewards[self.ids])
+
+    def ends(self, step: Message, rewards: Floats) -> Reports | None:
+        """Call it before `requests`.
+
+        The observation that comes with `done` mostly belongs to the next episode. Unless the game
+        adds the true last one, the one before stands in for it.
+        """
+        done, infos = step["done"], step.get("info")
+        rows = [row for row, agent in enumerate(self.ids) if done[agent]]
+        if not rows:
+            return None
+        ids = [self.ids[row] for row in rows]
+        finals = [values[rows] for values in self._latest]
+        truncated = np.zeros(len(ids), bool)
+        for place, agent in enumerate(ids):
+            if infos and isinstance(info := infos[agent], dict):
+                truncated[place] = info.get("TimeLimit.truncated", False)
+                if last := info.get("terminal_observation"):
+                    for values, final in zip(finals, self._sense([last]), strict=True):
+                        values[place] = final[0]
+        return Reports(self.spaces.spec, 0, ids, finals, rewards[ids], truncated)
+
+    def write(self, actions: Actions, entries: list[Message]) -> None:
+        """Fill in this policy's agents' entries."""
+        for key, values in zip(self._keys, self.spaces.actions(actions), strict=True):
+            if values.dtype == np.float32:  # as doubles they have 17 digits, for the game to parse
+                values = values.astype(float).round(6)
+            for agent, value in zip(self.ids, values.tolist(), strict=True):
+                entries[agent][key] = value
+
+    def _sense(self, observations: list[Message]) -> Observations:
+        columns: list[Any] = []
+        for leaf in self.spaces.observed:
+            column = [observation[leaf.name] for observation in observations]
+            columns.append(_pixels(column, leaf) if is_image(leaf) else column)
+        return self.spaces.observations(columns)
+
+
+def read_policies(info: Message, settings: RunSettings) -> list[Policy]:
+    """From the game's `env_info`. Older plugins name no policies, and give each space once."""
+    count = int(info["n_agents"])
+    if not 1 <= count <= MOST_AGENTS:
+        raise BadMessage(f"{count:,} agents to train: give the scene 1 to {MOST_AGENTS:,}.")
+    observed, acted = (
+        spaces if isinstance(spaces, list) else [spaces] * count
+        for spaces in (info["observation_space"], info["action_space"])
+    )
+    names = info.get("agent_policy_names") or [UNNAMED] * count
+    members: dict[str, list[int]] = {}
+    for agent in range(count):
+        ids = members.setdefault(str(names[agent] or UNNAMED), [])
+        ids.append(agent)
+        if (observed[agent], acted[agent]) != (observed[ids[0]], acted[ids[0]]):
+            raise BadMessage(
+                f"different spaces for agents {ids[0]} and {agent}, which share the policy "
+                f"'{names[agent]}': give each kind of agent its own policy_name."
+            )
+    if len(members) == 1:
+        members = {settings.sole_behavior(name): ids for name, ids in members.items()}
+    return [Policy(name, ids, observed[ids[0]], acted[ids[0]]) for name, ids in members.items()]
+
+
+def is_image(leaf: Leaf) -> bool:
+    return isinstance(leaf, Box) and leaf.pixels
+
+
+def _observed(key: str, space: Message) -> Leaf:
+    if space["space"] == "discrete":
+        return Choices(key, (int(space["size"]),), scalar=True)
+    if space["space"] != "box":
+        raise BadMessage(f"the observation '{key}' as '{space['space']}': use box or discrete.")
+    size = [int(side) for side in space["size"]]
+    if "2d" not in key or len(size) != 3:
+        return Box(key, (math.prod(size),))
+    # Whatever is declared, the bytes go row by row with the channels interleaved.
+    if size[0] <= 4:
+        channels, height, width = size
+    elif size[2] == 4:  # plugins before December 2023
+        width, height, channels = size
+    else:
+        height, width, channels = size
+    return Box(key, (height, width, channels), pixels=True, channels_last=True)
+
+
+def _acted(key: str, space: Message) -> Leaf:
+    kind, size = space["action_type"], int(space["size"])
+    if kind not in ("continuous", "discrete"):
+        raise BadMessage(f"the action '{key}' as '{kind}': use continuous or discrete.")
+    return Box(key, (size,)) if kind == "continuous" else Choices(key, (size,), scalar=True)
+
+
+def _pixels(images: list[str], leaf: Leaf) -> NDArray[Any]:
+    rows = np.array([np.frombuffer(bytes.fromhex(image), np.uint8) for image in images])
+    if isinstance(leaf, Box) and rows.shape[1] == 2 * math.prod(leaf.shape):
+        return (np.nan_to_num(rows.view("<f2")).clip(0, 1) * 255).round()  # old: half floats
+    return rows

@@ -1,0 +1,52 @@
+"""What `--env` may name: an exported game, or a project that an installed Godot runs."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from playfleet.core.errors import UsageError
+from playfleet.engines.unity import builds as programs
+
+PROJECT_FILE = "project.godot"
+
+_GODOT_3 = ("godot3-server", "godot3", "godot")  # the first needs no display, and cannot draw
+_GODOT_4 = ("godot4", "godot")
+
+
+def find_build(env_path: str) -> Path:
+    if project := _project(env_path):
+        _godot_for(project, draws=False)  # so that a missing Godot is refused up front
+    return project or programs.find_build(env_path)
+
+
+def find_linux_build(env_path: str) -> Path:
+    return _project(env_path) or programs.find_build_for("Linux", env_path)
+
+
+def command_for(env_path: str, draws: bool) -> list[str]:
+    if project := _project(env_path):
+        return [_godot_for(project, draws), "--path", str(project.parent)]
+    return [str(programs.find_build(env_path))]
+
+
+def _project(env_path: str) -> Path | None:
+    path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+    project = path if path.name == PROJECT_FILE else path / PROJECT_FILE
+    return project if os.path.isfile(project) else None  # noqa: PTH113 (Path's raises if locked)
+
+
+def _godot_for(project: Path, draws: bool) -> str:
+    is_old = re.search(rb"config_version\s*=\s*[34]\b", project.read_bytes())
+    names = list(_GODOT_3 if is_old else _GODOT_4)
+    if draws:
+        names.sort(key=lambda name: name.endswith("-server"))
+    if chosen := os.environ.get("GODOT"):
+        names = [chosen]
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    raise UsageError(
+        f"{project.parent} is a Godot {3 if is_old else 4} project, and there is no "
+        f"{' or '.join(names)} to run it. Set GODOT to Godot's program, or export the game and "
+        "give --env that."
+    )

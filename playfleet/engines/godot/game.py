@@ -1,0 +1,151 @@
+"""One life of a Godot game, or one Play in the editor."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
+from playfleet.core.errors import UsageError
+from playfleet.engines.godot.agents import Policy, is_image, read_policies
+from playfleet.engines.godot.builds import command_for
+from playfleet.engines.godot.wire import HOST, Message, Wire
+from playfleet.engines.launch import Launch
+from playfleet.engines.notices import CameraCheck, Notices
+from playfleet.engines.process import GameProcess
+from playfleet.engines.stepping import Disconnected, SteppedEngine, constants, not_started
+from playfleet.engines.watch import Watch
+
+EDITOR_PORT = 11008
+
+_HANDSHAKE = {"type": "handshake", "major_version": "0", "minor_version": "7"}
+_START_HINT = "check that the main scene has a Sync node whose control mode is Training"
+
+
+class GodotGame:
+    longest_pause: float | None = None
+
+    def __init__(self, launch: Launch, wire: Wire, watch: Watch, notices: Notices) -> None:
+        self._settings, self._wire = launch.settings, wire
+        self._watch, self._notices = watch, notices
+        self._policies: list[Policy] = []
+        self._cameras: list[CameraCheck] = []
+        self._agents = 0
+        self._awaited = "env_info"
+
+    def receive(self) -> Exchange | None:
+        if not self._wire.connected:
+            return self._greet()
+        if (message := self._wire.receive()) is None:
+            return None
+        if message.get("type") != self._awaited:
+            kind = str(message.get("type"))[:40]
+            raise BadMessage(f"a message of the type '{kind}', where '{self._awaited}' was due.")
+        try:
+            return self._meet(message) if self._awaited == "env_info" else self._read(message)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise BadMessage(
+                f"a malformed '{self._awaited}' message ({type(error).__name__}: "
+                f"{str(error)[:100]}). A failing script yields null: look for SCRIPT ERROR in the "
+                "game's log."
+            ) from None
+
+    def send(self, answer: Answer) -> None:
+        if answer.parameters is not None:
+            self._notices.add(
+                "Godot takes environment parameters only at launch, so a new lesson reaches a game "
+                "when it restarts. Set fleet_settings.recycle_after_steps to make that happen."
+            )
+        if answer.reset:
+            return self._reset()
+        entries: list[Message] = [{} for _ in range(self._agents)]
+        for policy, actions in zip(self._policies, answer.actions, strict=True):
+            policy.write(actions, entries)
+        self._awaited = "step"
+        return self._wire.send({"type": "action", "action": entries})
+
+    def close(self) -> None:
+        if self._wire.connected:
+            with suppress(Disconnected):
+                self._wire.send({"type": "close"})
+        self._wire.close()
+
+    def _greet(self) -> Exchange | None:
+        if self._wire.accept():
+            self._watch.connected()
+            self._wire.send(_HANDSHAKE)
+            self._wire.send({"type": "env_info"})
+        return None
+
+    def _meet(self, info: Message) -> Exchange | None:
+        self._policies = read_policies(info, self._settings)
+        self._cameras = [CameraCheck(self._notices) for _ in self._policies]
+        self._agents = sum(len(policy.ids) for policy in self._policies)
+        for policy in self._policies:
+            name = policy.spaces.spec.name
+            remembers = self._settings.behavior(name).network_settings.memory
+            if remembers or any(map(is_image, policy.spaces.observed)):
+                self._notices.add(
+                    f"{name} trains, but the Godot plugin cannot run a model with "
+                    f"{'memory' if remembers else 'images'}. Its .onnx is for your own code; "
+                    "`playfleet train --inference` also plays it."
+                )
+        self._reset()
+        return None
+
+    def _reset(self) -> None:
+        self._awaited = "reset"
+        self._wire.send({"type": "reset"})
+
+    def _read(self, message: Message) -> Exchange:
+        stepped, observations = self._awaited == "step", message["obs"]
+        rewards = np.array(message["reward"] if stepped else [0] * self._agents, np.float32)
+        if len(observations) != self._agents or rewards.shape != (self._agents,):
+            raise ValueError(f"its lists do not have one entry for each of {self._agents} agents")
+        ends = [policy.ends(message, rewards) for policy in self._policies if stepped]
+        requests = [policy.requests(observations, rewards) for policy in self._policies]
+        for cameras, reports in zip(self._cameras, requests, strict=True):
+            cameras.look(reports)
+        return Exchange([*filter(None, ends), *requests])
+
+
+def start(launch: Launch) -> Engine:
+    notices, wire = Notices(), _listen(launch)
+    process = None
+    if launch.settings.env_settings.env_path is not None:
+        try:
+            log = launch.log_dir / f"Godot-{launch.index}.log"
+            process = GameProcess(command_line(launch, wire.port, notices), log, None)
+        except (UsageError, OSError, ValueError) as error:
+            wire.close()
+            raise not_started(launch, f"could not be launched: {error}") from None
+    watch = Watch(launch, process, _START_HINT)
+    return SteppedEngine(GodotGame(launch, wire, watch, notices), watch, notices)
+
+
+def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
+    env, engine = launch.settings.env_settings, launch.settings.engine_settings
+    draws = not (engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0))
+    # The user's arguments come first, so that the program can be an interpreter or a wrapper.
+    command = [*command_for(str(env.env_path), draws), *(env.env_args or ())]
+    if not any(argument.startswith(("--fixed-fps", "--speedup")) for argument in command):
+        # Only a fixed frame rate frees Godot from the clock, and only given as two arguments.
+        fixed = ["--fixed-fps", str(engine.capture_frame_rate)]
+        command += fixed if engine.capture_frame_rate > 0 else [f"--speedup={engine.time_scale:g}"]
+    command += ["--disable-vsync"] if draws else ["--headless", "--disable-render-loop"]
+    keys = constants(launch.parameters, notices) | {"port": port, "env_seed": launch.seed}
+    return command + [f"--{key}={value}" for key, value in keys.items()]
+
+
+def _listen(launch: Launch) -> Wire:
+    settings = launch.settings
+    port = EDITOR_PORT if settings.env_settings.env_path is None else 0
+    if settings.fixed_port is not None:
+        port = settings.fixed_port + launch.index
+    try:
+        return Wire(port)
+    except (OSError, OverflowError):
+        raise not_started(
+            launch,
+            f"cannot listen on port {port} of {HOST}: end the program that has it, or choose "
+            "another --base-port.",
+        ) from None

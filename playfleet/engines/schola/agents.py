@@ -1,0 +1,119 @@
+"""A game's environments and their agents: states in, steps out."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from playfleet.core.engine import Actions, BadMessage, Exchange, Reports
+from playfleet.engines.notices import CameraCheck, Notices
+from playfleet.engines.protos import Proto
+from playfleet.engines.schola.messages import Update
+from playfleet.engines.schola.points import Points
+from playfleet.settings.schema import RunSettings
+
+UNNAMED = "Agent"
+MOST_AGENTS = 1 << 17
+
+
+@dataclass(slots=True)
+class _Agent:
+    id: int
+    environment: int
+    name: str
+    points: Points
+    ended: bool = False  # what it reports until its environment resets depends on the game
+
+
+_States = dict[Points, list[tuple[_Agent, Proto]]]
+
+
+class Agents:
+    def __init__(self, definition: Proto, settings: RunSettings, notices: Notices) -> None:
+        self.environments = len(definition.environments)
+        self._agents = _read_agents(definition, settings)
+        self._cameras = {agent.points: CameraCheck(notices) for agent in self._agents.values()}
+        self._asking: _States = {}
+
+    def read(self, state: Proto) -> Exchange:
+        ending: _States = defaultdict(list)
+        asking: _States = defaultdict(list)
+        begun = {entry.key: entry.value for entry in state.initial.environments}
+        for index, environment in enumerate(state.training.environments):
+            for agent, report in self._reports(index, environment):
+                if not agent.ended:
+                    agent.ended = report.terminated or report.truncated or index in begun
+                    (ending if agent.ended else asking)[agent.points].append((agent, report))
+        for index in sorted(begun):
+            for agent, report in self._reports(index, begun[index]):
+                agent.ended = False
+                asking[agent.points].append((agent, report))
+        self._asking = asking
+        requests = [_batch(points, states, False) for points, states in asking.items()]
+        for points, reports in zip(asking, requests, strict=True):
+            self._cameras[points].look(reports)
+        return Exchange([_batch(*states, True) for states in ending.items()] + requests)
+
+    def step(self, actions: Sequence[Actions]) -> Proto:
+        update = Update()
+        environments = [update.step.environments.add() for _ in range(self.environments)]
+        for (points, states), chosen in zip(self._asking.items(), actions, strict=True):
+            entries = [environments[a.environment].entries.add(key=a.name) for a, _ in states]
+            points.write(chosen, [entry.value for entry in entries])
+        return update
+
+    def _reports(self, index: int, environment: Proto) -> list[tuple[_Agent, Proto]]:
+        """In the order of their names, which a replay needs and a map does not keep."""
+        reports = {entry.key: entry.value for entry in environment.agents}
+        try:
+            return [(self._agents[index, name], reports[name]) for name in sorted(reports)]
+        except KeyError as error:
+            agent = f"'{error.args[0][1][:100]}' in environment {index}"
+            raise BadMessage(f"a state for {agent}, an agent that it never defined.") from None
+
+
+def _batch(points: Points, states: list[tuple[_Agent, Proto]], ended: bool) -> Reports:
+    return Reports(
+        points.spaces.spec,
+        0,
+        [agent.id for agent, _ in states],
+        points.read([state.observations for _, state in states]),
+        np.array([state.reward for _, state in states], np.float32),
+        np.array([not state.terminated for _, state in states]) if ended else None,
+    )
+
+
+def _read_agents(definition: Proto, settings: RunSettings) -> dict[tuple[int, str], _Agent]:
+    """A behavior is an agent type. Agents of no type share one, unless their spaces differ."""
+    defined = {
+        (index, entry.key): entry.value
+        for index, environment in enumerate(definition.environments)
+        for entry in environment.agents
+    }
+    if any(agent.old_acted for agent in defined.values()):
+        raise BadMessage(
+            "a definition of Schola 1.x, and playfleet speaks 2.x: update the project's plugin."
+        )
+    if not 1 <= len(defined) <= MOST_AGENTS:
+        raise BadMessage(f"{len(defined):,} agents to train: give the level 1 to {MOST_AGENTS:,}.")
+    layouts = {place: Points(place[1], each).spaces.spec.layout for place, each in defined.items()}
+    alike = len({layouts[place] for place, agent in defined.items() if not agent.type}) == 1
+    names = {
+        place: agent.type.decode(errors="replace") or (UNNAMED if alike else place[1])
+        for place, agent in sorted(defined.items(), key=lambda item: item[0])
+    }
+    if len(set(names.values())) == 1:
+        names = {place: settings.sole_behavior(name) for place, name in names.items()}
+    behaviors: dict[str, Points] = {}
+    agents: dict[tuple[int, str], _Agent] = {}
+    for place, name in names.items():
+        if name not in behaviors:
+            behaviors[name] = Points(name, defined[place])
+        if layouts[place] != behaviors[name].spaces.spec.layout:
+            raise BadMessage(
+                f"agents of '{name}' whose spaces differ, first '{place[1]}' in environment "
+                f"{place[0]}: give each kind of agent its own type."
+            )
+        agents[place] = _Agent(len(agents), *place, behaviors[name])
+    return agents

@@ -1,0 +1,104 @@
+"""Schola's spaces as leaves, and its points as arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from playfleet.core.arrays import Observations
+from playfleet.core.engine import Actions, BadMessage
+from playfleet.engines.protos import Proto
+from playfleet.engines.schola.messages import UINT8, Space
+from playfleet.engines.spaces import Box, Choices, Flags, Leaf, Spaces
+
+Keys = tuple[str, ...]  # the way to a leaf, through dictionaries
+
+
+class Points:
+    """Reads one behavior's observations, and writes its actions."""
+
+    def __init__(self, name: str, definition: Proto) -> None:
+        observed = dict(_branches(Space.FromString(definition.observed)))
+        acted = dict(_branches(Space.FromString(definition.acted)))
+        self._observed, self._acted = list(observed), list(acted)
+        self.spaces = Spaces(
+            name,
+            [_leaf(".".join(keys) or "obs", space, False) for keys, space in observed.items()],
+            [_leaf(".".join(keys) or "action", space, True) for keys, space in acted.items()],
+        )
+
+    def read(self, points: Sequence[Proto]) -> Observations:
+        return self.spaces.observations(
+            [
+                [_value(leaf, _find(point, keys)) for point in points]
+                for leaf, keys in zip(self.spaces.observed, self._observed, strict=True)
+            ]
+        )
+
+    def write(self, actions: Actions, points: Sequence[Proto]) -> None:
+        """Fill in one empty point for each agent."""
+        heads = zip(self.spaces.heads, self._acted, self.spaces.actions(actions), strict=True)
+        for head, keys, values in heads:
+            for point, value in zip(points, values, strict=True):
+                _fill(head.leaf, _make(point, keys), value)
+
+
+def _branches(space: Proto, keys: Keys = ()) -> Iterator[tuple[Keys, Proto]]:
+    """Sorted by key, since a map has no order on the wire."""
+    if not space.HasField("dict"):
+        yield keys, space
+    for entry in sorted(space.dict.entries, key=lambda entry: str(entry.key)):
+        yield from _branches(entry.value, (*keys, entry.key))
+
+
+def _leaf(name: str, space: Proto, acted: bool) -> Leaf:
+    if space.HasField("discrete"):
+        return Choices(name, (space.discrete.size,), scalar=True)
+    if space.HasField("multi_discrete"):
+        return Choices(name, tuple(space.multi_discrete.values))
+    if space.HasField("multi_binary"):
+        return Flags(name, space.multi_binary.size)
+    box = space.box
+    shape = tuple(box.shape) or (len(box.bounds),)
+    if not acted:
+        channels_last = len(shape) == 3 and shape[2] <= 4 < shape[0]
+        return Box(name, shape, pixels=box.dtype == UINT8, channels_last=channels_last)
+    if len(box.bounds) != np.prod(shape):
+        raise BadMessage(f"the action '{name}' with {len(box.bounds)} bounds for {list(shape)}.")
+    return Box(name, shape, tuple(b.low for b in box.bounds), tuple(b.high for b in box.bounds))
+
+
+def _find(point: Proto, keys: Keys) -> Proto:
+    for key in keys:
+        point = next((entry.value for entry in point.dict.entries if entry.key == key), None)
+        if point is None:
+            raise BadMessage(f"an observation without the key '{key}', which it had announced.")
+    return point
+
+
+def _make(point: Proto, keys: Keys) -> Proto:
+    """Keys come in sorted order, so a dictionary that is being filled is the last entry."""
+    for key in keys:
+        entries = point.dict.entries
+        point = (entries[-1] if entries and entries[-1].key == key else entries.add(key=key)).value
+    return point
+
+
+def _value(leaf: Leaf, point: Proto) -> Any:
+    if isinstance(leaf, Box):
+        return np.frombuffer(values := point.box.values, "<f4", len(values) // 4)
+    if isinstance(leaf, Flags):
+        return point.multi_binary.values[:]
+    return point.discrete.value if leaf.scalar else point.multi_discrete.values[:]
+
+
+def _fill(leaf: Leaf, point: Proto, value: Any) -> None:
+    if isinstance(leaf, Box):
+        point.box.values = value.tobytes()
+        point.box.shape.extend(leaf.shape)
+    elif isinstance(leaf, Flags):
+        point.multi_binary.values.extend(value.tolist())
+    elif leaf.scalar:
+        point.discrete.value = int(value)
+    else:
+        point.multi_discrete.values.extend(value.tolist())

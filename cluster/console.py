@@ -12,7 +12,7 @@ from importlib.metadata import distributions
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
@@ -98,6 +98,11 @@ def live(summary: Summary) -> Iterator[None]:
         yield
     finally:
         over.set()
+
+
+def show(table: RenderableType) -> None:
+    """At its full width, since a path or a number that is cut short is of no use."""
+    Console(highlight=False, width=10_000).print(table)
 
 
 def keep_error(logs: Path, error: BaseException) -> Path:

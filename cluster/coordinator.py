@@ -6,14 +6,12 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from cluster import pacing
-from cluster.ending import Ending
+from cluster.crew import Crew
+from cluster.ending import Ending, Outside
 from cluster.gauges import Gauges
-from cluster.nodes import Nodes
 from cluster.run import Run
-from cluster.shipping import Shipping
 from cluster.station import Station
 from cluster.tutor import Tutor
-from playfleet.core.errors import PlayfleetError
 
 log = logging.getLogger(__name__)
 
@@ -22,30 +20,21 @@ TICKS_FOR_A_SUMMARY, TICKS_FOR_A_FLUSH, TICKS_FOR_A_REMINDER = 10, 50, 600
 
 
 class Coordinator:
-    def __init__(self, run: Run, outside: Callable[[], Ending | None]) -> None:
-        """`outside` is asked often whether anything, such as a signal, ends the run."""
+    def __init__(self, run: Run, outside: Outside) -> None:
         self._run, self._outside = run, outside
-        serials = itertools.count()
-        count = run.settings.env_settings.num_envs
-        nodes = Nodes(run.settings, run.books.tell_once)
-        shipping = Shipping(run.settings, run.start.build, run.books.folder.logs)
-        self._stations = [Station(index, run, nodes, shipping, serials) for index in range(count)]
-        self._tutor = Tutor(run, nodes)
+        self._crew = Crew(run, run.start.build, list(run.checkpoint.steps.values()))
+        self._tutor = Tutor(run, self._crew.nodes)
         self._gauges = Gauges(run) if run.settings.fleet_settings.address else None
-        self._in_service = count
-        run.books.summary.engines = [station.shown for station in self._stations]
 
     async def train(self) -> Ending:
         run = self._run
         ticking = asyncio.create_task(self._guarded(self._tick()))
         tutor = asyncio.create_task(self._guarded(self._tutor.serve(), run.roll_back))
-        serving = [asyncio.create_task(self._serve(station)) for station in self._stations]
+        self._crew.start()
         await self._guarded(self._grant_leases())
-        for station, task in zip(self._stations, serving, strict=True):
-            station.wake() if station.has_engine else task.cancel()
         if self._tutor.awaits_learner:
             tutor.cancel()
-        await asyncio.gather(tutor, *serving, return_exceptions=True)
+        await asyncio.gather(self._crew.wind_down(), tutor, return_exceptions=True)
         ticking.cancel()
         assert run.ending
         return run.ending
@@ -55,33 +44,19 @@ class Coordinator:
         while not run.ending:
             room = run.room()
             if room or run.awaited or not run.behaviors:
-                ready = [station for station in self._stations if self._can_play(station)]
+                ready = [station for station in self._crew.stations if self._can_play(station)]
                 paces = [station.pace for station in ready]
                 for name in room:
                     run.fit_update_to(name, sum(pace.agents.get(name, 0) for pace in paces))
                 sizes = {name: run.behaviors[name].update_size for name in room}
                 for position, quotas in pacing.plan(paces, room, sizes):
-                    ready[position].give(quotas)
+                    ready[position].give(run.lease(paces[position].behaviors, quotas))
             await changed.wait()
             changed.clear()
 
     def _can_play(self, station: Station) -> bool:
         behaviors = (self._run.behaviors[name] for name in station.pace.behaviors)
         return station.takes_leases and all(b.weights is not None for b in behaviors)
-
-    async def _serve(self, station: Station) -> None:
-        try:
-            reason = await station.serve()
-        except Exception as error:
-            return self._run.end(Ending.failure(error))
-        if reason and not self._run.ending:
-            station.shown.state = "retired"
-            self._in_service -= 1
-            if self._in_service:
-                log.warning("%s The other engines go on.", reason)
-            else:
-                self._run.end(Ending.failure(PlayfleetError(f"No engine is left. {reason}")))
-        return None
 
     async def _guarded(self, job: Awaitable[None], undo: Callable[[], None] | None = None) -> None:
         try:

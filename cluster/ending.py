@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,11 @@ class Ending:
     def by_signal(cls, name: str) -> "Ending":
         cause = "Ctrl-C" if name == "SIGINT" else name
         return cls("interrupted", _EXIT_CODES[name], f"Stopped by {cause}.")
+
+
+Outside = Callable[
+    [], Ending | None
+]  # asked often whether anything, such as a signal, ends the work
 
 
 class Interruptions:

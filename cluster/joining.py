@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Protocol
 
+from cluster.ending import Ending
 from cluster.local_ray import LocalRay, connect_quietly
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
@@ -37,6 +38,12 @@ class ClusterRay:
     def close(self) -> None:
         if "ray" in sys.modules:
             sys.modules["ray"].shutdown()
+
+
+def ray_ending(ray: Ray) -> Ending | None:
+    if casualty := ray.casualty():
+        return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
+    return None
 
 
 def open_ray(settings: RunSettings, logs: Path) -> Ray:

@@ -58,6 +58,13 @@ class Nodes:
             self._learner_placed.set()
             yield hire
 
+    async def forgo_learner(self) -> None:
+        """Workers wait for the learner to take its place. Let them go, and keep nothing for it."""
+        self._settings = self._settings.model_copy(deep=True)
+        self._settings.fleet_settings.learner_cpus, self._settings.torch_settings.device = 0, "cpu"
+        await self._await_machines()
+        self._learner_placed.set()
+
     @asynccontextmanager
     async def worker(self, kind: type, *arguments: object) -> AsyncIterator[Hire]:
         await self._learner_placed.wait()

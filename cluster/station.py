@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ from actors.worker import RolloutWorker
 from cluster.hire import START_SECONDS, ActorLost, Hire, Unreachable
 from cluster.nodes import GRACE_SECONDS, Nodes
 from cluster.pacing import Pace
-from cluster.run import Arrival, Run
+from cluster.run import Arrival
 from cluster.shipping import Shipping
 from cluster.supervisor import Budget, Restart, Retire
+from cluster.work import Work
 from playfleet.core.engine import EngineState, EngineStatus
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Lease, Receipt, Statistics
@@ -25,6 +26,7 @@ from playfleet.runs.summary import EngineSummary, IncidentSummary
 log = logging.getLogger(__name__)
 
 SEED_STRIDE = 1_000_003  # between an engine's lives, so that a restart does not replay a crash
+UNPLACED, RETIRED = "waiting for a worker", "retired"
 
 
 @dataclass(slots=True)
@@ -41,27 +43,33 @@ class Station:
     _worker: Hire
 
     def __init__(
-        self, index: int, run: Run, nodes: Nodes, shipping: Shipping, serials: Iterator[int]
+        self,
+        index: int,
+        work: Work,
+        nodes: Nodes,
+        shipping: Shipping,
+        serials: Iterator[int],
+        salt: Sequence[int],
     ) -> None:
         self.index = index
         self.pace = Pace()
         self.shown = EngineSummary()
         self.takes_leases = False
         self.has_engine = False
-        self._run, self._nodes, self._shipping, self._serials = run, nodes, shipping, serials
+        self._work, self._nodes, self._shipping, self._serials = work, nodes, shipping, serials
+        self._salt = salt
         self._lives = itertools.count()
         self._calls: deque[tuple[Lease[Any], Any, Any]] = deque()
         self._woken = asyncio.Event()
         self._statistics: Statistics = {}
         self._recovering: list[IncidentSummary] = []
         self._played = False  # under the present worker
-        env = run.settings.env_settings
+        env = work.settings.env_settings
         self._engines = Budget(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
         )
 
-    def give(self, quotas: Mapping[str, int]) -> None:
-        lease = self._run.lease(self.pace.behaviors, quotas)
+    def give(self, lease: Lease[Any]) -> None:
         receipt, fragments = self._worker.actor.collect.remote(lease)
         self._calls.append((lease, receipt, fragments))
         self.pace.leases, self.pace.last_lease = len(self._calls), lease.id
@@ -71,25 +79,25 @@ class Station:
         self._woken.set()
 
     async def serve(self) -> str | None:
-        """Until the run ends; or until this station is retired, and then say why."""
+        """Until the work ends; or until this station is retired, and then say why."""
         workers = Budget()
-        while not self._run.ending:
+        while not self._work.ending:
             try:
                 return await self._employ_worker()
             except ActorLost as lost:
                 if isinstance(lost, Unreachable):  # its fragments may be on a node that is gone
-                    self._run.strand_arrivals_of(self.index)
+                    self._work.strand_arrivals_of(self.index)
                 message = f"The worker of engine {self.index} {lost}."
                 incident = Incident(Kind.WORKER_LOST, message, lost.evidence)
                 if reason := await self._recover(incident, workers, self._played):
                     return reason
-                self._run.books.summary.restarts.worker += not self._run.ending
+                self._work.books.summary.restarts.worker += not self._work.ending
         return None
 
     async def _employ_worker(self) -> str | None:
         serial = next(self._serials)
-        seed = [self._run.settings.env_settings.seed, serial, *self._run.checkpoint.steps.values()]
-        self._played, self.shown.state = False, "waiting for a worker"
+        seed = [self._work.settings.env_settings.seed, serial, *self._salt]
+        self._played, self.shown.state = False, UNPLACED
         try:
             async with self._nodes.worker(RolloutWorker, self.index, serial, seed) as self._worker:
                 self.shown.worker_pid = self._worker.place.pid
@@ -99,41 +107,41 @@ class Station:
             self.shown.pid = self.shown.worker_pid = None
             self.shown.state = EngineState.DOWN.value
             while self._calls:
-                self._run.lose(self._calls.pop()[0].id)
+                self._work.lose(self._calls.pop()[0].id)
             self.pace.leases = 0
-            self._run.changed()
+            self._work.changed()
 
     async def _run_engines(self) -> str | None:
-        summary = self._run.books.summary
-        while not self._run.ending:
+        summary = self._work.books.summary
+        while not self._work.ending:
             life = await self._run_engine()
             if life.cause_of_death:
                 if reason := await self._recover(
                     life.cause_of_death, self._engines, life.steps > 0
                 ):
                     return reason
-                summary.restarts.engine += not self._run.ending
+                summary.restarts.engine += not self._work.ending
             elif life.worn_out:
                 summary.recycled += 1
-            elif not self._run.ending:
+            elif not self._work.ending:
                 log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
-                self._run.save_wanted = True
-                self._run.changed()
+                self._work.save_wanted = True
+                self._work.changed()
         return None
 
     async def _run_engine(self) -> _Life:
-        run, life = self._run, _Life(EngineStatus(EngineState.STARTING))
+        work, life = self._work, _Life(EngineStatus(EngineState.STARTING))
         self.shown.state = EngineState.STARTING.value
         settings = await self._shipping.settings_for(self._worker)
-        seed = run.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
-        lesson, logs = run.lesson, run.books.folder.logs.absolute()
+        seed = work.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
+        lesson, logs = work.lesson, work.books.folder.logs.absolute()
         launch = Launch(settings, self.index, seed % 2**31, logs, lesson.parameters)
         self.has_engine = True
         call = self._worker.actor.start_engine.remote(launch, lesson, self._shipping.plugins)
         life.cause_of_death = await self._worker.answer(call, self._patience_at_start, True)
         self.takes_leases = life.cause_of_death is None
-        run.changed()
-        while self._calls or (self.takes_leases and not run.ending):
+        work.changed()
+        while self._calls or (self.takes_leases and not work.ending):
             if self._calls:
                 await self._await_receipt(life)
             else:
@@ -146,31 +154,31 @@ class Station:
         return life
 
     async def _await_receipt(self, life: _Life) -> None:
-        run, (lease, reference, fragments) = self._run, self._calls[0]
+        work, (lease, reference, fragments) = self._work, self._calls[0]
         receipt: Receipt = await self._worker.answer(reference, self._patience)
         self._calls.popleft()
         self.pace.leases = len(self._calls)
         steps = sum(delivery.steps for delivery in receipt.deliveries.values())
         if life.steps:  # until then, it was the start-up that it waited for
-            run.books.times.worked(receipt.times)
+            work.books.times.worked(receipt.times)
         life.steps += steps
         if lease.quotas or not lease.weights:  # statistics wait for steps to be entered with
             for key, values in receipt.statistics.items():
                 self._statistics.setdefault(key, []).extend(values)
-        run.deliver(Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments))
+        work.deliver(Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments))
         if steps:
             self._statistics, self._played = {}, True
         for name, delivery in receipt.deliveries.items():
             seconds = receipt.times.game + receipt.times.acting
             self.pace.measure(name, delivery.steps, delivery.agents, seconds)
         for incident in receipt.incidents:
-            run.books.incident(incident)
-        run.books.discarded(receipt.discarded)
+            work.books.incident(incident)
+        work.books.discarded(receipt.discarded)
         self._shipping.keep_logs(receipt.logs)
         self._follow_engine(life, receipt)
-        run.changed()
+        work.changed()
         for spec, team in receipt.newcomers:
-            run.meet(spec, team, self.index)
+            work.meet(spec, team, self.index)
             self.pace.behaviors.add(spec.name)
 
     def _follow_engine(self, life: _Life, receipt: Receipt) -> None:
@@ -178,16 +186,16 @@ class Station:
         life.status, life.cause_of_death = status, life.cause_of_death or receipt.cause_of_death
         self.shown.state, self.shown.pid = status.state.value, status.pid
         for notice in status.notices:
-            self._run.books.tell_once(notice)
+            self._work.books.tell_once(notice)
         if receipt.engine_ended:
             self.takes_leases = False
         elif status.state is EngineState.SILENT and before.state is not EngineState.SILENT:
             log.warning(
                 "The game has been silent for %g s: playfleet is waiting for it, not it for "
                 "playfleet. It may be paused or at a breakpoint. Saving, and waiting on.",
-                self._run.settings.hang_timeout,
+                self._work.settings.hang_timeout,
             )
-            self._run.save_wanted = True
+            self._work.save_wanted = True
         elif status.state is EngineState.PLAYING:
             while self._recovering:
                 entry = self._recovering.pop()
@@ -197,7 +205,7 @@ class Station:
                 life.worn_out, self.takes_leases = True, False
 
     def _wear(self, life: _Life) -> str | None:
-        fleet, megabytes = self._run.settings.fleet_settings, life.status.memory / 2**20
+        fleet, megabytes = self._work.settings.fleet_settings, life.status.memory / 2**20
         if life.status.pid is None or not life.steps:
             return None
         if fleet.recycle_after_steps and life.steps >= fleet.recycle_after_steps:
@@ -208,7 +216,7 @@ class Station:
 
     async def _recover(self, incident: Incident, budget: Budget, fruitful: bool) -> str | None:
         """Wait out the back-off, or return why there will be no restart."""
-        self._recovering.append(self._run.books.incident(incident))
+        self._recovering.append(self._work.books.incident(incident))
         match budget.decide(time.monotonic(), fruitful):
             case Restart(delay):
                 await asyncio.sleep(delay)
@@ -217,8 +225,8 @@ class Station:
                 return f"{incident.message} It is not restarted: {reason}."
 
     def _patience_at_start(self) -> float:
-        return 3 * GRACE_SECONDS if self._run.ending else START_SECONDS
+        return 3 * GRACE_SECONDS if self._work.ending else START_SECONDS
 
     def _patience(self) -> float:
         """For a worker that has a pulse. A lease ends soon, unless evidence is being gathered."""
-        return 2 * GRACE_SECONDS + (0 if self._run.ending else self._run.settings.hang_timeout)
+        return 2 * GRACE_SECONDS + (0 if self._work.ending else self._work.settings.hang_timeout)

@@ -20,8 +20,7 @@ _EXCLUSIVE = ("--resume", "--auto-resume", "--force")
 
 
 def settings_for(options: Namespace) -> Loaded:
-    given = [*options.given, *([("--debug", True)] if options.debug else [])]
-    overrides = [override for flag, value in given for override in _overrides(flag, value)]
+    overrides = overrides_in(options)
     modes = [flag for flag in _EXCLUSIVE if any(override.flag == flag for override in overrides)]
     if len(modes) > 1:
         raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
@@ -33,7 +32,13 @@ def settings_for(options: Namespace) -> Loaded:
     if options.command == "train" and inside_a_job() and needs_address:
         fleet.address = "auto"
     options.debug = settings.debug  # The file can ask for tracebacks too.
-    return Loaded(settings, [DEPRECATED[flag] for flag, _ in given if flag in DEPRECATED] + notes)
+    deprecated = [DEPRECATED[flag] for flag, _ in options.given if flag in DEPRECATED]
+    return Loaded(settings, deprecated + notes)
+
+
+def overrides_in(options: Namespace) -> list[Override]:
+    given = [*options.given, *([("--debug", True)] if options.debug else [])]
+    return [override for flag, value in given for override in _overrides(flag, value)]
 
 
 def engine_shown_by(settings: RunSettings) -> str:

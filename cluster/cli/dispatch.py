@@ -35,6 +35,8 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
             file = place(options.run)
             is_file = isinstance(file, Path) and file.is_file()
             return file if is_file else _find_run(options), options.behavior, options.out
+        case "eval":
+            return (options,)
         case "replay":
             return options.incident, options.env, options.editor
         case "demo":

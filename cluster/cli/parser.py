@@ -1,7 +1,9 @@
 """The command line's grammar."""
 
 import argparse
+import math
 from collections.abc import Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NoReturn
@@ -41,7 +43,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         near = get_close_matches(command, parser.commands, n=1) or ["train " + command]
         parser.error(f"'{command}' is no command; did you mean `playfleet {near[0]}`?")
     subparser, env_args = parser.commands[command], None
-    if command in ("train", "check", "doctor"):
+    if command in ("train", "eval", "check", "doctor"):
         rest, env_args = _as_mlagents_reads(rest)
     options, unknown = subparser.parse_known_args(rest)
     if unknown:
@@ -96,6 +98,16 @@ def _add_env_args(command: Parser) -> None:
     command.add_argument("--env-args", nargs=argparse.REMAINDER, help=help_text)
 
 
+def _add_groups(command: Parser, *titles: str, but: str = "") -> None:
+    for title in titles:
+        group = command.add_argument_group(title)
+        for flag in GROUPS[title]:
+            if flag.name != but:
+                _add_flag(group, flag)
+    _add_flag(command, Flag("--set", "KEY=VALUE", "", "set any key, by its dotted path"))
+    _add_env_args(command)
+
+
 def _add_run(command: Parser, help_text: str = "a run's folder, or its id") -> None:
     command.add_argument("run", metavar="RUN", help=help_text)
     _add_results_dir(command)
@@ -110,12 +122,7 @@ def _train(command: Parser) -> None:
     command.usage = "%(prog)s [CONFIG] [flags] [--env-args ...]"
     help_text = "a trainer config; without one, every behavior gets PPO's defaults"
     command.add_argument("config", metavar="CONFIG", nargs="?", type=Path, help=help_text)
-    for title, flags in GROUPS.items():
-        group = command.add_argument_group(title)
-        for flag in flags:
-            _add_flag(group, flag)
-    _add_flag(command, Flag("--set", "KEY=VALUE", "", "set any key, by its dotted path"))
-    _add_env_args(command)
+    _add_groups(command, *GROUPS)
     for name in DEPRECATED:
         _add_flag(command, Flag(name, None, "", argparse.SUPPRESS))
 
@@ -123,6 +130,29 @@ def _train(command: Parser) -> None:
 def _check(command: Parser) -> None:
     _train(command)
     command.add_argument("--json", action="store_true", help="print JSON, not YAML")
+
+
+def _eval(command: Parser) -> None:
+    command.usage = "%(prog)s RUN_OR_MODEL... [--env PATH]... (--episodes N | --steps N) [flags]"
+    add, limit = command.add_argument, command.add_mutually_exclusive_group(required=True)
+    help_text = "a run's folder, id or URI, a behavior's folder, or a .pt or .onnx file"
+    add("policies", metavar="RUN_OR_MODEL", nargs="+", help=help_text)
+    help_text = "a built game; repeat it for several (default: the game that the run trained on)"
+    add("--env", metavar="PATH", action="append", help=help_text)
+    for unit in ("episodes", "steps"):
+        help_text = f"exactly this many {unit} of each behavior, for each policy and game"
+        limit.add_argument(f"--{unit}", metavar="N", type=count, help=help_text)
+    add("--out", metavar="FILE", help="write the results: .json, .csv or .parquet")
+    add("--episodes-out", metavar="FILE", help="write the single episodes, in the same formats")
+    add("--min-return", metavar="X", type=number, help="exit with 3 if a mean return is below this")
+    _add_results_dir(command)
+    for name, help_text in (
+        ("--deterministic", "take the most likely action (default: sample)"),
+        ("--seed", "seeds the games and the actions, alike for every policy (default: 0)"),
+        ("--address", "evaluate on a cluster: auto or HOST:6379"),
+    ):
+        _add_flag(command, FLAGS[name]._replace(help=help_text))
+    _add_groups(command, "the games", "failures", but="--env")
 
 
 def _demo(command: Parser) -> None:
@@ -172,8 +202,22 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def number(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError(text)
+    return float(text)
+
+
+def count(text: str) -> int:
+    """Also as 1e6."""
+    if not number(text).is_integer():
+        raise ValueError(text)
+    return int(Decimal(text))
+
+
 _COMMANDS = {
     "train": (_train, "train a game's behaviors"),
+    "eval": (_eval, "measure policies on games, without learning"),
     "check": (_check, "print the resolved settings, and start nothing"),
     "demo": (_demo, "train a small built-in game"),
     "status": (_status, "show a live or finished run"),

@@ -7,11 +7,15 @@ import shutil
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 from cluster import console, view
 from cluster.books import Books
-from cluster.ending import Ending, Interruptions
-from cluster.joining import Ray, open_ray
+from cluster.builds import Build
+from cluster.ending import Ending, Interruptions, Outside
+from cluster.evaluation import inference
+from cluster.evaluation.pairs import Pair
+from cluster.joining import Ray, open_ray, ray_ending
 from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs import files
@@ -23,7 +27,7 @@ from playfleet.runs.sinks import Feeder
 from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Writer
 from playfleet.settings.loading import dump
-from playfleet.settings.schema import RunSettings
+from playfleet.settings.schema import RunSettings, TorchSettings
 from playfleet.settings.uris import below, place
 
 log = logging.getLogger(__name__)
@@ -34,6 +38,8 @@ def train(settings: RunSettings, notes: list[str]) -> int:
     with console.on_screen():
         for note in notes:
             log.warning("%s", note)
+        if settings.checkpoint_settings.inference:
+            return _infer(settings)
         settings = keep_results_out_of_the_job(resolve(settings))
         names = settings.checkpoint_settings
         with (
@@ -51,7 +57,7 @@ def train(settings: RunSettings, notes: list[str]) -> int:
 def _train_in(folder: RunFolder, settings: RunSettings) -> int:
     checkpoints = Checkpoints(folder)
     start = prepare(settings, folder, checkpoints)
-    sinks = [Feeder(reference, settings) for reference in settings.fleet_settings.statistics_sinks]
+    sinks = _sinks(settings)
     interruptions = Interruptions(folder.stop_request)
     with interruptions.caught():
         summary = _open(folder, start)
@@ -60,6 +66,30 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
                 log.info("The run is kept in %s.", _whereabouts(folder, settings))
             books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
             return _conclude(_train(start, books, interruptions), books, settings)
+
+
+def _infer(settings: RunSettings) -> int:
+    settings = settings.model_copy(
+        update={"torch_settings": TorchSettings()}
+    )  # there is no learner
+    settings = keep_results_out_of_the_job(resolve(settings))
+    env = settings.env_settings.env_path
+    pair = Pair(inference.policy_of(settings), env, settings, Build(settings), episodes=None)
+    sinks = _sinks(settings)
+    with inference.records_folder(settings) as folder:
+        interruptions = Interruptions(folder.stop_request)
+        with interruptions.caught():
+            summary = _begin(folder, settings, Summary())
+            with console.in_file(folder.logs):
+                log.info("Acting with %s, without learning.", pair.policy.name)
+                books = Books(folder, Writer(folder, Checkpoints(folder), settings, sinks), summary)
+                books.activity = "Not Training"
+                job = partial(inference.infer, pair, books)
+                return _conclude(_on_ray(settings, books, interruptions, job), books, settings)
+
+
+def _sinks(settings: RunSettings) -> list[Feeder]:
+    return [Feeder(reference, settings) for reference in settings.fleet_settings.statistics_sinks]
 
 
 def _whereabouts(folder: RunFolder, settings: RunSettings) -> str:
@@ -78,10 +108,13 @@ def _open(folder: RunFolder, start: Start) -> Summary:
             files.write(folder.originals / path.name, folder.read(path))
         if folder.logs.exists():
             shutil.copytree(folder.logs, folder.originals / folder.logs.name)
-    summary = before.carried_over() if before else Summary()
-    summary.seed, summary.pid = start.settings.env_settings.seed, os.getpid()
+    return _begin(folder, start.settings, before.carried_over() if before else Summary())
+
+
+def _begin(folder: RunFolder, settings: RunSettings, summary: Summary) -> Summary:
+    summary.seed, summary.pid = settings.env_settings.seed, os.getpid()
     files.write(folder.summary, summary.model_dump_json(indent=2).encode())
-    files.write(folder.configuration, dump(start.settings).encode())
+    files.write(folder.configuration, dump(settings).encode())
     folder.begin()
     return summary
 
@@ -92,21 +125,25 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
         with suppress(PlayfleetError):  # the config may have dropped it
             entry.max_steps = start.settings.behavior(name).max_steps
         log.info("%s resumes at step %d of %d.", name, entry.steps, entry.max_steps)
+    if start.finished:
+        log.info("This run has reached its limit. Raise max_steps to train it further.")
+        return Ending("finished", 0)
+    return _on_ray(start.settings, books, interruptions, partial(_coordinate, start, books))
+
+
+def _on_ray(
+    settings: RunSettings,
+    books: Books,
+    interruptions: Interruptions,
+    job: Callable[[Outside], Ending],
+) -> Ending:
     try:
-        if start.finished:
-            log.info("This run has reached its limit. Raise max_steps to train it further.")
-            return Ending("finished", 0)
-        if not start.settings.env_settings.env_path:
+        if not settings.env_settings.env_path:
             log.info("No --env was given. Press Play in the Editor when it is awaited.")
-        with (
-            closing(open_ray(start.settings, books.folder.logs)) as ray,
-            console.live(books.summary),
-        ):
+        with closing(open_ray(settings, books.folder.logs)) as ray, console.live(books.summary):
             ray.connect()
             interruptions.catch()  # Ray has put in a handler of its own
-            return _coordinate(
-                start, books, lambda: interruptions.pending() or _casualty(ray, books.folder)
-            )
+            return job(lambda: interruptions.pending() or _casualty(ray, books.folder))
     except KeyboardInterrupt:
         return Ending("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")
     except SystemExit:  # that handler of Ray's
@@ -115,7 +152,7 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
         return Ending.failure(error)
 
 
-def _coordinate(start: Start, books: Books, outside: Callable[[], Ending | None]) -> Ending:
+def _coordinate(start: Start, books: Books, outside: Outside) -> Ending:
     from cluster.coordinator import Coordinator
     from cluster.run import Run
 
@@ -125,9 +162,7 @@ def _coordinate(start: Start, books: Books, outside: Callable[[], Ending | None]
 def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
     if trouble := folder.trouble():
         return Ending.failure(trouble)
-    if casualty := ray.casualty():
-        return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
-    return None
+    return ray_ending(ray)
 
 
 def _export_missing_models(summary: Summary, folder: RunFolder) -> None:

@@ -11,7 +11,7 @@ from playfleet.core.fragment import Fragment
 from playfleet.core.lease import Lease, Lesson, Receipt
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.policy.acting import Actor
+from playfleet.rollout.model_file import Acting, actor_for
 from playfleet.rollout.recorder import Recorder, Request, Seat
 from playfleet.rollout.screen import Screen
 
@@ -30,7 +30,7 @@ class Collector:
         self._lesson = Lesson()
         self._specs: dict[tuple[str, int], BehaviorSpec] = {}
         self._recorders: dict[str, Recorder] = {}
-        self._actors: dict[int, tuple[Weights, Actor]] = {}
+        self._actors: dict[int, tuple[Weights, Acting]] = {}
         self._requests: list[Request] = []
         self._exchanges = 0
         self._lease: Lease[Weights] = Lease(0, {}, {}, 0)
@@ -52,6 +52,8 @@ class Collector:
         started = perf_counter()
         self._lease, self._receipt = lease, Receipt(EngineStatus(EngineState.DOWN))
         self._load_actors()
+        for name in lease.episodes.keys() & self._recorders.keys():
+            self._recorders[name].owe(lease.episodes[name])
         if self._engine:
             self._play(self._engine)
         receipt, fragments = self._receipt, {}
@@ -72,10 +74,14 @@ class Collector:
         started = perf_counter()
         self._exchanges += 1
         self._requests = []
+        if exchange.after_gap:
+            self._forget_agents()
         for reports in exchange.reports:
             recorder = self._recorder(reports.spec, reports.team)
             if request := recorder.observe(*self._screen.check(reports)):
                 self._requests.append(request)
+                if exchange.after_gap:
+                    recorder.cut(request)
         for statistic in exchange.statistics:
             if math.isfinite(statistic.value):
                 key = statistic.key, statistic.aggregation
@@ -114,7 +120,9 @@ class Collector:
         """Not with a behavior that the coordinator has yet to hear of, nor with a full quota."""
         lease = self._lease
         return not self._receipt.newcomers and all(
-            name in lease.weights and recorder.steps < lease.quotas.get(name, math.inf)
+            name in lease.weights
+            and recorder.steps < lease.quotas.get(name, math.inf)
+            and (name not in lease.episodes or recorder.episodes_owed)
             for name, recorder in self._recorders.items()
         )
 
@@ -141,7 +149,7 @@ class Collector:
         """An actor is kept for as long as leases name the very same weights."""
         tables: list[Mapping[str, Weights]] = [self._lease.weights, self._lease.opponents]
         self._actors = {
-            id(weights): self._actors.get(id(weights)) or (weights, Actor(weights, self._rng))
+            id(weights): self._actors.get(id(weights)) or (weights, actor_for(weights, self._rng))
             for table in tables
             for weights in table.values()
         }

@@ -1,6 +1,7 @@
 """One behavior in one engine: acts for its agents, and records their steps."""
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -10,9 +11,10 @@ from playfleet.core.arrays import Bools, Floats, Ints
 from playfleet.core.engine import Actions, Reports
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.lease import Delivery, Episode
-from playfleet.policy.acting import Actor
+from playfleet.rollout.model_file import Acting
 from playfleet.rollout.roster import NO_DECISION, Roster
 from playfleet.rollout.screen import Spoiled
+from playfleet.rollout.slots import Slots
 from playfleet.rollout.tape import Outcomes, Questions, Tape, select
 
 
@@ -20,7 +22,7 @@ from playfleet.rollout.tape import Outcomes, Questions, Tape, select
 class Seat:
     """Who plays a team under the current lease."""
 
-    actor: Actor
+    actor: Acting
     version: int
     memory_size: int
     counted: bool = True
@@ -44,10 +46,20 @@ class Recorder:
         self._tape = Tape()
         self._agents = 0
         self._uncounted = 0
+        self._slots: Slots | None = None  # in an evaluation
 
     @property
     def steps(self) -> int:
         return self._tape.steps
+
+    @property
+    def episodes_owed(self) -> int:
+        return self._slots.owed if self._slots else 0
+
+    def owe(self, episodes: int) -> None:
+        """From now on, report only the episodes that the slots' shares call for."""
+        self._slots = self._slots or Slots()
+        self._slots.owed = episodes
 
     def observe(self, reports: Reports, spoiled: Spoiled | None) -> Request | None:
         """Complete the steps that these agents were taking."""
@@ -73,6 +85,8 @@ class Recorder:
         chosen = seat.actor.act(reports.observations, reports.allowed, memory)
         roster.memory[slots], roster.age[slots] = chosen.memory, ages + 1
         if seat.counted:
+            if self._slots:
+                _pick_episodes(self._slots, roster, request, np.flatnonzero(ages == 0))
             roster.decision[slots] = serials = self._tape.serials(len(slots))
             stamps = np.empty((len(slots), 3), np.int64)
             stamps[:] = exchange, reports.team, seat.version
@@ -99,9 +113,15 @@ class Recorder:
             roster.cut(slots[request.spoiled.observation])
         return chosen.actions
 
+    def cut(self, request: Request) -> None:
+        """These agents are in episodes of which a part was missed, and which have no return."""
+        self._rosters[request.reports.team].cut(request.slots)
+
     def forget_agents(self) -> None:
         """After a reset or the engine's death. Steps that are complete stay."""
         self._rosters.clear()
+        if self._slots:
+            self._slots.vacate()
 
     def deliver(self, quota: int) -> tuple[Delivery, Fragment | None]:
         awaited = [np.zeros(0, np.int64), *(roster.decision for roster in self._rosters.values())]
@@ -127,14 +147,19 @@ class Recorder:
         outcomes = Outcomes(
             serials, reports.observations, allowed, reports.rewards, group_rewards, ends
         )
+        places = None
+        if self._slots and not reports.deciding:
+            places = _leave_slots(self._slots, reports, np.isfinite(roster.total[slots]))
         if serials.min() == NO_DECISION:  # a reward with an episode's first report is nobody's
             stepping = serials != NO_DECISION
             slots, outcomes = slots[stepping], select(outcomes, stepping)
+            places = None if places is None else places[stepping]
         roster.total[slots] += outcomes.rewards
         if reports.group_rewards is not None:
             roster.group_total[slots] += outcomes.group_rewards
         if len(slots):
-            self._tape.answer(outcomes, () if reports.deciding else _ended(roster, slots, outcomes))
+            ended = () if reports.deciding else _ended(roster, slots, outcomes, places)
+            self._tape.answer(outcomes, ended)
 
     def _groups(self, reports: Reports) -> Ints:
         if reports.groups is None:
@@ -142,7 +167,19 @@ class Recorder:
         return np.where(reports.groups > 0, reports.groups + np.int64(self._numbers_from), 0)
 
 
-def _ended(roster: Roster, slots: Ints, outcomes: Outcomes) -> list[Episode]:
+def _pick_episodes(slots: Slots, roster: Roster, request: Request, beginning: Ints) -> None:
+    for row in beginning.tolist():
+        agent, place = (request.reports.team, request.reports.ids[row]), request.slots[row]
+        if not slots.begin(agent, whole=math.isfinite(roster.total[place])):
+            roster.total[place] = np.nan
+
+
+def _leave_slots(slots: Slots, reports: Reports, whole: Bools) -> Ints:
+    agents = ((reports.team, agent) for agent in reports.ids)
+    return np.fromiter(map(slots.end, agents, whole.tolist()), np.int64)
+
+
+def _ended(roster: Roster, slots: Ints, outcomes: Outcomes, places: Ints | None) -> list[Episode]:
     """The episodes that were seen whole."""
     episodes = map(
         Episode,
@@ -152,5 +189,6 @@ def _ended(roster: Roster, slots: Ints, outcomes: Outcomes) -> list[Episode]:
         roster.age[slots].tolist(),
         (outcomes.ends == End.TRUNCATED).tolist(),
         (outcomes.rewards.astype(float) + outcomes.group_rewards).tolist(),
+        itertools.repeat(0) if places is None else places.tolist(),
     )
     return list(itertools.compress(episodes, np.isfinite(roster.total[slots]).tolist()))

@@ -20,7 +20,7 @@ class Roster:
         self.decision = np.zeros(0, np.int64)  # the recorded one that awaits its outcome
         self.stream = np.zeros(0, np.int64)
         self.age = np.zeros(0, np.int64)
-        self.total = np.zeros(0)  # the episode's return; NaN once a part of it has been missed
+        self.total = np.zeros(0)  # the episode's return; NaN once it is not to be reported
         self.group_total = np.zeros(0)
         self.memory = np.zeros((0, 0), np.float32)
 

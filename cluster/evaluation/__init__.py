@@ -1,0 +1,1 @@
+"""Playing policies without learning: `playfleet eval`, and `playfleet train --inference`."""

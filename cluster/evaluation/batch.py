@@ -1,0 +1,153 @@
+"""Many policies on many games, one pair after another, on one Ray."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import shutil
+import tempfile
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cluster import console
+from cluster.books import Books
+from cluster.ending import Ending, Interruptions, Outside
+from cluster.evaluation import policies
+from cluster.evaluation.pairs import Pair, pair_up
+from cluster.evaluation.results import Result, Row, result_of
+from cluster.evaluation.sheets import Sheet
+from cluster.joining import open_ray, ray_ending
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import file_name
+from playfleet.runs.summary import Summary
+from playfleet.runs.writer import Writer
+from playfleet.settings.overrides import Override
+
+if TYPE_CHECKING:
+    from cluster.evaluation.trial import Trial
+
+log = logging.getLogger(__name__)
+
+
+class Stopped(PlayfleetError):
+    """A signal has ended an evaluation. `rows` are those that it had by then."""
+
+    def __init__(self, ending: Ending, rows: list[Row]) -> None:
+        super().__init__(ending.message)
+        self.exit_code, self.rows = ending.exit_code, rows
+
+
+def evaluate(
+    runs_or_models: Sequence[str | Path],
+    envs: Sequence[str | Path] = (),
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    settings: Mapping[str, Any] | Sequence[Override] = (),
+    results_dir: str | Path = "results",
+    out: str | Path | None = None,
+    episodes_out: str | Path | None = None,
+) -> list[Row]:
+    """Play every policy on every game. Returns a row for each policy, game and behavior.
+
+    `settings` are keys of the config by their dotted paths, such as `env_settings.num_envs`.
+    A pair that fails has its `error` in its row. The files are written after every pair.
+    """
+    if isinstance(settings, Mapping):
+        settings = [Override(key, value, "settings") for key, value in settings.items()]
+    overrides = [*settings, *_limit(episodes, steps)]
+    summaries, details = (Sheet(path) if path else None for path in (out, episodes_out))
+    found = [policies.resolve(str(each), str(results_dir)) for each in runs_or_models]
+    games = [str(env) for env in envs] or [None]
+    pairs = [pair_up(policy, env, episodes, overrides) for policy in found for env in games]
+    if not pairs:
+        raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
+    whole = Result([], [])
+    with closing(_trials(pairs)) as trials:
+        for trial in trials:
+            result = result_of(trial)
+            whole.rows.extend(result.rows)
+            if summaries:
+                summaries.write(whole.rows)
+            if details:
+                whole.episodes.extend(result.episodes)
+                details.write(whole.episodes)
+            if trial.ending and trial.ending.status == "interrupted":
+                raise Stopped(trial.ending, whole.rows)
+    return whole.rows
+
+
+def play(pair: Pair, books: Books, outside: Outside, recorded: bool) -> Trial:
+    from cluster.evaluation.trial import Trial  # Ray reads its environment when it is imported
+
+    trial = Trial(pair, books, recorded)
+    if asyncio.run(trial.play(outside)).status == "finished":
+        _qualify(trial)
+    return trial
+
+
+def _limit(episodes: int | None, steps: int | None) -> list[Override]:
+    if (episodes is None) == (steps is None):
+        raise UsageError("Give either --episodes or --steps.")
+    if episodes is not None and not 0 < episodes < 2**62:
+        raise UsageError(f"--episodes is {episodes}. Give a count from 1 up.")
+    if steps is not None and steps < 1:
+        raise UsageError(f"--steps is {steps}. Give a count from 1 up.")
+    return [Override("behaviors.*.max_steps", steps, "--steps")] if steps else []
+
+
+def _trials(pairs: Sequence[Pair]) -> Generator[Trial]:
+    """Logs and evidence go to a temporary folder, which is kept if anything went wrong."""
+    scratch, troubled = Path(tempfile.mkdtemp(prefix="playfleet-eval-")), True
+    interruptions = Interruptions(RunFolder(scratch).stop_request)
+    try:
+        with interruptions.caught(), closing(open_ray(pairs[0].settings, scratch)) as ray:
+            ray.connect()
+            interruptions.catch()  # Ray has put in a handler of its own
+            troubled = False
+            for number, pair in enumerate(pairs, 1):
+                log.info("Evaluating %s (%d of %d).", pair, number, len(pairs))
+                folder = RunFolder(scratch / str(number))
+                trial = _play_in(folder, pair, lambda: interruptions.pending() or ray_ending(ray))
+                troubled |= bool(trial.books.summary.incident_count or _failure(trial))
+                yield trial
+    finally:
+        if troubled:
+            log.info("The games' logs and the evidence are kept in %s.", scratch)
+        else:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _play_in(folder: RunFolder, pair: Pair, outside: Outside) -> Trial:
+    folder.logs.mkdir(parents=True)
+    if not pair.env:
+        log.info("There is no build. Press Play in the Editor when it is awaited.")
+    with closing(Writer(folder, Checkpoints(folder), pair.settings)) as writer:
+        trial = play(pair, Books(folder, writer, Summary()), outside, recorded=False)
+    if error := _failure(trial):
+        log.warning("%s failed: %s", pair, Ending.failure(error).message)
+        console.keep_error(folder.logs, error)
+    return trial
+
+
+def _failure(trial: Trial) -> BaseException | None:
+    return trial.ending.error if trial.ending else None
+
+
+def _qualify(trial: Trial) -> None:
+    """Say what the numbers leave out."""
+    networks = trial.pair.policy.networks
+    if len(networks) > 1:
+        for name in sorted(networks.keys() - set(map(file_name, trial.tallies))):
+            log.warning("%s has %s, but no agent had it in time.", trial.pair.policy.name, name)
+    for name, tally in trial.tallies.items():
+        if tally.silent_slots:
+            log.warning(
+                "%s: %d agents finished no episode within the steps, so long episodes are "
+                "missing from the mean. Give more steps, or use `playfleet eval --episodes`.",
+                *(name, tally.silent_slots),
+            )

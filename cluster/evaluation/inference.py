@@ -1,0 +1,78 @@
+"""`playfleet train --inference`: one trial, recorded like a run, but without checkpoints."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from cluster.books import Books
+from cluster.ending import Ending, Outside
+from cluster.evaluation import policies
+from cluster.evaluation.batch import play
+from cluster.evaluation.pairs import Pair
+from cluster.evaluation.policies import Policy
+from playfleet.core.errors import UsageError
+from playfleet.runs import files
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import file_name
+from playfleet.runs.opening import open_run
+from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import below, place, without_credentials
+
+log = logging.getLogger(__name__)
+
+SUFFIX = "-inference"
+
+
+def infer(pair: Pair, books: Books, outside: Outside) -> Ending:
+    trial = play(pair, books, outside, recorded=True)
+    assert trial.ending
+    return trial.ending
+
+
+def policy_of(settings: RunSettings) -> Policy:
+    """As in training: a resume wins over `init_path`, and that over `--initialize-from`."""
+    names = settings.checkpoint_settings
+    results = place(names.results_dir)
+    if names.resume or (names.auto_resume and _is_trained(below(results, names.run_id))):
+        return policies.read(below(results, names.run_id), names.run_id)
+    run = below(results, names.initialize_from) if names.initialize_from else None
+    parts = [policies.read(run, without_credentials(str(run)))] if run else []
+    for name, block in [("", settings.default_settings), *settings.behaviors.items()]:
+        if block and block.init_path:
+            path = place(block.init_path)
+            if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
+                path = below(run, f"{file_name(name)}/{path}".lstrip("/"))
+            part = policies.read(path, without_credentials(str(path)), name)
+            if name and len(part.networks) == 1:
+                part = replace(part, networks={file_name(name): n for n in part.networks.values()})
+            parts.append(part)
+    if not parts:
+        raise UsageError(
+            "--inference needs a policy to act with. Give --resume, --initialize-from, "
+            "or init_path in the config."
+        )
+    networks = {name: network for part in parts for name, network in part.networks.items()}
+    return Policy(" and ".join(dict.fromkeys(part.name for part in parts)), networks)
+
+
+@contextmanager
+def records_folder(settings: RunSettings) -> Iterator[RunFolder]:
+    """The run id's folder; or one beside it, since a trained run is never written to."""
+    names = settings.checkpoint_settings
+    results, run_id = place(names.results_dir), names.run_id.rstrip("/")
+    while _is_trained(below(results, run_id)):
+        run_id += SUFFIX
+    with open_run(below(results, run_id)) as folder, folder.claimed():
+        # Event files can stand side by side. Rows would mix with those of an earlier time.
+        for dataset in (folder.episodes, folder.metrics):
+            for part in list(dataset.glob("*part-*.parquet")):
+                files.delete(part)
+        yield folder
+
+
+def _is_trained(run: Path | str) -> bool:
+    with open_run(run) as folder:
+        folder.survey()
+        return any(any(folder.path.glob(each)) for each in ("checkpoints/*", "*/*.pt", "*.onnx"))

@@ -1,0 +1,191 @@
+"""From what a user names to a policy: a run, a checkpoint or a model file, here or at a URI."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.policy import Weights
+from playfleet.core.specs import BehaviorSpec
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import file_name
+from playfleet.runs.opening import open_run
+from playfleet.runs.origins import MLAGENTS_LATEST, read_checkpoint, read_mlagents_status
+from playfleet.runs.store import Store
+from playfleet.settings import uris
+from playfleet.settings.loading import load
+from playfleet.settings.schema import RunSettings
+
+Place = Path | str
+
+
+class Network(Protocol):
+    """One behavior's part of a policy."""
+
+    spec: BehaviorSpec
+
+    def fits(self, game: BehaviorSpec) -> bool: ...
+
+    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights: ...
+
+
+class _Restored:
+    def __init__(self, state: bytes, source: str) -> None:
+        from playfleet.learning.checkpoint import restore_policy  # a model file needs no torch
+
+        self._weights = restore_policy(state, source)[0]
+        self.spec = self._weights.spec
+
+    def fits(self, game: BehaviorSpec) -> bool:
+        return self.spec.fits(game)
+
+    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        return replace(self._weights, spec=game, deterministic=deterministic)
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    name: str  # as it was given, without credentials
+    networks: Mapping[str, Network]  # by the behavior's file name
+    trained_with: RunSettings | None = None  # None outside any run
+    lessons: Mapping[str, int] = field(default_factory=dict)
+
+    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        """A policy with one network plays any behavior that it fits, whatever its name."""
+        network = self.networks.get(file_name(game.name))
+        if len(self.networks) == 1:
+            (network,) = self.networks.values()
+        if network is None:
+            raise PlayfleetError(
+                f"The game has the behavior '{game.name}', and {self.name} has only "
+                f"{', '.join(self.networks)}. Use the build that it was trained with."
+            )
+        if not network.fits(game):
+            raise PlayfleetError(
+                f"{game.name}: the game has {game.describe()}, and {self.name} has "
+                f"{network.spec.describe()}. Use the build that it was trained with."
+            )
+        return network.weights(game, deterministic)
+
+
+def resolve(reference: str, results_dir: str = "results") -> Policy:
+    """The one place that gives a reference its meaning: a path, a URI, or a run's id.
+
+    A selector such as `RUN@best` is to be split off here, and only if the whole names nothing.
+    """
+    name, place = uris.without_credentials(reference), uris.place(reference)
+    by_id = uris.below(uris.place(results_dir), reference)
+    if isinstance(place, Path) and not (place.is_file() or _holds_a_policy(place)):
+        place = by_id
+    return read(place, name)
+
+
+def read(place: Place, name: str, behavior: str = "") -> Policy:
+    """A run, a behavior's folder, or a file. `behavior` picks one out of a run."""
+    try:
+        if _name(place).lower().endswith((".onnx", ".pt")) and not _is_local_folder(place):
+            return _read_file(place, name)
+        policy = _read_run(place, name) or _read_behavior_folder(place, name)
+    except OSError as error:
+        reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")
+        raise UsageError(f"{name} cannot be read: {reason}. Check the path.") from error
+    except PlayfleetError as error:
+        raise UsageError(str(error)) from error
+    if network := policy.networks.get(file_name(behavior)):
+        return replace(policy, networks={file_name(behavior): network})
+    return policy
+
+
+def _read_run(place: Place, name: str) -> Policy | None:
+    """Ours by its newest checkpoint. One of mlagents-learn, or any folder, by its model files."""
+    with open_run(place) as run:
+        run.survey()
+        networks: dict[str, Network]
+        if checkpoint := Checkpoints(run).load():
+            networks = {
+                file_name(behavior): _Restored(saved.state, run.show(run.behavior(behavior)))
+                for behavior, saved in checkpoint.behaviors.items()
+            }
+            return Policy(name, networks, _configuration(run), checkpoint.lessons)
+        if any(run.path.glob("*.pt")) or not (models := sorted(run.path.glob("*.onnx"))):
+            return None
+        networks = {path.stem: _model(run.read(path), run.show(path)) for path in models}
+        settings = _configuration(run)
+        has_lessons = settings and settings.environment_parameters
+        lessons = read_mlagents_status(run).lessons if has_lessons else {}
+        return Policy(name, networks, settings, lessons)
+
+
+def _read_behavior_folder(place: Place, name: str) -> Policy:
+    run, behavior = _read_run(_parent(place), name), _name(place)
+    if run and behavior in run.networks:
+        return replace(run, networks={behavior: run.networks[behavior]})
+    raise UsageError(
+        f"{uris.without_credentials(str(place))} holds no policy. Name a run that has a "
+        "checkpoint, by its folder or by its id and --results-dir, or a .pt or .onnx file."
+    )
+
+
+def _read_file(place: Place, name: str) -> Policy:
+    stem, folder = PurePosixPath(_name(place)).stem, _parent(place)
+    if _name(place) == MLAGENTS_LATEST:
+        return _read_behavior_folder(folder, name)
+    if _name(place).lower().endswith(".onnx"):
+        network = _model(_content(place), name)
+    else:
+        from playfleet.learning.checkpoint import MLAgentsCheckpoint
+
+        try:
+            network = _Restored(read_checkpoint(place).state, name)
+        except MLAgentsCheckpoint:  # it does not describe its game, and its model file does
+            if not _is_file(model := uris.below(folder, f"{stem}.onnx")):
+                raise
+            network = _model(_content(model), name)
+    for run_place in (folder, _parent(folder)):
+        if _is_file(uris.below(run_place, "configuration.yaml")):
+            with open_run(run_place) as run:
+                run.survey()
+                checkpoint = Checkpoints(run).load()
+                lessons = checkpoint.lessons if checkpoint else {}
+                return Policy(name, {stem: network}, _configuration(run), lessons)
+    return Policy(name, {stem: network})
+
+
+def _model(content: bytes, source: str) -> Network:
+    from playfleet.engines.unity.playing import UnityModel
+
+    return UnityModel(content, source)
+
+
+def _configuration(run: RunFolder) -> RunSettings | None:
+    if not run.configuration.exists():
+        return None
+    run.read(run.configuration)  # which fetches it from a store
+    return load(run.configuration).settings
+
+
+def _holds_a_policy(folder: Path) -> bool:
+    """A folder that merely shares its name with a run's id does not hide that run."""
+    return any(any(folder.glob(files)) for files in ("*.onnx", "*.pt", "checkpoints/*.json"))
+
+
+def _is_local_folder(place: Place) -> bool:
+    return isinstance(place, Path) and place.is_dir()
+
+
+def _is_file(place: Place) -> bool:
+    return place.is_file() if isinstance(place, Path) else Store(place).has()
+
+
+def _content(place: Place) -> bytes:
+    return place.read_bytes() if isinstance(place, Path) else Store(place).read()
+
+
+def _name(place: Place) -> str:
+    return place.resolve().name if isinstance(place, Path) else uris.split(place)[1]
+
+
+def _parent(place: Place) -> Place:
+    return place.resolve().parent if isinstance(place, Path) else uris.split(place)[0]

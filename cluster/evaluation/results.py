@@ -1,0 +1,76 @@
+"""What a trial found, as rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cluster.evaluation.estimate import equal_slots, estimate
+
+if TYPE_CHECKING:
+    from cluster.evaluation.tally import Tally
+    from cluster.evaluation.trial import Trial
+
+Row = dict[str, Any]
+
+FORMAT_VERSION = 1
+STATISTIC = "stat/"  # before the name of each of the game's own statistics
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    rows: list[Row]  # one for each behavior
+    episodes: list[Row]
+
+
+def result_of(trial: Trial) -> Result:
+    """A trial that was cut short gives no estimate, since it would favor short episodes."""
+    pair, ending = trial.pair, trial.ending
+    error = ending.message if ending and ending.status != "finished" else None
+    statistics = {STATISTIC + tag: value for tag, value in trial.statistics.close().items()}
+    result = Result([], [])
+    tallies: list[tuple[str | None, Tally | None]] = [*sorted(trial.tallies.items())]
+    for behavior, tally in tallies or [(None, None)]:
+        names = {"policy": pair.policy.name, "env": pair.env, "behavior": behavior}
+        episodes = _episodes(tally) if tally else []
+        usable = episodes if tally and tally.finished else []
+        weights = [episode["weight"] for episode in usable]
+        returns, lengths, groups = (
+            estimate([episode[column] for episode in usable], weights)
+            for column in ("return", "length", "group_return")
+        )
+        row = {
+            "episodes": len(episodes),
+            "steps": tally.steps if tally else 0,
+            "mean_return": returns.mean,
+            "std_return": returns.std,
+            "ci_low": returns.low,
+            "ci_high": returns.high,
+            "mean_length": lengths.mean,
+            "mean_group_return": groups.mean if tally and tally.grouped else None,
+            "seed": pair.settings.env_settings.seed,
+            "incidents": trial.books.summary.incident_count,
+            "error": error,
+        }
+        result.rows.append(names | row | statistics | {"format_version": FORMAT_VERSION})
+        result.episodes.extend(names | e | {"format_version": FORMAT_VERSION} for e in episodes)
+    return result
+
+
+def _episodes(tally: Tally) -> list[Row]:
+    """By engine, so that their order does not depend on which engine was faster."""
+    episodes = sorted(tally.episodes, key=lambda entry: entry[0])
+    slots = [(engine, episode.slot) for engine, episode in episodes]
+    weights = [1.0] * len(slots) if tally.in_episodes else equal_slots(slots)
+    return [
+        {
+            "engine": engine,
+            "slot": episode.slot,
+            "return": episode.total,
+            "group_return": episode.group_total,
+            "length": episode.length,
+            "truncated": episode.truncated,
+            "weight": weight,
+        }
+        for (engine, episode), weight in zip(episodes, weights, strict=True)
+    ]

@@ -1,0 +1,29 @@
+"""A policy that comes as an engine's own model file, and is run as it is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from playfleet.core.arrays import Bools, Floats, Observations
+from playfleet.core.policy import Weights
+from playfleet.policy.acting import Actor, Decisions
+
+
+class Acting(Protocol):
+    def act(
+        self, observations: Observations, allowed: Bools | None, memory: Floats
+    ) -> Decisions: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFile(Weights, ABC):
+    """Its `graph` is the file. Nothing can be learned from its steps, which lack probabilities."""
+
+    @abstractmethod
+    def actor(self, rng: np.random.Generator) -> Acting: ...
+
+
+def actor_for(weights: Weights, rng: np.random.Generator) -> Acting:
+    return weights.actor(rng) if isinstance(weights, ModelFile) else Actor(weights, rng)

@@ -73,8 +73,8 @@ class Watch:
         if self._process is None:
             self._down = True
             raise EngineGone
-        self._process.exit_code(wait=1.0)
-        self._exited("quit by itself")
+        code = self._process.exit_code(wait=1.0)
+        self._exited(describe_exit(code) if code else "quit by itself")
 
     def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
         """Raise EngineGone, with the sentence `Engine N <predicate>` and the evidence."""

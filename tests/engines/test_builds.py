@@ -5,9 +5,8 @@ import sys
 import pytest
 
 from playfleet.core.errors import UsageError
-from playfleet.engines import build_fingerprint, engine_kind
+from playfleet.engines import build_fingerprint, engine_kind, programs
 from playfleet.engines.system import describe_exit
-from playfleet.engines.unity import builds
 
 ELF, EXE, MACH = b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe"
 find_build = engine_kind("unity").find_build
@@ -16,7 +15,7 @@ find_build = engine_kind("unity").find_build
 @pytest.fixture
 def put(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(builds, "SYSTEM", "Linux")
+    monkeypatch.setattr(programs, "SYSTEM", "Linux")
 
     def make(name, content=ELF, mode=0o755):
         path = tmp_path / name
@@ -31,7 +30,7 @@ def put(tmp_path, monkeypatch):
 @pytest.mark.parametrize("system", ["Linux", "Windows", "macOS"])
 @pytest.mark.parametrize("typed", ["", "/Game v1.2", "/Game v1.2.exe", "/Game v1.2.x86_64"])
 def test_each_system_finds_its_own_player(put, monkeypatch, system, typed):
-    monkeypatch.setattr(builds, "SYSTEM", system)
+    monkeypatch.setattr(programs, "SYSTEM", system)
     players = {
         "Linux": put("My Build/Game v1.2.x86_64"),
         "Windows": put("My Build/Game v1.2.exe", EXE),
@@ -48,7 +47,7 @@ def test_each_system_finds_its_own_player(put, monkeypatch, system, typed):
         ("Biuld/game", r"Did you mean .*Build.game\?"),
         ("Build/zzz", "holds nothing like 'zzz'"),
         ("Build", "several players: game.x86_64, other.x86_64"),
-        ("Build/game_Data", "holds no Unity player"),
+        ("Build/game_Data", "holds no game"),
         ("Project", "is a Unity project, not a build"),
         ("Abroad", "is a build for Windows, and it is to run on Linux"),
         ("Abroad/game", "is a build for Windows"),

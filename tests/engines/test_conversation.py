@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playfleet.core.engine import Actions, Aggregation, Answer, Sampler, Statistic
+from playfleet.core.engine import Actions, Aggregation, Answer, BadMessage, Sampler, Statistic
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec
 from playfleet.engines.notices import Notices
 from playfleet.engines.unity import messages
 from playfleet.engines.unity.actions import ActionWriter
 from playfleet.engines.unity.conversation import Conversation
-from playfleet.engines.unity.messages import BadMessage, Message
+from playfleet.engines.unity.messages import Message
 from tests.engines.support import agent, floats, greeting, step
 
 ONE = {"continuous": 1}

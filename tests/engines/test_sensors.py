@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from playfleet.core.engine import BadMessage
 from playfleet.core.specs import SensorSpec
-from playfleet.engines.unity.messages import BadMessage, DemoRecord
+from playfleet.engines.unity.messages import DemoRecord
 from playfleet.engines.unity.sensors import Sensor
 from tests.engines.support import floats
 

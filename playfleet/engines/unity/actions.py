@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from playfleet.core.engine import Actions
+from playfleet.core.engine import Actions, BadMessage
 from playfleet.core.specs import ActionSpec
-from playfleet.engines.unity.messages import BadMessage, Proto
+from playfleet.engines.protos import Proto
 
 MOST_CHOICES = 1 << 20  # continuous actions and the choices of all branches, together
 

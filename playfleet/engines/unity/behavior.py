@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from playfleet.core.arrays import Bools, Observations
-from playfleet.core.engine import Reports
+from playfleet.core.engine import BadMessage, Reports
 from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.protos import Proto
 from playfleet.engines.unity.actions import action_spec
-from playfleet.engines.unity.messages import BadMessage, Proto
 from playfleet.engines.unity.sensors import Sensor
 
 MOST_SENSORS = 256

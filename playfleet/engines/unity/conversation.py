@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import playfleet
-from playfleet.core.engine import Actions, Answer, Exchange, Parameters, Sampler
+from playfleet.core.engine import Actions, Answer, BadMessage, Exchange, Parameters, Sampler
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import CameraCheck, Notices
+from playfleet.engines.protos import Proto
 from playfleet.engines.unity import messages
 from playfleet.engines.unity.actions import ActionWriter, action_spec
 from playfleet.engines.unity.behavior import Behavior
-from playfleet.engines.unity.messages import BadMessage, Message, Proto, version
+from playfleet.engines.unity.messages import Message, version
 from playfleet.engines.unity.side_channels import SideChannels, engine_frames, parameter_frames
 
 API_VERSION = "1.5.0"

@@ -8,10 +8,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from playfleet.core.arrays import Bools, Floats, Ints
+from playfleet.core.engine import BadMessage
 from playfleet.core.errors import UsageError
 from playfleet.core.fragment import Demonstration, End, Fragment
+from playfleet.engines.protos import Proto
 from playfleet.engines.unity.behavior import Behavior
-from playfleet.engines.unity.messages import BadMessage, Brain, DemoHeader, DemoRecord, Proto
+from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord
 
 LARGEST_FILE = 1 << 30
 MOST_RECORDS = 1 << 21

@@ -5,17 +5,19 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from playfleet.core.engine import Driver, EngineGone, EngineStatus
+from playfleet.core.engine import BadMessage, Driver, EngineGone, EngineStatus
 from playfleet.core.errors import UsageError
-from playfleet.core.incident import Incident, Kind
+from playfleet.core.incident import Kind
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.programs import find_build
+from playfleet.engines.protos import Proto
+from playfleet.engines.stepping import not_started
 from playfleet.engines.turns import Turns
-from playfleet.engines.unity.builds import find_build
 from playfleet.engines.unity.conversation import Conversation
 from playfleet.engines.unity.listener import GOODBYE, Listener, listen
-from playfleet.engines.unity.messages import CARRY_ON, BadMessage, Message, Proto
+from playfleet.engines.unity.messages import CARRY_ON, Message
 from playfleet.engines.watch import Watch
 
 EDITOR_PORT = 5004
@@ -146,7 +148,7 @@ def _listen(launch: Launch) -> Listener:
             if port
             else f"{host}: set fleet_settings.listen_host to an address of this machine"
         )
-        raise _not_started(launch, f"cannot listen on {cause}.") from None
+        raise not_started(launch, f"cannot listen on {cause}.") from None
 
 
 def _start_player(launch: Launch, port: int) -> GameProcess:
@@ -166,8 +168,4 @@ def _start_player(launch: Launch, port: int) -> GameProcess:
     try:
         return GameProcess([str(find_build(str(env.env_path))), *arguments], output, log)
     except (UsageError, OSError, ValueError) as error:
-        raise _not_started(launch, f"could not be launched: {error}") from None
-
-
-def _not_started(launch: Launch, predicate: str) -> EngineGone:
-    return EngineGone(Incident(Kind.ENGINE_START, f"Engine {launch.index} {predicate}"))
+        raise not_started(launch, f"could not be launched: {error}") from None

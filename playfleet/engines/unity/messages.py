@@ -5,17 +5,13 @@ are `bytes`, maps are lists of entries, and enums are integers.
 """
 
 import re
-from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from playfleet.engines.protos import declare
 
 SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
 CARRY_ON, CLOSING = 200, 400
 STEP, RESET = 0, 1
 CAPABILITIES = ("base", "png_series", "mapping", "hybrid", "analytics", "entities", "groups")
-
-Proto = Any
-"""An instance of one of the classes below, which a type checker cannot see into."""
 
 _FIELDS = {
     "Message": "1 Header header, 2 Output output, 3 Input input",
@@ -48,33 +44,13 @@ _FIELDS = {
 }
 
 
-class BadMessage(Exception):
-    """Its text follows `Engine N sent` or `FILE holds`, and ends with a full stop."""
-
-
 def version(text: str) -> tuple[int, ...]:
     """`3.0.0-exp.1` is (3, 0, 0). Empty if it starts with no number."""
     match = re.match(r"\d{1,9}(\.\d{1,9}){0,2}", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
-def _declare() -> dict[str, Any]:
-    field_type = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="unity.proto", syntax="proto3")
-    for message_name, fields in _FIELDS.items():
-        message = file.message_type.add(name=message_name)
-        for number, declared, name in map(str.split, fields.split(", ")):
-            kind = declared.removesuffix("[]")
-            field = message.field.add(name=name, number=int(number))
-            field.label = field.LABEL_OPTIONAL if kind == declared else field.LABEL_REPEATED
-            if kind in _FIELDS:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field_type, f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
-
-
-_CLASSES = _declare()
+_CLASSES = declare("unity", _FIELDS)
 Message = _CLASSES["Message"]
 Actions = _CLASSES["Actions"]
 Brain = _CLASSES["Brain"]

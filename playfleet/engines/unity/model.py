@@ -8,13 +8,12 @@ import onnx
 from onnx import TensorProto
 
 from playfleet.core.arrays import Floats
-from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Probe, Weights
+from playfleet.engines.adapter import regret, require_close, squash
 from playfleet.policy import graph
 from playfleet.policy.writer import BATCH, GraphWriter
 
 MODEL_VERSION = 3
-TOLERANCE = 1e-4
 
 _MASKS = "action_masks"  # 1 where an action is allowed
 _MEMORY_IN, _MEMORY_OUT = "recurrent_in", "recurrent_out"
@@ -48,20 +47,16 @@ def _add_constant(writer: GraphWriter, name: str, value: list[int] | list[list[i
 
 
 def _add_continuous(writer: GraphWriter, weights: Weights) -> None:
-    def squash(action: str) -> str:
-        if weights.squash == "tanh":
-            return writer.node("Tanh", action)
-        clipped = writer.node("Clip", action, min=-graph.CLIP_RANGE, max=graph.CLIP_RANGE)
-        return writer.node("Div", clipped, writer.constant(graph.CLIP_RANGE))
-
     size = weights.spec.actions.continuous
     noise = writer.node("RandomNormalLike", graph.MEAN, dtype=TensorProto.FLOAT)
     spread = writer.node("Mul", noise, writer.node("Exp", graph.LOG_STD))
     writer.output(
-        "continuous_actions", squash(writer.node("Add", graph.MEAN, spread)), [BATCH, size]
+        "continuous_actions",
+        squash(writer, weights, writer.node("Add", graph.MEAN, spread)),
+        [BATCH, size],
     )
     _add_constant(writer, "continuous_action_output_shape", [size])
-    writer.output(_BEST_CONTINUOUS, squash(graph.MEAN), [BATCH, size])
+    writer.output(_BEST_CONTINUOUS, squash(writer, weights, graph.MEAN), [BATCH, size])
 
 
 def _add_discrete(writer: GraphWriter, branches: tuple[int, ...]) -> None:
@@ -92,14 +87,13 @@ def _add_memory(writer: GraphWriter, size: int) -> None:
 def _verify(content: bytes, weights: Weights, probe: Probe) -> None:
     actions = weights.spec.actions
     feed = {graph.observation_name(i): values for i, values in enumerate(probe.observations)}
-    unity_feed = dict(feed)
     if actions.branches:
-        unity_feed[_MASKS] = np.ones((len(probe.memory), sum(actions.branches)), np.float32)
+        feed[_MASKS] = np.ones((len(probe.memory), sum(actions.branches)), np.float32)
     if weights.memory_size:
-        feed[graph.MEMORY], unity_feed[_MEMORY_IN] = probe.memory, probe.memory[:, None]
+        feed[_MEMORY_IN] = probe.memory[:, None]
     session = graph.open_session(content)
     names = [output.name for output in session.get_outputs()]
-    results = dict(zip(names, session.run(names, unity_feed), strict=True))
+    results = dict(zip(names, session.run(names, feed), strict=True))
 
     errors: dict[str, Floats] = {}
     if actions.continuous:
@@ -107,18 +101,5 @@ def _verify(content: bytes, weights: Weights, probe: Probe) -> None:
     if weights.memory_size:
         errors[_MEMORY_OUT] = results[_MEMORY_OUT][:, 0] - probe.next_memory
     if actions.branches:
-        # Rounding may break a tie either way, so two choices are compared by their logits.
-        (logits,) = graph.open_session(weights.graph).run([graph.LOGITS], feed)
-        starts = np.cumsum([0, *actions.branches[:-1]])
-        exported, expected = (
-            np.take_along_axis(logits, starts + choices, axis=1)
-            for choices in (results[_BEST_DISCRETE], probe.discrete)
-        )
-        errors[_BEST_DISCRETE] = exported - expected
-    for name, error in errors.items():
-        if not (worst := np.abs(error).max()) <= TOLERANCE:
-            raise PlayfleetError(
-                f"{weights.spec.name}: the exported model's {name} is {worst:.2g} away from the "
-                f"policy's, and {TOLERANCE:g} is allowed. The checkpoint is unharmed. Try "
-                "`playfleet export` with another release of onnxruntime, and report this."
-            )
+        errors[_BEST_DISCRETE] = regret(weights, probe, results[_BEST_DISCRETE])
+    require_close(weights, errors)

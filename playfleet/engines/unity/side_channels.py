@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from typing import Protocol
 from uuid import UUID
 
-from playfleet.core.engine import Aggregation, Parameters, Sampler, Statistic
+from playfleet.core.engine import Aggregation, BadMessage, Parameters, Sampler, Statistic
 from playfleet.core.errors import PlayfleetError
 from playfleet.engines.launch import Launch
-from playfleet.engines.unity.messages import BadMessage
 from playfleet.settings.plugins import load_class
 
 _ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le

@@ -63,7 +63,7 @@ def _only_player(folder: Path, system: str) -> Path:
             f"{folder} is a Unity project, not a build. Build it, or leave out --env to train in "
             "the Editor."
         )
-    raise UsageError(f"The folder {folder} holds no Unity player. Give --env the player's file.")
+    raise UsageError(f"The folder {folder} holds no game. Give --env the game's program.")
 
 
 def _program(player: Path) -> Path:

@@ -1,0 +1,70 @@
+"""A connection on loopback that carries messages, each after its length."""
+
+import socket
+from contextlib import suppress
+
+from playfleet.core.engine import BadMessage
+from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected
+
+HOST = "127.0.0.1"
+LARGEST_MESSAGE = 256 << 20
+
+
+class Frames:
+    """No call waits longer than CHECK_INTERVAL, whatever the game does."""
+
+    def __init__(self, port: int) -> None:
+        """Listens at once. Raises OSError."""
+        self._socket = socket.create_server((HOST, port))
+        self._socket.settimeout(CHECK_INTERVAL)
+        self.port: int = self._socket.getsockname()[1]
+        self.connected = False
+        self._incoming, self._outgoing = bytearray(), bytearray()
+        self._chunk = memoryview(bytearray(1 << 18))
+
+    def accept(self) -> bool:
+        with suppress(TimeoutError):
+            connection, _ = self._socket.accept()
+            self._socket.close()
+            self._socket, self.connected = connection, True
+            connection.settimeout(CHECK_INTERVAL)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self.connected
+
+    def send(self, body: bytes) -> None:
+        """What the game does not take now goes out during `receive`."""
+        self._outgoing += len(body).to_bytes(4, "little") + body
+        self._move()
+
+    def receive(self) -> bytearray | None:
+        """None until a whole message has come."""
+        self._move()
+        if len(self._incoming) < 4:
+            return None
+        size = int.from_bytes(self._incoming[:4], "little")
+        if size > LARGEST_MESSAGE:
+            raise BadMessage(
+                f"a message of {size:,} bytes, over the limit of {LARGEST_MESSAGE:,}: put fewer "
+                "agents in each game, or give them smaller images."
+            )
+        if len(self._incoming) < 4 + size:
+            return None
+        body, self._incoming = self._incoming[4 : 4 + size], self._incoming[4 + size :]
+        return body
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _move(self) -> None:
+        """Write if anything is left to write, and otherwise read."""
+        try:
+            if self._outgoing:
+                del self._outgoing[: self._socket.send(self._outgoing)]
+            elif count := self._socket.recv_into(self._chunk):
+                self._incoming += self._chunk[:count]
+            else:
+                raise Disconnected
+        except TimeoutError:
+            pass
+        except OSError:
+            raise Disconnected from None

@@ -43,7 +43,7 @@ class Coordinator:
         run, changed = self._run, self._run.listen()
         while not run.ending:
             room = run.room()
-            if room or run.awaited or not run.behaviors:
+            if run.wants_play:
                 ready = [station for station in self._crew.stations if self._can_play(station)]
                 paces = [station.pace for station in ready]
                 for name in room:

@@ -124,9 +124,7 @@ class Station:
             elif life.worn_out:
                 summary.recycled += 1
             elif not self._work.ending:
-                log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
-                self._work.save_wanted = True
-                self._work.changed()
+                self._work.game_stopped()
         return None
 
     async def _run_engine(self) -> _Life:
@@ -148,7 +146,7 @@ class Station:
                 await self._worker.idle(until=self._woken)
                 self._woken.clear()
         self.takes_leases = False
-        call = self._worker.actor.stop_engine.remote()
+        call = self._worker.actor.stop_engine.remote(work.final_weights)
         self._shipping.keep_logs(await self._worker.answer(call, self._patience))
         self.has_engine, self.shown.state, self.shown.pid = False, EngineState.DOWN.value, None
         return life
@@ -179,7 +177,7 @@ class Station:
         work.changed()
         for spec, team in receipt.newcomers:
             work.meet(spec, team, self.index)
-            self.pace.behaviors.add(spec.name)
+            self.pace.meet(spec)
 
     def _follow_engine(self, life: _Life, receipt: Receipt) -> None:
         before, status = life.status, receipt.engine

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from cluster.books import Books
     from cluster.ending import Ending
     from cluster.run import Arrival
@@ -38,6 +40,11 @@ class Work(ABC):
         self.changed()
 
     @property
+    def final_weights(self) -> Mapping[str, Any]:
+        """For a game that acts by itself, once a run has reached its limit."""
+        return {}
+
+    @property
     @abstractmethod
     def lesson(self) -> Lesson:
         """How the games are to be set up now."""
@@ -49,6 +56,10 @@ class Work(ABC):
     @abstractmethod
     def deliver(self, arrival: Arrival) -> None:
         """A lease has been answered."""
+
+    @abstractmethod
+    def game_stopped(self) -> None:
+        """Someone who runs the game by hand has stopped it."""
 
     @abstractmethod
     def lose(self, lease: int) -> None:

@@ -16,6 +16,8 @@ from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
 
+GYM_COPIES = 8  # of the environment in each engine
+
 _EXCLUSIVE = ("--resume", "--auto-resume", "--force")
 
 
@@ -28,9 +30,9 @@ def settings_for(options: Namespace) -> Loaded:
     fleet = settings.fleet_settings
     if "engine" not in fleet.model_fields_set:
         fleet.engine = engine_shown_by(settings)
-    needs_address = not fleet.address or is_jobs_api(fleet.address)
-    if options.command == "train" and inside_a_job() and needs_address:
-        fleet.address = "auto"
+    suit_engine(settings)
+    if options.command == "train":
+        join_own_cluster(settings)
     options.debug = settings.debug  # The file can ask for tracebacks too.
     deprecated = [DEPRECATED[flag] for flag, _ in options.given if flag in DEPRECATED]
     return Loaded(settings, deprecated + notes)
@@ -46,6 +48,19 @@ def engine_shown_by(settings: RunSettings) -> str:
     if "transport" in fleet.model_fields_set:
         return "unreal"
     return (env_path and recognize(env_path)) or fleet.engine
+
+
+def suit_engine(settings: RunSettings) -> None:
+    env = settings.env_settings
+    if settings.fleet_settings.engine == "gym" and "num_areas" not in env.model_fields_set:
+        env.num_areas = GYM_COPIES
+
+
+def join_own_cluster(settings: RunSettings) -> None:
+    """A command that runs as a Ray job uses the cluster that it is on."""
+    fleet = settings.fleet_settings
+    if inside_a_job() and (not fleet.address or is_jobs_api(fleet.address)):
+        fleet.address = "auto"
 
 
 def _overrides(flag: str, value: Any) -> Iterator[Override]:

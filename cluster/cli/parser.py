@@ -149,7 +149,7 @@ def _eval(command: Parser) -> None:
     for name, help_text in (
         ("--deterministic", "take the most likely action (default: sample)"),
         ("--seed", "seeds the games and the actions, alike for every policy (default: 0)"),
-        ("--address", "evaluate on a cluster: auto or HOST:6379"),
+        ("--address", "evaluate on a cluster: auto, HOST:6379 or http://HOST:8265"),
     ):
         _add_flag(command, FLAGS[name]._replace(help=help_text))
     _add_groups(command, "the games", "failures", but="--env")

@@ -11,7 +11,6 @@ from functools import partial
 
 from cluster import console, view
 from cluster.books import Books
-from cluster.builds import Build
 from cluster.ending import Ending, Interruptions, Outside
 from cluster.evaluation import inference
 from cluster.evaluation.pairs import Pair
@@ -74,8 +73,8 @@ def _infer(settings: RunSettings) -> int:
     )  # there is no learner
     settings = keep_results_out_of_the_job(resolve(settings))
     env = settings.env_settings.env_path
-    pair = Pair(inference.policy_of(settings), env, settings, Build(settings), episodes=None)
-    sinks = _sinks(settings)
+    pair = Pair(inference.policy_of(settings), env, settings, episodes=None)
+    sinks, _ = _sinks(settings), pair.build  # either may be refused, before anything is changed
     with inference.records_folder(settings) as folder:
         interruptions = Interruptions(folder.stop_request)
         with interruptions.caught():
@@ -168,8 +167,7 @@ def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
 def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
     """A run that ends without its learner has a recovery point, and no model of it."""
     for name, entry in summary.behaviors.items():
-        models = folder.model(name), folder.numbered_model(name, entry.steps)
-        if entry.steps and not all(model.exists() for model in models):
+        if entry.steps and not folder.has_model(name, entry.steps):
             from cluster.commands.export import export_run
 
             try:

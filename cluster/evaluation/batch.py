@@ -18,6 +18,7 @@ from cluster.evaluation import policies
 from cluster.evaluation.pairs import Pair, pair_up
 from cluster.evaluation.results import Result, Row, result_of
 from cluster.evaluation.sheets import Sheet
+from cluster.jobs import is_jobs_api
 from cluster.joining import open_ray, ray_ending
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs.checkpoints import Checkpoints
@@ -36,9 +37,9 @@ log = logging.getLogger(__name__)
 class Stopped(PlayfleetError):
     """A signal has ended an evaluation. `rows` are those that it had by then."""
 
-    def __init__(self, ending: Ending, rows: list[Row]) -> None:
-        super().__init__(ending.message)
-        self.exit_code, self.rows = ending.exit_code, rows
+    def __init__(self, exit_code: int, rows: list[Row]) -> None:
+        super().__init__(rows[-1]["error"])
+        self.exit_code, self.rows = exit_code, rows
 
 
 def evaluate(
@@ -67,18 +68,27 @@ def evaluate(
     if not pairs:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
     whole = Result([], [])
-    with closing(_trials(pairs)) as trials:
-        for trial in trials:
-            result = result_of(trial)
+    with closing(results_of(pairs)) as results:
+        for result in results:
             whole.rows.extend(result.rows)
             if summaries:
                 summaries.write(whole.rows)
             if details:
                 whole.episodes.extend(result.episodes)
                 details.write(whole.episodes)
-            if trial.ending and trial.ending.status == "interrupted":
-                raise Stopped(trial.ending, whole.rows)
+            if result.exit_code > 128:
+                raise Stopped(result.exit_code, whole.rows)
     return whole.rows
+
+
+def results_of(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
+    if is_jobs_api(pairs[0].settings.fleet_settings.address):
+        from cluster.jobs.evaluation import results_from_jobs
+
+        return results_from_jobs(pairs)
+    for pair in pairs:
+        _ = pair.build  # so that one that cannot be fetched or shipped is refused up front
+    return _play_all(pairs)
 
 
 def play(pair: Pair, books: Books, outside: Outside, recorded: bool) -> Trial:
@@ -100,7 +110,7 @@ def _limit(episodes: int | None, steps: int | None) -> list[Override]:
     return [Override("behaviors.*.max_steps", steps, "--steps")] if steps else []
 
 
-def _trials(pairs: Sequence[Pair]) -> Generator[Trial]:
+def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
     """Logs and evidence go to a temporary folder, which is kept if anything went wrong."""
     scratch, troubled = Path(tempfile.mkdtemp(prefix="playfleet-eval-")), True
     interruptions = Interruptions(RunFolder(scratch).stop_request)
@@ -114,7 +124,7 @@ def _trials(pairs: Sequence[Pair]) -> Generator[Trial]:
                 folder = RunFolder(scratch / str(number))
                 trial = _play_in(folder, pair, lambda: interruptions.pending() or ray_ending(ray))
                 troubled |= bool(trial.books.summary.incident_count or _failure(trial))
-                yield trial
+                yield result_of(trial)
     finally:
         if troubled:
             log.info("The games' logs and the evidence are kept in %s.", scratch)

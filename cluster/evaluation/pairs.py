@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from cluster.builds import Build, locate
+from cluster.cli.config import join_own_cluster, suit_engine
 from cluster.evaluation.policies import Policy
-from cluster.jobs import inside_a_job, is_jobs_api
-from playfleet.core.errors import UsageError
 from playfleet.engines.recognition import recognize
 from playfleet.settings.checking import Config, check
 from playfleet.settings.overrides import Override, apply
@@ -26,13 +26,16 @@ _GAME: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pair:
     policy: Policy
     env: str | None  # as it was given, without credentials; None for the Editor
     settings: RunSettings
-    build: Build
     episodes: int | None  # of each behavior; None to stop at its max_steps
+
+    @cached_property
+    def build(self) -> Build:
+        return Build(self.settings)
 
     def __str__(self) -> str:
         return f"{self.policy.name} on {self.env or 'the Editor'}"
@@ -43,9 +46,11 @@ def pair_up(
 ) -> Pair:
     """Without `env`, the game is as the run had it. With one, it is the same for every policy."""
     trained = policy.trained_with or RunSettings()
-    # Games that do not name their behavior take the name from here, and Unreal its settings.
-    data = trained.model_dump(mode="json", include={"behaviors": True, "default_settings": True})
-    data["default_settings"] = data["default_settings"] or {}
+    # A game that does not name its behavior takes the name from here.
+    data: dict[str, Any] = {
+        "behaviors": {name: {} for name in trained.behaviors},
+        "default_settings": {},
+    }
     if env is None:
         data |= trained.model_dump(mode="json", include=_GAME)
     else:
@@ -58,21 +63,11 @@ def pair_up(
     apply(data, [Override("env_settings.seed", SEED), sampled, *overrides])
     settings = check(Config(data, "command line"), [])
     given, fleet = settings.env_settings, settings.fleet_settings
-    _choose_cluster(settings)
+    suit_engine(settings)
+    join_own_cluster(settings)
     shown = given.env_path and without_credentials(given.env_path)
     given.env_path, given.seed = locate(settings), max(given.seed, SEED)
     given.num_envs = min(given.num_envs, episodes or given.num_envs)
     for reference in fleet.side_channels:
         load_class(reference)
-    return Pair(policy, shown, settings, Build(settings), episodes)
-
-
-def _choose_cluster(settings: RunSettings) -> None:
-    fleet = settings.fleet_settings
-    if inside_a_job() and (not fleet.address or is_jobs_api(fleet.address)):
-        fleet.address = "auto"
-    if is_jobs_api(fleet.address):
-        raise UsageError(
-            "eval does not send policies through the Jobs API. On a node of the cluster, give "
-            "--address auto; from elsewhere, start it with `ray job submit -- playfleet eval ...`."
-        )
+    return Pair(policy, shown, settings, episodes)

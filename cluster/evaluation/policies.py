@@ -25,6 +25,8 @@ class Network(Protocol):
     """One behavior's part of a policy."""
 
     spec: BehaviorSpec
+    content: bytes  # of a file with this suffix
+    suffix: str
 
     def fits(self, game: BehaviorSpec) -> bool: ...
 
@@ -32,16 +34,23 @@ class Network(Protocol):
 
 
 class _Restored:
+    suffix = ".pt"
+
     def __init__(self, state: bytes, source: str) -> None:
         from playfleet.learning.checkpoint import restore_policy  # a model file needs no torch
 
         self._weights = restore_policy(state, source)[0]
-        self.spec = self._weights.spec
+        self.spec, self.content = self._weights.spec, state
 
     def fits(self, game: BehaviorSpec) -> bool:
         return self.spec.fits(game)
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        if game.own and deterministic:
+            raise PlayfleetError(
+                f"{game.name} acts inside the game, which samples its actions. "
+                "Leave out --deterministic."
+            )
         return replace(self._weights, spec=game, deterministic=deterministic)
 
 
@@ -132,17 +141,7 @@ def _read_file(place: Place, name: str) -> Policy:
     stem, folder = PurePosixPath(_name(place)).stem, _parent(place)
     if _name(place) == MLAGENTS_LATEST:
         return _read_behavior_folder(folder, name)
-    if _name(place).lower().endswith(".onnx"):
-        network = _model(_content(place), name)
-    else:
-        from playfleet.learning.checkpoint import MLAgentsCheckpoint
-
-        try:
-            network = _Restored(read_checkpoint(place).state, name)
-        except MLAgentsCheckpoint:  # it does not describe its game, and its model file does
-            if not _is_file(model := uris.below(folder, f"{stem}.onnx")):
-                raise
-            network = _model(_content(model), name)
+    network = network_in(place, name)
     for run_place in (folder, _parent(folder)):
         if _is_file(uris.below(run_place, "configuration.yaml")):
             with open_run(run_place) as run:
@@ -151,6 +150,19 @@ def _read_file(place: Place, name: str) -> Policy:
                 lessons = checkpoint.lessons if checkpoint else {}
                 return Policy(name, {stem: network}, _configuration(run), lessons)
     return Policy(name, {stem: network})
+
+
+def network_in(file: Place, name: str) -> Network:
+    if _name(file).lower().endswith(".onnx"):
+        return _model(_content(file), name)
+    from playfleet.learning.checkpoint import MLAgentsCheckpoint
+
+    try:
+        return _Restored(read_checkpoint(file).state, name)
+    except MLAgentsCheckpoint:  # it does not describe its game, and its model file does
+        if not _is_file(model := uris.below(_parent(file), f"{_name(file)[:-3]}.onnx")):
+            raise
+        return _model(_content(model), name)
 
 
 def _model(content: bytes, source: str) -> Network:

@@ -19,6 +19,7 @@ class Tally:
         self.steps = 0
         self.episodes: list[tuple[int, Episode]] = []  # with their engines
         self.grouped = False
+        self.has_slots = True  # a game that acts by itself does not say who played
         self._agents: dict[int, int] = {}
 
     @property
@@ -29,7 +30,8 @@ class Tally:
     def silent_slots(self) -> int:
         """Those whose first episode outlasted a limit in steps, and is missing from the mean."""
         heard = {(engine, episode.slot) for engine, episode in self.episodes}
-        return 0 if self.in_episodes else max(0, sum(self._agents.values()) - len(heard))
+        silent = max(0, sum(self._agents.values()) - len(heard))
+        return silent if self.has_slots and not self.in_episodes else 0
 
     def order(self, engine: int) -> tuple[int, int]:
         """The most steps, and the most episodes, that this engine is to deliver."""
@@ -40,7 +42,7 @@ class Tally:
         """Returns the part that counts. A game that delivers whole batches sends too much."""
         most_steps, most_episodes = self.order(engine)
         steps = min(delivery.steps, most_steps)
-        episodes = [e for e in delivery.episodes if e.step <= steps][:most_episodes]
+        episodes = delivery.head(steps).episodes[:most_episodes]
         if self.in_episodes:
             steps = sum(episode.length for episode in episodes)
         self.owed[engine] -= len(episodes) if self.in_episodes else steps

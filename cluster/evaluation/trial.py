@@ -83,6 +83,7 @@ class Trial(Work):
         if spec.name not in self.tallies and not self.ending:
             engines = self.settings.env_settings.num_envs
             self.tallies[spec.name] = Tally(episodes or settings.max_steps, bool(episodes), engines)
+            self.tallies[spec.name].has_slots = spec.own is None
             self._weights[spec.name] = ray.put(weights)
             if self._recorded:
                 self.books.open(spec.name, 0, Score(), settings)
@@ -99,6 +100,9 @@ class Trial(Work):
         if deliveries:  # until then, the station keeps the statistics
             self.statistics.add(arrival.statistics)
             self.books.game_statistics(arrival.statistics)
+
+    def game_stopped(self) -> None:
+        log.info("The game was stopped. Press Play to go on, or Ctrl-C to end.")
 
     def lose(self, lease: int) -> None:
         """Nothing was set aside for it: its engine goes on owing what it did."""

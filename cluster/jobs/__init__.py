@@ -1,4 +1,4 @@
-"""Training as a Ray job, submitted through the Jobs API from a machine outside the cluster."""
+"""Work as a Ray job, submitted through the Jobs API from a machine outside the cluster."""
 
 import os
 

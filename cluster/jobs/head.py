@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ def main(version: str, step: str, *arguments: str) -> int:
         _answer(receive(*arguments))
     elif step == "collect":
         _answer(collect(*arguments))
+    elif step == "evaluate":
+        _answer(evaluate(*arguments))
     else:
         return train(*arguments)
     return 0
@@ -52,17 +55,35 @@ def take_upload(name: str) -> bytes | None:
 
 
 def train(name: str) -> int:
+    config, flags = _unpack(name)
+    return train_on_this_cluster([str(config), *flags])
+
+
+def evaluate(name: str) -> dict[str, Any]:
+    from cluster import console
+    from cluster.evaluation.batch import results_of
+    from cluster.jobs.errand import Errand
+    from playfleet.settings.loading import load
+
+    config, (errand,) = _unpack(name)
+    with console.on_screen():
+        (result,) = results_of([Errand.model_validate_json(errand).pair(load(config).settings)])
+    return asdict(result)
+
+
+def _unpack(name: str) -> tuple[Path, list[str]]:
     store = _store()
     order = store.order(name)
     os.chdir(store.join(order))
     config = Path(f"config-{name[:8]}.yaml")
     files.write(config, order.config.encode())
-    return train_on_this_cluster([str(config), *order.flags])
+    return config, order.flags
 
 
 def collect(results_dir: str, run_id: str) -> dict[str, str]:
     run = RunFolder.of(results_dir, run_id)
-    paths = filter(Path.is_file, [run.summary, run.configuration, *run.path.glob("*.onnx")])
+    models = [*run.path.glob("*.onnx"), *run.path.glob("*_*.bin")]
+    paths = filter(Path.is_file, [run.summary, run.configuration, *models])
     return {path.name: base64.b64encode(path.read_bytes()).decode() for path in paths}
 
 

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from cluster.builds import files_of, locate
 from cluster.jobs.pieces import Order, Piece, cut
 from playfleet.core.errors import UsageError
-from playfleet.engines import engine_kind
+from playfleet.engines import SelfActing, engine_kind
 from playfleet.runs.names import check_run_id
 from playfleet.runs.origins import read_checkpoint
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
@@ -43,8 +43,9 @@ class Luggage:
             raise UsageError(f"{error.filename} cannot be read: {error.strerror}.") from error
         run = self.settings.checkpoint_settings
         flags = {"--resume": run.resume, "--auto-resume": run.auto_resume, "--force": run.force}
+        has_defaults = isinstance(engine_kind(self.settings.fleet_settings.engine), SelfActing)
         order = Order(
-            config=dump(self.settings),
+            config=dump(self.settings, complete=not has_defaults),
             flags=[flag for flag, given in flags.items() if given],
             files={name: [piece.name for piece in each] for name, each in pieces.items()},
         )
@@ -55,6 +56,8 @@ class Luggage:
         if not found or "://" in found or not self.settings.fleet_settings.ship_build:
             return found
         program = Path(found)
+        if not program.is_absolute():  # a name, such as a Gymnasium id
+            return found
         for path in files_of(program):
             self._files[f"build/{path.relative_to(program.parent).as_posix()}"] = path
         return f"build/{program.name}"
@@ -67,12 +70,12 @@ class Luggage:
                 engine_kind(self.settings.fleet_settings.engine).read_demonstrations(
                     block.demo_path
                 )
-                block.demo_path = self._add(Path(block.demo_path))
+                block.demo_path = self.add(Path(block.demo_path))
         if behavior.init_path and not self._is_left_to_the_head(behavior.init_path):
             checkpoint = self._scratch / f"init-{len(self._places)}.pt"
             origin = read_checkpoint(Path(behavior.init_path).expanduser(), name)
             checkpoint.write_bytes(origin.state)
-            behavior.init_path = self._add(checkpoint)
+            behavior.init_path = self.add(checkpoint)
 
     def _is_left_to_the_head(self, init_path: str) -> bool:
         """A resume ignores it, and a bare name can be a file of the --initialize-from run."""
@@ -87,9 +90,9 @@ class Luggage:
         path = Path(source).expanduser().absolute()
         if not path.is_file():
             raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
-        return f"{self._add(path)}:{name}"
+        return f"{self.add(path)}:{name}"
 
-    def _add(self, path: Path) -> str:
+    def add(self, path: Path) -> str:
         """A file, or the files in a folder. Each gets a place of its own, as names may repeat."""
         path = path.resolve()
         place = self._places.setdefault(path, f"files/{len(self._places)}/{path.name}")

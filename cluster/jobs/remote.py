@@ -20,7 +20,9 @@ POLLED_BYTES_PER_SECOND = 200_000  # the API gives a job's output only whole, an
 SAVING_SECONDS = 600  # Ray kills a job 3 s after asking it to stop, unless told otherwise
 
 _ENVIRONMENT = {"RAY_JOB_STOP_WAIT_TIME_S": str(SAVING_SECONDS), "PYTHONUTF8": "1"}
-_RAYS_OWN = re.compile(r".*Runtime env is setting up|Running entrypoint for job ")
+_NOT_FOR_USERS = re.compile(
+    f".*Runtime env is setting up|Running entrypoint for job |{head.ANSWER}"
+)
 
 
 class Step:
@@ -40,7 +42,7 @@ class Step:
             whole = output if state.over else output[: output.rfind("\n") + 1]
             news = whole[len(self.output) :]
             self.output += news
-            sys.stdout.write(_without_rays_lines(news))
+            sys.stdout.write(_for_users(news))
             sys.stdout.flush()
             if state.over:
                 return state
@@ -50,16 +52,19 @@ class Step:
         self.start()
         while not (state := self._api.state(self.id)).over:
             time.sleep(POLL_SECONDS)
-        output = self._api.output(self.id)
+        value = self.answer_in(self._api.output(self.id), state)
+        self._api.forget(self.id)
+        return value
+
+    def answer_in(self, output: str, state: JobState) -> Any:
         _, answered, rest = output.partition(head.ANSWER)
         if not answered:
-            reason = (_without_rays_lines(output).strip() or state.message).rpartition("\n")[2]
+            reason = (_for_users(output).strip() or state.message).rpartition("\n")[2]
             raise PlayfleetError(
                 f"playfleet did not run on the head of {self._api.address} (job {self.id}): "
                 f"{reason}\nThe `python` on the PATH that Ray was started with needs playfleet "
                 f"{__version__}, and room in its user's home."
             )
-        self._api.forget(self.id)
         answer = json.loads(rest.partition("\n")[0])
         if answer["version"] != __version__:
             raise UsageError(
@@ -69,5 +74,5 @@ class Step:
         return answer["value"]
 
 
-def _without_rays_lines(text: str) -> str:
-    return "".join(line for line in text.splitlines(True) if not _RAYS_OWN.match(line))
+def _for_users(text: str) -> str:
+    return "".join(line for line in text.splitlines(True) if not _NOT_FOR_USERS.match(line))

@@ -36,14 +36,14 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
         with tempfile.TemporaryDirectory() as scratch:
             luggage = Luggage(settings, Path(scratch))
             api = JobsApi(str(settings.fleet_settings.address))
-            order = _send(api, *luggage.cut())
+            order = send(api, *luggage.cut())
         code = _train(api, order)
         if code != UsageError.exit_code:
             _bring_back(api, luggage)
         return code
 
 
-def _send(api: JobsApi, order: Order, pieces: dict[str, Piece]) -> str:
+def send(api: JobsApi, order: Order, pieces: dict[str, Piece]) -> str:
     """Upload until the head lacks nothing. Returns the order's name there."""
     content = order.model_dump_json().encode()
     name, uploads, before = name_of(content), [_upload(api, [content])], None

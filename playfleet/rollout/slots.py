@@ -6,6 +6,7 @@ slots beforehand, and each slot contributes its own first ones, however long the
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import takewhile
 
 PATIENCE = 20  # episodes for every slot, after which one that has stayed empty is given to another
 
@@ -15,13 +16,12 @@ def share(total: int, parts: int, index: int) -> int:
     return total // parts + (index < total % parts)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Slot:
     index: int
-    agent: Hashable  # the latest to play in it
+    agent: Hashable = None  # the latest to play in it
     taken: int = 0  # of its share; the episode under way included
     counting: bool = False
-    empty_since: int | None = None  # in episodes begun; None while its agent plays
 
 
 class Slots:
@@ -29,17 +29,16 @@ class Slots:
 
     def __init__(self) -> None:
         self.owed = 0  # episodes that have yet to end
-        self._slots: list[_Slot] = []
+        self._empty: dict[_Slot, int] = {}  # since how many episodes had begun; oldest first
         self._of: dict[Hashable, _Slot] = {}
-        self._begun = self._ended = self._under_way = 0
+        self._count = self._begun = self._ended = self._under_way = 0
 
     def begin(self, agent: Hashable, whole: bool) -> bool:
         """Whether this agent's episode will count. It is not `whole` if its start was missed."""
-        if agent in self._of and self._of[agent].empty_since is None:
-            self.end(agent, whole=False)
+        self.end(agent, whole=False)  # if a bad number has cut its last one
         self._begun += 1
         slot = self._seat(agent)
-        slot.empty_since, slot.counting = None, whole and self._has_share(slot)
+        slot.counting = whole and self._has_share(slot)
         slot.taken += slot.counting
         self._under_way += slot.counting
         return slot.counting
@@ -54,29 +53,33 @@ class Slots:
             self._ended += whole
             self.owed -= whole
             slot.taken -= not whole
-        slot.empty_since, slot.counting = self._begun, False
+        slot.counting = False
+        self._empty.setdefault(slot, self._begun)
         return slot.index
 
     def vacate(self) -> None:
         """Every agent has gone. What is still owed is dealt out anew."""
-        self._slots, self._of = [], {}
-        self._begun = self._ended = self._under_way = 0
+        self._empty, self._of = {}, {}
+        self._count = self._begun = self._ended = self._under_way = 0
 
     def _has_share(self, slot: _Slot) -> bool:
-        due = share(self._ended + self.owed, len(self._slots), slot.index)
+        due = share(self._ended + self.owed, self._count, slot.index)
         return slot.taken < due and self._under_way < self.owed
 
     def _seat(self, agent: Hashable) -> _Slot:
-        own = self._of.get(agent)
-        if own and self._has_share(own):
-            return own
-        before = self._begun - PATIENCE * len(self._slots) if own else self._begun
-        empty = [s for s in self._slots if s.empty_since is not None and s.empty_since <= before]
-        slot = next(filter(self._has_share, empty), None) or own or next(iter(empty), None)
-        if slot is None:
-            self._slots.append(slot := _Slot(len(self._slots), agent))
-        self._of.pop(slot.agent, None)
-        if own:
+        slot = self._of.get(agent)
+        if slot is None:  # agents tend to come in the order in which their forerunners left
+            slot = next(iter(self._empty), None) or self._new_slot()
+        elif not self._has_share(slot):
+            long_ago = self._begun - PATIENCE * self._count
+            deserted = takewhile(lambda each: self._empty[each] <= long_ago, self._empty)
+            own, slot = slot, next(filter(self._has_share, deserted), slot)
             own.agent = None
+        self._empty.pop(slot, None)
+        self._of.pop(slot.agent, None)
         slot.agent, self._of[agent] = agent, slot
         return slot
+
+    def _new_slot(self) -> _Slot:
+        self._count += 1
+        return _Slot(self._count - 1)

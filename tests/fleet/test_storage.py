@@ -1,5 +1,6 @@
 """A whole run on a real S3 server."""
 
+import json
 import re
 
 import onnx
@@ -66,3 +67,12 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
     store.delete(f"3DBall/3DBall-{limit}.onnx")
     assert main(["export", minio.uri(f"r/run/3DBall/3DBall-{limit}.pt")]) == 0
     assert onnx.load_from_string(store.read(f"3DBall/3DBall-{limit}.onnx")).graph == model.graph
+
+    before, out = store.list(), minio.uri("rows.json")
+    policies = ["run", minio.uri(f"r/run/3DBall/3DBall-{limit}.pt")]
+    fleet.launch("eval", *policies, "--results-dir", minio.uri("r"), "--episodes=5", "--out", out)
+    output, written = fleet.wait(), Store(out).read()
+    by_id, by_file = json.loads(written)
+    assert (by_id["episodes"], by_id["mean_return"]) == (5, by_file["mean_return"])
+    assert SECRET.encode() not in written + output.encode()
+    assert store.list() == before

@@ -25,8 +25,10 @@ _SEEDS = 2**24  # an operator's seed is a float32
 class UnityModel:
     """A file, and what it says of itself."""
 
+    suffix = ".onnx"
+
     def __init__(self, content: bytes, source: str) -> None:
-        self._content, self._source = content, source
+        self.content, self._source = content, source
         try:
             session = graph.open_session(content)
             shapes = {each.name: tuple(map(int, each.shape[1:])) for each in session.get_inputs()}
@@ -70,7 +72,7 @@ class UnityModel:
                 f"{self._source} is from before ML-Agents 0.28, and can only sample its actions. "
                 "Leave out --deterministic."
             )
-        content, memory = self._content, self._memory
+        content, memory = self.content, self._memory
         return UnityWeights(game, 0, content, "clip", memory, deterministic, self._version)
 
     def _number(self, output: str) -> int:

@@ -1,0 +1,49 @@
+"""`playfleet eval --address http://HEAD:8265`: each pair is a job, which answers with its rows."""
+
+import logging
+import tempfile
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from cluster.ending import Ending
+from cluster.evaluation.pairs import Pair
+from cluster.evaluation.results import Result, no_result
+from cluster.jobs.api import JobsApi
+from cluster.jobs.errand import Errand
+from cluster.jobs.luggage import Luggage
+from cluster.jobs.remote import Step
+from cluster.jobs.submit import send
+from playfleet.core.errors import PlayfleetError
+
+log = logging.getLogger(__name__)
+
+
+def results_from_jobs(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
+    api = JobsApi(str(pairs[0].settings.fleet_settings.address))
+    for pair in pairs:
+        job = Step(api, "evaluate", _send(api, pair))
+        try:
+            job.start()
+            log.info("%s is the job %s.", pair, job.id)
+            state = job.follow()
+        except KeyboardInterrupt:
+            api.stop(job.id)
+            yield no_result(pair, Ending.by_signal("SIGINT"))
+            return
+        try:
+            yield Result(**job.answer_in(job.output, state))
+        except PlayfleetError as error:
+            log.warning("%s failed: %s", pair, error)
+            yield no_result(pair, Ending.failure(error))
+
+
+def _send(api: JobsApi, pair: Pair) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        luggage, files = Luggage(pair.settings, Path(scratch)), {}
+        for number, (behavior, network) in enumerate(pair.policy.networks.items()):
+            path = Path(scratch, f"{number}{network.suffix}")
+            path.write_bytes(network.content)
+            files[behavior] = luggage.add(path)
+        order, pieces = luggage.cut()
+        order.flags = [Errand.of(pair, files).model_dump_json()]
+        return send(api, order, pieces)

@@ -1,0 +1,67 @@
+"""Estimates, files, the table and the gate."""
+
+import csv
+import json
+import math
+
+import pyarrow.parquet as pq
+import pytest
+from rich.console import Console
+
+from cluster.commands.eval import table, verdict
+from cluster.evaluation.estimate import Estimate, estimate, student_quantile
+from cluster.evaluation.sheets import Sheet
+from cluster.evaluation.tally import GameStatistics
+from playfleet.core.engine import Aggregation
+
+ROW = {
+    **{"policy": "=1+1", "env": "[bold]game", "behavior": "<script>", "error": None},
+    **{"episodes": 2, "steps": 2**40, "mean_return": -1.5, "ci_low": None, "ci_high": None},
+}
+
+
+@pytest.mark.parametrize(("degrees", "bound"), [(1, 12.706), (2, 4.303), (30, 2.042), (1e9, 1.960)])
+def test_students_bounds_are_those_of_the_tables(degrees, bound):
+    assert student_quantile(degrees) == pytest.approx(bound, abs=1e-3)
+
+
+def test_an_interval_worked_out_by_hand():
+    margin = 4.3027 * 2 / math.sqrt(3)
+    assert estimate([1, 3, 5], [1, 1, 1]) == pytest.approx((3, 2, 3 - margin, 3 + margin), abs=1e-3)
+    assert estimate([1, 1, 9], [0.5, 0.5, 1]).mean == 5
+    assert estimate([7], [1]) == Estimate(7, 0, None, None)
+    assert estimate([], []) == Estimate(None, None, None, None)
+
+
+def test_the_games_statistics_are_joined_as_it_asks():
+    statistics = GameStatistics()
+    for values in ([1.0, 2.0], [6.0]):
+        statistics.add({(how.name, how): values for how in Aggregation})
+    assert statistics.close() == {"HISTOGRAM": 3, "LATEST": 6, "MEAN": 3, "SUM": 9}
+
+
+def test_names_stay_text_and_numbers_stay_numbers_in_every_format(tmp_path):
+    rows = [ROW, {**ROW, "behavior": '@a,"é"\n', "stat/Goals": 2.0}]
+    for name in ("a.json", "a.CSV", "a.parquet"):
+        Sheet(tmp_path / "new folder" / name).write(rows)
+    folder, whole = tmp_path / "new folder", [{**ROW, "stat/Goals": None}, rows[1]]
+    assert json.loads((folder / "a.json").read_bytes()) == whole
+    assert pq.read_table(folder / "a.parquet").to_pylist() == whole
+    with (folder / "a.CSV").open(encoding="utf-8", newline="") as file:
+        first, second = csv.DictReader(file)
+    assert (first["policy"], first["behavior"]) == ("'=1+1", "<script>")
+    assert (first["mean_return"], first["steps"]) == ("-1.5", str(2**40))
+    assert (second["behavior"], second["stat/Goals"]) == ('\'@a,"é"\n', "2.0")
+
+
+def test_the_table_reads_no_markup():
+    console = Console(width=200)
+    with console.capture() as shown:
+        console.print(table([{**ROW, "stat/[red]Goals": 2.0}]))
+    assert all(text in shown.get() for text in ("[bold]game", "[red]Goals", "-1.500", "2.000"))
+
+
+def test_the_gate():
+    assert [verdict([ROW], bound) for bound in (None, -1.5, -1.4)] == [0, 0, 3]
+    assert verdict([ROW, {**ROW, "mean_return": None}], -9) == 3
+    assert verdict([ROW, {**ROW, "error": "It died."}], 0) == 1

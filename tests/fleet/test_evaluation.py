@@ -1,0 +1,123 @@
+"""`playfleet eval` and `train --inference`, as whole commands on the stand-in."""
+
+import csv
+import json
+import shlex
+import shutil
+import signal
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.fleet.harness import scalars
+from tests.shared import shared, standin
+
+
+def build(fleet, name, *arguments):
+    """A stand-in with its arguments built in."""
+    path = fleet.folder / name / "game.x86_64"
+    path.parent.mkdir()
+    command = shlex.join(map(str, [standin("player.x86_64"), *arguments]))
+    path.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+    path.chmod(0o755)
+    return f"{name}/game.x86_64"
+
+
+def contents(*folders):
+    paths = (path for folder in folders for path in (folder, *folder.rglob("*")))
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
+
+
+def evaluate(fleet, *arguments, expect=0):
+    fleet.launch("eval", "--out=rows.json", *arguments)
+    fleet.wait(expect)
+    return json.loads((fleet.folder / "rows.json").read_bytes())
+
+
+@pytest.fixture(autouse=True)
+def evidence_stays_with_the_test(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+
+def test_two_policies_on_two_builds_and_then_inference_leave_the_runs_alone(fleet):
+    fleet.train(fleet.config(300))
+    twin = shutil.copytree(fleet.run, fleet.run.with_name("=1+1"))
+    before = contents(fleet.run, twin)
+    builds = [build(fleet, "few", "--agents=2"), build(fleet, "many", "--agents=20")]
+
+    games = [f"--env={each}" for each in builds]
+    flags = ("--episodes=50", "--num-envs=3", "--episodes-out=episodes.csv", "--min-return=90")
+    rows = evaluate(fleet, "run", "=1+1", *games, *flags, expect=3)
+    assert [(row["policy"], row["env"], row["behavior"], row["episodes"]) for row in rows] == [
+        (policy, env, "3DBall", 50) for policy in ("run", "=1+1") for env in builds
+    ]
+    means = [row["mean_return"] for row in rows]
+    assert means[:2] == means[2:]  # the same weights, and so the same seeds
+    assert means[0] != means[1]
+    with (fleet.folder / "episodes.csv").open(encoding="utf-8", newline="") as file:
+        episodes = list(csv.DictReader(file))
+    assert [episode["policy"] for episode in episodes] == ["run"] * 100 + ["'=1+1"] * 100
+    assert [episode["engine"] for episode in episodes[:50]] == [*"0" * 17, *"1" * 17, *"2" * 16]
+    assert sum(float(e["return"]) for e in episodes[:50]) / 50 == pytest.approx(means[0])
+    assert sum(int(episode["length"]) for episode in episodes[:50]) == rows[0]["steps"]
+    assert rows[0]["ci_low"] < means[0] < rows[0]["ci_high"]
+
+    output = fleet.train(fleet.config(1234), "--inference", "--resume")
+    assert "Not Training" in output
+    assert contents(fleet.run, twin) == before
+    fleet.run = fleet.run.with_name("run-inference")
+    assert (fleet.summary["status"], fleet.steps()) == ("finished", 1234)
+    assert {step for _, step, _ in scalars(fleet.run / "3DBall")} >= {500, 1000}
+    assert not [p for p in fleet.run.rglob("*") if p.suffix in (".pt", ".onnx")]
+
+
+def test_a_model_of_mlagents_learn_outlives_a_lost_engine_and_a_misfit(fleet):
+    ball = shared("corpus/unity-models/3DBall.onnx")
+    wide = build(fleet, "wide", "--obs-size=9")
+    crashing = build(fleet, "crashing", "--crash-at=30", "--once", fleet.folder / "once")
+    flags = ("--episodes=30", "--num-envs=2", "--max-lifetime-restarts=0", "--deterministic")
+    misfit, row = evaluate(fleet, ball, "--env", wide, "--env", crashing, *flags, expect=1)
+    assert "the game has observations [9], 2 continuous actions" in misfit["error"]
+    assert "3DBall.onnx has observations [8], 2 continuous actions" in misfit["error"]
+    assert (row["episodes"], row["incidents"], row["error"]) == (30, 1, None)
+
+
+@pytest.mark.slow
+def test_two_behaviors_with_parameters_and_statistics_to_an_exact_step_count(fleet):
+    config = fleet.config(200, "Judge", {"default_settings": {"max_steps": 200}})
+    fleet.train(config, game=("--game=relay",))
+    flags = ("--num-envs=2", "--set", "environment_parameters.prize=100")
+    judge, runner = evaluate(fleet, "run", "--steps=1001", *flags)
+    assert (judge["behavior"], judge["steps"], runner["steps"]) == ("Judge", 1001, 1001)
+    assert runner["mean_return"] > 10 > judge["mean_return"]
+    assert 0 < runner["stat/Relay/Aim Error"] < 2 < runner["stat/Relay/Finishers"]
+    assert [row["episodes"] for row in evaluate(fleet, "run", "--episodes=41", *flags)] == [41, 41]
+
+
+@pytest.mark.slow
+def test_a_hang_is_survived_and_a_signal_keeps_the_finished_rows(fleet):
+    ball = shared("corpus/unity-models/3DBall.onnx")
+    hanging = build(fleet, "hanging", "--hang-at=30", "--once", fleet.folder / "once")
+    games = ("--env", hanging, "--env", build(fleet, "slow", "--step-ms=2000"))
+    fleet.launch("eval", ball, *games, "--episodes=30", "--hang-timeout=5", "--out=rows.parquet")
+    fleet.until(lambda: "(2 of 2)" in fleet.output)
+    fleet.process.send_signal(signal.SIGTERM)
+    fleet.wait(143)
+    done, stopped = pq.read_table(fleet.folder / "rows.parquet").to_pylist()
+    assert (done["episodes"], done["incidents"], done["error"]) == (30, 1, None)
+    assert (stopped["mean_return"], stopped["error"]) == (None, "Stopped by SIGTERM.")
+
+
+@pytest.mark.slow
+def test_a_loop_of_inference_lines_runs_to_its_end_and_deletes_no_events(fleet):
+    fleet.train(fleet.config(300))
+    fleet.run = fleet.run.with_name("test:offsets")
+    flags = ("--inference", "--initialize-from=run", "--run-id=test:offsets")
+    fleet.train(fleet.config(1700), *flags, engines=2)
+    fleet.assert_books_agree()
+    events = contents(*fleet.run.glob("3DBall/events*"))
+    fleet.train(fleet.config(900), *flags, "--force")
+    assert fleet.steps() == 900
+    assert len(fleet.table("episodes")) == fleet.summary["behaviors"]["3DBall"]["episodes"]
+    assert events.items() < contents(*fleet.run.glob("3DBall/events*")).items()
+    assert not (fleet.run / "checkpoints").exists()

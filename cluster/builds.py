@@ -15,6 +15,7 @@ from playfleet.settings.uris import without_credentials
 log = logging.getLogger(__name__)
 
 _NOT_SHIPPED = (".*", "__pycache__", "*_DoNotShip", "*_ButDontShipItWithYourGame", "*.log")
+_IMPORTED_ASSETS = (".godot", ".import")  # hidden, and a Godot project does not run without them
 
 
 def locate(settings: RunSettings) -> str | None:
@@ -49,7 +50,8 @@ def files_of(program: Path) -> list[Path]:
 
 def _is_shipped(path: Path) -> bool:
     is_run = (path / "configuration.yaml").is_file() and (path / "run_logs").is_dir()
-    return not is_run and not any(path.match(pattern) for pattern in _NOT_SHIPPED)
+    is_left_out = is_run or any(path.match(pattern) for pattern in _NOT_SHIPPED)
+    return not is_left_out or path.name in _IMPORTED_ASSETS
 
 
 class Build:
@@ -59,7 +61,9 @@ class Build:
         path, fleet = settings.env_settings.env_path, settings.fleet_settings
         self.program = _download(path, settings) if path and "://" in path else path
         self.fingerprint = self.program and build_fingerprint(self.program)
-        self.travels = bool(fleet.address) and (fleet.ship_build or self.program != path)
+        is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
+        wanted = fleet.ship_build or self.program != path
+        self.travels = bool(fleet.address) and is_file and wanted
         if self.program and self.travels:
             files_of(Path(self.program))  # so that a misplaced build is refused up front
 

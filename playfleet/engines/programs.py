@@ -9,6 +9,7 @@ from playfleet.core.errors import UsageError
 from playfleet.engines.system import SYSTEM, built_for
 
 _SYSTEM_OF = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
+_HELPERS = ("UnityCrashHandler*", "*.console.exe")
 
 
 def find_build(env_path: str) -> Path:
@@ -41,6 +42,7 @@ def _player(path: Path, system: str) -> Path:
         and not _system_of(path)
     ):
         return _only_player(path, system)
+    named = named or [script for script in [Path(f"{stem}.sh")] if script.is_file()]
     if not named:
         raise UsageError(f"There is no build at {path}. {_near_matches(path)}")
     return next((player for player in named if _is_for(system, player)), named[0])
@@ -50,8 +52,8 @@ def _only_player(folder: Path, system: str) -> Path:
     players = [
         entry
         for entry in sorted(folder.iterdir())
-        if _system_of(entry) and not entry.name.startswith("UnityCrashHandler")
-    ]
+        if _system_of(entry) and not any(map(entry.match, _HELPERS))
+    ] or sorted(folder.glob("*.sh"))  # a packaged Unreal game's launcher
     ours = [player for player in players if _is_for(system, player)]
     if len(ours) > 1:
         names = ", ".join(player.name for player in ours)

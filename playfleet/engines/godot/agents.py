@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from playfleet.core.arrays import Floats, Observations
 from playfleet.core.engine import Actions, BadMessage, Reports
-from playfleet.engines.godot.wire import Message
+from playfleet.engines.godot.messages import Message
 from playfleet.engines.spaces import Box, Choices, Leaf, Spaces
 from playfleet.settings.schema import RunSettings
 

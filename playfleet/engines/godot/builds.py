@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
-from playfleet.engines.unity import builds as programs
+from playfleet.engines import programs
 
 PROJECT_FILE = "project.godot"
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
 from playfleet.core.errors import UsageError
+from playfleet.engines.frames import HOST, Frames
 from playfleet.engines.godot.agents import Policy, is_image, read_policies
 from playfleet.engines.godot.builds import command_for
-from playfleet.engines.godot.wire import HOST, Message, Wire
+from playfleet.engines.godot.messages import Message, decode, encode
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.process import GameProcess
@@ -24,8 +25,8 @@ _START_HINT = "check that the main scene has a Sync node whose control mode is T
 class GodotGame:
     longest_pause: float | None = None
 
-    def __init__(self, launch: Launch, wire: Wire, watch: Watch, notices: Notices) -> None:
-        self._settings, self._wire = launch.settings, wire
+    def __init__(self, launch: Launch, frames: Frames, watch: Watch, notices: Notices) -> None:
+        self._settings, self._frames = launch.settings, frames
         self._watch, self._notices = watch, notices
         self._policies: list[Policy] = []
         self._cameras: list[CameraCheck] = []
@@ -33,10 +34,11 @@ class GodotGame:
         self._awaited = "env_info"
 
     def receive(self) -> Exchange | None:
-        if not self._wire.connected:
+        if not self._frames.connected:
             return self._greet()
-        if (message := self._wire.receive()) is None:
+        if (body := self._frames.receive()) is None:
             return None
+        message = decode(body)
         if message.get("type") != self._awaited:
             kind = str(message.get("type"))[:40]
             raise BadMessage(f"a message of the type '{kind}', where '{self._awaited}' was due.")
@@ -61,19 +63,22 @@ class GodotGame:
         for policy, actions in zip(self._policies, answer.actions, strict=True):
             policy.write(actions, entries)
         self._awaited = "step"
-        return self._wire.send({"type": "action", "action": entries})
+        return self._say({"type": "action", "action": entries})
 
     def close(self) -> None:
-        if self._wire.connected:
+        if self._frames.connected:
             with suppress(Disconnected):
-                self._wire.send({"type": "close"})
-        self._wire.close()
+                self._say({"type": "close"})
+        self._frames.close()
+
+    def _say(self, message: Message) -> None:
+        self._frames.send(encode(message))
 
     def _greet(self) -> Exchange | None:
-        if self._wire.accept():
+        if self._frames.accept():
             self._watch.connected()
-            self._wire.send(_HANDSHAKE)
-            self._wire.send({"type": "env_info"})
+            self._say(_HANDSHAKE)
+            self._say({"type": "env_info"})
         return None
 
     def _meet(self, info: Message) -> Exchange | None:
@@ -94,7 +99,7 @@ class GodotGame:
 
     def _reset(self) -> None:
         self._awaited = "reset"
-        self._wire.send({"type": "reset"})
+        self._say({"type": "reset"})
 
     def _read(self, message: Message) -> Exchange:
         stepped, observations = self._awaited == "step", message["obs"]
@@ -109,17 +114,17 @@ class GodotGame:
 
 
 def start(launch: Launch) -> Engine:
-    notices, wire = Notices(), _listen(launch)
+    notices, frames = Notices(), _listen(launch)
     process = None
     if launch.settings.env_settings.env_path is not None:
         try:
             log = launch.log_dir / f"Godot-{launch.index}.log"
-            process = GameProcess(command_line(launch, wire.port, notices), log, None)
+            process = GameProcess(command_line(launch, frames.port, notices), log, None)
         except (UsageError, OSError, ValueError) as error:
-            wire.close()
+            frames.close()
             raise not_started(launch, f"could not be launched: {error}") from None
     watch = Watch(launch, process, _START_HINT)
-    return SteppedEngine(GodotGame(launch, wire, watch, notices), watch, notices)
+    return SteppedEngine(GodotGame(launch, frames, watch, notices), watch, notices)
 
 
 def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
@@ -136,13 +141,13 @@ def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
     return command + [f"--{key}={value}" for key, value in keys.items()]
 
 
-def _listen(launch: Launch) -> Wire:
+def _listen(launch: Launch) -> Frames:
     settings = launch.settings
     port = EDITOR_PORT if settings.env_settings.env_path is None else 0
     if settings.fixed_port is not None:
         port = settings.fixed_port + launch.index
     try:
-        return Wire(port)
+        return Frames(port)
     except (OSError, OverflowError):
         raise not_started(
             launch,

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 class Schola:
     def find_build(self, env_path: str) -> Path:
-        from playfleet.engines.unity.builds import find_build
+        from playfleet.engines.programs import find_build
 
         return find_build(env_path)
 
     def find_linux_build(self, env_path: str) -> Path:
-        from playfleet.engines.unity.builds import find_build_for
+        from playfleet.engines.programs import find_build_for
 
         return find_build_for("Linux", env_path)
 

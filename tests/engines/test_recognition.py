@@ -1,0 +1,48 @@
+import pytest
+
+from cluster.builds import files_of
+from playfleet.engines.recognition import recognize
+
+UNREAL = ["u/Game.sh", "u/Engine/x", "u/Game/Content/x", "u/Game/Binaries/Linux/Game"]
+CASES = [
+    (["b/Game.x86_64", "b/Game_Data/x"], ["b", "b/Game", "b/Game.x86_64", "b/Game.exe"], None),
+    (["Walker-v2.x86_64", "Walker-v2_Data/x"], ["Walker-v2"], None),
+    (["Walker-v2/Game.exe"], ["Walker-v2"], None),
+    (["b/My.Game.x86_64", "b/My.Game.pck", "b/Other_Data/x"], ["b", "b/My.Game"], "godot"),
+    (["b/Game.exe=MZ...GDPC"], ["b", "b/Game", "b/Game.exe"], "godot"),
+    (["p/project.godot"], ["p", "p/project.godot"], "godot"),
+    (["bin/godot3-server"], ["bin/godot3-server"], "godot"),
+    (
+        ["G.app/Contents/MacOS/G", "G.app/Contents/Resources/G.pck"],
+        ["G", "G.app", "G.app/Contents/MacOS/G"],
+        "godot",
+    ),
+    (UNREAL, ["u", "u/Game", "u/Game.sh", "u/Game/Binaries/Linux/Game"], "unreal"),
+    ([*UNREAL, "u/Game/Plugins/Schola/x"], ["u/Game.sh"], "schola"),
+    ([*UNREAL, "u/Manifest_UFSFiles_Linux.txt=G/Plugins/S/Schola.uplugin\t1"], ["u"], "schola"),
+    (
+        ["CartPole-v1.yaml", "Pendulum-v1/summary.json", "envs.py", "project.godot"],
+        ["CartPole-v1", "Pendulum-v1", "ALE/Pong-v5", "envs:make", "envs.py:make", "a.b:C-v0"],
+        "gym",
+    ),
+    ([], ["missing", "~typo/Game", "C:Game", "s3://bucket/Game", "x" * 5000], None),
+]
+
+
+@pytest.mark.parametrize(("files", "spellings", "engine"), CASES)
+def test_the_engine_is_told_from_the_files(files, spellings, engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, _, content in (file.partition("=") for file in files):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    assert {each: recognize(each) for each in spellings} == dict.fromkeys(spellings, engine)
+
+
+def test_a_godot_project_travels_with_its_imported_assets(tmp_path):
+    for name in ("project.godot", ".godot/imported/a.ctex", ".git/HEAD"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert [path.name for path in files_of(tmp_path / "project.godot")] == [
+        "a.ctex",
+        "project.godot",
+    ]

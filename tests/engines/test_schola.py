@@ -1,0 +1,173 @@
+"""Our client against a stand-in game, and against the test server in Schola's own repository."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from playfleet.core.engine import Answer, EngineState
+from playfleet.core.fragment import End
+from playfleet.core.incident import Kind
+from playfleet.core.lease import Lease, Lesson
+from playfleet.engines import engine_kind
+from playfleet.engines.replay import replay
+from playfleet.engines.schola.game import command_line
+from playfleet.policy.network import Policy
+from playfleet.rollout.collector import Collector
+from playfleet.settings.behavior import NetworkSettings
+from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
+
+STANDIN = Path(__file__).with_name("schola_standin.py")
+
+
+@pytest.fixture
+def schola(launch):
+    with ExitStack() as stack:
+
+        def start(*arguments, fleet=None, **options):
+            program = sys.executable if arguments else None
+            fleet = {"engine": "schola", **(fleet or {})}
+            engine = engine_kind("schola").start(
+                launch(program, arguments, fleet_settings=fleet, **options)
+            )
+            return stack.enter_context(closing(engine))
+
+        yield start
+
+
+@pytest.fixture
+def their_server(schola):
+    if "SCHOLA_REPOSITORY" not in os.environ:
+        pytest.skip("SCHOLA_REPOSITORY does not name a checkout of Schola 2.x")
+    server = STANDIN.with_name("schola_server.py")
+    return lambda *arguments: schola(server, *arguments, behaviors={"Mine": {}})
+
+
+def outline(exchange):
+    return [(r.spec.name, r.ids, None if r.deciding else r.truncated[0]) for r in exchange.reports]
+
+
+def test_every_space_travels_both_ways_and_an_early_end_counts_once(schola, tmp_path):
+    engine = schola(STANDIN, parameters={"speed": 4.0})
+    player = play(engine, 4)
+    asking = [("Scout", [0, 2], None), ("Tank", [1, 3], None)]
+    assert list(map(outline, player.exchanges)) == [
+        asking,
+        asking,
+        [("Scout", [0, 2], True), ("Tank", [1, 3], None)],
+        [("Tank", [1, 3], False), *asking],
+    ]
+    final, _, first = player.exchanges[-1].reports
+    assert [s.name for s in final.spec.sensors] == ["drive.gears", "drive.speed", "lamps"]
+    assert [v[0].tolist() for v in final.observations] == [[0, 1, 0, 0, 0, 1], [17.5], [1, 1]]
+    assert first.observations[1].tolist() == [[4], [4]]
+
+    player.next_answer = Answer([], parameters={"speed": 6.0})
+    lesson = play(engine, 1, player).exchanges[-1]
+    assert lesson.after_gap
+    assert lesson.reports[1].observations[1].tolist() == [[6], [6]]
+
+    pid = engine.status().pid
+    engine.close()
+    assert is_gone(pid)
+    assert "closed" in (tmp_path / "run logs" / "Schola-0-output.log").read_text()
+
+
+@pytest.mark.parametrize(("believed", "survives"), [(1.0, True), (1000.0, False)])
+def test_the_game_is_kept_alive_between_leases_and_those_steps_are_not_learned(
+    schola, monkeypatch, believed, survives
+):
+    monkeypatch.setattr("playfleet.engines.schola.game.TIMEOUT", believed)
+    collector, weights = Collector(0, 0, np.random.default_rng(0)), {}
+    collector.attach(schola(STANDIN, "--environments=1", "--timeout=3"), Lesson())
+    for spec, _ in collector.collect(Lease(0, {}, {}, PATIENCE))[0].newcomers:
+        weights[spec.name] = Policy(spec, NetworkSettings(hidden_units=4), "clip").weights(0)
+    collector.collect(Lease(1, weights, {"Tank": 1}, PATIENCE))
+    time.sleep(3.5)
+    receipt, fragments = collector.collect(Lease(2, weights, {"Tank": 9}, PATIENCE))
+    assert receipt.engine_ended != survives
+    if survives:
+        tank = fragments["Tank"]
+        assert tank.ages[0] == 0  # a new stream, not the second step of the one before the gap
+        assert {episode.length for episode in receipt.deliveries["Tank"].episodes} == {3}
+        following = tank.observations[1][1:][tank.ends[:-1] == End.NONE]
+        chosen = tank.continuous[:-1][tank.ends[:-1] == End.NONE].clip(-3, 3) / 3
+        np.testing.assert_allclose(following, 15 + 5 * chosen, atol=1e-4)
+    else:
+        assert "timed out" in receipt.cause_of_death.message
+
+
+def test_a_killed_game_is_a_crash(schola):
+    engine = schola(STANDIN)
+    player = play(engine, 2)
+    psutil.Process(engine.status().pid).kill()
+    assert incident_of(engine, player).kind == Kind.ENGINE_CRASH
+
+
+def test_a_frozen_game_is_a_hang_that_replays(schola, tmp_path, monkeypatch):
+    monkeypatch.setattr("playfleet.engines.evidence.stack_command", lambda pid: None)
+    incident = incident_of(schola(STANDIN, "--freeze_at=20", fleet={"hang_timeout": 2}))
+    assert incident.kind == Kind.ENGINE_HANG
+    (tmp_path / "replay.bin").write_bytes(incident.evidence["replay.bin"])
+    said = []
+    assert replay(tmp_path, env_path=None, editor=False, say=said.append)
+    assert "at the same exchange" in "".join(said)
+    assert "diverged" not in "".join(said)
+
+
+def test_schola_1_is_refused_by_name(schola):
+    assert "Schola 1.x" in incident_of(schola(STANDIN, "--old")).message
+
+
+def test_the_editor_is_awaited_and_its_stop_is_no_fault(schola):
+    port = free_port()
+    engine = schola(env={"base_port": port})
+    engine.play(Player(), 0.1)
+    assert engine.status().state == EngineState.AWAITED
+    with subprocess.Popen([sys.executable, STANDIN, f"-ScholaPort={port}"]) as editor:
+        try:
+            player = play(engine, 2)
+        finally:
+            editor.kill()
+    assert incident_of(engine, player) is None
+
+
+def test_a_packaged_game_is_launched_through_its_script(launch, tmp_path):
+    (tmp_path / "Game.sh").touch(0o755)
+    for spelling in (tmp_path, tmp_path / "Game"):
+        order = launch(spelling, ["/Game/Map"], engine_settings={"no_graphics": True})
+        assert command_line(order, 9) == [
+            *(str(tmp_path / "Game.sh"), "/Game/Map", "-ScholaPort=9", "-ScholaDisableScript"),
+            *("-UNATTENDED", "-BENCHMARK", "-FPS=60", "-nullRHI"),
+        ]
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_scholas_own_server_plays_cartpole(their_server, copies):
+    """The server of one environment never resets by itself."""
+    reports = play(their_server("CartPole-v1", copies), 40).reports
+    assert (reports[0].spec.name, reports[0].ids) == ("Mine", list(range(copies)))
+    assert len(np.unique(reports[0].observations[0], axis=0)) == copies
+    ends = [each for each in reports if not each.deciding]
+    assert sum(len(each.ids) for each in ends) >= 3 * copies
+    for end in ends:  # pushed to the right, the pole falls to the left
+        assert (end.observations[0][:, 2] < -0.2).all()
+        assert (end.rewards == 1).all() and not end.truncated.any()
+
+
+def test_scholas_own_server_truncates_pendulum(their_server):
+    end, _ = play(their_server("Pendulum-v1", 2), 21).exchanges[-1].reports
+    assert end.truncated.tolist() == [True, True]
+
+
+def test_scholas_own_server_understands_every_kind_of_action(their_server):
+    (echo,) = play(their_server("echo", 2), 2).exchanges[-1].reports
+    assert [values[1].tolist() for values in echo.observations] == [
+        *([17.5] * 4, [0, 0, 1], [1, 1], [0, 1, 0, 0, 1]),
+    ]

@@ -113,6 +113,7 @@ class Run(Work):
             self.behaviors[spec.name] = Behavior(spec, self.settings.behavior_for(spec))
             log.info("%s: %s.", spec.name, spec.describe())
             if spec.own:
+                self.books.tell_once(spec.own.notice)
                 self.books.writer.configuration(spec.name, self.behaviors[spec.name].settings)
         self.attended = spec.own is not None and not self.settings.env_settings.env_path
         behavior = self.behaviors[spec.name]

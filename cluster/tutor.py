@@ -167,6 +167,8 @@ class Tutor:
         updated: Updated = await self._answer(call)
         run.learn(name, updated, weights)
         self._updates += 1
+        for notice in updated.notices:
+            run.books.tell_once(notice)
         await self._offer_to_league(name, weights, before, updated.steps)
         self._rejections[name] = self._rejections.get(name, 0) + 1 if updated.rejected else 0
         if updated.rejected:

@@ -39,3 +39,4 @@ class Updated:
     steps: int  # learned so far, the steps of a rejected update included
     metrics: dict[str, float]  # by TensorBoard tag
     rejected: Incident | None = None  # the update was not finite, and was undone
+    notices: list[str] = field(default_factory=list)

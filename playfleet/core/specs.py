@@ -33,6 +33,7 @@ class OwnModel:
     networks: bytes = field(compare=False, repr=False)  # as the game first sent them
     defaults: dict[str, Any] = field(compare=False)  # a behavior's keys; the config overrides them
     critic_pace: float = field(compare=False)  # its critic's learning rate, over its policy's
+    notice: str = field(compare=False)  # for whoever trains it
 
 
 @dataclass(frozen=True, slots=True)

@@ -104,7 +104,7 @@ class Learner:
             state.algorithm.load_state_dict(before)
             state.algorithm.evict()
             return Updated(state.steps, {}, _rejection(behavior, state.steps, culprit, fragment))
-        return Updated(state.steps, means)
+        return Updated(state.steps, means, notices=metrics.notices)
 
     def weights(self, behavior: str) -> Weights:
         state = self._behaviors[behavior]

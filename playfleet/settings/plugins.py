@@ -15,22 +15,27 @@ def load_class(reference: str) -> type:
     source, _, name = reference.rpartition(":")  # The last colon, since a drive has one too.
     if not source or not name.isidentifier():
         raise UsageError(f"'{reference}' names no class. Write module:Class or path/file.py:Class.")
-    is_file = source.lower().endswith(".py")
-    path = Path(source).expanduser().absolute()
-    if is_file and not path.is_file():
-        raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
-    try:
-        module = _run_file(path) if is_file else importlib.import_module(source)
-    except Exception as error:
-        raise UsageError(
-            f"'{reference}': importing {source} failed with {type(error).__name__}: {error}. "
-            "Correct or install it; a file of your own is named as path/file.py:Class."
-        ) from error
+    module = load_source(source, reference)
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     if name not in classes:
         found = ", ".join(sorted(classes)) or "none"
         raise UsageError(f"'{reference}': {source} has no class {name}. Its classes: {found}.")
     return classes[name]
+
+
+def load_source(source: str, reference: str) -> ModuleType:
+    """Import a module or a file. `reference` is what the user wrote, for messages."""
+    is_file = source.lower().endswith(".py")
+    path = Path(source).expanduser().absolute()
+    if is_file and not path.is_file():
+        raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
+    try:
+        return _run_file(path) if is_file else importlib.import_module(source)
+    except Exception as error:
+        raise UsageError(
+            f"'{reference}': importing {source} failed with {type(error).__name__}: {error}. "
+            "Correct or install it; a file of your own is named as path/file.py:Class."
+        ) from error
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -40,6 +45,7 @@ def _run_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None:
             raise ImportError("not a Python source file")
+        sys.path.append(str(path.parent))  # last, for its neighbours
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])

@@ -1,0 +1,94 @@
+"""From a batch as the engine lays it out, to steps and episodes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from playfleet.core.arrays import Bools, Floats
+from playfleet.core.engine import BadMessage
+from playfleet.core.fragment import End, Fragment
+from playfleet.core.incident import Kind
+from playfleet.core.lease import Episode
+from playfleet.engines.unreal.link import Experience
+
+_TRUNCATED, _TERMINATED = 1, 2
+
+
+@dataclass(frozen=True, slots=True)
+class Played:
+    experience: Experience
+    capacity: int  # in steps
+    graph: bytes
+    version: int | None  # None for a session's first batch, which the game's own weights play
+
+
+def check_episodes(experience: Experience) -> None:
+    lengths = experience["EpisodeLengths"].astype(np.int64)
+    adjoin = np.array_equal(experience["EpisodeStarts"], lengths.cumsum() - lengths)
+    if not adjoin or (lengths < 0).any() or lengths.sum() != len(experience["Rewards"]):
+        raise BadMessage("a batch whose episodes do not cover its steps.")
+    if not np.isin(experience["EpisodeCompletionModes"], (_TRUNCATED, _TERMINATED)).all():
+        raise BadMessage("a batch with an episode that is neither truncated nor terminated.")
+
+
+def spoiled(experience: Experience) -> dict[Kind, Bools]:
+    """[episode]: which hold NaN or infinity. Through the memory, one spreads to the rest."""
+    lengths = experience["EpisodeLengths"]
+    episode_of = np.repeat(np.arange(len(lengths)), lengths)
+
+    def bad(rows: Floats) -> Bools:
+        return np.asarray(~np.isfinite(rows).all(1))
+
+    def holding(rows: Bools) -> Bools:
+        return np.bincount(episode_of[rows], minlength=len(lengths)) > 0
+
+    names = "Observations", "Actions", "ActionModifiers", "MemoryStates"
+    seen = holding(np.logical_or.reduce([bad(experience[name]) for name in names]))
+    return {
+        Kind.BAD_OBSERVATION: seen | bad(experience["EpisodeFinalObservations"]),
+        Kind.BAD_REWARD: holding(~np.isfinite(experience["Rewards"])),
+    }
+
+
+def arrange(played: Played, kept: Bools, first_stream: int) -> tuple[Fragment, list[Episode]]:
+    """The steps of the `kept` episodes, none of which is empty. Each episode is a stream."""
+    experience = played.experience
+    rows = np.repeat(kept, experience["EpisodeLengths"])
+    lengths = experience["EpisodeLengths"][kept].astype(np.int64)
+    truncated = experience["EpisodeCompletionModes"][kept] == _TRUNCATED
+    observations, rewards = experience["Observations"][rows], experience["Rewards"][rows]
+    modifiers, finals = experience["ActionModifiers"], experience["EpisodeFinalObservations"][kept]
+    count, lasts = len(rewards), lengths.cumsum() - 1
+    totals = np.add.reduceat(rewards.astype(np.float64), lasts + 1 - lengths)
+    columns = (lasts + 1, totals, lengths, truncated, rewards[lasts])
+    episodes = [
+        Episode(step, total, 0.0, length, cut, last)
+        for step, total, length, cut, last in zip(*(c.tolist() for c in columns), strict=True)
+    ]
+    if len(rows) == played.capacity and kept[-1] and truncated[-1]:
+        # It may have been cut to fit, and would then carry the final observation of its uncut end.
+        finals[-1] = observations[-1]
+        if lengths[-1] < lengths.max():
+            episodes.pop()  # nor is its return that of an episode
+    ends, zeros = np.zeros(count, np.uint8), np.zeros(count, np.int64)
+    ends[lasts] = np.where(truncated, End.TRUNCATED, End.TERMINATED)
+    fragment = Fragment(
+        observations=[observations, modifiers[rows]],
+        successors=[finals, np.zeros((len(finals), modifiers.shape[1]), np.float32)],
+        continuous=experience["Actions"][rows],
+        discrete=np.zeros((count, 0), np.int64),
+        log_probs=np.zeros((count, 0), np.float32),
+        allowed=np.zeros((count, 0), bool),
+        successor_allowed=np.zeros((len(finals), 0), bool),
+        memory=experience["MemoryStates"][rows],
+        rewards=rewards,
+        group_rewards=np.zeros(count, np.float32),
+        ends=ends,
+        streams=np.repeat(first_stream + np.arange(len(lengths)), lengths),
+        ages=np.arange(count) - np.repeat(lasts + 1 - lengths, lengths),
+        exchanges=zeros,
+        teams=zeros,
+        groups=zeros,
+        versions=zeros + (played.version or 0),
+    )
+    return fragment, episodes

@@ -1,0 +1,183 @@
+"""One life of a packaged game, or one Play in the editor."""
+
+import queue
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from playfleet.core.engine import BadMessage, EngineStatus
+from playfleet.core.errors import UsageError
+from playfleet.core.home import cache_folder
+from playfleet.core.incident import Kind
+from playfleet.core.policy import Weights
+from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.launch import Launch
+from playfleet.engines.notices import Notices
+from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected, not_started
+from playfleet.engines.unreal.batches import Played, check_episodes
+from playfleet.engines.unreal.behavior import behavior_of
+from playfleet.engines.unreal.builds import find_build
+from playfleet.engines.unreal.link import Link, Renewed
+from playfleet.engines.unreal.shared import SharedLink
+from playfleet.engines.unreal.sockets import EDITOR_PORT, SocketLink
+from playfleet.engines.unreal.watch import BatchWatch
+from playfleet.policy.unreal.snapshot import split
+
+PING_SECONDS = 0.5
+GAME_TIMEOUT_SECONDS = 120
+FAREWELL_SECONDS = 8.0  # for a game in mid-batch to come and hear that the run is complete
+QUITTING_SECONDS = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Reply:
+    weights: Weights
+    last: bool = False
+
+
+class Game:
+    """A thread of its own converses, so that no wait for a lease or an update can stall it."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._notices = Notices()
+        self._news: queue.SimpleQueue[BehaviorSpec | Played | Exception] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[_Reply] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._completed = False
+        self._link = _open_link(launch, self._closing)
+        try:
+            self._process = _start(launch, self._link.flags)
+        except BaseException:
+            self._link.close()
+            raise
+        if self._process is None:
+            self._notices.add(
+                "In the editor, tick Use External Training Process in the communicator's "
+                f"settings, give it {self._link.directions}, and press Play."
+            )
+        self.watch = BatchWatch(launch, self._process)
+        self._thread = threading.Thread(target=self._converse, name="unreal", daemon=True)
+        self._thread.start()
+
+    def listen(self, seconds: float) -> BehaviorSpec | Played | None:
+        """A session's behavior, a batch that now awaits its answer, or nothing in that time."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                news = self._news.get(timeout=CHECK_INTERVAL)
+            except queue.Empty:
+                self.watch.check()
+                if time.monotonic() >= deadline:
+                    return None
+                continue
+            if isinstance(news, Disconnected):
+                self.watch.said_goodbye()
+            if isinstance(news, BadMessage):
+                self.watch.fail(Kind.BAD_MESSAGE, f"sent {news}")
+            if isinstance(news, Exception):
+                raise news
+            return news
+
+    def answer(self, weights: Weights) -> None:
+        self._replies.put(_Reply(weights))
+
+    def finish(self, weights: Weights) -> None:
+        """Never in the editor, where the next tick would begin a session that fails."""
+        if self._process is None:
+            return
+        self._replies.put(_Reply(weights, last=True))
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        while time.monotonic() < deadline and self._process.exit_code(CHECK_INTERVAL) is None:
+            if self._completed and self._link.reopened():
+                break
+            if self._completed:
+                deadline = min(deadline, time.monotonic() + QUITTING_SECONDS)
+
+    def status(self) -> EngineStatus:
+        return self.watch.status(self._notices.take())
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._process:
+            self._process.end(0)  # nothing asks such a game to quit, and it keeps nothing
+        self.watch.close()
+        self._thread.join()
+        self._link.close()
+
+    def _converse(self) -> None:
+        try:
+            while not self._completed:
+                with suppress(Renewed):
+                    self._serve_session()
+        except Exception as error:
+            self._news.put(error.with_traceback(None))  # its frames may hold shared memory
+
+    def _serve_session(self) -> None:
+        config, networks = self._link.greet()
+        spec = behavior_of(config, networks, self._launch.settings)
+        self.watch.greeted(spec, config.buffer.max_step_num)
+        self._news.put(spec)
+        graph, version = b"".join(networks), None
+        while True:
+            experience = self._link.receive()
+            self.watch.received(spec, experience)
+            check_episodes(experience)
+            self._news.put(Played(experience, config.buffer.max_step_num, graph, version))
+            reply = self._await_reply()
+            self.watch.replied()
+            graph, version = reply.weights.graph, reply.weights.version
+            if reply.last:
+                with suppress(Renewed, Disconnected):
+                    self._link.complete(list(split(graph)), version)
+                self._completed = True
+                return
+            self._link.answer(list(split(graph)), version)
+
+    def _await_reply(self) -> _Reply:
+        while not self._closing.is_set():
+            with suppress(queue.Empty):
+                return self._replies.get(timeout=PING_SECONDS)
+            self._link.ping()
+        raise Disconnected
+
+
+def _open_link(launch: Launch, closing: threading.Event) -> Link:
+    settings = launch.settings
+    by_hand, host = settings.env_settings.env_path is None, settings.fleet_settings.listen_host
+    port = EDITOR_PORT if by_hand else 0
+    if settings.fixed_port is not None:
+        port = settings.fixed_port + launch.index
+    try:
+        if settings.fleet_settings.transport == "socket":
+            return SocketLink(host, port, closing)
+        if by_hand:  # the same in every run, so that it is typed into the project only once
+            return SharedLink(cache_folder("unreal").absolute() / str(port), True, closing)
+        return SharedLink(Path(tempfile.mkdtemp(prefix="playfleet-")), False, closing)
+    except OSError as error:
+        cure = "End any other trainer, or choose another --base-port"
+        raise not_started(launch, f"cannot be awaited: {error}. {cure}.") from None
+
+
+def _start(launch: Launch, flags: list[str]) -> GameProcess | None:
+    env, engine = launch.settings.env_settings, launch.settings.engine_settings
+    if env.env_path is None:
+        return None
+    log = launch.log_dir.absolute() / f"Player-{launch.index}.log"
+    set_aside(log)
+    # The user's come first: the program can be a wrapper, and Unreal takes a flag's first value.
+    arguments = [*(env.env_args or ()), "-nosound", "-unattended", f"-abslog={log}"]
+    if engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0):
+        arguments.append("-nullrhi")
+    arguments += ["-LearningAgentsUseExternalTrainingProcess", *flags]
+    arguments += [f"-LearningAgentsTimeout={GAME_TIMEOUT_SECONDS}"]
+    arguments += [f"-GymsManagerRandomSeed={launch.seed}"]
+    output = launch.log_dir / f"Player-{launch.index}-output.log"
+    try:
+        return GameProcess([str(find_build(env.env_path)), *arguments], output, log)
+    except (UsageError, OSError, ValueError) as error:
+        raise not_started(launch, f"could not be launched: {error}") from None

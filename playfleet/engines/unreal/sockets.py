@@ -1,0 +1,119 @@
+"""Learning Agents over TCP. We listen, and the game connects once."""
+
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playfleet.core.engine import BadMessage
+from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected
+from playfleet.engines.unreal.config import LARGEST_CONFIG, Config, read_config, read_json
+from playfleet.engines.unreal.link import Experience
+
+EDITOR_PORT = 48491
+
+_CONFIG, _EXPERIENCE, _WEIGHTS, _NETWORK, _COMPLETE, _STOP, _PING = range(1, 8)
+
+T = TypeVar("T")
+
+
+class SocketLink:
+    _config: Config
+
+    def __init__(self, host: str, port: int, closing: threading.Event) -> None:
+        self._closing = closing
+        self._socket = socket.create_server((host, port))  # the listener, and then the connection
+        self._socket.settimeout(CHECK_INTERVAL)
+        host, port = "127.0.0.1" if host == "0.0.0.0" else host, self._socket.getsockname()[1]
+        self.flags = [f"-LearningAgentsIpAddress={host}", f"-LearningAgentsPort={port}"]
+        self.directions = f"Ip Address {host} and Port {port}"
+
+    def greet(self) -> tuple[Config, list[bytes]]:
+        with self._socket as listener:
+            self._socket, _ = self._patiently(listener.accept)
+        self._socket.settimeout(CHECK_INTERVAL)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._expect(_CONFIG, "its config")
+        (length,) = self._numbers(1)
+        if not 0 < length <= LARGEST_CONFIG:
+            raise BadMessage(f"a config of {length:,} bytes; the limit is {LARGEST_CONFIG:,}.")
+        self._config = read_config(read_json(self._read("u1", (length,)).tobytes()))
+        networks = []
+        for index, size in enumerate(self._config.network_sizes):
+            self._expect(_NETWORK, "a network")
+            if (found := self._numbers(1)[0]) != index:
+                raise BadMessage(f"network {found} in place of network {index}.")
+            networks.append(self._read("u1", (size,)).tobytes())
+        return self._config, networks
+
+    def receive(self) -> Experience:
+        self._expect(_EXPERIENCE, "a batch")
+        *_, episodes, steps = self._numbers(3 if self._config.oldest else 4)
+        self._config.check_counts(episodes, steps)
+        arrays = self._config.arrays(episodes, steps)
+        return {name: self._read(*layout) for name, layout in arrays.items()}
+
+    def ping(self) -> None:
+        self._write(bytes([_PING]))
+
+    def answer(self, networks: list[bytes], version: int) -> None:
+        self._write(self._set(networks, version))
+
+    def complete(self, networks: list[bytes], version: int) -> None:
+        """In one write, so that the engine finds it before it plays on. Each slot takes a byte."""
+        self._write(self._set(networks, version) + bytes([_COMPLETE] * len(networks)))
+        with suppress(Disconnected):
+            while True:
+                self._read("u1", (1 << 16,))
+
+    def reopened(self) -> bool:
+        return False  # a game never connects twice, and exits by itself
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _set(self, networks: list[bytes], version: int) -> bytes:
+        stamp = b"" if self._config.oldest else struct.pack("<i", version % 2**31)
+        return b"".join(
+            struct.pack("<Bi", _WEIGHTS, index) + stamp + network
+            for index, network in enumerate(networks)
+        )
+
+    def _expect(self, signal: int, what: str) -> None:
+        found = self._read("u1", (1,))[0]
+        if found == _STOP:
+            raise Disconnected
+        if found != signal:
+            raise BadMessage(f"a message of type {found} in place of {what}.")
+
+    def _numbers(self, count: int) -> list[int]:
+        return [int(number) for number in self._read("<i4", (count,))]
+
+    def _read(self, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+        array = np.empty(shape, dtype)
+        self._move(self._socket.recv_into, array.reshape(-1).view(np.uint8).data)
+        return array
+
+    def _write(self, message: bytes) -> None:
+        self._move(self._socket.send, memoryview(message))
+
+    def _move(self, transfer: Callable[[memoryview], int], rest: memoryview) -> None:
+        while rest:
+            if not (moved := self._patiently(transfer, rest)):
+                raise Disconnected
+            rest = rest[moved:]
+
+    def _patiently(self, call: Callable[..., T], *arguments: object) -> T:
+        while not self._closing.is_set():
+            try:
+                return call(*arguments)
+            except TimeoutError:
+                continue
+            except OSError:
+                break
+        raise Disconnected

@@ -1,0 +1,48 @@
+"""Watching a game that is rightly silent for as long as a whole batch takes."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from playfleet.core.engine import Answer, Exchange, Reports
+from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.launch import Launch
+from playfleet.engines.process import GameProcess
+from playfleet.engines.unreal.link import Experience
+from playfleet.engines.watch import Watch
+
+SLOWEST_STEPS_A_SECOND = 50  # assumed of a first batch, unless a hang timeout is given
+SLACK = 3  # a later batch may take this many times the longest so far, and the timeout besides
+
+_START_HINT = "check that the game calls Run Training, and that --transport is its communicator's"
+
+
+class BatchWatch(Watch):
+    """The greeting is the first exchange, and each batch one more, shown by its last step."""
+
+    def __init__(self, launch: Launch, process: GameProcess | None) -> None:
+        self._given, settings = launch.settings, launch.settings.model_copy(deep=True)
+        self._limits = settings.fleet_settings
+        self._longest = self._began = 0.0
+        super().__init__(replace(launch, settings=settings), process, _START_HINT)
+
+    def greeted(self, spec: BehaviorSpec, batch_steps: int) -> None:
+        if self._given.fleet_settings.hang_timeout is None:
+            self._allow(batch_steps / SLOWEST_STEPS_A_SECOND)
+        self.connected()
+        self.heard(Exchange([Reports(spec, 0, [], [], np.zeros(0, np.float32))]))
+        self.replied()
+
+    def received(self, spec: BehaviorSpec, experience: Experience) -> None:
+        self._longest = max(self._longest, time.monotonic() - self._began)
+        self._allow(SLACK * self._longest)
+        seen, earned = (experience[name][-1:].copy() for name in ("Observations", "Rewards"))
+        self.heard(Exchange([Reports(spec, 0, [0], [seen], earned)]))
+
+    def replied(self) -> None:
+        self._began = time.monotonic()
+        self.answered(Answer([]))
+
+    def _allow(self, seconds: float) -> None:
+        self._limits.hang_timeout = round(self._given.hang_timeout + seconds, 1)

@@ -1,0 +1,165 @@
+"""A game's four networks, in the form that our PPO trains.
+
+The sensors are the observation vector and the action modifiers. `continuous` holds the whole
+action vector, choices included.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from playfleet.core.arrays import Floats
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.fragment import Batch
+from playfleet.core.policy import Probe, Weights
+from playfleet.core.specs import BehaviorSpec
+from playfleet.policy.normalizer import Normalizer
+from playfleet.policy.unreal import snapshot
+from playfleet.policy.unreal.actions import Heads
+from playfleet.policy.unreal.distribution import ActionSpace, Distribution
+from playfleet.policy.unreal.layers import Node
+from playfleet.settings.behavior import BehaviorSettings
+
+_ROWS_AT_ONCE = 2048
+
+
+class Networks(nn.Module):
+    def __init__(self, joined: bytes) -> None:
+        super().__init__()
+        self._snapshots = list(snapshot.split(joined))
+        self.parsed = [snapshot.parse(each) for each in self._snapshots]
+        self.policy, self.critic, self.encoder, self.decoder = (
+            Node(network.root, each)
+            for network, each in zip(self.parsed, self._snapshots, strict=True)
+        )
+        self.memory_size = self.parsed[0].inputs - self.parsed[2].outputs
+        # Layers that only hand the memory on need not wait for it, and take all steps at once.
+        layers: list[Any] = [self.policy]
+        if self.policy.kind == "Sequence":
+            layers = list(self.policy.get_submodule("parts").children())
+        self._before = list(takewhile(self._hands_memory_on, layers))
+        layers = layers[len(self._before) :]
+        self._after = list(takewhile(self._hands_memory_on, layers[::-1]))[::-1]
+        self._recurrent = layers[: len(layers) - len(self._after)]
+
+    def unroll(self, encoded: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The distribution's parameters, and the memory before each row.
+
+        The rows are equally long sequences end to end, and `memory` is that before each.
+        """
+        size = self.memory_size
+        if memory is None or not size:
+            return self.decoder(self.policy(encoded)), encoded[:, :0]
+        inputs = _through(self._before, functional.pad(encoded, (0, size)))[:, :-size]
+        outputs, memories = [], []
+        for step in inputs.unflatten(0, (len(memory), -1)).unbind(1):
+            memories.append(memory)
+            outputs.append(_through(self._recurrent, torch.cat([step, memory], 1)))
+            memory = outputs[-1][:, -size:]
+        actions = _through(self._after, torch.stack(outputs, 1).flatten(0, 1))[:, :-size]
+        return self.decoder(actions), torch.stack(memories, 1).flatten(0, 1)
+
+    def to_bytes(self) -> bytes:
+        copies = [bytearray(each) for each in self._snapshots]
+        nodes = self.policy, self.critic, self.encoder, self.decoder
+        for node, copy in zip(nodes, copies, strict=True):
+            node.write(copy)
+        return b"".join(copies)
+
+    def _hands_memory_on(self, layer: Any) -> bool:
+        ends_in_a_copy = layer.kind == "Concat" and layer.n and layer.parts[-1].kind == "Copy"
+        return bool(ends_in_a_copy and layer.ins[-1] == self.memory_size)
+
+
+def _through(layers: Iterable[Node], x: Tensor) -> Tensor:
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+class UnrealPolicy(nn.Module):
+    squash = "clip"  # only reward signals would use it; the engine takes samples as they are
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+        super().__init__()
+        assert spec.own
+        self.spec, self.settings = spec, settings.network_settings
+        self.normalizer = Normalizer(spec.sensors, enabled=False)
+        self.networks = Networks(spec.own.networks)
+        self.actions = ActionSpace(Heads.of(json.loads(spec.layout)))
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(
+        self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor
+    ) -> Distribution:
+        parameters, _ = self.networks.unroll(self.networks.encoder(observations[0]), memory)
+        distribution: Distribution = self.actions(parameters, observations[1])
+        return distribution
+
+    def critic_parameters(self) -> Iterable[Tensor]:
+        return self.networks.critic.parameters()
+
+    @torch.no_grad()
+    def log_probs(self, batch: Batch) -> Floats:
+        """Each row starts from its recorded memory, just as it did in the engine."""
+        with torch.device(self.device):
+            played, steps, parts = Networks(batch.played_with), batch.steps, []
+        for start in range(0, len(steps), _ROWS_AT_ONCE):
+            observations, modifiers, memory, actions = (
+                torch.tensor(column[start : start + _ROWS_AT_ONCE], device=self.device)
+                for column in (*steps.observations, steps.memory, steps.continuous)
+            )
+            parameters, _ = played.unroll(played.encoder(observations), memory)
+            parts.append(self.actions(parameters, modifiers).log_probs(actions))
+        return torch.cat(parts).numpy(force=True)
+
+    def load(self, networks: bytes, source: str) -> None:
+        given = Networks(networks)
+        for role, ours, theirs in zip(
+            snapshot.ROLES, self.networks.parsed, given.parsed, strict=True
+        ):
+            if ours != theirs:
+                raise PlayfleetError(
+                    f"{self.spec.name}: the {role} in {source} ({theirs.inputs} inputs, "
+                    f"{theirs.outputs} outputs) has other layers than the game's ({ours.inputs} "
+                    f"inputs, {ours.outputs} outputs). Use snapshots of this game as it is now."
+                )
+        self.networks.load_state_dict(given.state_dict(), strict=False)
+
+    def weights(self, version: int) -> Weights:
+        networks = self.networks
+        return Weights(self.spec, version, networks.to_bytes(), "clip", networks.memory_size, False)
+
+    def probe(self) -> Probe:
+        """Empty: the model files are these very weights, with no translation to check."""
+        nothing = np.zeros((0, 0), np.float32)
+        return Probe([], nothing, nothing, nothing.astype(np.int64), nothing)
+
+
+class UnrealModel(nn.Module):
+    """The critic reads the encoding and the memory, but does not train what makes them."""
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+        super().__init__()
+        self.policy = UnrealPolicy(spec, settings)
+
+    def forward(
+        self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor | None = None
+    ) -> tuple[Distribution, Tensor]:
+        networks = self.policy.networks
+        encoded = networks.encoder(observations[0])
+        parameters, memories = networks.unroll(encoded, memory)
+        values = networks.critic(torch.cat([encoded, memories], 1).detach())
+        return self.policy.actions(parameters, observations[1]), values
+
+    def values(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        return self.forward(observations, memory)[1]

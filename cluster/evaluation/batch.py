@@ -63,7 +63,7 @@ def evaluate(
     overrides = [*settings, *_limit(episodes, steps)]
     summaries, details = (Sheet(path) if path else None for path in (out, episodes_out))
     found = [policies.resolve(str(each), str(results_dir)) for each in runs_or_models]
-    games = [str(env) for env in envs] or [None]
+    games: Sequence[str | None] = [*map(str, envs)] or (None,)
     pairs = [pair_up(policy, env, episodes, overrides) for policy in found for env in games]
     if not pairs:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")

@@ -131,6 +131,8 @@ def _read_behavior_folder(place: Place, name: str) -> Policy:
     run, behavior = _read_run(_parent(place), name), _name(place)
     if run and behavior in run.networks:
         return replace(run, networks={behavior: run.networks[behavior]})
+    if isinstance(place, Path) and any(place.glob("*.pt")):  # copied out of its run
+        return Policy(name, {behavior: _Restored(read_checkpoint(place).state, name)})
     raise UsageError(
         f"{uris.without_credentials(str(place))} holds no policy. Name a run that has a "
         "checkpoint, by its folder or by its id and --results-dir, or a .pt or .onnx file."

@@ -44,9 +44,6 @@ class Game:
     def status(self):
         return EngineStatus(EngineState.PLAYING)
 
-    def close(self):
-        pass
-
     def _next(self):
         self.left = [left - bool(self.tick) for left in self.left]
         self.tick += 1

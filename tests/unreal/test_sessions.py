@@ -1,0 +1,171 @@
+"""The collector against the stand-in game's process, without Ray or a learner."""
+
+import re
+import socket
+import subprocess
+import time
+import zlib
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.incident import Kind
+from playfleet.core.lease import Lease, Lesson
+from playfleet.core.policy import Weights
+from playfleet.engines.launch import Launch
+from playfleet.engines.unreal import UNREAL
+from playfleet.policy.unreal.snapshot import split
+from playfleet.settings.schema import RunSettings
+from tests.unreal.support import GAME, ledgers_in, segments_left
+
+SMALL = ["--batch=42", "--agents=4", "--hidden=8"]
+TRANSPORTS = pytest.mark.parametrize("transport", ["socket", "shm"])
+
+
+class Session:
+    def __init__(self, folder):
+        self.folder, self.collector = folder, UNREAL.collector(0, 0)
+        self.game = ["--ledger", str(folder / "ledgers"), *SMALL]
+        self.weights, self.receipts = None, []
+
+    def start(self, transport, *game, by_hand=False, port=5005, **fleet):
+        env = {"env_path": None if by_hand else str(GAME), "env_args": [*self.game, *game]}
+        keys = {"env_settings": env | {"base_port": port}}
+        keys["fleet_settings"] = {"transport": transport, **fleet}
+        launch = Launch(RunSettings.model_validate(keys), 0, 1, self.folder, {})
+        self.collector.attach(UNREAL.connect(launch), Lesson())
+
+    def lease(self, **keys):
+        weights = {"Agent": self.weights} if self.weights else {}
+        lease = Lease(0, weights, dict.fromkeys(weights, 1), 0.1, **keys)
+        receipt, self.batches = self.collector.collect(lease)
+        self.receipts.append(receipt)
+        for spec, _ in receipt.newcomers:
+            self.weights = Weights(spec, 0, spec.own.networks, "clip", 0, False)
+        return receipt
+
+    def until(self, field, **keys):
+        while not getattr(receipt := self.lease(**keys), field):
+            assert not receipt.engine_ended, receipt.cause_of_death
+        return receipt
+
+    def update(self):
+        """Changes the last weight of each network that ends in one."""
+        version = self.weights.version + 1
+        policy, *others = split(self.weights.graph)
+        graph = b"".join([policy, *(n[:-4] + bytes([version]) + n[-3:] for n in others)])
+        self.weights = replace(self.weights, version=version, graph=graph)
+        return [zlib.crc32(network) for network in split(graph)]
+
+    @property
+    def ledger(self):
+        return max(ledgers_in(self.folder / "ledgers"), key=lambda ledger: ledger["started_at"])
+
+
+@pytest.fixture
+def session(tmp_path):
+    session = Session(tmp_path)
+    with closing(session.collector):
+        yield session
+    assert not segments_left(ledgers_in(tmp_path / "ledgers"))
+
+
+@TRANSPORTS
+@pytest.mark.parametrize("version", ["5.5", "5.8"])
+def test_batches_name_the_weights_that_played_and_the_end_is_clean(session, transport, version):
+    session.start(transport, f"--version={version}", f"--memory={8 * (version == '5.5')}")
+    for _ in range(3):
+        assert session.until("deliveries").deliveries["Agent"].steps == 42
+        assert session.batches["Agent"].played_with == session.weights.graph
+        assert set(session.batches["Agent"].steps.versions) == {session.weights.version}
+        final = session.update()
+    session.collector.finish({"Agent": session.weights})
+    session.collector.close()
+    ledger, keeps_its_critic = session.ledger, (transport, version) == ("shm", "5.8")
+    assert ledger["complete"]
+    assert len(ledger["sent"]) == 3 + (version == "5.5")
+    same = [ours == theirs for ours, theirs in zip(final, ledger["weights"], strict=True)]
+    assert same == [True, not keeps_its_critic, True, True]
+
+
+@TRANSPORTS
+def test_pings_keep_a_game_waiting_for_longer_than_its_timeout(session, transport):
+    session.start(transport, "--slot-seconds=2.5", "--quit-when-complete", hang_timeout=3)
+    session.until("deliveries")
+    time.sleep(3.5)
+    session.until("deliveries")
+    assert session.ledger["pings"] > 1
+
+
+@pytest.mark.parametrize(
+    ("transport", "fault", "kind", "words"),
+    [
+        ("socket", "kill", Kind.ENGINE_CRASH, "SIGKILL after 2 exchanges"),
+        ("shm", "kill", Kind.ENGINE_CRASH, "SIGKILL after 2 exchanges"),
+        ("shm", "freeze", Kind.ENGINE_HANG, "was suspended"),
+        ("socket", "garbage", Kind.BAD_MESSAGE, "episodes do not cover its steps"),
+    ],
+)
+def test_a_fault_in_mid_batch_is_diagnosed(session, transport, fault, kind, words):
+    session.start(transport, f"--fault={fault}", "--fault-step=60", hang_timeout=2)
+    session.until("deliveries")
+    incident = session.until("engine_ended").cause_of_death
+    assert (incident.kind, words in incident.message) == (kind, True), incident.message
+    assert b"rewards" in incident.evidence["exchanges.txt"]
+
+
+def test_an_episode_with_nan_is_discarded_and_the_game_goes_on(session):
+    session.start("shm", "--fault=nan")
+    receipt = session.until("deliveries")
+    assert (receipt.deliveries["Agent"].steps, receipt.discarded) == (38, {Kind.BAD_OBSERVATION: 1})
+    assert [incident.kind for incident in receipt.incidents] == [Kind.BAD_OBSERVATION]
+    assert session.until("deliveries").deliveries["Agent"].steps == 42
+
+
+@pytest.mark.parametrize("evaluating", [False, True])
+def test_the_games_own_first_batch_is_no_measure_of_a_trained_policy(session, evaluating):
+    session.start("socket", "--episodes=5")
+    session.until("newcomers")
+    own, _ = session.weights.graph, session.update()
+    delivery = session.until("deliveries", episodes={"Agent": 9} if evaluating else {}).deliveries
+    assert (delivery["Agent"].steps, len(delivery["Agent"].episodes)) == (20, 5 * evaluating)
+    assert session.batches["Agent"].played_with == (session.weights.graph if evaluating else own)
+
+
+@TRANSPORTS
+def test_an_imitation_session_is_refused_by_name(session, transport):
+    session.start(transport, "--imitation")
+    with pytest.raises(PlayfleetError, match=r"imitation learning .*\(BehaviorCloning\)"):
+        session.until("engine_ended")
+
+
+def play_and_stop(session, *flags):
+    stop = session.folder / "stop"
+    with subprocess.Popen([GAME, *session.game, "--stop-file", stop, *flags]) as editor:
+        try:
+            session.until("deliveries")
+            stop.touch()
+            assert session.until("engine_ended").cause_of_death is None
+        except BaseException:
+            editor.kill()
+            raise
+    assert (editor.returncode, session.ledger["complete"]) == (0, False)
+
+
+def test_the_editor_is_told_its_port_and_stop_is_no_incident(session):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    session.start("socket", by_hand=True, port=port)
+    assert re.search(rf"127\.0\.0\.1 and Port {port}", session.lease().engine.notices[0])
+    play_and_stop(session, f"-LearningAgentsPort={port}")
+
+
+@pytest.mark.parametrize("version", ["5.5", "5.6"])
+def test_an_editor_that_spawns_its_trainer_is_handed_over(session, version, monkeypatch):
+    monkeypatch.setenv("PLAYFLEET_CACHE", str(session.folder / "cache"))
+    session.start("shm", by_hand=True)
+    module = Path(__file__).parents[2] / "examples" / "unreal" / "playfleet_trainer.py"
+    play_and_stop(session, f"--version={version}", f"--spawn={module}")

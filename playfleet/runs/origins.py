@@ -57,8 +57,8 @@ class Origins:
                     path = uris.below(run, f"{file_name(name)}/{path}".lstrip("/"))
                 origin = _own(path, read_own) or read_checkpoint(path, name)
                 by_init_path[_key(name, settings)] = origin
-        if run and (origin := _own(run, read_own)):
-            return cls({}, {_key(name, settings): origin for name, _ in blocks} | by_init_path)
+        if run and (own := _own(run, read_own)):
+            return cls({}, {_key(name, settings): own for name, _ in blocks} | by_init_path)
         return cls(read_run(run) if run else {}, by_init_path)
 
     def find(self, behavior: str, settings: RunSettings) -> Origin | None:

@@ -1,5 +1,6 @@
 """Whole runs of the real command, against the stand-in game."""
 
+import json
 import os
 import re
 import signal
@@ -104,6 +105,11 @@ def test_lost_actors_a_resume_an_export_and_a_start_from_snapshots(fleet):
     assert fleet.steps("Runner") == 50_000
     first, second, *_, last = fleet.ledgers()[-1]["returns"]
     assert first + 0.5 < min(second, last)  # the untrained game's own batch has done no harm
+
+    game = "--env", GAME, "--env-args", "--ledger", fleet.folder / "evaluated"
+    fleet.command("eval", fleet.run, "--steps=3001", "--out=scores.json", *game)
+    (score,) = json.loads((fleet.folder / "scores.json").read_bytes())
+    assert (score["steps"], score["mean_return"] > first + 0.5) == (3001, True)
 
     fleet.command("export", fleet.run, "--out=kept/Best.bin")
     kept = [Path(fleet.folder, "kept", f"Best_{role}.bin").read_bytes() for role in ROLES]

@@ -24,6 +24,7 @@ func _ready():
 	_puck.linear_damp = 2.0
 	_puck.can_sleep = false
 	add_child(_puck)
+	set_process(OS.can_draw())
 	reset()
 
 
@@ -85,8 +86,7 @@ func _finish(earned):
 
 
 func _process(_delta):
-	if OS.can_draw():
-		update()
+	update()
 
 
 func _draw():

@@ -2,13 +2,13 @@
 behaviors:
   Puck:
     trainer_type: sac
-    max_steps: 20000
-    summary_freq: 2000
+    max_steps: 40000
+    summary_freq: 4000
     hyperparameters:
       batch_size: 128
       buffer_size: 50000
       buffer_init_steps: 1000
-      steps_per_update: 8
+      steps_per_update: 4
       learning_rate: 0.002
       init_entcoef: 0.05
       tau: 0.02

@@ -139,7 +139,7 @@ def plain_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> 
     adapter = Adapter(weights)
     writer, observed = adapter.writer, adapter.spaces.observed
     for leaf in observed:
-        shape = [BATCH, *shape_of(leaf)]
+        shape: list[int | str] = [BATCH, *shape_of(leaf)]
         described = onnx.helper.make_tensor_value_info(leaf.name, _TYPES[type(leaf)], shape)
         writer.graph.input.append(described)
     inputs = [leaf.name for leaf in observed]

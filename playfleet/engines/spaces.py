@@ -62,7 +62,10 @@ class Head:
         self.leaf = leaf
         size = _width(leaf) if isinstance(leaf, Box) else len(_branches(leaf))
         self.columns = slice(start, start + size)
-        self.scale, self.offset = _stretch(leaf, size) if isinstance(leaf, Box) else (None, None)
+        self.scale: Floats | None = None
+        self.offset: Floats | None = None
+        if isinstance(leaf, Box):
+            self.scale, self.offset = _stretch(leaf, size)
 
     def values(self, actions: Actions) -> NDArray[Any]:
         table = actions.continuous if isinstance(self.leaf, Box) else actions.discrete
@@ -168,7 +171,7 @@ def _stretch(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
     return ((high - low) / 2).astype(np.float32), ((high + low) / 2).astype(np.float32)
 
 
-def _one_hot(rows: Floats, sizes: tuple[int, ...]) -> Floats:
+def _one_hot(rows: NDArray[Any], sizes: tuple[int, ...]) -> Floats:
     """A choice out of range gives NaN, which is then reported as any bad observation is."""
     valid = (rows >= 0) & (rows < sizes)
     columns = np.where(valid, rows, 0).astype(np.int64) + np.cumsum([0, *sizes[:-1]])

@@ -1,4 +1,4 @@
-"""The example game, with a way to freeze its script."""
+"""The example game, with faults written into its script."""
 
 import shutil
 from pathlib import Path
@@ -7,21 +7,25 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "godot"
 
-# The first game to delete the file `freeze` loops for ever, and so does any at `--freeze_at=N`.
-_FREEZE = """
-	var due = _ledger["exchanges"] == int(arguments.get("freeze_at", -1))
-	var folder = Directory.new()
-	if due or (folder.file_exists("res://freeze") and folder.remove("res://freeze") == OK):
-		while true:
-			pass
+# At exchange `--fail_at=N`, the file `kill` brings a SIGKILL, or else `freeze` an endless loop.
+# Each file works once.
+_FAULTS = """
+	if _ledger["exchanges"] == int(arguments.get("fail_at", -1)):
+		if Directory.new().remove("res://kill") == OK:
+			OS.kill(OS.get_process_id())
+		if Directory.new().remove("res://freeze") == OK:
+			while true:
+				pass
 """
 
 
-def freezable_game(folder):
+def faulty_game(folder, *faults):
     if not shutil.which("godot3-server"):
         pytest.skip("godot3-server is not installed")
     game = shutil.copytree(EXAMPLE, folder / "the game")
     script, hook = (game / "sync.gd").read_text(), "func _count_exchange():"
     assert hook in script
-    (game / "sync.gd").write_text(script.replace(hook, hook + _FREEZE))
+    (game / "sync.gd").write_text(script.replace(hook, hook + _FAULTS))
+    for fault in faults:
+        (game / fault).touch()
     return game

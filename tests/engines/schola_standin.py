@@ -5,11 +5,14 @@ ends after 3. The scout earns 1 for choosing the door that it sees. The tank see
 As the plugin does, the game gives up when no call has come for `--timeout` seconds.
 """
 
+import os
 import random
+import signal
 import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 
@@ -140,6 +143,9 @@ class Game:
         self.steps += 1
         if self.steps == int(ARGUMENTS.get("freeze_at", 0)):
             time.sleep(3600)
+        if self.steps == 200 and (order := Path(ARGUMENTS.get("die_once", ""))).is_file():
+            order.unlink()
+            os.kill(os.getpid(), signal.SIGTERM)
         pairs = zip(self.environments, get_all(request, 1), strict=True)
         states = b"".join(put(1, each.step(get_map(actions))) for each, actions in pairs)
         begun = {i: each.begin() for i, each in enumerate(self.environments) if each.age == 3}

@@ -16,7 +16,7 @@ from playfleet.engines import engine_kind
 from playfleet.engines.godot.game import command_line
 from playfleet.engines.notices import Notices
 from playfleet.engines.replay import replay
-from tests.engines.godot_support import freezable_game
+from tests.engines.godot_support import faulty_game
 from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
 
 VECTOR = {"obs": {"space": "box", "size": [2]}}
@@ -208,7 +208,7 @@ def test_a_project_without_a_godot_to_run_it_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_killed_engine_is_a_crash_with_its_signal(godot, tmp_path):
-    engine = godot(freezable_game(tmp_path), ["--rinks=3"], engine_settings={"no_graphics": True})
+    engine = godot(faulty_game(tmp_path), ["--rinks=3"], engine_settings={"no_graphics": True})
     player = play(engine, 40)
     assert player.reports[0].ids == [0, 1, 2]
     assert not all(reports.deciding for reports in player.reports)
@@ -221,8 +221,9 @@ def test_a_killed_engine_is_a_crash_with_its_signal(godot, tmp_path):
 
 def test_a_frozen_script_is_a_hang_that_replays(godot, tmp_path, monkeypatch):
     monkeypatch.setattr("playfleet.engines.evidence.stack_command", lambda pid: None)
+    game = faulty_game(tmp_path, "freeze")
     options = {"fleet": {"hang_timeout": 2}, "engine_settings": {"no_graphics": True}}
-    engine = godot(freezable_game(tmp_path), ["--freeze_at=50"], **options)
+    engine = godot(game, ["--fail_at=50"], **options)
     incident = incident_of(engine, Player())
     assert incident.kind == Kind.ENGINE_HANG
     assert "exchange 51" in incident.message
@@ -230,6 +231,7 @@ def test_a_frozen_script_is_a_hang_that_replays(godot, tmp_path, monkeypatch):
     assert is_gone(int(incident.evidence["pid.txt"]))
 
     (tmp_path / "replay.bin").write_bytes(incident.evidence["replay.bin"])
+    (game / "freeze").touch()
     said = []
     assert replay(tmp_path, env_path=None, editor=False, say=said.append)
     assert "at the same exchange" in "".join(said)

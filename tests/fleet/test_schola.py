@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import yaml
 
@@ -29,12 +28,18 @@ def test_two_behaviors_end_at_their_limits_through_a_kill_and_the_model_plays(fl
     limits = {"Scout": {"max_steps": 12_001}, "Tank": {"max_steps": 1003}}
     config = fleet.folder / "config.yaml"
     config.write_text(yaml.safe_dump({"default_settings": defaults, "behaviors": limits}))
+    (order := fleet.folder / "die").touch()
     fleet.launch(
         *("train", config, "--engine=schola", "--run-id=run", "--seed=1"),
-        *("--env", sys.executable, "--env-args", STANDIN, "--environments=8"),
+        *(
+            "--env",
+            sys.executable,
+            "--env-args",
+            STANDIN,
+            "--environments=8",
+            f"--die_once={order}",
+        ),
     )
-    fleet.until(lambda: fleet.steps("Scout"))
-    psutil.Process(fleet.summary["engines"][0]["pid"]).kill()
     fleet.wait()
 
     assert fleet.incidents == ["engine_crash"]

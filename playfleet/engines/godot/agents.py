@@ -124,5 +124,5 @@ def _acted(key: str, space: Message) -> Leaf:
 def _pixels(images: list[str], leaf: Leaf) -> NDArray[Any]:
     rows = np.array([np.frombuffer(bytes.fromhex(image), np.uint8) for image in images])
     if isinstance(leaf, Box) and rows.shape[1] == 2 * math.prod(leaf.shape):
-        return (np.nan_to_num(rows.view("<f2")).clip(0, 1) * 255).round()  # old: half floats
+        rows = (np.nan_to_num(rows.view("<f2")).clip(0, 1) * 255).round()  # old: half floats
     return rows

@@ -23,7 +23,7 @@ def find_build_for(system: str, env_path: str) -> Path:
     if path.suffix.lower() == ".uproject" or any(path.glob("*.uproject")):
         raise UsageError(
             f"{path} is an Unreal project, not a packaged game. Package it, or leave out --env "
-            "and give --engine unreal to train in the editor."
+            "and give --engine unreal or schola to train in the editor."
         )
     named = [path] if path.is_file() or path.suffix == suffix else []
     launchers = [each for each in (*named, Path(f"{path}{suffix}")) if each.exists()][:1]

@@ -76,8 +76,7 @@ def _episodes(tally: Tally) -> list[Row]:
     """By engine, so that their order does not depend on which engine was faster."""
     episodes = sorted(tally.episodes, key=lambda entry: entry[0])
     slots = [(engine, episode.slot) for engine, episode in episodes]
-    by_slot = tally.has_slots and not tally.in_episodes
-    weights = equal_slots(slots) if by_slot else [1.0] * len(slots)
+    weights = [1.0] * len(slots) if tally.in_episodes else equal_slots(slots)
     return [
         {
             "engine": engine,

@@ -19,7 +19,6 @@ class Tally:
         self.steps = 0
         self.episodes: list[tuple[int, Episode]] = []  # with their engines
         self.grouped = False
-        self.has_slots = True  # a game that acts by itself does not say who played
         self._agents: dict[int, int] = {}
 
     @property
@@ -31,7 +30,7 @@ class Tally:
         """Those whose first episode outlasted a limit in steps, and is missing from the mean."""
         heard = {(engine, episode.slot) for engine, episode in self.episodes}
         silent = max(0, sum(self._agents.values()) - len(heard))
-        return silent if self.has_slots and not self.in_episodes else 0
+        return 0 if self.in_episodes else silent
 
     def order(self, engine: int) -> tuple[int, int]:
         """The most steps, and the most episodes, that this engine is to deliver."""

@@ -83,7 +83,6 @@ class Trial(Work):
         if spec.name not in self.tallies and not self.ending:
             engines = self.settings.env_settings.num_envs
             self.tallies[spec.name] = Tally(episodes or settings.max_steps, bool(episodes), engines)
-            self.tallies[spec.name].has_slots = spec.own is None
             self._weights[spec.name] = ray.put(weights)
             if self._recorded:
                 self.books.open(spec.name, 0, Score(), settings)

@@ -128,6 +128,7 @@ def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
         (["eval", "my rum", "--steps=1"], "my rum holds no policy"),
         (["eval", "absent.onnx", "--steps=1"], "absent.onnx cannot be read"),
         (["eval", "bad.onnx", "--steps=1"], "bad.onnx cannot be run"),
+        (["eval", "other.onnx", "--steps=1"], "other.onnx is no model for Unity"),
         (["eval", "bad.pt", "--steps=1"], "bad.pt cannot be loaded"),
         (["train", "--inference"], "needs a policy"),
     ],
@@ -135,6 +136,7 @@ def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
 def test_bad_usage_starts_nothing(run, capsys, line, message):
     for name in ("bad.onnx", "bad.pt"):
         (run.parent.parent / name).write_bytes(b"no model")
+    (run.parent.parent / "other.onnx").write_bytes(make_policy("tanh").weights(0).graph)
     assert main(line) == 2
     assert message in capsys.readouterr().err
     assert list(run.parent.iterdir()) == [run]

@@ -9,8 +9,15 @@ import signal
 import pyarrow.parquet as pq
 import pytest
 
+from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
+from tests.learning.harness import start
 from tests.shared import shared, standin
+from tests.unreal.support import GAME
 
 
 def build(fleet, name, *arguments):
@@ -21,6 +28,13 @@ def build(fleet, name, *arguments):
     path.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
     path.chmod(0o755)
     return f"{name}/game.x86_64"
+
+
+def save_a_run(folder):
+    """An untrained one for the stand-in's ball, which spares a whole command."""
+    learner, _ = start(BehaviorSpec("3DBall", (SensorSpec("", (8,)),), ActionSpec(2)))
+    checkpoint = Checkpoint({"3DBall": Saved(5000, learner.snapshot("3DBall").state)})
+    Checkpoints(RunFolder(folder)).save(checkpoint, ["3DBall"], RunSettings())
 
 
 def contents(*folders):
@@ -40,7 +54,7 @@ def evidence_stays_with_the_test(tmp_path, monkeypatch):
 
 
 def test_two_policies_on_two_builds_and_then_inference_leave_the_runs_alone(fleet):
-    fleet.train(fleet.config(300))
+    save_a_run(fleet.run)
     twin = shutil.copytree(fleet.run, fleet.run.with_name("=1+1"))
     before = contents(fleet.run, twin)
     builds = [build(fleet, "few", "--agents=2"), build(fleet, "many", "--agents=20")]
@@ -121,3 +135,17 @@ def test_a_loop_of_inference_lines_runs_to_its_end_and_deletes_no_events(fleet):
     assert len(fleet.table("episodes")) == fleet.summary["behaviors"]["3DBall"]["episodes"]
     assert events.items() < contents(*fleet.run.glob("3DBall/events*")).items()
     assert not (fleet.run / "checkpoints").exists()
+
+
+@pytest.mark.slow
+def test_an_unreal_games_first_batch_is_not_counted(fleet):
+    game = ("--env", GAME, "--env-args", "--ledger", fleet.folder / "ledgers")
+    fleet.launch("train", "--engine=unreal", "--run-id=run", "--max-steps=500", *game)
+    fleet.wait()
+    (row,) = evaluate(fleet, "run", "--steps=500")
+    assert row["steps"] == 500
+    assert row["episodes"] > 0
+    trained, evaluated = (ledger["sent"] for ledger in fleet.ledgers())
+    assert trained[0] > 500
+    assert len(evaluated) == 2
+    assert evaluate(fleet, "run", "--episodes=7")[0]["episodes"] == 7

@@ -34,7 +34,8 @@ class UnityModel:
             shapes = {each.name: tuple(map(int, each.shape[1:])) for each in session.get_inputs()}
             feed = {name: np.ones((1, *shape), np.float32) for name, shape in shapes.items()}
             names = [output.name for output in session.get_outputs()]
-            self._says = dict(zip(names, session.run(names, feed), strict=True))
+            unitys = "version_number" in names  # other files may not take floats
+            self._says = dict(zip(names, session.run(names, feed), strict=True)) if unitys else {}
         except Exception as error:  # onnxruntime's types have no common base
             reason = str(error).strip().rpartition(" : ")[2].rstrip(".")
             raise UsageError(f"{source} cannot be run: {reason}. Export it again.") from error

@@ -42,7 +42,6 @@ def _player(path: Path, system: str) -> Path:
         and not _system_of(path)
     ):
         return _only_player(path, system)
-    named = named or [script for script in [Path(f"{stem}.sh")] if script.is_file()]
     if not named:
         raise UsageError(f"There is no build at {path}. {_near_matches(path)}")
     return next((player for player in named if _is_for(system, player)), named[0])
@@ -53,7 +52,7 @@ def _only_player(folder: Path, system: str) -> Path:
         entry
         for entry in sorted(folder.iterdir())
         if _system_of(entry) and not any(map(entry.match, _HELPERS))
-    ] or sorted(folder.glob("*.sh"))  # a packaged Unreal game's launcher
+    ]
     ours = [player for player in players if _is_for(system, player)]
     if len(ours) > 1:
         names = ", ".join(player.name for player in ours)

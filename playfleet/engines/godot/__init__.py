@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from playfleet.core.errors import UsageError
+from playfleet.engines.plain import PlainKind
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from pathlib import Path
 
     from playfleet.core.engine import Engine
-    from playfleet.core.fragment import Demonstration
     from playfleet.core.policy import Probe, Weights
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
 
-class Godot:
+class Godot(PlainKind):
     def find_build(self, env_path: str) -> Path:
         from playfleet.engines.godot.builds import find_build
 
@@ -37,12 +36,6 @@ class Godot:
         from playfleet.engines.godot.model import export_model
 
         return export_model(weights, probe, metadata)
-
-    def read_demonstrations(self, path: str) -> list[Demonstration]:
-        raise UsageError(
-            f"The demonstrations at {path} cannot be used: playfleet reads none for Godot. "
-            "Remove behavioral_cloning and gail from the config."
-        )
 
 
 GODOT: EngineKind = Godot()

@@ -13,7 +13,6 @@ from playfleet.core.errors import UsageError
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, set_aside
-from playfleet.engines.programs import find_build
 from playfleet.engines.schola import messages
 from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.messages import Definition, State, Update
@@ -24,6 +23,7 @@ from playfleet.engines.stepping import (
     constants,
     not_started,
 )
+from playfleet.engines.unreal.builds import find_build
 from playfleet.engines.watch import Watch
 
 HOST, EDITOR_PORT = "127.0.0.1", 8000

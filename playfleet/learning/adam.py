@@ -27,7 +27,7 @@ class Adam(nn.Module):
         # The kernel wants float32, which stops at 2^24: long after bias correction has faded.
         self.register_buffer("steps", torch.zeros((), device=self._trained[0].device))
 
-    def minimize(self, loss: Tensor, learning_rate: float) -> None:
+    def minimize(self, loss: Tensor, learning_rate: float | Tensor) -> None:
         """One step. Gradients are computed for this optimizer's parameters alone."""
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         with torch.no_grad():

@@ -8,7 +8,9 @@ from torch import Tensor
 
 class Metrics:
     def __init__(self) -> None:
+        self.notices: list[str] = []  # for the user
         self._values: dict[str, list[Tensor]] = defaultdict(list)
+        self._rows: dict[tuple[str, ...], list[Tensor]] = defaultdict(list)
 
     def add(self, tag: str, value: Tensor | float) -> None:
         """Note one scalar under its TensorBoard tag."""
@@ -16,5 +18,16 @@ class Metrics:
             value = torch.tensor(value, dtype=torch.float64)
         self._values[tag].append(value.detach())
 
+    def stacked(self) -> tuple[tuple[str, ...], Tensor]:
+        """The latest scalar of each tag, as `add_all` takes them."""
+        return tuple(self._values), torch.stack([values[-1] for values in self._values.values()])
+
+    def add_all(self, tags: tuple[str, ...], values: Tensor) -> None:
+        self._rows[tags].append(values)
+
     def means(self) -> dict[str, float]:
-        return {tag: torch.stack(values).mean().item() for tag, values in self._values.items()}
+        columns = defaultdict(list, {tag: [torch.stack(v)] for tag, v in self._values.items()})
+        for tags, rows in self._rows.items():
+            for tag, column in zip(tags, torch.stack(rows, 1), strict=True):
+                columns[tag].append(column)
+        return {tag: torch.cat(parts).mean().item() for tag, parts in columns.items()}

@@ -1,6 +1,10 @@
 """Soft actor-critic with learned temperatures (Haarnoja et al. 2018, arXiv 1812.05905).
 
 Discrete branches use exact expectations (Christodoulou 2019), and have a temperature each.
+
+Targets look three steps ahead, as in DrQ-v2 (Yarats et al. 2021). With one step, Q's own small
+errors are multiplied by 1 / (1 - gamma), and a policy that has solved a game follows them over the
+edge: on `ball` it did so in most runs, with ML-Agents' formulation too.
 """
 
 import math
@@ -14,6 +18,7 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Fragment
 from playfleet.learning.adam import Adam
 from playfleet.learning.algorithm import Algorithm, Parts
+from playfleet.learning.capture import Captured
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.replay import Replay
 from playfleet.learning.steps import Steps, mean_over
@@ -23,6 +28,8 @@ from playfleet.policy.graph import FORBIDDEN
 from playfleet.policy.layers import join
 from playfleet.policy.twin_q import SoftActorCritic, TwinQ
 from playfleet.settings.behavior import SACHyperparameters
+
+LOOKAHEAD = 3
 
 _WORK_PER_CALL = 4e9  # rows times weights; about a second on one core
 
@@ -35,6 +42,16 @@ def soft_values(q: Tensor, entropies: Tensor, temperatures: Tensor) -> Tensor:
 def temperature_losses(log_temperatures: Tensor, entropies: Tensor, targets: Tensor) -> Tensor:
     """[row]. A temperature falls while its entropy is above the target (eq. 18)."""
     return (log_temperatures * (entropies - targets).detach()).sum(1)
+
+
+def lookahead_returns(rewards: Tensor, discounts: Tensor, real: Tensor, last: Tensor) -> Tensor:
+    """[row, signal] from [row, step, signal]. Steps that are not `real` follow an episode's end."""
+    returns = last
+    for step in reversed(range(rewards.shape[1])):
+        returns = (
+            rewards[:, step].addcmul(discounts[:, step], returns).where(real[:, step], returns)
+        )
+    return returns
 
 
 def updates_between(start: int, end: int, steps_per_update: float) -> int:
@@ -76,6 +93,8 @@ class SAC(Algorithm):
         self.replay = Replay(layout, given.buffer_size, self._length)
         self._warm_up = max(given.batch_size, given.buffer_init_steps)
         self.update_size = self._chunk()
+        self._learning_rate = torch.zeros(())
+        self._step = Captured(self._gradient_step, not self.signals.learns)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         given, policy = self.hyperparameters, self.model.policy
@@ -87,21 +106,23 @@ class SAC(Algorithm):
             return
         begin = max(learned, end - (self.replay.added - self._warm_up))
         learning_rate = self.learning_rate(learned)
+        self._learning_rate.fill_(learning_rate)
         metrics.add("Policy/Learning Rate", learning_rate)
 
-        def draw() -> Tensor:
-            chosen = torch.randint(len(starts), (given.batch_size // self._length,))
-            return self.replay.steps.sequences(starts[chosen], self._length + 1)
+        def draw(batches: int) -> Tensor:
+            """[batch, sequence]: first slots."""
+            size = batches, given.batch_size // self._length
+            return starts[torch.randint(len(starts), size, device=starts.device)]
 
         if self.signals.learns:
             steps = self.replay.steps
-            for _ in range(updates_between(begin, end, given.reward_signal_steps_per_update)):
-                slots = draw()[:, :-1].flatten()
+            for firsts in draw(updates_between(begin, end, given.reward_signal_steps_per_update)):
+                slots = steps.sequences(firsts, self._length).flatten()
                 self.signals.learn(steps.transitions(slots[steps.real[slots]], "tanh"), metrics)
                 self.on_progress()
         at_least = int(end >= self.settings.max_steps)  # a run's last steps move the weights too
-        for _ in range(max(updates_between(begin, end, given.steps_per_update), at_least)):
-            self._gradient_step(draw(), learning_rate, metrics)
+        for firsts in draw(max(updates_between(begin, end, given.steps_per_update), at_least)):
+            self._step(firsts, metrics)
             self.on_progress()
             self.train_auxiliaries(learned, metrics)
         self._report_temperatures(metrics)
@@ -127,26 +148,18 @@ class SAC(Algorithm):
         )
         return [*notices, f"{name}: {refilling}."]
 
-    def _gradient_step(self, sequences: Tensor, learning_rate: float, metrics: Metrics) -> None:
-        model, steps = self.model, self.replay.steps
-        slots, recurrent = sequences[:, :-1].flatten(), model.policy.settings.memory is not None
-        memory = steps.memory[sequences[:, 0]] if recurrent else None
-        real = steps.real[slots] if recurrent else None
-        transitions = steps.transitions(slots, "tanh")
-        observations = model.policy.normalizer(transitions.observations)
+    def _gradient_step(self, firsts: Tensor, metrics: Metrics) -> None:
+        model, steps, learning_rate = self.model, self.replay.steps, self._learning_rate
+        slots = steps.sequences(firsts, self._length).flatten()
+        recurrent = model.policy.settings.memory is not None
+        memory, real = (steps.memory[firsts], steps.real[slots]) if recurrent else (None, None)
+        observations = model.policy.normalizer(steps.observe(slots))
         temperatures = self.log_temperatures.detach().exp() * self._shares
-
         with torch.no_grad():
-            if recurrent:
-                next_values = self._sequence_targets(sequences, temperatures)
-            else:
-                following = model.policy.normalizer(transitions.next_observations)
-                next_values = self._targets(following, None, sequences[:, 1], temperatures)
-            discounts = self.signals.discounts(transitions.terminated)
-            targets = self.signals.rewards(transitions) + discounts * next_values
+            targets = self._targets(firsts, memory, temperatures)
 
         features = model.q.encode(observations, memory)
-        q = self._taken(model.q(features, transitions.continuous), transitions.discrete)
+        q = self._taken(model.q(features, steps.continuous[slots].tanh()), steps.discrete[slots])
         q1_loss, q2_loss = (0.5 * mean_over(errors, real) for errors in (q - targets).square())
         self.critic_optimizer.minimize(q1_loss + q2_loss, learning_rate)
 
@@ -164,21 +177,28 @@ class SAC(Algorithm):
             metrics.add("Policy/Entropy", mean_over(distribution.entropy(), real))
             self.signals.report(metrics, "Value", now.values)
 
-    def _targets(
-        self, observations: list[Tensor], memory: Tensor | None, slots: Tensor, temperatures: Tensor
-    ) -> Tensor:
+    def _targets(self, firsts: Tensor, memory: Tensor | None, temperatures: Tensor) -> Tensor:
+        """[row, signal]. An LSTM must pass a sequence's steps in order, and looks one ahead."""
+        steps = self.replay.steps
+        if memory is None:
+            paths = steps.sequences(firsts, LOOKAHEAD + 1)
+            taken, last = paths[:, :-1], self._values(paths[:, -1], None, temperatures)
+        else:
+            paths = steps.sequences(firsts, self._length + 1)
+            values = self._values(paths.flatten(), memory, temperatures).unflatten(0, paths.shape)
+            taken, last = paths[:, :-1].reshape(-1, 1), values[:, 1:].flatten(0, 1)
+        transitions = steps.transitions(taken.flatten(), "tanh")
+        rewards = self.signals.rewards(transitions).unflatten(0, taken.shape)
+        discounts = self.signals.discounts(transitions.terminated).unflatten(0, taken.shape)
+        return lookahead_returns(rewards, discounts, steps.real[taken].unsqueeze(2), last)
+
+    def _values(self, slots: Tensor, memory: Tensor | None, temperatures: Tensor) -> Tensor:
         """[row, signal]: the soft values by the target networks."""
-        target = self.model.target
-        distribution = self.model.policy(observations, memory, self.replay.steps.allowed[slots])
+        policy, target, steps = self.model.policy, self.model.target, self.replay.steps
+        observations = policy.normalizer(steps.observe(slots))
+        distribution = policy(observations, memory, steps.allowed[slots])
         features = target.encode(observations, memory)
         return self._appraise(target, features, distribution, temperatures).values
-
-    def _sequence_targets(self, sequences: Tensor, temperatures: Tensor) -> Tensor:
-        """The LSTMs must pass each sequence's first step to know what followed it."""
-        steps, slots = self.replay.steps, sequences.flatten()
-        observations = self.model.policy.normalizer(steps.observe(slots))
-        values = self._targets(observations, steps.memory[sequences[:, 0]], slots, temperatures)
-        return torch.unflatten(values, 0, sequences.shape)[:, 1:].flatten(0, 1)
 
     def _appraise(
         self, critic: TwinQ, features: Tensor, distribution: Distribution, temperatures: Tensor

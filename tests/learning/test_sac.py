@@ -13,7 +13,7 @@ from playfleet.core.fragment import End
 from playfleet.core.learning import Origin
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.learning.replay import Replay
-from playfleet.learning.sac import soft_values, temperature_losses, updates_between
+from playfleet.learning.sac import lookahead_returns, soft_values, temperature_losses, updates_between
 from playfleet.learning.steps import Steps
 from playfleet.policy.distributions import Gaussian
 from tests.learning.fragments import fragment
@@ -26,6 +26,14 @@ SPEC, CPU = spec_of(ActionSpec(1), (1,)), torch.device("cpu")
 def test_soft_values_take_the_lesser_twin_and_add_entropy():
     q = tensor([[[3.0, 1.0]], [[2.0, 5.0]]])
     assert soft_values(q, tensor([[1.0, 2.0]]), tensor([0.5, 0.25])).tolist() == [[3, 2]]
+
+
+def test_targets_look_ahead_as_far_as_the_episode_goes():
+    rewards = tensor([[1.0, 2.0, 4.0]] * 3).unsqueeze(2)
+    discounts = tensor([[0.5, 0.5, 0.5], [0.5, 0.0, 0.5], [0.5, 0.5, 0.5]]).unsqueeze(2)
+    real = tensor([[True, True, True], [True, True, False], [True, False, False]]).unsqueeze(2)
+    returns = lookahead_returns(rewards, discounts, real, torch.full((3, 1), 16.0))
+    assert returns.ravel().tolist() == [1 + 1 + 1 + 2, 1 + 1, 1 + 8]  # goes on, ends, is cut
 
 
 def test_a_temperature_falls_only_while_entropy_is_above_its_target():

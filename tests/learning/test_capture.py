@@ -1,0 +1,94 @@
+"""A recorded step must give what the step as written gives."""
+
+import pytest
+import torch
+
+from playfleet.core.fragment import End
+from playfleet.core.specs import BehaviorSpec
+from playfleet.learning import capture
+from playfleet.learning.capture import Captured
+from playfleet.learning.learner import Learner
+from playfleet.learning.metrics import Metrics
+from tests.learning.harness import Game, Player, algorithm_of, run_settings
+from tests.policy.kinds import KINDS, masks, observations
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(device):
+    total, runs, metrics = torch.zeros((), device=device), [], Metrics()
+
+    def step(slots, metrics):
+        runs.append(len(slots))
+        doubled = torch.ones_like(slots).add_(1).unsqueeze_(0) * slots
+        total.add_(doubled.sum())
+        metrics.add("total", total * 1)
+
+    captured = Captured(step)
+    for slots in ([1, 2], [3, 4], [5], [0, 1], [2]):
+        captured(torch.tensor(slots, device=device), metrics)
+    assert runs == [2, 1]
+    assert metrics.means() == {"total": pytest.approx((6 + 20 + 30 + 32 + 36) / 5)}
+
+
+@pytest.mark.parametrize("read", [lambda s: s.sum().item(), lambda s: s[s > 1].sum()])
+def test_a_step_that_reads_values_runs_as_written(read):
+    seen = []
+
+    def step(slots, metrics):
+        seen.append(int(read(slots)))
+        metrics.add("x", slots.float().sum())
+
+    captured = Captured(step)
+    for slots in ([2, 3], [4, 5]):
+        captured(torch.tensor(slots), Metrics())
+    assert seen == [5, 9]
+
+
+class Noise(Game):
+    def __init__(self, spec):
+        super().__init__(agents=4)
+        self.spec = spec
+
+    def observe(self):
+        return observations(self.spec, self.agents, self.rng.integers(2**31))
+
+    def allowed(self):
+        return masks(self.spec, self.agents, self.rng.integers(2**31))
+
+    def step(self, actions):
+        ends = self.rng.choice([End.NONE, End.TRUNCATED, End.TERMINATED], 4, p=[0.8, 0.1, 0.1])
+        return self.rng.random(self.agents), ends
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.parametrize("kind", ["continuous", "discrete", "memory", "goal", "everything"])
+def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypatch):
+    sensors, actions, network, _ = KINDS[kind]
+    spec = BehaviorSpec("Kind", tuple(sensors), actions)
+    given = {"steps_per_update": 8} if trainer == "sac" else {"num_epoch": 4}
+    settings = run_settings(
+        trainer_type=trainer,
+        max_steps=200,
+        hyperparameters={"batch_size": 8, "buffer_size": 64, **given},
+        network_settings={"hidden_units": 8, **network},
+    )
+
+    def train():
+        learner, player = Learner(settings, device, lambda: None), Player(Noise(spec))
+        learner.add(spec, None, {})
+        weights = learner.weights(spec.name)
+        for _ in range(2):
+            learner.accept(spec.name, player.play(weights, 16))
+            updated = learner.update(spec.name)
+        assert not updated.notices
+        return algorithm_of(learner, spec).state_dict(), updated.metrics
+
+    repeats, repeat = [], capture._Recorder.repeat
+    monkeypatch.setattr(capture._Recorder, "repeat", lambda self: repeats.append(repeat(self)))
+    recorded = train()
+    assert repeats
+    monkeypatch.setattr(capture, "MOST_BYTES", {})
+    torch.testing.assert_close(recorded, train(), rtol=1e-4, atol=1e-5)

@@ -4,6 +4,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+_BESIDE = ("*.so", "*.dll", "*.pck", "*/Content/Paks/*")  # the last two: Godot and Unreal
 _WRITTEN_BY_THE_GAME = (".log", "_timers.json", ".demo")
 
 
@@ -23,4 +24,5 @@ def _files(executable: Path) -> list[Path]:
     if folder.parts[-2:] == ("Contents", "MacOS"):
         return list(folder.parent.rglob("*"))
     data = folder / f"{executable.stem}_Data"
-    return [executable, *folder.glob("*.so"), *folder.glob("*.dll"), *data.rglob("*")]
+    beside = [file for pattern in _BESIDE for file in folder.glob(pattern)]
+    return [executable, *beside, *data.rglob("*")]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from playfleet.core.engine import Answer, Driver, Exchange
 
-_CHECK_INTERVAL = 0.05
+_CHECK_INTERVAL = 0.2
 
 
 class Turns:
@@ -21,18 +21,20 @@ class Turns:
         self._driver_error: BaseException | None = None
         self._ending: Exception | None = None
 
-    def serve(self, exchange: Exchange) -> Answer | None:
+    def serve(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Answer | None:
         """Block until the driver has answered. None means that it never will."""
         with self._changed:
             self._unseen = exchange
             self._advance()
-            while self._answer is None and self._ending is None:
-                self._changed.wait()
-            answer, self._answer = self._answer, None
-            return answer
+        while True:
+            with self._changed:
+                if self._changed.wait_for(lambda: self._answer or self._ending, _CHECK_INTERVAL):
+                    answer, self._answer = self._answer, None
+                    return answer
+            meanwhile()
 
     def play(self, driver: Driver, seconds: float, check: Callable[[], None]) -> None:
-        """`Engine.play`. `check` is called 20 times a second, and raises if the game is gone."""
+        """`Engine.play`. `check` is called 5 times a second, and raises if the game is gone."""
         deadline = time.monotonic() + seconds
         try:
             with self._changed:

@@ -12,7 +12,7 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess, Usage
 from playfleet.engines.system import describe_exit
 
-_LONGEST_TICK = 0.25  # a longer gap between checks was spent suspended, or not playing
+_LONGEST_TICK = 0.5  # a longer gap between checks was spent suspended, or not playing
 _USAGE_INTERVAL = 2.0
 _SPINNING = 0.1  # of a core; low, because a crowded machine gives a busy loop little more
 _QUITTING_SECONDS = 5.0

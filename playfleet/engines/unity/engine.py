@@ -1,6 +1,7 @@
 """One life of a Unity player, or one Play in the Editor."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -15,13 +16,13 @@ from playfleet.engines.programs import find_build
 from playfleet.engines.protos import Proto
 from playfleet.engines.stepping import not_started
 from playfleet.engines.turns import Turns
+from playfleet.engines.unity.calls import PREFIX
 from playfleet.engines.unity.conversation import Conversation
-from playfleet.engines.unity.listener import GOODBYE, Listener, listen
+from playfleet.engines.unity.listener import GOODBYE, LARGEST_MESSAGE, Listener, listen
 from playfleet.engines.unity.messages import CARRY_ON, Message
 from playfleet.engines.watch import Watch
 
 EDITOR_PORT = 5004
-LARGEST_MESSAGE = 256 << 20
 
 _START_HINT = "check that the build's first scene has an ML-Agents agent"
 
@@ -71,8 +72,8 @@ class UnityEngine:
             else:
                 self._listener.close()
 
-    def _call(self, request: bytes) -> bytes | None:
-        """On one of gRPC's threads. Whatever goes wrong here comes out of `play`."""
+    def _call(self, request: bytearray, attend: Callable[[], None]) -> bytes | None:
+        """On its connection's thread. Whatever goes wrong here comes out of `play`."""
         try:
             message = _parse(request)
             if self._greeted and not self._launched and _is_greeting(message):
@@ -86,14 +87,14 @@ class UnityEngine:
             if not self._in_call.acquire(blocking=False):
                 raise BadMessage("a message before the last one was answered.")
             try:
-                return self._answer(message)
+                return self._answer(message, attend)
             finally:
                 self._in_call.release()
         except Exception as error:
             self._turns.end(error)
             return GOODBYE
 
-    def _answer(self, message: Proto) -> bytes:
+    def _answer(self, message: Proto, attend: Callable[[], None]) -> bytes:
         if _is_greeting(message) == self._greeted:
             raise BadMessage("a second greeting." if self._greeted else "no greeting.")
         if not self._greeted:
@@ -105,22 +106,24 @@ class UnityEngine:
             return self._conversation.begin()
         exchange = self._conversation.read(message.output)
         self._watch.heard(exchange)
-        answer = self._turns.serve(exchange)
+        answer = self._turns.serve(exchange, attend)
         if answer is None:
             return GOODBYE
         self._watch.answered(answer)
         return self._conversation.write(answer)
 
 
-def _parse(request: bytes) -> Proto:
-    if len(request) > LARGEST_MESSAGE:
+def _parse(body: bytearray) -> Proto:
+    compressed, size = PREFIX.unpack_from(body) if len(body) >= PREFIX.size else (False, 0)
+    request = memoryview(body)[PREFIX.size :]
+    if size > LARGEST_MESSAGE:
         raise BadMessage(
-            f"a message of {len(request):,} bytes, over the limit of {LARGEST_MESSAGE:,}: put "
+            f"a message of {size:,} bytes, over the limit of {LARGEST_MESSAGE:,}: put "
             "fewer agents in each engine, or compress their images."
         )
     try:
         message = Message.FromString(request)
-        if message.HasField("header"):
+        if message.HasField("header") and size == len(request) and not compressed:
             return message
     except DecodeError:
         pass
@@ -141,7 +144,7 @@ def _listen(launch: Launch) -> Listener:
     host = settings.fleet_settings.listen_host
     try:
         return listen(host, port)
-    except RuntimeError:
+    except OSError:
         cause = (
             f"port {port} of {host}, which is busy or not this machine's: end the program that "
             "has it, or choose another --base-port"

@@ -1,54 +1,47 @@
-"""The gRPC server that a player calls."""
+"""The port that a player calls. Each connection has a thread, which also answers its calls."""
 
+import socket
+import socketserver
+import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from queue import SimpleQueue
-from typing import Any, cast
+from contextlib import suppress
+from typing import Any
 
-import grpc
-
-from playfleet.engines.unity.messages import CLOSING, METHOD, SERVICE, Message
+from playfleet.engines.unity.calls import Calls, Hangup
+from playfleet.engines.unity.messages import CLOSING, Message
 
 GOODBYE: bytes = Message(header={"status": CLOSING}).SerializeToString()
+LARGEST_MESSAGE = 256 << 20
 
-# Far above our own limit on a message, because gRPC refuses a larger one without telling us.
-_TRANSPORT_LIMIT = 1 << 30
-_THREADS = 3  # a goodbye or a new greeting can overtake a call that waits
 _FLUSH_SECONDS = 1.0
 _KEPT_SECONDS = 30.0
 
-Handler = Callable[[bytes], bytes | None]
-"""Answers a call, or returns None to leave it for the next handler of the same port."""
+Handler = Callable[[bytearray, Callable[[], None]], bytes | None]
+"""Answers a call's body, or returns None to leave it for the next handler of the same port.
+
+While it waits it calls its second argument now and then, so that a goodbye can overtake it.
+"""
 
 _kept: dict[int, "Listener"] = {}  # by port
 
 
-class Listener:
+class Listener(socketserver.ThreadingTCPServer):
     """Calls wait until it has a handler."""
 
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # where it would let two runs share a port
+
     def __init__(self, host: str, port: int) -> None:
-        """Port 0 is any free one. Raises RuntimeError if the address cannot be bound."""
+        """Port 0 is any free one. Raises OSError if the address cannot be bound."""
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host.strip("[]"), port), socketserver.BaseRequestHandler)
+        self.port: int = self.server_address[1]
         self._handler: Handler | None = None
         self._handler_changed = threading.Condition()
         self._expiry: threading.Timer | None = None
-        self._pool = _DaemonPool()
-        method: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(
-            self._call
-        )
-        self._server = grpc.server(
-            cast(ThreadPoolExecutor, self._pool),
-            [grpc.method_handlers_generic_handler(SERVICE, {METHOD: method})],
-            options=[
-                ("grpc.so_reuseport", 0),  # or a second run would share a busy port in silence
-                ("grpc.max_receive_message_length", _TRANSPORT_LIMIT),
-            ],
-        )
-        address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
-        self.port = self._server.add_insecure_port(address)
-        self._pool.start()
-        self._server.start()
+        self._answering: dict[socket.socket, threading.Lock] = {}
+        threading.Thread(target=self.serve_forever, args=[0.25], daemon=True).start()
 
     def hand_to(self, handler: Handler | None) -> None:
         with self._handler_changed:
@@ -65,17 +58,39 @@ class Listener:
 
     def close(self) -> None:
         """The port is free when this returns."""
-        self.hand_to(lambda _: GOODBYE)
-        self._server.stop(_FLUSH_SECONDS).wait()
-        self._pool.shutdown()
+        self.hand_to(lambda *_: GOODBYE)
+        self.shutdown()
+        self.server_close()
+        for connection, answering in list(self._answering.items()):
+            if answering.acquire(timeout=_FLUSH_SECONDS):
+                answering.release()
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        answering = self._answering[request] = threading.Lock()
+        with suppress(Hangup, OSError):
+            request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            calls = Calls(request, LARGEST_MESSAGE)
+
+            def attend() -> None:
+                with suppress(Hangup):
+                    if overtaker := calls.overtaker():
+                        calls.answer(overtaker, self._reply_to(overtaker.body, attend))
+
+            while True:
+                call = calls.next()
+                with answering:
+                    calls.answer(call, self._reply_to(call.body, attend))
+        del self._answering[request]
 
     def _expire(self) -> None:
         if _kept.pop(self.port, None) is self:
             self.close()
 
-    def _call(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def _reply_to(self, body: bytearray, attend: Callable[[], None]) -> bytes:
         handler = self._handler
-        while handler is None or (reply := handler(request)) is None:
+        while handler is None or (reply := handler(body, attend)) is None:
             handler = self._successor(handler)
         return reply
 
@@ -92,30 +107,3 @@ def listen(host: str, port: int) -> Listener:
     assert kept._expiry is not None
     kept._expiry.cancel()
     return kept
-
-
-class _DaemonPool:
-    """Python joins a ThreadPoolExecutor at exit, so a call that waits would keep us alive."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
-
-    def start(self) -> None:
-        for _ in range(_THREADS):
-            threading.Thread(target=self._work, name="unity", daemon=True).start()
-
-    def submit(self, job: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._jobs.put((partial(job, *arguments), future))
-        return future
-
-    def shutdown(self) -> None:
-        for _ in range(_THREADS):
-            self._jobs.put(None)
-
-    def _work(self) -> None:
-        for job, future in iter(self._jobs.get, None):
-            try:
-                future.set_result(job())
-            except Exception as error:
-                future.set_exception(error)

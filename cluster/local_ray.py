@@ -24,6 +24,7 @@ _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # 127.0.0.1, in place of a probe toward public DNS
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",  # other users of this machine cannot run code in our Ray
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for each process, since Ray keeps the first
     "RAY_worker_niceness": "0",  # games would inherit Ray's 15
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # the user's GPUs stay as they are
     "RAY_task_events_report_interval_ms": "0",  # a history of calls that nothing here reads
@@ -45,7 +46,7 @@ class LocalRay:
 
     def __init__(self, log: Path) -> None:
         self._log = log
-        os.environ.update(_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ.update(_ENVIRONMENT)
         self._daemons: list[psutil.Process] = []
         self._launch()
 

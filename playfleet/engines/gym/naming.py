@@ -1,0 +1,77 @@
+"""What `--env` can name: `Id-v0`, `module:Id-v0`, `module:factory` or `path/file.py:factory`."""
+
+import importlib.util
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from playfleet.core.errors import UsageError
+
+
+def split(reference: str) -> tuple[str, str]:
+    """The module or file, if any, and the id or the factory's name."""
+    source, _, name = reference.rpartition(":")  # the last colon, since a drive has one too
+    return source, name.replace("\\", "/")  # an id's namespace, after a trip through a Path
+
+
+def is_file(source: str) -> bool:
+    return source.lower().endswith(".py")
+
+
+def locate(reference: str, installed_here: bool) -> str:
+    """The reference, with a file's absolute path. It runs none of the user's code."""
+    source, name = split(reference)
+    if is_file(name):
+        raise UsageError(f"--env {reference} names a file. Add its factory: {reference}:make_env")
+    if source and not is_file(source) and Path(f"{source}.py").is_file():
+        source += ".py"
+    if is_file(source):
+        if not (path := Path(source).expanduser().absolute()).is_file():
+            raise UsageError(f"--env {reference}: there is no file {path}. Correct the path.")
+        return f"{path}:{name}"
+    if installed_here and source:
+        package = source.partition(".")[0]
+        if not (package.isidentifier() and importlib.util.find_spec(package)):
+            raise UsageError(
+                f"--env {reference}: no module {package} is installed. Install it, or name a "
+                "file of your own as path/file.py:factory."
+            )
+    elif installed_here:
+        _require_registered(name)
+    return reference
+
+
+def title(reference: str) -> str:
+    """A behavior's name: `CartPole` for `CartPole-v1`."""
+    source, name = split(reference)
+    if source and name in ("make", "make_env", "env", "parallel_env"):
+        name = Path(source).stem if is_file(source) else source.rpartition(".")[2]
+    return re.sub(r"-v\d+$", "", name.rpartition("/")[2])
+
+
+def keywords(arguments: Sequence[str]) -> dict[str, Any]:
+    """`--env-args size=8 is_slippery=false`, with each value read as JSON if it is that."""
+    if wrong := [argument for argument in arguments if "=" not in argument]:
+        raise UsageError(f"--env-args for an environment are KEY=VALUE, and '{wrong[0]}' is not.")
+    pairs = (argument.removeprefix("--").partition("=") for argument in arguments)
+    return {key: _value(text) for key, _, text in pairs}
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    return text
+
+
+def _require_registered(name: str) -> None:
+    import gymnasium
+
+    try:
+        gymnasium.spec(name)
+    except gymnasium.error.Error as error:
+        raise UsageError(
+            f"--env {name}: {error} One that a package registers is named as package:{name}."
+        ) from None

@@ -1,0 +1,127 @@
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+from playfleet.core.engine import Answer, Sampler
+from playfleet.core.errors import UsageError
+from playfleet.core.incident import Kind
+from playfleet.engines import engine_kind
+from playfleet.engines.gym import naming
+from playfleet.engines.launch import Launch
+from playfleet.policy.graph import open_session
+from playfleet.settings.schema import RunSettings
+from tests.engines.support import Player, incident_of, play
+from tests.learning.harness import start as start_learner
+
+GAMES = Path(__file__).with_name("games.py")
+GYM = engine_kind("gym")
+
+
+@pytest.fixture
+def start(tmp_path):
+    def make(reference, *arguments, copies=1, parameters=None, **blocks):
+        env = {"env_path": reference, "env_args": list(arguments), "num_areas": copies}
+        settings = RunSettings.model_validate({"env_settings": env, **blocks})
+        return closing(GYM.start(Launch(settings, 0, 5, tmp_path, parameters or {})))
+
+    return make
+
+
+def test_a_native_vector_environment_gives_whole_episodes_and_no_step_across_a_reset(start):
+    with start("CartPole-v1", copies=3, behaviors={"Pole": {}}) as engine:
+        reports = play(engine, 40).reports
+    assert reports[0].spec.name == "Pole"
+    first = gymnasium.make_vec("CartPole-v1", 3).reset(seed=15)[0]
+    assert (reports[0].observations[0] == first).all()
+    own = [(r, r.ids.index(1)) for r in reports if 1 in r.ids]
+    ends = [index for index, (r, _) in enumerate(own) if not r.deciding]
+    assert len(ends) >= 2
+    for index in ends[:-1]:
+        (last, row), (fresh, fresh_row) = own[index : index + 2]
+        assert last.observations[0][row, 2] < -0.209 and last.rewards[row] == 1  # past 12 degrees
+        assert not last.truncated[row]
+        assert np.abs(fresh.observations[0][fresh_row]).max() <= 0.05
+
+
+def test_nested_spaces_bounds_and_both_kinds_of_end(start):
+    parameters = {"start": Sampler("uniform", (1.0, 2.0), 0)}
+    with start(f"{GAMES}:Echo", "length=1", copies=2, parameters=parameters) as engine:
+        player = play(engine, 3)
+        player.next_answer = Answer([], {"start": 3.0}, reset=True)
+        first, ended, again, cut, _, afresh = play(engine, 1, player).reports
+    sensors = {sensor.name: index for index, sensor in enumerate(first.spec.sensors)}
+    push, key, screen = (sensors[name] for name in ("push", "key", "screen"))
+    assert first.spec.actions.continuous == 2 and first.spec.actions.branches == (3, 2, 2)
+    assert first.observations[screen].shape == (2, 3, 20, 24)
+    assert np.argwhere(first.observations[screen][0]).tolist() == [[0, 1, 2]]
+    assert ended.observations[push].tolist() == [[7.5, 2.0]] * 2  # 0.5, stretched to the bounds
+    assert first.observations[key][0].tolist() == [1, 0, 0]
+    assert ended.observations[key][0].tolist() == [0, 0, 1]
+    assert ended.truncated.tolist() == [False] * 2 and cut.truncated.tolist() == [True] * 2
+    drawn = np.concatenate([each.observations[push][:, 0] for each in (first, again)])
+    assert len(set(drawn)) == 4 and ((drawn >= 1) & (drawn <= 2)).all()
+    assert (afresh.observations[push] == 3).all()
+
+    learner, _ = start_learner(first.spec)
+    snapshot = learner.snapshot(first.spec.name)
+    session = open_session(GYM.export_model(snapshot.weights, snapshot.probe, {}))
+    assert {each.name for each in session.get_inputs()} == {"push", "key", "screen"}
+
+
+def test_pettingzoo_agents_are_sorted_into_behaviors_and_leave_one_by_one(start):
+    with start(f"{GAMES}:Chase", copies=2) as engine:
+        exchanges = play(engine, 3).exchanges
+    told = [[(r.spec.name, r.ids, r.deciding) for r in each.reports] for each in exchanges]
+    everyone = [("hunter", [0, 1, 3, 4], True), ("prey", [2, 5], True)]
+    assert told[0] == everyone
+    assert told[1] == [("hunter", [1, 4], False), ("hunter", [0, 3], True), everyone[1]]
+    assert told[2] == [("hunter", [0, 3], False), ("prey", [2, 5], False), *everyone]
+    assert exchanges[0].reports[1].allowed.tolist() == [[True, True, False]] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "words", "evidence"),
+    [
+        ("segfault", Kind.ENGINE_CRASH, "SIGSEGV", b"games.py"),
+        ("raise", Kind.ENGINE_CRASH, "code 1", b"the pole has snapped"),
+        ("hang", Kind.ENGINE_HANG, "sent nothing for 2 s", b"in step"),
+    ],
+)
+def test_a_fault_inside_an_environment_is_an_incident(start, fault, kind, words, evidence):
+    with start(f"{GAMES}:Faulty", f"fault={fault}", fleet_settings={"hang_timeout": 2}) as engine:
+        incident = incident_of(engine, Player())
+    assert incident.kind == kind and words in incident.message
+    assert evidence in incident.evidence["output.txt"]
+
+
+def test_a_space_that_cannot_be_used_is_named(start):
+    with start(f"{GAMES}:wordy") as engine:
+        assert "'mission' is a Text space" in incident_of(engine).message
+
+
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [
+        ("CartPol-v1", "Did you mean: `CartPole`"),
+        ("absent_module:make", "no module absent_module"),
+        ("absent.py:make", "there is no file"),
+        (str(GAMES), "Add its factory"),
+    ],
+)
+def test_a_wrong_name_is_refused_before_anything_starts(reference, words):
+    with pytest.raises(UsageError, match=words):
+        GYM.find_build(reference)
+
+
+def test_a_module_in_the_working_folder_is_found_as_a_file(monkeypatch):
+    monkeypatch.chdir(GAMES.parent)
+    assert str(GYM.find_build("games:Echo")) == f"{GAMES}:Echo"
+
+
+def test_arguments_are_read_as_people_type_them():
+    given = ["--size=8", "slippery=False", "rate=3e-4", "map=4x4", "goal=[1, 2]"]
+    expected = {"size": 8, "slippery": False, "rate": 3e-4, "map": "4x4", "goal": [1, 2]}
+    assert naming.keywords(given) == expected

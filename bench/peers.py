@@ -51,3 +51,20 @@ def mlagents() -> list[str]:
         subprocess.run([python, "-c", check], check=True)
         launcher.write_text(_MLAGENTS_LAUNCHER)
     return [str(python), str(launcher)]
+
+
+def stable_baselines() -> str:
+    """The Python of an environment with Stable-Baselines3, and godot-rl without its old pins."""
+    home = PEERS / "stable-baselines3"
+    python, done = home / "bin" / "python", home / "installed"
+    if not done.exists():
+        pip = [python, "-m", "pip", "install", "--quiet"]
+        for command in (
+            [sys.executable, "-m", "venv", "--clear", home],
+            [*pip, "torch==2.13.0"],
+            [*pip, "stable-baselines3", "wget", "huggingface_hub"],
+            [*pip, "--no-deps", "godot-rl==0.8.2"],
+        ):
+            subprocess.run(list(map(str, command)), check=True)
+        done.touch()
+    return str(python)

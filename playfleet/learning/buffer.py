@@ -1,7 +1,8 @@
 """The steps of one on-policy update, and the ways to go through them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +17,7 @@ from playfleet.settings.behavior import BehaviorSettings
 _SWEEP_ROWS = 1024  # at a time without gradients, unless the batch is larger; bounds the memory
 
 
-@dataclass(frozen=True, slots=True)
-class Minibatch:
+class Minibatch(NamedTuple):
     slots: Tensor  # its sequences, end to end
     observations: list[Tensor]  # normalized
     allowed: Tensor
@@ -50,11 +50,13 @@ class Buffer:
         self._sweep_rows = max(_SWEEP_ROWS, settings.hyperparameters.batch_size)
 
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:
-        """Each epoch holds every step: those left over are spread among its minibatches."""
+        """Each epoch holds every step: those left over join its last minibatch."""
         each = self._settings.hyperparameters.batch_size // self._length
+        count, device = len(self._sequences), self._sequences.device
+        cuts = list(range(each, count - each + 1, each))
         for _ in range(epochs):
-            shuffled = self._sequences[torch.randperm(len(self._sequences))]
-            yield from map(self._minibatch, shuffled.tensor_split(max(len(shuffled) // each, 1)))
+            shuffled = self._sequences[torch.randperm(count, device=device)]
+            yield from map(self._minibatch, shuffled.tensor_split(cuts))
 
     def transitions(self, squash: Squash) -> Iterator[Transitions]:
         """Every step, in order."""

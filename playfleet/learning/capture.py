@@ -8,16 +8,18 @@ A step that is to be recorded depends on tensors alone, which change in place an
 shapes. One that reads a tensor's value on the host is noticed, and runs as it is written.
 """
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from playfleet.learning.metrics import Metrics
 
@@ -28,42 +30,52 @@ _ARITHMETIC = ("add", "sub", "mul", "div")
 _FILLS = ("ones_like", "zeros_like", "full_like", "zeros", "new_zeros", "scalar_tensor")
 _RANDOM = torch.Tag.nondeterministic_seeded
 
-Step = Callable[[Tensor, Metrics], None]
-"""Learns from the slots that it is given."""
+REPAID_AFTER = 8  # steps on inputs of one shape; recording one costs about as much as that many
+MOST_RECORDINGS = 4
+
+Inputs = TypeVar("Inputs")  # tensors, or tuples and lists of them
 
 
-class Captured:
+class Captured(Generic[Inputs]):
     """Stands in for a step, with the same results."""
 
-    def __init__(self, step: Step, worthwhile: bool = True) -> None:
-        self._step, self._worthwhile = step, worthwhile
-        self._recordings: dict[torch.Size, _Recording] = {}
+    def __init__(self, step: Callable[[Inputs, Metrics], None], recordable: bool = True) -> None:
+        self._step, self._recordable = step, recordable
+        self._sightings: Counter[object] = Counter()
+        self._recordings: dict[object, _Recording] = {}
 
-    def __call__(self, slots: Tensor, metrics: Metrics) -> None:
-        if recording := self._recordings.get(slots.shape):
-            recording.slots.copy_(slots)
+    def __call__(self, inputs: Inputs, metrics: Metrics) -> None:
+        if not self._recordable:
+            return self._step(inputs, metrics)
+        tensors = _tensors(inputs)
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if recording := self._recordings.get(shapes):
+            torch._foreach_copy_(recording.inputs, tensors)
             recording.repeat()
-            metrics.add_all(recording.tags, recording.values.clone())
-        elif self._worthwhile and slots.device.type in MOST_BYTES:
-            self._record(slots.clone(), metrics)
-        else:
-            self._step(slots, metrics)
+            return metrics.add_all(recording.tags, recording.values.clone())
+        self._sightings[shapes] += 1
+        if self._sightings[shapes] < REPAID_AFTER or tensors[0].device.type not in MOST_BYTES:
+            return self._step(inputs, metrics)
+        self._sightings.clear()
+        if len(self._recordings) == MOST_RECORDINGS:
+            del self._recordings[next(iter(self._recordings))]
+        return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
 
-    def _record(self, slots: Tensor, metrics: Metrics) -> None:
-        noted = Metrics()
-        with _Recorder(slots.device) as recorder:
-            self._step(slots, noted)
+    def _record(self, shapes: object, inputs: Inputs, metrics: Metrics) -> None:
+        noted, tensors = Metrics(), _tensors(inputs)
+        with _Recorder(tensors[0].device) as recorder:
+            self._step(inputs, noted)
             tags, values = noted.stacked()
         metrics.add_all(tags, values.clone())
         if recorder.obstacle is None:
             try:
-                repeat = recorder.as_cuda_graph() if slots.is_cuda else recorder.repeat
-                self._recordings[slots.shape] = _Recording(slots, repeat, tags, values)
+                repeat = recorder.as_cuda_graph() if values.is_cuda else recorder.repeat
+                self._recordings[shapes] = _Recording(tensors, repeat, tags, values)
                 return
             except RuntimeError as error:
                 recorder.obstacle = str(error).partition("\n")[0]
-        self._worthwhile = False
-        if slots.is_cuda:
+        self._recordable = False
+        if values.is_cuda:
             metrics.notices.append(
                 f"Updates run without a CUDA graph, and so more slowly: {recorder.obstacle}."
             )
@@ -71,7 +83,7 @@ class Captured:
 
 @dataclass(frozen=True, slots=True)
 class _Recording:
-    slots: Tensor
+    inputs: list[Tensor]
     repeat: Callable[[], None]
     tags: tuple[str, ...]
     values: Tensor
@@ -109,7 +121,7 @@ class _Recorder(TorchDispatchMode):
         return partial(_replay, graph, self._calls)
 
     def _note(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        given, made = _tensors((args, kwargs)), _tensors(result)
+        given, made = _tensors([*args, *kwargs.values()]), _tensors(result)
         if _reads_values(func, given):
             self._give_up(f"{func} depends on a tensor's values")
         elif any(tensor.device != self._device for tensor in made):
@@ -149,12 +161,22 @@ def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         args = [args[0], torch.tensor(args[1], dtype=args[0].dtype, device="cpu"), *args[2:]]
     function = getattr(torch, name, None) or getattr(torch._C._nn, name, None)
     if function and isinstance(result, Tensor) and _RANDOM not in func.tags:
-        call = partial(function, *args, **kwargs, out=result)
-        with suppress(TypeError, RuntimeError), torch.no_grad():
-            call()
-            return call
+        call = partial(function, *args, **kwargs)
+        if _writes(call, result):
+            return partial(call, out=result)
 
     return partial(_call_and_copy, result, partial(func, *args, **kwargs), torch.is_grad_enabled())
+
+
+def _writes(call: Callable[..., Any], expected: Tensor) -> bool:
+    """Some functions take no `out`, and some, such as `mse_loss`, resize it on the way."""
+    out = torch.empty_like(expected)
+    place = out.data_ptr()
+    with suppress(TypeError, RuntimeError), warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        call(out=out)
+        return out.data_ptr() == place and torch.equal(out, expected)
+    return False
 
 
 def _call_and_copy(result: Any, call: Callable[[], Any], grad_enabled: bool) -> None:
@@ -175,7 +197,9 @@ def _reads_values(func: Any, given: list[Tensor]) -> bool:
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    if isinstance(tree, tuple | list):
+        return [tensor for branch in tree for tensor in _tensors(branch)]
+    return [tree] if isinstance(tree, Tensor) else []
 
 
 def _storage(tensor: Tensor) -> int:

@@ -36,6 +36,7 @@ def members_of(fragment: Fragment) -> Ints:
 
 
 class POCA(PPO):
+    recordable = False  # its critic looks up groupmates in each update's own steps
     model_type = GroupActorCritic  # type: ignore[assignment]
     model: GroupActorCritic  # type: ignore[assignment]
 
@@ -50,6 +51,7 @@ class POCA(PPO):
             ends=np.where(terminated & surviving.any(1), np.uint8(End.TRUNCATED), fragment.ends),
         )
         buffer = super().prepare(shared)
+        self._steps = buffer.steps
 
         # A successor's group is what followed each survivor, so the dead share in what comes after.
         last, following = fragment.ends != End.NONE, buffer.steps.following.numpy(force=True)
@@ -63,7 +65,7 @@ class POCA(PPO):
         self, buffer: Buffer, rewards: Tensor, carry: Tensor, metrics: Metrics
     ) -> tuple[Tensor, Tensor]:
         """The advantage is the TD(lambda) return less the counterfactual baseline."""
-        now, after = buffer.measure_before_and_after(lambda batch: self._critic(buffer, batch))
+        now, after = buffer.measure_before_and_after(self._critic)
         values, baselines = now.unbind(1)
         self.signals.report(metrics, "Value Estimate", values)
         self.signals.report(metrics, "Baseline Estimate", baselines)
@@ -73,9 +75,9 @@ class POCA(PPO):
         return returns - baselines, returns
 
     def evaluate(
-        self, buffer: Buffer, batch: Minibatch, returns: Tensor, metrics: Metrics
+        self, batch: Minibatch, returns: Tensor, metrics: Metrics
     ) -> tuple[Distribution, Tensor]:
-        values, baselines = self._critic(buffer, batch).unbind(1)
+        values, baselines = self._critic(batch).unbind(1)
         value_loss = squared_error(values, returns, batch.real)
         baseline_loss = squared_error(baselines, returns, batch.real)
         metrics.add("Losses/Value Loss", value_loss)
@@ -83,8 +85,8 @@ class POCA(PPO):
         distribution = self.model.policy(batch.observations, batch.memory, batch.allowed)
         return distribution, 0.5 * (value_loss + 0.5 * baseline_loss)
 
-    def _critic(self, buffer: Buffer, batch: Minibatch) -> Tensor:
-        steps, policy, members = buffer.steps, self.model.policy, self._members[batch.slots]
+    def _critic(self, batch: Minibatch) -> Tensor:
+        steps, policy, members = self._steps, self.model.policy, self._members[batch.slots]
         absent = members == NOBODY
         slots = torch.where(absent, batch.slots.unsqueeze(1), members).flatten()
         continuous = squash(steps.continuous[slots], policy.squash)

@@ -6,6 +6,8 @@ action that has since become less likely counts for that much less, both in the 
 the advantages of the steps before it, as in V-trace (Espeholt et al. 2018).
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from playfleet.core.fragment import Fragment
 from playfleet.learning.adam import Adam
 from playfleet.learning.algorithm import Algorithm, Parts
 from playfleet.learning.buffer import Buffer, Minibatch
+from playfleet.learning.capture import Captured
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.steps import Steps, mean_over, squared_error
 from playfleet.policy.body import sequence_length
@@ -28,13 +31,13 @@ REESTIMATE_EVERY = 100
 NEGLIGIBLE = 1e-4
 
 
-def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float | Tensor) -> Tensor:
     """The pessimistic objective (Schulman et al. 2017, eq. 7) for each row and head."""
-    ratio = log_ratio.exp()
+    ratio, epsilon = log_ratio.exp(), torch.as_tensor(epsilon)
     return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
 
 
-def overshoot(log_ratio: Tensor, epsilon: float) -> Tensor:
+def overshoot(log_ratio: Tensor, epsilon: float | Tensor) -> Tensor:
     """A penalty on actions that have become far less likely than the clip allows.
 
     The clip only stops pushing, so Adam's momentum can overturn a confident policy in one update.
@@ -72,7 +75,19 @@ def standardized(advantages: Tensor) -> Tensor:
     return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-10)
 
 
+class Targets(NamedTuple):
+    """What a gradient step is to learn from each slot."""
+
+    continuous: Tensor
+    discrete: Tensor
+    proximal: Tensor  # log-probabilities
+    counts: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
 class PPO(Algorithm):
+    recordable = True  # its gradient step reads nothing but its arguments and the model
     model_type = ActorCritic
     model: ActorCritic
 
@@ -88,9 +103,11 @@ class PPO(Algorithm):
         self._critic_pace = policy.spec.own.critic_pace if policy.spec.own else 1.0
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(parts.settings.network_settings))
+        self._schedule = torch.zeros(3)  # learning rate, epsilon and beta
+        self._step = Captured(self._gradient_step, self.recordable)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
-        learning_rate, epsilon, beta = self._schedules(learned, metrics)
+        self._schedule.copy_(torch.tensor(self._schedules(learned, metrics)))
         buffer = self.prepare(fragment)
         steps, squash = buffer.steps, self.model.policy.squash
         with torch.no_grad():
@@ -105,28 +122,30 @@ class PPO(Algorithm):
                 with torch.no_grad():
                     advantages, returns = self.estimate(buffer, rewards, carry, metrics)
                     advantages = buffer.to_slots(standardized(advantages.mean(1, True))) * weights
-                    returns = buffer.to_slots(returns)
-
-            slots, real = batch.slots, batch.real
-            distribution, value_loss = self.evaluate(buffer, batch, returns[slots], metrics)
-            log_probs = distribution.log_probs(steps.continuous[slots], steps.discrete[slots])
-            log_ratio = (log_probs - proximal[slots]) * counts[slots]
-            surrogate = clipped_surrogate(log_ratio, advantages[slots], epsilon)
-            objective = mean_over(surrogate - overshoot(log_ratio, epsilon), real)
-            entropy = mean_over(distribution.entropy(), real)
-            self.optimizer.minimize(
-                (value_loss - objective).sub(entropy, alpha=beta), learning_rate
+                taken = steps.continuous, steps.discrete
+                columns = (*taken, proximal, counts, advantages, buffer.to_slots(returns))
+            self._step(
+                (batch, Targets(*(c.index_select(0, batch.slots) for c in columns))), metrics
             )
-            if self.critic_optimizer:
-                self.critic_optimizer.minimize(value_loss, learning_rate * self._critic_pace)
-
-            metrics.add("Losses/Policy Loss", objective.detach().abs())
-            metrics.add("Policy/Entropy", entropy)
             if self.signals.learns:
-                learnable = slots if real is None else slots[real]
+                learnable = batch.slots if batch.real is None else batch.slots[batch.real]
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)
             self.on_progress()
         self.train_auxiliaries(learned, metrics)
+
+    def _gradient_step(self, inputs: tuple[Minibatch, Targets], metrics: Metrics) -> None:
+        (batch, targets), (learning_rate, epsilon, beta) = inputs, self._schedule
+        distribution, value_loss = self.evaluate(batch, targets.returns, metrics)
+        log_probs = distribution.log_probs(targets.continuous, targets.discrete)
+        log_ratio = (log_probs - targets.proximal) * targets.counts
+        surrogate = clipped_surrogate(log_ratio, targets.advantages, epsilon)
+        objective = mean_over(surrogate - overshoot(log_ratio, epsilon), batch.real)
+        entropy = mean_over(distribution.entropy(), batch.real)
+        self.optimizer.minimize(value_loss - objective - beta * entropy, learning_rate)
+        if self.critic_optimizer:
+            self.critic_optimizer.minimize(value_loss, learning_rate * self._critic_pace)
+        metrics.add("Losses/Policy Loss", objective.detach().abs())
+        metrics.add("Policy/Entropy", entropy)
 
     def prepare(self, fragment: Fragment) -> Buffer:
         policy = self.model.policy
@@ -149,7 +168,7 @@ class PPO(Algorithm):
         return advantages, advantages + values
 
     def evaluate(
-        self, buffer: Buffer, batch: Minibatch, returns: Tensor, metrics: Metrics
+        self, batch: Minibatch, returns: Tensor, metrics: Metrics
     ) -> tuple[Distribution, Tensor]:
         """The policy's distribution, and the critic's share of the loss."""
         distribution, values = self.model(batch.observations, batch.memory, batch.allowed)

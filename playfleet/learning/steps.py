@@ -82,7 +82,10 @@ class Steps:
         def column(rows: NDArray[Any], successors: NDArray[Any] | None = None) -> Tensor:
             if successors is None:
                 successors = np.zeros((len(last), *rows.shape[1:]), rows.dtype)
-            return torch.from_numpy(np.concatenate([rows, successors])).to(device)
+            joined = torch.from_numpy(np.concatenate([rows, successors]))
+            if device.type == "cuda" and joined.dtype == torch.uint8:  # images
+                return joined.pin_memory().to(device, non_blocking=True)
+            return joined.to(device)
 
         return Steps(
             observations=list(map(column, fragment.observations, fragment.successors)),

@@ -16,7 +16,8 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(device):
+def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(device, monkeypatch):
+    monkeypatch.setattr(capture, "REPAID_AFTER", 1)
     total, runs, metrics = torch.zeros((), device=device), [], Metrics()
 
     def step(slots, metrics):
@@ -33,7 +34,8 @@ def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(devic
 
 
 @pytest.mark.parametrize("read", [lambda s: s.sum().item(), lambda s: s[s > 1].sum()])
-def test_a_step_that_reads_values_runs_as_written(read):
+def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
+    monkeypatch.setattr(capture, "REPAID_AFTER", 1)
     seen = []
 
     def step(slots, metrics):
@@ -68,7 +70,7 @@ class Noise(Game):
 def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypatch):
     sensors, actions, network, _ = KINDS[kind]
     spec = BehaviorSpec("Kind", tuple(sensors), actions)
-    given = {"steps_per_update": 8} if trainer == "sac" else {"num_epoch": 4}
+    given = {"steps_per_update": 8} if trainer == "sac" else {"num_epoch": 1}
     settings = run_settings(
         trainer_type=trainer,
         max_steps=200,

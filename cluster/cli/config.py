@@ -3,7 +3,8 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -22,20 +23,24 @@ _EXCLUSIVE = ("--resume", "--auto-resume", "--force")
 
 
 def settings_for(options: Namespace) -> Loaded:
-    overrides = overrides_in(options)
-    modes = [flag for flag in _EXCLUSIVE if any(override.flag == flag for override in overrides)]
-    if len(modes) > 1:
-        raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
-    settings, notes = load(getattr(options, "config", None), overrides)
-    fleet = settings.fleet_settings
-    if "engine" not in fleet.model_fields_set:
-        fleet.engine = engine_shown_by(settings)
-    suit_engine(settings)
+    settings, notes = settings_from(getattr(options, "config", None), overrides_in(options))
     if options.command == "train":
         join_own_cluster(settings)
     options.debug = settings.debug  # The file can ask for tracebacks too.
     deprecated = [DEPRECATED[flag] for flag, _ in options.given if flag in DEPRECATED]
     return Loaded(settings, deprecated + notes)
+
+
+def settings_from(config: Path | None, overrides: Sequence[Override]) -> Loaded:
+    modes = [flag for flag in _EXCLUSIVE if any(override.flag == flag for override in overrides)]
+    if len(modes) > 1:
+        raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
+    settings, notes = load(config, overrides)
+    fleet = settings.fleet_settings
+    if "engine" not in fleet.model_fields_set:
+        fleet.engine = engine_shown_by(settings)
+    suit_engine(settings)
+    return Loaded(settings, notes)
 
 
 def overrides_in(options: Namespace) -> list[Override]:

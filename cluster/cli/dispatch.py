@@ -35,7 +35,7 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
             file = place(options.run)
             is_file = isinstance(file, Path) and file.is_file()
             return file if is_file else _find_run(options), options.behavior, options.out
-        case "eval":
+        case "eval" | "compare" | "sweep":
             return (options,)
         case "replay":
             return options.incident, options.env, options.editor

@@ -43,7 +43,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         near = get_close_matches(command, parser.commands, n=1) or ["train " + command]
         parser.error(f"'{command}' is no command; did you mean `playfleet {near[0]}`?")
     subparser, env_args = parser.commands[command], None
-    if command in ("train", "eval", "check", "doctor"):
+    if command in ("train", "eval", "sweep", "check", "doctor"):
         rest, env_args = _as_mlagents_reads(rest)
     options, unknown = subparser.parse_known_args(rest)
     if unknown:
@@ -98,11 +98,11 @@ def _add_env_args(command: Parser) -> None:
     command.add_argument("--env-args", nargs=argparse.REMAINDER, help=help_text)
 
 
-def _add_groups(command: Parser, *titles: str, but: str = "") -> None:
+def _add_groups(command: Parser, *titles: str, but: Sequence[str] = ()) -> None:
     for title in titles:
         group = command.add_argument_group(title)
         for flag in GROUPS[title]:
-            if flag.name != but:
+            if flag.name not in but:
                 _add_flag(group, flag)
     _add_flag(command, Flag("--set", "KEY=VALUE", "", "set any key, by its dotted path"))
     _add_env_args(command)
@@ -118,10 +118,14 @@ def _add_results_dir(command: Parser) -> None:
     command.add_argument(flag.name, metavar=flag.value, default="results", help=flag.help)
 
 
-def _train(command: Parser) -> None:
-    command.usage = "%(prog)s [CONFIG] [flags] [--env-args ...]"
+def _add_config(command: Parser) -> None:
     help_text = "a trainer config; without one, every behavior gets PPO's defaults"
     command.add_argument("config", metavar="CONFIG", nargs="?", type=Path, help=help_text)
+
+
+def _train(command: Parser) -> None:
+    command.usage = "%(prog)s [CONFIG] [flags] [--env-args ...]"
+    _add_config(command)
     _add_groups(command, *GROUPS)
     for name in DEPRECATED:
         _add_flag(command, Flag(name, None, "", argparse.SUPPRESS))
@@ -152,7 +156,49 @@ def _eval(command: Parser) -> None:
         ("--address", "evaluate on a cluster: auto, HOST:6379 or http://HOST:8265"),
     ):
         _add_flag(command, FLAGS[name]._replace(help=help_text))
-    _add_groups(command, "the games", "failures", but="--env")
+    _add_groups(command, "the games", "failures", but=["--env"])
+
+
+def _compare(command: Parser) -> None:
+    add = command.add_argument
+    help_text = "a run's folder, id or URI, also of mlagents-learn, or a folder of runs"
+    add("runs", metavar="RUN", nargs="*", help=help_text)
+    help_text = "a name, then the runs that are its seeds (default: those with equal settings)"
+    add("--group", metavar="WORD", nargs="+", action="append", default=[], help=help_text)
+    help_text = "compare at this step (default: the last that all runs have reached)"
+    add("--steps", metavar="N", type=count, help=help_text)
+    help_text = "where to write the page (default: comparison.html)"
+    add("--report", metavar="FILE", default="comparison.html", help=help_text)
+    _add_ranking(command)
+    _add_results_dir(command)
+
+
+def _sweep(command: Parser) -> None:
+    command.usage = "%(prog)s [CONFIG] --env PATH [--grid KEY=A,B]... [--range ...]... [flags]"
+    _add_config(command)
+    add = command.add_argument_group("the sweep").add_argument
+    help_text = "try each value; KEY is a dotted path, or a behavior's key such as learning_rate"
+    add("--grid", metavar="KEY=A,B", action="append", default=[], help=help_text)
+    help_text = "draw values; whole ones if both ends are, and by ratio if :log follows"
+    add("--range", metavar="KEY=LOW:HIGH", action="append", default=[], help=help_text)
+    help_text = "draws from the ranges, for each point of the grid (default: 8)"
+    add("--samples", metavar="N", type=count, default=8, help=help_text)
+    help_text = "runs of each combination, with seeds from --seed on (default: 3)"
+    add("--seeds", metavar="N", type=count, default=3, help=help_text)
+    help_text = "trials at once (default: as many as the CPUs hold)"
+    add("--parallel", metavar="N", type=count, help=help_text)
+    help_text = "drop combinations that trail at a quarter or at half of the steps"
+    add("--early-stopping", action="store_true", help=help_text)
+    _add_ranking(command)
+    help_text = "train on the cluster that this machine is a node of: auto or HOST:6379"
+    _add_flag(command, FLAGS["--address"]._replace(help=help_text))
+    _add_groups(command, *GROUPS, but=["--address", "--inference"])
+
+
+def _add_ranking(command: Parser) -> None:
+    help_text = "rank by this TensorBoard scalar, such as Self-play/ELO (default: the return)"
+    command.add_argument("--metric", metavar="TAG", help=help_text)
+    command.add_argument("--out", metavar="FILE", help="write the table: .json, .csv or .parquet")
 
 
 def _demo(command: Parser) -> None:
@@ -218,6 +264,8 @@ def count(text: str) -> int:
 _COMMANDS = {
     "train": (_train, "train a game's behaviors"),
     "eval": (_eval, "measure policies on games, without learning"),
+    "compare": (_compare, "rank runs at equal steps, and write a report"),
+    "sweep": (_sweep, "train many settings and seeds, and rank them"),
     "check": (_check, "print the resolved settings, and start nothing"),
     "demo": (_demo, "train a small built-in game"),
     "status": (_status, "show a live or finished run"),

@@ -3,9 +3,14 @@
 import argparse
 import sys
 
-from bench import ceiling, chaos, memory, scaling, versus
+from bench import ceiling, chaos, memory, scaling, unreal, versus
 
-MEASURES = {"memory": memory.measure, "scaling": scaling.measure, "ceiling": ceiling.measure}
+MEASURES = {
+    "memory": memory.measure,
+    "scaling": scaling.measure,
+    "ceiling": ceiling.measure,
+    "unreal": unreal.measure,
+}
 
 
 def main() -> int:

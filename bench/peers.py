@@ -53,8 +53,8 @@ def mlagents() -> list[str]:
     return [str(python), str(launcher)]
 
 
-def stable_baselines() -> str:
-    """The Python of an environment with Stable-Baselines3, and godot-rl without its old pins."""
+def stable_baselines() -> list[str]:
+    """Stable-Baselines3, and godot-rl without its old pins, as a command like ours."""
     home = PEERS / "stable-baselines3"
     python, done = home / "bin" / "python", home / "installed"
     if not done.exists():
@@ -67,4 +67,4 @@ def stable_baselines() -> str:
         ):
             subprocess.run(list(map(str, command)), check=True)
         done.touch()
-    return str(python)
+    return [str(python), str(Path(__file__).with_name("sb3_peer.py"))]

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -18,6 +19,8 @@ import yaml
 
 STANDIN = Path(__file__).parents[1] / "tests" / "standin"
 PLAYFLEET = [sys.executable, "-m", "cluster", "train"]
+
+Figures = dict[str, float]
 
 
 def standin_config(name: str, **behavior_keys: Any) -> dict[str, Any]:
@@ -41,9 +44,14 @@ class Trial:
         game: Sequence[object] = (),
         player: Path = STANDIN / "player.x86_64",
     ) -> None:
+        game = ["--ledger", self.folder / "ledgers", *game]
+        self.launch(trainer, config, [*flags, f"--env={player}", "--env-args", *game])
+
+    def launch(
+        self, trainer: Sequence[str], config: dict[str, Any], flags: Sequence[object]
+    ) -> None:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
-        command = [*trainer, "config.yaml", "--run-id=bench", *flags, f"--env={player}"]
-        command += ["--env-args", "--ledger", self.folder / "ledgers", *game]
+        command = [*trainer, "config.yaml", "--run-id=bench", *flags]
         self.started_at = time.time()
         with (self.folder / "output.txt").open("wb") as output:
             self.process = subprocess.Popen(
@@ -73,7 +81,7 @@ class Trial:
     def ledgers(self) -> list[dict[str, Any]]:
         """Of the players that have played."""
         ledgers = [json.loads(path.read_bytes()) for path in self.folder.glob("ledgers/*.json")]
-        return [ledger for ledger in ledgers if ledger["exchanges"]]
+        return [ledger for ledger in ledgers if ledger.get("first_exchange_at")]
 
     def tallies(self) -> list[dict[str, Any]]:
         return [tally for ledger in self.ledgers() for tally in ledger["behaviors"].values()]
@@ -90,6 +98,22 @@ class Trial:
                 if process.environ().get("BENCH_TRIAL") == self._mark:
                     found.append(process)
         return found
+
+
+def speed_of(run: Trial, window: int = 100) -> Figures:
+    """Steps/s are the games' actions over the time from their first exchange to their last."""
+    seconds, ledgers = run.finish(), run.ledgers()
+    tallies = [t for each in ledgers for t in each.get("behaviors", {"": each}).values()]
+    first = min(ledger["first_exchange_at"] for ledger in ledgers)
+    last = max(ledger["last_exchange_at"] for ledger in ledgers)
+    return {
+        "steps/s": sum(tally["actions"] for tally in tallies) / (last - first),
+        "launch to exit, s": seconds,
+        "return": fmean(
+            fmean(t["returns"][-window:]) if "returns" in t else t["mean_return_last_100"]
+            for t in tallies
+        ),
+    }
 
 
 @contextmanager

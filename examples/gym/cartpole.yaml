@@ -1,0 +1,18 @@
+# playfleet train examples/gym/cartpole.yaml --env CartPole-v1 --run-id cartpole
+behaviors:
+  CartPole:
+    trainer_type: ppo
+    max_steps: 100000
+    summary_freq: 10000
+    hyperparameters:
+      batch_size: 64
+      buffer_size: 256
+      num_epoch: 5
+      learning_rate: 0.001
+      beta: 0.0
+      lambd: 0.8
+    network_settings: {normalize: true, hidden_units: 64, num_layers: 2}
+    reward_signals:
+      extrinsic: {gamma: 0.98}
+env_settings:
+  num_areas: 8

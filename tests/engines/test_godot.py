@@ -197,6 +197,8 @@ def test_the_command_line_frees_the_game_from_the_clock(launch, tmp_path):
         *("--size=2.5", "--port=9", "--env_seed=7"),
     ]
     assert "own values for wind" in notices.take()[0]
+    own = command_line(launch(program, ["--fixed-fps=30"]), 9, notices)
+    assert (own[1:3], own.count("--fixed-fps")) == (["--fixed-fps", "30"], 1)
 
 
 def test_a_project_without_a_godot_to_run_it_is_refused(tmp_path, monkeypatch):

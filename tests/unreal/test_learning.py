@@ -57,6 +57,9 @@ def test_real_snapshots_are_rewritten_byte_for_byte_and_train():
     config = read_config(json.loads((folder / "ue55-config.json").read_bytes()))
     spec = behavior_of(config, files, settings_of())
     assert config.oldest
+    ignored = spec.own.notice.partition("ignores")[2]
+    named = [key in ignored for key in ("WeightDecay", "AdvantageMin", "Trim", "GaeLambda")]
+    assert named == [True, True, False, False]
     learner = learner_of(spec, settings_of(default_settings={"init_path": str(folder)}))
     before, _ = restore_policy(learner.snapshot("Agent").state, "test")
     assert list(UNREAL.model_files(before).values()) == files
@@ -161,5 +164,7 @@ def test_a_package_is_found_by_its_folder_or_its_launchers_name(tmp_path):
         assert UNREAL.find_linux_build(str(given)) == launcher
     with pytest.raises(UsageError, match=r"no \.sh file"):
         UNREAL.find_linux_build(str(tmp_path / "Other"))
+    with pytest.raises(UsageError, match=r"no \.sh file"):
+        UNREAL.find_linux_build("~Packaged/Game.sh")
     with pytest.raises(UsageError, match="not a packaged game"):
         UNREAL.find_linux_build(str(tmp_path / "My Game.uproject"))

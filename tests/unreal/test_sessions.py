@@ -1,14 +1,17 @@
 """The collector against the stand-in game's process, without Ray or a learner."""
 
+import os
 import re
 import socket
 import subprocess
+import sys
 import time
 import zlib
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from playfleet.core.errors import PlayfleetError
@@ -19,6 +22,7 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.unreal import UNREAL
 from playfleet.policy.unreal.snapshot import split
 from playfleet.settings.schema import RunSettings
+from tests.unreal.standin.communicators import guid
 from tests.unreal.support import GAME, ledgers_in, segments_left
 
 SMALL = ["--batch=42", "--agents=4", "--hidden=8"]
@@ -140,6 +144,75 @@ def test_an_imitation_session_is_refused_by_name(session, transport):
     session.start(transport, "--imitation")
     with pytest.raises(PlayfleetError, match=r"imitation learning .*\(BehaviorCloning\)"):
         session.until("engine_ended")
+
+
+def test_returns_of_the_games_own_weights_are_not_those_of_given_snapshots(session):
+    session.start("socket")
+    session.until("newcomers")
+    session.update()
+    session.weights = replace(session.weights, version=0)
+    assert not session.until("deliveries").deliveries["Agent"].episodes
+    assert session.until("deliveries").deliveries["Agent"].episodes
+
+
+def test_a_game_on_the_other_transport_is_told_about_the_flag(session):
+    session.start("socket", f"-LearningAgentsControlsGuid={guid()}", "-LearningAgentsConfigPath=.")
+    message = session.until("engine_ended").cause_of_death.message
+    assert re.search("code 99 at start-up.*--transport", message)
+
+
+def test_no_segment_outlives_a_kill_of_all_our_processes(tmp_path):
+    script = (
+        "import pathlib, sys; from tests.unreal.test_sessions import Session\n"
+        "session = Session(pathlib.Path(sys.argv[1])); session.start('shm')\n"
+        "session.until('deliveries'); print(flush=True); input()"
+    )
+    (temporary := tmp_path / "temporary files").mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"TMPDIR": str(temporary)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as worker:
+        assert worker.stdout.readline()
+        ledgers = ledgers_in(tmp_path / "ledgers")
+        assert len(segments_left(ledgers)) == 15
+        for child in psutil.Process(worker.pid).children():  # the game and the resource tracker
+            child.kill()
+        worker.kill()
+    deadline = time.monotonic() + 60
+    while any(temporary.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert (segments_left(ledgers), list(temporary.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize("answered", [False, True])
+def test_play_after_an_editor_died_awaiting_its_answer(session, answered, monkeypatch):
+    monkeypatch.setenv("PLAYFLEET_CACHE", str(session.folder / "cache"))
+    session.start("shm", by_hand=True)
+    (notice,) = session.lease().engine.notices
+    name, folder = re.search(r"Guid (\S+) and Config Path (.+), and", notice).groups()
+    command = [GAME, *session.game, "--level-seconds=0.2"]
+    command += [f"-LearningAgentsControlsGuid={name}", f"-LearningAgentsConfigPath={folder}"]
+    with subprocess.Popen(command) as editor:
+        try:
+            session.until("deliveries")
+        finally:
+            editor.kill()
+    if answered:
+        session.lease()
+    with subprocess.Popen(command) as editor:
+        try:
+            while len(ledgers_in(session.folder / "ledgers")) < 2 or not session.ledger["sent"]:
+                assert editor.poll() is None
+                time.sleep(0.02)
+            for _ in range(2):
+                session.until("deliveries")
+                assert session.batches["Agent"].played_with == session.weights.graph
+                session.update()
+        finally:
+            editor.kill()
 
 
 def play_and_stop(session, *flags):

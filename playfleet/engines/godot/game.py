@@ -131,7 +131,9 @@ def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
     env, engine = launch.settings.env_settings, launch.settings.engine_settings
     draws = not (engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0))
     # The user's arguments come first, so that the program can be an interpreter or a wrapper.
-    command = [*command_for(str(env.env_path), draws), *(env.env_args or ())]
+    command = command_for(str(env.env_path), draws)
+    for argument in env.env_args or ():  # Godot silently ignores `--fixed-fps=60`
+        command += argument.split("=", 1) if argument.startswith("--fixed-fps=") else [argument]
     if not any(argument.startswith(("--fixed-fps", "--speedup")) for argument in command):
         # Only a fixed frame rate frees Godot from the clock, and only given as two arguments.
         fixed = ["--fixed-fps", str(engine.capture_frame_rate)]

@@ -12,6 +12,21 @@ from playfleet.settings.schema import RunSettings
 
 DEFAULT_NAME = "Agent"
 ENGINES_FOR_A_BATCH = 4  # in each update, so that a batch is learned within about 4 updates
+# Settings that our PPO has no key for, at the values that ask for nothing else than it does.
+_AS_OURS = {
+    "WeightDecay": 0,
+    "CriticWarmupIterations": 0,
+    "ActionSurrogateWeight": 1,
+    "ActionRegularizationWeight": 0,
+    "ReturnRegularizationWeight": 0,
+    "AdvantageNormalization": True,
+    "TrimEpisodeStartStepNum": 0,
+    "TrimEpisodeEndStepNum": 0,
+    "UseMLflow": False,
+    "MLflowTrackingUri": "",
+    "UseTensorBoard": True,
+    "SaveSnapshots": True,
+}
 
 
 def behavior_of(config: Config, networks: list[bytes], settings: RunSettings) -> BehaviorSpec:
@@ -27,7 +42,7 @@ def behavior_of(config: Config, networks: list[bytes], settings: RunSettings) ->
         networks=b"".join(networks),
         defaults=_defaults(config, settings.env_settings.num_envs),
         critic_pace=ppo.learning_rate_critic / (ppo.learning_rate_policy or 1e-4),
-        notice=_about_iterations(config),
+        notice=_about_iterations(config) + _about_the_unused(config),
     )
     sensors = (
         SensorSpec("observations", (observations,)),
@@ -69,6 +84,12 @@ def _about_iterations(config: Config) -> str:
         f"trainer would have stopped after {batches * steps:,} steps. Here only max_steps ends "
         "a run."
     )
+
+
+def _about_the_unused(config: Config) -> str:
+    others = config.ppo.model_extra or {}
+    unused = [key for key, value in others.items() if _AS_OURS.get(key) != value]
+    return f" Of its other PPOSettings, playfleet ignores {', '.join(unused)}." if unused else ""
 
 
 def _check_sizes(config: Config, networks: list[bytes]) -> None:

@@ -19,7 +19,8 @@ def find_build(env_path: str) -> Path:
 
 def find_build_for(system: str, env_path: str) -> Path:
     """The launcher's extension may be missing, and a package's folder stands for its launcher."""
-    path, suffix = Path(env_path).expanduser().absolute(), _LAUNCHER[system]
+    path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+    suffix = _LAUNCHER[system]
     if path.suffix.lower() == ".uproject" or any(path.glob("*.uproject")):
         raise UsageError(
             f"{path} is an Unreal project, not a packaged game. Package it, or leave out --env "

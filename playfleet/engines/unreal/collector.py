@@ -22,7 +22,7 @@ STREAMS_FOR_EACH_WORKER = 2**40
 @dataclass(slots=True)
 class _Session:
     spec: BehaviorSpec
-    late: bool | None = None  # it joined a run that had already learned something
+    late: bool | None = None  # it joined a run whose weights are not its own
     awaits_answer: bool = False
     reported: set[Kind] = field(default_factory=set)
 
@@ -69,8 +69,9 @@ class UnrealCollector:
             if (weights := lease.weights.get(session.spec.name)) is None:
                 return {}
             if session.late is None:
-                _check_fit(session.spec, weights)
-                session.late = weights.version > 0
+                assert session.spec.own
+                _check_fit(session.spec.own.networks, weights)
+                session.late = weights.graph != session.spec.own.networks
             if session.awaits_answer:
                 session.awaits_answer = False
                 game.answer(weights)
@@ -117,12 +118,11 @@ class UnrealCollector:
         return kept
 
 
-def _check_fit(spec: BehaviorSpec, weights: Weights) -> None:
+def _check_fit(networks: bytes, weights: Weights) -> None:
     """The engine would take networks of other sizes for a broken stream."""
-    assert spec.own
-    game, model = ([len(n) for n in split(each)] for each in (spec.own.networks, weights.graph))
+    game, model = ([len(n) for n in split(each)] for each in (networks, weights.graph))
     if game != model:
         raise PlayfleetError(
-            f"{spec.name}: the game's networks have {game} bytes, and the model's {model}. Use "
-            "the build that the model was trained with."
+            f"{weights.spec.name}: the game's networks have {game} bytes, and the model's {model}. "
+            "Use the build that the model was trained with."
         )

@@ -26,6 +26,8 @@ class _Keys(BaseModel):
 class PPOSettings(_Keys):
     """Those that mean something to our PPO, with the engine's defaults."""
 
+    model_config = ConfigDict(extra="allow")
+
     iteration_num: int = 1_000_000
     iterations_per_gather: _Count = 32
     learning_rate_policy: _Narrowed = 1e-4

@@ -36,6 +36,7 @@ QUITTING_SECONDS = 3.0
 @dataclass(frozen=True, slots=True)
 class _Reply:
     weights: Weights
+    session: int
     last: bool = False
 
 
@@ -49,6 +50,7 @@ class Game:
         self._replies: queue.SimpleQueue[_Reply] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._completed = False
+        self._sessions_begun = self._sessions_heard = 0
         self._link = _open_link(launch, self._closing)
         try:
             self._process = _start(launch, self._link.flags)
@@ -81,16 +83,17 @@ class Game:
                 self.watch.fail(Kind.BAD_MESSAGE, f"sent {news}")
             if isinstance(news, Exception):
                 raise news
+            self._sessions_heard += isinstance(news, BehaviorSpec)
             return news
 
     def answer(self, weights: Weights) -> None:
-        self._replies.put(_Reply(weights))
+        self._replies.put(_Reply(weights, self._sessions_heard))
 
     def finish(self, weights: Weights) -> None:
         """Never in the editor, where the next tick would begin a session that fails."""
         if self._process is None:
             return
-        self._replies.put(_Reply(weights, last=True))
+        self._replies.put(_Reply(weights, self._sessions_heard, last=True))
         deadline = time.monotonic() + FAREWELL_SECONDS
         while time.monotonic() < deadline and self._process.exit_code(CHECK_INTERVAL) is None:
             if self._completed and self._link.reopened():
@@ -121,6 +124,7 @@ class Game:
         config, networks = self._link.greet()
         spec = behavior_of(config, networks, self._launch.settings)
         self.watch.greeted(spec, config.buffer.max_step_num)
+        self._sessions_begun += 1
         self._news.put(spec)
         graph, version = b"".join(networks), None
         while True:
@@ -141,7 +145,9 @@ class Game:
     def _await_reply(self) -> _Reply:
         while not self._closing.is_set():
             with suppress(queue.Empty):
-                return self._replies.get(timeout=PING_SECONDS)
+                reply = self._replies.get(timeout=PING_SECONDS)
+                if reply.last or reply.session == self._sessions_begun:
+                    return reply
             self._link.ping()
         raise Disconnected
 

@@ -1,11 +1,22 @@
-"""Named shared memory. Python's resource tracker removes what a killed worker had open."""
+"""Named shared memory, which Linux keeps until someone removes it."""
 
 import os
+import re
+import shutil
+import subprocess
 from contextlib import suppress
 from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
+from pathlib import Path
 
 from playfleet.core.engine import BadMessage
+from playfleet.engines.system import SYSTEM
+
+_GUID = "[{][0-9A-F-]{36}[}]"
+# Nobody's child, like a game's guard. It acts when our end of its pipe closes, however we die.
+_SWEEP = f"""exec 3<&0 </dev/null; ( (
+    read _ <&3; cd /dev/shm && rm -f "$2" $(grep -aohE '{_GUID}' "$1"/*.json); rm -rf "$1"
+) & )"""
 
 
 class Segments:
@@ -45,3 +56,31 @@ class Segments:
                     continue
             if os.name == "posix":
                 resource_tracker.unregister(f"/{name}", "shared_memory")
+
+
+class Leftovers:
+    """A launched game's folder of configs, and every segment that these name."""
+
+    def __init__(self, folder: Path, controls: str) -> None:
+        self._folder, self._sweeper = folder, None
+        if SYSTEM == "Linux":
+            self._sweeper = subprocess.Popen(
+                ["/bin/sh", "-c", _SWEEP, "sh", folder, controls],
+                env={"PATH": os.environ.get("PATH", os.defpath)},  # unmarked, to outlive the fleet
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            self._sweeper.wait()
+
+    def remove(self) -> None:
+        """The game's last session may be one that we never opened."""
+        segments = Segments()
+        for path in self._folder.glob("*.json"):
+            for name in re.findall(_GUID, path.read_text("latin-1")):
+                segments.adopt(name)
+        segments.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._sweeper and self._sweeper.stdin:
+            self._sweeper.stdin.close()

@@ -1,8 +1,6 @@
 """Learning Agents over shared memory. We make the control words, and the game all the rest."""
 
 import math
-import re
-import shutil
 import threading
 import uuid
 from collections.abc import Callable
@@ -16,12 +14,12 @@ from playfleet.core.engine import BadMessage
 from playfleet.engines.stepping import Disconnected
 from playfleet.engines.unreal.config import Config, read_config, read_json
 from playfleet.engines.unreal.link import Experience, Renewed
-from playfleet.engines.unreal.segments import Segments
+from playfleet.engines.unreal.segments import Leftovers, Segments
 
 _WORDS = 10
 _EPISODES, _STEPS, _EXPERIENCE, _CONFIG, _NETWORK, _COMPLETE, _STOP, _PING, _NETWORK_ID = range(9)
+_BUFFER_ID = 9
 _POLL_SECONDS = 0.002
-_GUID = re.compile(rb"\{[0-9A-F-]{36}\}")
 
 HANDOVER = "handover.json"  # from `playfleet_trainer.py`, for a game that has made its own controls
 
@@ -31,7 +29,7 @@ class SharedLink:
 
     def __init__(self, folder: Path, by_hand: bool, closing: threading.Event) -> None:
         """`folder` is ours, for the game's configs. The same one always gives the same name."""
-        self._folder, self._by_hand, self._closing = folder, by_hand, closing
+        self._folder, self._closing = folder, closing
         self._name = f"{{{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}}}".upper()
         self._controls, self._data = Segments(), Segments()
         self._configs = folder
@@ -39,6 +37,9 @@ class SharedLink:
         self._arrays: dict[str, str] = {}
         self._stopped = False
         folder.mkdir(parents=True, exist_ok=True)
+        for stale in folder.glob("*.json"):  # of an earlier Play, or a run that was killed
+            stale.unlink()
+        self._leftovers = None if by_hand else Leftovers(folder, self._name)
         self._controls.create(self._name, 4 * _WORDS)
         self._words = self._controls.view(self._name, 4 * _WORDS).cast("i")
         self.flags = [
@@ -96,15 +97,13 @@ class SharedLink:
         return self._words[_CONFIG] != 0
 
     def close(self) -> None:
-        if not self._by_hand:  # its last session may be one that we never opened
-            for path in self._folder.glob("*.json"):
-                for name in set(_GUID.findall(path.read_bytes())) - {self._name.encode()}:
-                    self._data.adopt(name.decode())
-            shutil.rmtree(self._folder, ignore_errors=True)
         (self._folder / HANDOVER).unlink(missing_ok=True)  # which lets that module exit
         self._words.release()
-        self._data.close(remove=not (self._by_hand and self._stopped))
+        freed_by_the_editor = self._stopped and not self._leftovers
+        self._data.close(remove=not freed_by_the_editor)
         self._controls.close()
+        if self._leftovers:
+            self._leftovers.remove()
 
     def _take_handover(self) -> None:
         with suppress(FileNotFoundError):
@@ -135,18 +134,24 @@ class SharedLink:
     def _gather_configs(self) -> dict[str, Any]:
         """Three files from 5.6 on. 5.5 writes one, with the time in its name."""
 
-        def read(path: Path) -> dict[str, Any]:
-            return read_json(path.read_bytes())
+        def newest(pattern: str) -> dict[str, Any]:
+            if not (paths := list(self._configs.glob(pattern))):
+                raise FileNotFoundError(f"there is no {pattern}")
+            return read_json(max(paths, key=lambda path: path.stat().st_mtime).read_bytes())
 
-        folder = self._configs
-        if folder.is_file():
-            return read(folder)
-        if not (names := folder / f"shared-memory-{self._name}.json").exists():
-            return read(max(folder.glob("*.json"), key=lambda path: path.stat().st_mtime))
-        trainer, data = read(folder / "trainer-config.json"), read(folder / "data-config.json")
-        return data | {"TrainerSettings": trainer, "SharedMemory": read(names)}
+        if self._configs.is_file():
+            return read_json(self._configs.read_bytes())
+        if not (self._configs / "data-config.json").exists():
+            return newest("*.json")
+        trainer = newest("trainer-config.json")
+        return newest("data-config.json") | {
+            "TrainerSettings": trainer.get("TrainerSettings", trainer),
+            "SharedMemory": newest("shared-memory-*.json"),
+        }
 
     def _send(self, index: int, network: bytes) -> None:
+        if self._words[_BUFFER_ID] < 0 and not self._words[_STEPS]:
+            raise Renewed  # another game has reset the words, and would take ours for a request
         self._data.view(self._networks[index], len(network))[:] = network
         self._words[_NETWORK_ID] = index
         self._signal(_NETWORK)

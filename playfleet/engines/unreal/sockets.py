@@ -29,7 +29,8 @@ class SocketLink:
         self._closing = closing
         self._socket = socket.create_server((host, port))  # the listener, and then the connection
         self._socket.settimeout(CHECK_INTERVAL)
-        host, port = "127.0.0.1" if host == "0.0.0.0" else host, self._socket.getsockname()[1]
+        host, port = self._socket.getsockname()  # in numbers, which is all that the engine reads
+        host = "127.0.0.1" if host == "0.0.0.0" else host
         self.flags = [f"-LearningAgentsIpAddress={host}", f"-LearningAgentsPort={port}"]
         self.directions = f"Ip Address {host} and Port {port}"
 

@@ -2,10 +2,12 @@
 
 import time
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
 from playfleet.core.engine import Answer, Exchange, Reports
+from playfleet.core.incident import Kind
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess
@@ -14,6 +16,7 @@ from playfleet.engines.watch import Watch
 
 SLOWEST_STEPS_A_SECOND = 50  # assumed of a first batch, unless a hang timeout is given
 SLACK = 3  # a later batch may take this many times the longest so far, and the timeout besides
+TRAINING_FAILED = 99  # the status with which a packaged game then exits
 
 _START_HINT = "check that the game calls Run Training, and that --transport is its communicator's"
 
@@ -43,6 +46,12 @@ class BatchWatch(Watch):
     def replied(self) -> None:
         self._began = time.monotonic()
         self.answered(Answer([]))
+
+    def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
+        if self._process and self._process.exit_code() == TRAINING_FAILED:
+            cure = _START_HINT if kind is Kind.ENGINE_START else "look in its log for the reason"
+            predicate += f" That is Unreal's status for failed training: {cure}."
+        super().fail(kind, predicate, stack_of)
 
     def _allow(self, seconds: float) -> None:
         self._limits.hang_timeout = round(self._given.hang_timeout + seconds, 1)

@@ -33,6 +33,7 @@ def read_arguments():
     add("--iterations", type=int, default=8)
     add("--learning-rate", type=float, default=3e-3)
     add("--slot-seconds", type=float, default=10)
+    add("--level-seconds", type=float, default=0, help="between connecting and the first tick")
     add("--imitation", action="store_true")
     add("--quit-when-complete", action="store_true")
     add("--stop-file", type=Path, help="Stop is pressed when this exists")
@@ -62,6 +63,7 @@ class Game:
             flags |= self._spawn()
         transport = Shared if "LearningAgentsControlsGuid" in flags else Socket
         self.trainer = transport(flags, options, self.ledger)
+        time.sleep(options.level_seconds)
 
     def session(self):
         """True if the trainer has completed it, and False after Stop."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-CONFIDENCE = 0.95
+from playfleet.comparison.statistics import student_quantile
 
 
 class Estimate(NamedTuple):
@@ -35,11 +35,3 @@ def equal_slots(slots: Sequence[Hashable]) -> list[float]:
     """
     counts = Counter(slots)
     return [1 / counts[slot] for slot in slots]
-
-
-def student_quantile(degrees: float) -> float:
-    """The two-sided bound at CONFIDENCE. As an angle, t has the density cos^(degrees - 1)."""
-    degrees = min(max(degrees, 1), 10_000)  # past that, only the fourth decimal would change
-    edges = np.linspace(0, np.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
-    return float(degrees**0.5 * np.tan(np.interp(CONFIDENCE, mass / mass[-1], edges[1:])))

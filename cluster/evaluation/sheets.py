@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,25 +17,26 @@ Rows = Sequence[dict[str, Any]]
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that begins so
 
 
-class Sheet:
+class Destination:
     """Made before the work begins, so that a wrong name is not found at the end of a night."""
 
-    def __init__(self, target: str | Path) -> None:
+    def __init__(self, target: str | Path, suffixes: Collection[str]) -> None:
         self._place, self._shown = uris.place(target), uris.without_credentials(str(target))
         local = isinstance(self._place, Path)
         name = str(self._place) if local else uris.split(str(self._place))[1]
-        if not (encode := _FORMATS.get(PurePosixPath(name).suffix.lower())):
-            raise UsageError(f"{self._shown} shows no format. End it in {', '.join(_FORMATS)}.")
-        self._encode = encode
+        self.suffix = PurePosixPath(name).suffix.lower()
+        if self.suffix not in suffixes:
+            raise UsageError(f"{self._shown} shows no format. End it in {', '.join(suffixes)}.")
         if isinstance(self._place, Path):
             folder = next(filter(Path.exists, self._place.absolute().parents))
             if self._place.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise UsageError(f"{self._shown} cannot be written. Choose another path.")
 
-    def write(self, rows: Rows) -> None:
-        """Every row gets every column. The file is replaced whole."""
-        columns = dict.fromkeys(column for row in rows for column in row)
-        content = self._encode([columns | row for row in rows])
+    def __str__(self) -> str:
+        return self._shown
+
+    def write(self, content: bytes) -> None:
+        """The file is replaced whole."""
         try:
             if isinstance(self._place, Path):
                 files.write(self._place, content)
@@ -46,6 +47,16 @@ class Sheet:
         except OSError as error:
             reason = uris.without_credentials(str(error.strerror or error))
             raise PlayfleetError(f"{self._shown} cannot be written: {reason}.") from error
+
+
+class Sheet:
+    def __init__(self, target: str | Path) -> None:
+        self._file = Destination(target, _FORMATS)
+
+    def write(self, rows: Rows) -> None:
+        """Every row gets every column."""
+        columns = dict.fromkeys(column for row in rows for column in row)
+        self._file.write(_FORMATS[self._file.suffix]([columns | row for row in rows]))
 
 
 def _json(rows: Rows) -> bytes:

@@ -1,0 +1,85 @@
+"""sweep.json: the little that a resume needs beside the trials' own folders."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from cluster.evaluation.sheets import Destination
+from cluster.sweeps.plan import Plan, Trial, place_of
+from playfleet.comparison.history import Place
+from playfleet.core.errors import UsageError
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.manifest import Versioned
+from playfleet.runs.names import check_run_id
+from playfleet.runs.opening import open_run
+from playfleet.settings.loading import changes
+from playfleet.settings.uris import below
+
+FILE = "sweep.json"
+_DECISIVE = {"behaviors", "default_settings", "environment_parameters"}
+
+
+class Record(Versioned):
+    settings: dict[str, Any] = {}  # those on which all trials must agree
+    trials: list[str] = []  # their folders
+    stopped_early: list[str] = []  # combinations
+
+    def save(self, sweep: Place) -> None:
+        Destination(below(sweep, FILE), [".json"]).write(self.model_dump_json(indent=2).encode())
+
+
+def begin(folder: RunFolder, plan: Plan, trials: Sequence[Trial]) -> Record:
+    """Start, resume or replace the sweep in this folder, as the settings ask."""
+    wishes, sweep, before = plan.base.checkpoint_settings, place_of(plan.base), _read(folder)
+    record = Record(
+        settings=plan.base.model_dump(mode="json", include=_DECISIVE),
+        trials=[trial.name for trial in trials],
+    )
+    if folder.holds_a_run():
+        raise UsageError(f"{folder} holds a single run. Choose another --run-id for the sweep.")
+    if before is None:
+        if wishes.resume:
+            raise UsageError(f"There is no sweep to resume in {folder}. Check --run-id.")
+    elif wishes.force:
+        for name in before.trials:
+            check_run_id(name)
+            _clear(below(sweep, name))
+    elif wishes.resume or wishes.auto_resume:
+        _require_same(before, record)
+        record.trials = list(dict.fromkeys([*before.trials, *record.trials]))
+        record.stopped_early = before.stopped_early
+    else:
+        raise UsageError(
+            f"{folder} already holds a sweep. Continue it with --resume, "
+            "replace it with --force, or choose another --run-id."
+        )
+    record.save(sweep)
+    return record
+
+
+def _read(folder: RunFolder) -> Record | None:
+    if not (path := folder.path / FILE).exists():
+        return None
+    try:
+        Record.check(folder.show(path), content := folder.read(path))
+        return Record.model_validate_json(content)
+    except ValidationError:
+        raise UsageError(
+            f"{folder.show(path)} is damaged. Delete it; the trials go on from their own folders."
+        ) from None
+
+
+def _require_same(before: Record, now: Record) -> None:
+    if changed := [c for c in changes(before.settings, now.settings) if ".max_steps:" not in c]:
+        raise UsageError(
+            f"The sweep began with other settings ({'; '.join(changed)}), so its old and new "
+            "trials could not be compared. Undo that, or choose another --run-id."
+        )
+
+
+def _clear(trial: Place) -> None:
+    with open_run(trial) as run, run.claimed():
+        run.clear()
+        run.begin()
+        run.settle()

@@ -1,0 +1,161 @@
+"""A sweep from its plan to its ranking."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cluster.comparing import Outputs, rows_of, why_no_curve
+from cluster.ending import Interruptions
+from cluster.evaluation.sheets import Destination
+from cluster.joining import open_ray, ray_ending
+from cluster.sweeps.plan import Plan, Trial, as_config, place_of
+from cluster.sweeps.record import Record, begin
+from cluster.sweeps.space import Grid, combinations
+from playfleet.comparison import history
+from playfleet.comparison.history import History
+from playfleet.comparison.ranking import STOPPED_EARLY, Ranking, Row, rank
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs.opening import open_run
+from playfleet.settings.overrides import Override
+from playfleet.settings.uris import below
+
+log = logging.getLogger(__name__)
+
+
+def sweep(
+    config: str | Path | None = None,
+    *,
+    grid: Grid | None = None,
+    ranges: Mapping[str, str] | None = None,
+    samples: int = 8,
+    seeds: int = 3,
+    parallel: int | None = None,
+    early_stopping: bool = False,
+    metric: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+) -> list[Row]:
+    """Train every combination with every seed. Returns the rows of `compare`, best first.
+
+    `grid` is like `{"beta": [0.001, 0.01]}`, and `ranges` like `{"learning_rate": "1e-5:1e-2:log"}`.
+    `settings` are keys of the config by their dotted paths, such as `env_settings.env_path`.
+    """
+    overrides = [Override(key, value, "settings") for key, value in (settings or {}).items()]
+    search = Search(grid or {}, ranges or {}, samples, seeds, parallel, early_stopping, metric)
+    return rows_of(Sweep(Path(config) if config else None, overrides, search, out).run())
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    grid: Grid
+    ranges: Mapping[str, str]
+    samples: int
+    seeds: int
+    parallel: int | None
+    early_stopping: bool
+    metric: str | None
+
+    def __post_init__(self) -> None:
+        for name in ("samples", "seeds", "parallel"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise UsageError(f"--{name} is {count}. Give a count from 1 up.")
+        if both := self.grid.keys() & self.ranges.keys():
+            raise UsageError(f"{min(both)} has both a grid and a range. Give one of them.")
+        if self.early_stopping and any(k.endswith("max_steps") for k in (*self.grid, *self.ranges)):
+            raise UsageError(
+                "--early-stopping needs equal budgets. Do not sweep max_steps with it."
+            )
+
+
+class Sweep:
+    def __init__(
+        self,
+        config: Path | None,
+        overrides: Sequence[Override],
+        search: Search,
+        out: str | Path | None,
+    ) -> None:
+        """Checks everything, and starts nothing."""
+        self._search, self._plan = search, Plan(config, overrides)
+        seed = self._plan.base.env_settings.seed
+        for values in combinations(search.grid, search.ranges, search.samples, search.seeds, seed):
+            self._plan.add(values)
+        self._trials, self._place = self._plan.trials(search.seeds), place_of(self._plan.base)
+        self.outputs = Outputs(below(self._place, "report.html"), out)
+        self.best = Destination(below(self._place, "best.yaml"), [".yaml"])
+
+    def run(self) -> list[Ranking]:
+        for note in self._plan.notes:
+            log.warning("%s", note)
+        patient = self._plan.base.checkpoint_settings.auto_resume
+        with open_run(self._place) as folder, folder.claimed(patient):
+            record = begin(folder, self._plan, self._trials)
+            interruptions = Interruptions(folder.stop_request)
+            with interruptions.caught(), tempfile.TemporaryDirectory(prefix="pf-") as scratch:
+                failures = self._train(record, interruptions, Path(scratch))
+            return self._conclude(record, failures)
+
+    def _train(self, record: Record, interruptions: Interruptions, scratch: Path) -> dict[str, str]:
+        """With early stopping, first seeds go ahead, and the others follow those that last."""
+        search, environment = self._search, dict(os.environ)
+        ahead = len(self._plan.combinations) if search.early_stopping else 0
+
+        def drop(combination: str) -> None:
+            record.stopped_early.append(combination)
+            record.save(self._place)
+
+        with closing(open_ray(self._plan.base, scratch)) as ray:
+            ray.connect()
+            interruptions.catch()  # Ray has put in a handler of its own
+            from cluster.sweeps import tuning  # Ray reads its environment when it is imported
+            from cluster.sweeps.trainable import Errand
+
+            parallel = min(search.parallel or tuning.room_for(self._trials), len(self._trials))
+            if not self._plan.base.fleet_settings.address:
+                environment |= tuning.share_of_this_machine(parallel)
+            log.info("%d trials, %d at a time.", len(self._trials), parallel)
+            steward = tuning.Steward(lambda: interruptions.pending() or ray_ending(ray), drop)
+            for trials, judged in ((self._trials[:ahead], True), (self._trials[ahead:], False)):
+                if left := [t for t in trials if t.combination not in record.stopped_early]:
+                    errand = Errand(left, judged, search.metric, Path.cwd(), environment)
+                    steward.run(errand, parallel, scratch)
+            return steward.failures
+
+    def _conclude(self, record: Record, failures: Mapping[str, str]) -> list[Ranking]:
+        groups: dict[str, list[History]] = {}
+        for trial in self._trials:
+            dropped = trial.combination in record.stopped_early
+            if not (dropped and trial.combination in groups):  # its other seeds never began
+                run = self._history(trial, dropped, failures.get(trial.name))
+                groups.setdefault(trial.combination, []).append(run)
+        rankings = rank(groups)
+        runs = [run for group in groups.values() for run in group]
+        if not any(run.status == "finished" for run in runs):
+            raise PlayfleetError("No trial has finished. Remove the cause, and add --resume.")
+        if not any(ranking.rows[0]["rank"] for ranking in rankings):
+            raise PlayfleetError(why_no_curve(runs, self._search.metric))
+        self.outputs.write(rankings, self._search.metric)
+        best = self._plan.combinations[winner(rankings)].model_copy(deep=True)
+        best.checkpoint_settings.run_id = f"{self._plan.run_id}-best"
+        self.best.write(as_config(best))
+        return rankings
+
+    def _history(self, trial: Trial, dropped: bool, failure: str | None) -> History:
+        run = history.read(trial.place, trial.name, self._search.metric)
+        run = replace(run, settings=trial.settings, trainer="playfleet")  # also if it never began
+        if dropped:
+            return replace(run, status=STOPPED_EARLY, message="")
+        return replace(run, status="failed", message=failure) if failure else run
+
+
+def winner(rankings: Sequence[Ranking]) -> str:
+    """Behaviors' scores have different scales, so their ranks are added."""
+    ranks = [{row["group"]: row["rank"] for row in ranking.rows} for ranking in rankings]
+    last = max(map(len, ranks)) + 1
+    groups = dict.fromkeys(group for each in ranks for group in each)
+    return str(min(groups, key=lambda group: sum(each.get(group) or last for each in ranks)))

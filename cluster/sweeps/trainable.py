@@ -1,0 +1,95 @@
+"""A trial as Tune sees it: the `train` command, in a process beside the sweep's own."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ray import tune
+
+from cluster.head import MARK
+from cluster.sweeps.plan import Trial, as_config
+from playfleet.comparison import history
+from playfleet.runs.opening import open_run
+
+QUARTERS = (1, 2)  # of the steps, at which a trial may be stopped
+POLL_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    """What all trials share. Ray's workers have neither the user's folder nor environment."""
+
+    trials: Sequence[Trial]
+    judged: bool  # at each of QUARTERS
+    metric: str | None
+    folder: Path
+    environment: Mapping[str, str]
+
+
+class Training(tune.Trainable):
+    def setup(self, config: dict[str, int], errand: Errand) -> None:  # type: ignore[override]
+        self._trial, self._metric = errand.trials[config["number"]], errand.metric
+        # Those that a resumed trial has passed were judged then.
+        self._quarters = [q for q in QUARTERS if errand.judged and not self._has_passed(q)]
+        self._output, settings = Path(self.logdir, "output.txt"), Path(self.logdir, "config.yaml")
+        settings.write_bytes(as_config(self._trial.settings))
+        results = self._trial.settings.checkpoint_settings.results_dir  # a file has no credentials
+        command = ["-m", "cluster", "train", str(settings), f"--results-dir={results}"]
+        mark = {MARK: os.environ[MARK]} if MARK in os.environ else {}
+        with self._output.open("wb") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, *command, "--auto-resume"],
+                cwd=errand.folder,
+                env={**errand.environment, **mark, "PYTHONIOENCODING": "utf-8"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=output,
+            )
+
+    def step(self) -> dict[str, Any]:
+        """Until the next quarter, or the end."""
+        while True:
+            code = self._process.poll()
+            if self._quarters and (score := self._score(self._quarters[0])) is not None:
+                return {"quarter": self._quarters.pop(0), "score": score}
+            if code is not None:
+                return {"done": True, "failure": self._failure(code) if code else ""}
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(POLL_SECONDS)
+
+    def cleanup(self) -> None:
+        """The sweep has let it save. One that is still alive was only just starting."""
+        self._process.kill()
+        self._process.wait()
+
+    def _marks(self, quarter: int, behaviors: Mapping[str, object]) -> dict[str, int]:
+        settings = self._trial.settings
+        return {name: settings.behavior(name).max_steps * quarter // 4 for name in behaviors}
+
+    def _has_passed(self, quarter: int) -> bool:
+        with open_run(self._trial.place) as run:
+            summary = run.read_summary()
+        behaviors = summary.behaviors if summary else {}
+        marks = self._marks(quarter, behaviors)
+        return bool(marks) and all(behaviors[name].steps >= mark for name, mark in marks.items())
+
+    def _score(self, quarter: int) -> float | None:
+        """At the very step, so that trials are judged alike whenever they are looked at."""
+        if not self._has_passed(quarter):
+            return None
+        curves = history.read(self._trial.place, self._trial.name, self._metric).curves
+        marks = self._marks(quarter, curves)
+        if not marks or any(curves[name].reach < mark for name, mark in marks.items()):
+            return None
+        return fmean(curves[name].score(mark) for name, mark in marks.items())
+
+    def _failure(self, code: int) -> str:
+        said = self._output.read_text(encoding="utf-8", errors="replace")
+        _, found, message = f"\n{said}".rpartition("\nplayfleet: ")
+        return message.strip() if found else f"Its process ended with {code}."

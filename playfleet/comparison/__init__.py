@@ -1,0 +1,1 @@
+"""Which runs are better: their histories, the statistics, and the report."""

@@ -1,0 +1,182 @@
+"""What a run has recorded, be it ours or mlagents-learn's, live or ended, here or at a URI."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from playfleet.comparison.curves import RETURN, Curve, Scalars
+from playfleet.comparison.statistics import Floats
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs.folder import EVENT_FILES, RunFolder
+from playfleet.runs.names import file_name
+from playfleet.runs.opening import open_run
+from playfleet.runs.summary import IncidentSummary, Summary
+from playfleet.settings import uris
+from playfleet.settings.loading import load
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+Place = Path | str
+
+BLOCK = "(set)"  # stands for the keys below
+DEEPEST_RUN = 3  # below a folder of runs: results/SWEEP/COMBINATION/SEED
+# Keys in which the seeds of one experiment differ, or that say nothing about it.
+_INCIDENTAL = (
+    *("env_settings.seed", "env_settings.base_port", "fleet_settings.fixed_ports", "debug"),
+    *("sampler_parameters.seed", "fleet_settings.statistics_sinks"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    name: str
+    status: str
+    message: str = ""
+    curves: Mapping[str, Curve] = field(default_factory=dict)  # by behavior
+    settings: RunSettings | None = None
+    trainer: str = "playfleet"
+    incidents: list[IncidentSummary] = field(default_factory=list)  # the newest
+    incident_count: int = 0
+    tags: frozenset[str] = frozenset()
+
+    def settings_of(self, behavior: str) -> dict[str, Any]:
+        """By dotted key, with the behavior's own keys at the top."""
+        if not self.settings:
+            return {"trainer": self.trainer}
+        data = self.settings.model_dump(mode="json", exclude={"behaviors", "default_settings"})
+        data["initialize_from"] = data.pop("checkpoint_settings")["initialize_from"]
+        with suppress(PlayfleetError):  # a resume's config may have dropped it
+            data = self.settings.behavior(behavior).model_dump(mode="json") | data
+        kept = {key: value for key, value in flatten(data) if not key.endswith(_INCIDENTAL)}
+        return {"trainer": self.trainer} | kept
+
+
+def flatten(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if path.endswith(".curriculum"):
+        data = dict(enumerate(data))
+    if isinstance(data, dict):
+        if path:
+            yield path, BLOCK
+        for key, value in data.items():
+            yield from flatten(value, f"{path}.{key}" if path else key)
+    else:
+        yield path, data
+
+
+def find(reference: str, results_dir: str = "results") -> dict[Place, str]:
+    """The runs that a path, URI or id stands for, with their names. It may be a folder of runs."""
+    name, given = uris.without_credentials(reference), uris.place(reference)
+    places = list(dict.fromkeys([given, uris.below(uris.place(results_dir), reference)]))
+    for depths in ([0], range(1, DEEPEST_RUN + 1)):  # a folder of a run's name does not hide it
+        for place in places:
+            with open_run(place) as folder:
+                folder.survey()
+                paths = [p for d in depths for p in _folders(folder.path, d) if _is_run(p)]
+                inner = sorted(path.relative_to(folder.path).as_posix() for path in paths)
+            place = place.resolve() if isinstance(place, Path) else place
+            if inner == ["."]:
+                return {place: name.rstrip("/\\")}
+            if inner:
+                named = name if isinstance(given, str) else Path(name)
+                return {uris.below(place, each): str(uris.below(named, each)) for each in inner}
+    raise UsageError(
+        f"There is no run in {name}. Name a folder that playfleet or mlagents-learn has trained "
+        "in, or its id and --results-dir."
+    )
+
+
+def _folders(root: Path, depth: int) -> list[Path]:
+    return list(root.glob("/".join("*" * depth))) if depth else [root]
+
+
+def _is_run(path: Path) -> bool:
+    return (path / "summary.json").is_file() or any(path.glob(f"*/{EVENT_FILES}"))
+
+
+def read(place: Place, name: str, metric: str | None = None) -> History:
+    """`metric` is a TensorBoard tag. Without one, the curves are of the return."""
+    try:
+        with open_run(place) as run:
+            run.survey()
+            return _read(run, name, metric or RETURN)
+    except OSError as error:
+        reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")
+        raise UsageError(f"{name} cannot be read: {reason}. Check the path.") from error
+
+
+def _read(run: RunFolder, name: str, metric: str) -> History:
+    live = run.is_live()  # first: a run writes its last summary before it lets go
+    ours = run.read_summary()
+    summary = ours or Summary()
+    status, message = summary.status if ours else "unknown", summary.message
+    if status == "running" and not live:
+        status, message = "failed", "Its process was killed."
+    # The summary of a run that has not ended is ahead of its other files.
+    reached = {
+        b: each.steps for b, each in summary.behaviors.items() if summary.status != "running"
+    }
+    episodes = _episodes(run) if metric.casefold() == RETURN.casefold() else {}
+    behaviors = {file_name(behavior): behavior for behavior in (*summary.behaviors, *episodes)}
+    curves, tags = {}, set[str]()
+    for folder in sorted({*behaviors, *(path.name for path in run.behavior_folders())}):
+        behavior, scalars = behaviors.get(folder, folder), _scalars(run, run.path / folder)
+        tags |= scalars.points.keys()
+        if len(points := _points(scalars, metric, episodes.get(behavior))):
+            curves[behavior] = Curve.of(points, scalars.starts, reached.get(behavior, 0))
+    return History(
+        *(name, status, message, curves, _settings(run)),
+        "playfleet" if ours else "mlagents-learn",
+        *(summary.incidents, summary.incident_count, frozenset(tags)),
+    )
+
+
+def _scalars(run: RunFolder, folder: Path) -> Scalars:
+    scalars = Scalars()
+    for path in sorted(folder.glob(EVENT_FILES)):
+        scalars.add_file(path.name, run.read(path))
+    return scalars
+
+
+def _points(scalars: Scalars, metric: str, episodes: Floats | None) -> Floats:
+    """Single episodes where there are any. A run taken over from mlagents-learn has both kinds."""
+    by_tag = {tag.casefold(): points for tag, points in scalars.points.items()}
+    means = np.array(by_tag.get(metric.casefold(), []), np.float64).reshape(-1, 3)
+    if episodes is None:
+        return means
+    return np.concatenate([means[means[:, 0] < episodes[:, 0].min()], episodes])
+
+
+def _episodes(run: RunFolder) -> dict[str, Floats]:
+    columns, parts = ["step", "time", "return"], dict[str, list[Floats]]()
+    for path in sorted(run.episodes.glob("part-*.parquet")):
+        try:
+            file = pq.ParquetFile(pa.BufferReader(run.read(path)))
+            table = file.read(["behavior", *columns], use_threads=False)
+        except (pa.ArrowException, OSError):
+            log.warning("%s cannot be read, so its episodes are missing.", run.show(path))
+            continue
+        rows = np.column_stack([table[column].to_numpy() for column in columns])
+        names = table["behavior"].combine_chunks().dictionary_encode()
+        for index, behavior in enumerate(names.dictionary.to_pylist()):
+            parts.setdefault(behavior, []).append(rows[names.indices.to_numpy() == index])
+    return {behavior: np.concatenate(arrays) for behavior, arrays in parts.items()}
+
+
+def _settings(run: RunFolder) -> RunSettings | None:
+    """mlagents-learn writes its configuration only when it ends."""
+    if not run.configuration.exists():
+        return None
+    run.read(run.configuration)  # which fetches it from a store
+    try:
+        return load(run.configuration).settings
+    except UsageError as error:
+        log.warning("The settings of %s are unknown: %s", run, error)
+        return None

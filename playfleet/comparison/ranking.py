@@ -1,0 +1,168 @@
+"""Groups of seeds, ranked at a step that all of them have reached."""
+
+import json
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from playfleet.comparison.history import BLOCK, History
+from playfleet.comparison.statistics import (
+    Floats,
+    bootstrap_interval,
+    difference,
+    interquartile_mean,
+)
+
+Row = dict[str, Any]
+Groups = Mapping[str, Sequence[History]]  # by name
+
+FORMAT_VERSION = 1
+SETTING = "setting/"  # before each key that differs
+STOPPED_EARLY = "stopped early"
+_CUT_SHORT = ("failed", STOPPED_EARLY)  # such a run does not hold the others back to its step
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """Of one behavior."""
+
+    behavior: str
+    steps: int
+    groups: Groups  # best first
+    rows: list[Row]  # in the same order
+
+
+def by_settings(runs: Sequence[History], taken: Sequence[str] = ()) -> dict[str, list[History]]:
+    """Runs are seeds of one group if nothing else sets them apart. No group gets a `taken` name."""
+    alike: dict[str, list[History]] = {}
+    for run in runs:
+        behaviors = sorted(run.settings.behaviors) if run.settings else []
+        keys = [(name, run.settings_of(name)) for name in behaviors or [""]]
+        identity = json.dumps(keys, sort_keys=True) if run.settings else run.name
+        alike.setdefault(identity, []).append(run)
+    names = [_shared_name(seeds) for seeds in alike.values()]
+    uses = Counter([*names, *taken, ""])
+    return {
+        name if uses[name] == 1 else f"{seeds[0].name} +{len(seeds) - 1}": seeds
+        for name, seeds in zip(names, alike.values(), strict=True)
+    }
+
+
+def _shared_name(seeds: Sequence[History]) -> str:
+    """`walker-seed1` and `walker-seed2` are `walker`."""
+    if len(seeds) == 1:
+        return seeds[0].name
+    start = os.path.commonprefix([run.name for run in seeds])  # noqa: RUF071 (names, not paths)
+    return re.sub(r"[-_./\\ ]+(seed|s|run)?[-_= ]?\d*$", "", start)
+
+
+def rank(groups: Groups, steps: int | None = None) -> list[Ranking]:
+    behaviors = {behavior for runs in groups.values() for run in runs for behavior in run.curves}
+    return [_rank(behavior, groups, steps) for behavior in sorted(behaviors)]
+
+
+def _rank(behavior: str, everything: Groups, steps: int | None) -> Ranking:
+    """A run without any curve may have been meant for this behavior, so it is shown as left out."""
+    groups = {
+        name: kept
+        for name, runs in everything.items()
+        if (kept := [run for run in runs if behavior in run.curves or not run.curves])
+    }
+    at = steps or _common_step(behavior, [run for runs in groups.values() for run in runs])
+    counted = {name: [r for r in runs if _counts(r, behavior, at)] for name, runs in groups.items()}
+    scores = {
+        name: np.array([run.curves[behavior].score(at) for run in runs])
+        for name, runs in counted.items()
+        if runs
+    }
+    ranked = sorted(scores, key=lambda name: -float(interquartile_mean(scores[name])))
+    groups = {name: groups[name] for name in (*ranked, *groups)}
+    settings = _differing_settings(behavior, groups)
+    rows = [
+        {"behavior": behavior, "rank": place if name in scores else None, "group": name}
+        | {"runs": len(counted[name]), "steps": at}
+        | _estimate(name, scores, ranked)
+        | _costs(runs, counted[name], behavior, at)
+        | settings[name]
+        | {"format_version": FORMAT_VERSION}
+        for place, (name, runs) in enumerate(groups.items(), 1)
+    ]
+    return Ranking(behavior, at, groups, rows)
+
+
+def _common_step(behavior: str, runs: Sequence[History]) -> int:
+    having = [run for run in runs if behavior in run.curves]
+    sound = [run for run in having if run.status not in _CUT_SHORT]
+    return min(run.curves[behavior].reach for run in sound or having)
+
+
+def _counts(run: History, behavior: str, step: int) -> bool:
+    curve = run.curves.get(behavior)
+    if curve is None or run.status == STOPPED_EARLY:
+        return False
+    return curve.reach >= step and math.isfinite(curve.score(step))
+
+
+def _estimate(name: str, scores: Mapping[str, Floats], ranked: Sequence[str]) -> Row:
+    row: Row = dict.fromkeys(("iqm", "ci_low", "ci_high", "difference", "noise", "verdict"))
+    if name not in scores:
+        return row
+    row["iqm"] = float(interquartile_mean(scores[name]))
+    if len(scores[name]) > 1:
+        row["ci_low"], row["ci_high"] = map(float, bootstrap_interval(scores[name]))
+    if name == ranked[0]:
+        return row | {"verdict": "highest"}
+    gap, noise = difference(scores[name], scores[ranked[0]])
+    verdict = "too few seeds" if noise is None else "worse" if -gap > noise else "within noise"
+    return row | {"difference": gap, "noise": noise, "verdict": verdict}
+
+
+def _costs(runs: Sequence[History], counted: Sequence[History], behavior: str, step: int) -> Row:
+    curves = [run.curves[behavior] for run in counted]
+    speeds = [curve.steps_per_second for curve in curves if curve.steps_per_second]
+    left_out = Counter(
+        run.status if run.status in _CUT_SHORT else "without a score at this step"
+        for run in runs
+        if not _counts(run, behavior, step)
+    )
+    return {
+        "seconds": float(np.median([c.seconds_to(step) for c in curves])) if curves else None,
+        "steps_per_second": float(np.median(speeds)) if speeds else None,
+        "incidents": sum(run.incident_count for run in runs),
+        "left_out": ", ".join(f"{count} {why}" for why, count in left_out.items()) or None,
+    }
+
+
+def _differing_settings(behavior: str, groups: Groups) -> dict[str, Row]:
+    """As text, for each group."""
+    known = {
+        name: [run.settings_of(behavior) for run in runs if run.settings]
+        for name, runs in groups.items()
+    }
+    everyone = [settings for each in known.values() for settings in each]
+    keys = [k for k in dict.fromkeys(k for each in everyone for k in each) if _differs(k, everyone)]
+    return {
+        name: {
+            SETTING + key: " | ".join(dict.fromkeys(_text(s.get(key)) for s in each)) or None
+            for key in keys
+        }
+        for name, each in known.items()
+    }
+
+
+def _differs(key: str, everyone: Sequence[Mapping[str, Any]]) -> bool:
+    """A block that only some have, such as `gail`, is one difference and not one for each key."""
+    block = "" if key.startswith("environment_parameters") else key.rpartition(".")[0]
+    having = [settings for settings in everyone if not block or settings.get(block) == BLOCK]
+    values = {_text(settings.get(key)) for settings in having}
+    return len(values) > 1 and not (BLOCK in values and key.startswith("environment_parameters"))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -42,7 +42,7 @@ def sweep(
 ) -> list[Row]:
     """Train every combination with every seed. Returns the rows of `compare`, best first.
 
-    `grid` is like `{"beta": [0.001, 0.01]}`, and `ranges` like `{"learning_rate": "1e-5:1e-2:log"}`.
+    `grid` is like `{"beta": [0.001, 0.01]}`, and `ranges` like `{"epsilon": "0.1:0.3"}`.
     `settings` are keys of the config by their dotted paths, such as `env_settings.env_path`.
     """
     overrides = [Override(key, value, "settings") for key, value in (settings or {}).items()]

@@ -1,0 +1,23 @@
+"""Games for sweeps."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import gymnasium
+from gymnasium.wrappers import TransformReward
+
+
+def doomed_for_one_trial():
+    """The first trial to ask for a game gets none, however often it asks."""
+    trial, lot = os.environ["PLAYFLEET_FLEET"], Path(os.environ["TEST_LOT"])
+    with suppress(FileExistsError):
+        lot.symlink_to(trial)
+    if str(lot.readlink()) == trial:
+        os._exit(7)
+    return gymnasium.make("CartPole-v1")
+
+
+def paying(prize):
+    """Every episode has five steps, and so the return 5 x `prize`."""
+    return TransformReward(gymnasium.make("CartPole-v1", max_episode_steps=5), lambda _: prize)

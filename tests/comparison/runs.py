@@ -1,0 +1,59 @@
+"""Run folders with known numbers, written by the real writers under a made-up clock."""
+
+from contextlib import closing
+from unittest import mock
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary as Values
+
+from playfleet.core.lease import Episode
+from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.periods import Period
+from playfleet.runs.summary import BehaviorSummary, Summary
+from playfleet.runs.writer import Writer
+from playfleet.settings.loading import dump
+from playfleet.settings.schema import RunSettings
+
+RETURN = "Environment/Cumulative Reward"
+DAWN = 1_700_000_000
+
+
+def write_run(path, returns, seed=0, behavior="Ball", beta=0.01, resume=(0, 0), **summary):
+    """`returns` is by step. A step takes 10 ms. `resume` is a step and the pause before it."""
+    behaviors = {behavior: {"hyperparameters": {"beta": beta}}}
+    settings = RunSettings.model_validate({"behaviors": behaviors, "env_settings": {"seed": seed}})
+    folder, (start, pause) = RunFolder(path), resume
+    folder.write(folder.configuration, dump(settings).encode())
+    with (
+        mock.patch("playfleet.runs.writer.time") as clock,
+        mock.patch("playfleet.runs.events.time") as event_clock,
+        closing(Writer(folder, Checkpoints(folder), settings)) as writer,
+    ):
+        times = [DAWN + pause + step / 100 for step in (start, start, *returns)]
+        clock.time.side_effect = [time for time in times[2:] for _ in range(2)]
+        event_clock.time.side_effect = times
+        writer.cut({behavior: start})
+        writer.begin(behavior, start)
+        for step, value in returns.items():
+            episode = Episode._make([0] * len(Episode._fields))
+            writer.episodes(
+                behavior, 0, [episode._replace(step=step, total=value, truncated=False)]
+            )
+            writer.periods(behavior, [Period(step, {RETURN: value, "Self-play/ELO": -value}, {})])
+        entries = {behavior: BehaviorSummary(steps=max(returns), max_steps=max(returns))}
+        writer.summary(Summary(**{"status": "finished", "behaviors": entries, **summary}))
+    return path
+
+
+def write_mlagents_events(folder, returns, begun, number=0):
+    """As mlagents-learn does: a file for each command, and means at `summary_freq`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with mock.patch("time.time", return_value=begun):
+        writer = EventsWriter(str(folder / "events"), f".{number}")
+    for second, (step, value) in enumerate(returns.items(), 1):
+        values = Values(value=[Values.Value(tag=RETURN, simple_value=value)])
+        writer.write_event(Event(wall_time=begun + second, step=step, summary=values))
+    writer.close()
+    return max(folder.iterdir())

@@ -14,6 +14,8 @@ def recognize(env_path: str) -> str | None:
     """None for a Unity build, and for anything that shows no engine."""
     path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
     with suppress(OSError, ValueError):  # finding the build will say what is wrong with the path
+        if path.suffix.lower() == ".py" and path.is_file() and not _is_program(path):
+            return "gym"  # which will ask for the name of its factory
         for named in _namesakes(path):
             if _is_godot(named):
                 return "godot"
@@ -22,6 +24,11 @@ def recognize(env_path: str) -> str | None:
         if any(named.is_file() or _programs_in(named) for named in _namesakes(path)):
             return None
     return "gym" if _GYMNASIUM.fullmatch(env_path) else None
+
+
+def _is_program(script: Path) -> bool:
+    with script.open("rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _namesakes(path: Path) -> list[Path]:

@@ -46,3 +46,9 @@ def test_a_godot_project_travels_with_its_imported_assets(tmp_path):
         "a.ctex",
         "project.godot",
     ]
+
+
+@pytest.mark.parametrize(("text", "engine"), [("import gymnasium", "gym"), ("#!/bin/python", None)])
+def test_a_python_file_holds_a_factory_unless_it_is_a_program(tmp_path, text, engine):
+    (tmp_path / "game.py").write_text(text)
+    assert recognize(str(tmp_path / "game.py")) == engine

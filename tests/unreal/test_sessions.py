@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from playfleet.core.engine import EngineGone
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Kind
 from playfleet.core.lease import Lease, Lesson
@@ -213,6 +214,14 @@ def test_play_after_an_editor_died_awaiting_its_answer(session, answered, monkey
                 session.update()
         finally:
             editor.kill()
+
+
+def test_two_trainers_do_not_share_an_editors_controls(session):
+    session.start("shm", by_hand=True)
+    with pytest.raises(EngineGone, match="End any other trainer"):
+        session.start("shm", by_hand=True)
+    session.collector.close()
+    session.start("shm", by_hand=True)
 
 
 def play_and_stop(session, *flags):

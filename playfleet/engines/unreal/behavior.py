@@ -68,6 +68,7 @@ def _defaults(config: Config, engines: int) -> dict[str, Any]:
             "epsilon": ppo.epsilon_clip,
             "epsilon_schedule": "constant",
             "lambd": ppo.gae_lambda,
+            "max_grad_norm": ppo.grad_norm_max if ppo.use_grad_norm_max_clipping else 0.0,
         },
         "network_settings": {"memory": memory if config.width("memory_states") else None},
         "reward_signals": {"extrinsic": {"gamma": ppo.discount_factor}},

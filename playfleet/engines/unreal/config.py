@@ -39,6 +39,8 @@ class PPOSettings(_Keys):
     action_entropy_weight: _Narrowed = 0.0
     gae_lambda: _Narrowed = 0.95
     discount_factor: _Narrowed = 0.99
+    use_grad_norm_max_clipping: bool = False
+    grad_norm_max: _Narrowed = 0.5
 
 
 class _Network(_Keys):

@@ -166,7 +166,7 @@ def _open_link(launch: Launch, closing: threading.Event) -> Link:
         return SharedLink(Path(tempfile.mkdtemp(prefix="playfleet-")), False, closing)
     except OSError as error:
         cure = "End any other trainer, or choose another --base-port"
-        raise not_started(launch, f"cannot be awaited: {error}. {cure}.") from None
+        raise not_started(launch, f"cannot be awaited ({error}). {cure}.") from None
 
 
 def _start(launch: Launch, flags: list[str]) -> GameProcess | None:

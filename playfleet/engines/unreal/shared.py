@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from playfleet.core.engine import BadMessage
 from playfleet.engines.stepping import Disconnected
@@ -28,7 +29,10 @@ class SharedLink:
     _config: Config
 
     def __init__(self, folder: Path, by_hand: bool, closing: threading.Event) -> None:
-        """`folder` is ours, for the game's configs. The same one always gives the same name."""
+        """`folder` is ours, for the game's configs. The same one always gives the same name.
+
+        Raises OSError if another trainer has it.
+        """
         self._folder, self._closing = folder, closing
         self._name = f"{{{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}}}".upper()
         self._controls, self._data = Segments(), Segments()
@@ -37,6 +41,8 @@ class SharedLink:
         self._arrays: dict[str, str] = {}
         self._stopped = False
         folder.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(folder / "lock", thread_local=False)
+        self._lock.acquire(timeout=0)  # a second trainer would clear the first one's words
         for stale in folder.glob("*.json"):  # of an earlier Play, or a run that was killed
             stale.unlink()
         self._leftovers = None if by_hand else Leftovers(folder, self._name)
@@ -102,6 +108,7 @@ class SharedLink:
         freed_by_the_editor = self._stopped and not self._leftovers
         self._data.close(remove=not freed_by_the_editor)
         self._controls.close()
+        self._lock.release()
         if self._leftovers:
             self._leftovers.remove()
 

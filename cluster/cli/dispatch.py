@@ -61,11 +61,13 @@ def _demo_arguments(options: Namespace) -> tuple[Path | str, int, int | None]:
 
 def _find_run(options: Namespace) -> Path | str:
     """A folder that merely shares its name with a run's id does not hide that run."""
+    from playfleet.runs.opening import split_best
+
     results, run = place(options.results_dir), place(options.run)
     if isinstance(results, str) or isinstance(run, str):
         return below(results, options.run)
-    folders = [f for f in (run, results / options.run) if f.is_dir()]
-    runs = [folder for folder in folders if (folder / "configuration.yaml").is_file()]
+    folders = [f for f in (run, results / options.run) if Path(split_best(f)[0]).is_dir()]
+    runs = [f for f in folders if Path(split_best(f)[0], "configuration.yaml").is_file()]
     if folders:
         return (runs or folders)[0]
     near = get_close_matches(options.run, [entry.name for entry in results.glob("*")], n=1)

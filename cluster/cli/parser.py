@@ -139,7 +139,7 @@ def _check(command: Parser) -> None:
 def _eval(command: Parser) -> None:
     command.usage = "%(prog)s RUN_OR_MODEL... [--env PATH]... (--episodes N | --steps N) [flags]"
     add, limit = command.add_argument, command.add_mutually_exclusive_group(required=True)
-    help_text = "a run's folder, id or URI, a behavior's folder, or a .pt or .onnx file"
+    help_text = "a run's folder, id or URI, RUN@best, a behavior's folder, or a .pt or .onnx file"
     add("policies", metavar="RUN_OR_MODEL", nargs="+", help=help_text)
     help_text = "a built game; repeat it for several (default: the game that the run trained on)"
     add("--env", metavar="PATH", action="append", help=help_text)
@@ -221,7 +221,7 @@ def _stop(command: Parser) -> None:
 
 
 def _export(command: Parser) -> None:
-    _add_run(command, "a run's folder or id, or a checkpoint file")
+    _add_run(command, "a run's folder or id, with @best for its best policy, or a checkpoint file")
     command.add_argument("--behavior", metavar="NAME", help="export only this behavior")
     command.add_argument("--out", metavar="PATH", type=Path, help="where to write the model")
 

@@ -7,6 +7,7 @@ from cluster.jobs.pieces import Order, Piece, cut
 from playfleet.core.errors import UsageError
 from playfleet.engines import SelfActing, engine_kind
 from playfleet.runs.names import check_run_id
+from playfleet.runs.opening import split_best
 from playfleet.runs.origins import read_checkpoint
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 from playfleet.settings.loading import dump
@@ -43,9 +44,8 @@ class Luggage:
             raise UsageError(f"{error.filename} cannot be read: {error.strerror}.") from error
         run = self.settings.checkpoint_settings
         flags = {"--resume": run.resume, "--auto-resume": run.auto_resume, "--force": run.force}
-        has_defaults = isinstance(engine_kind(self.settings.fleet_settings.engine), SelfActing)
         order = Order(
-            config=dump(self.settings, complete=not has_defaults),
+            config=as_config(self.settings),
             flags=[flag for flag, given in flags.items() if given],
             files={name: [piece.name for piece in each] for name, each in pieces.items()},
         )
@@ -81,7 +81,9 @@ class Luggage:
         """A resume ignores it, and a bare name can be a file of the --initialize-from run."""
         run, path = self.settings.checkpoint_settings, Path(init_path).expanduser()
         in_other_run = bool(run.initialize_from) and len(path.parts) == 1
-        return _is_on_the_cluster(init_path) or (not path.exists() and (run.resume or in_other_run))
+        return _is_on_the_cluster(init_path) or (
+            not _is_here(path) and (run.resume or in_other_run)
+        )
 
     def _add_class(self, reference: str) -> str:
         source, _, name = reference.rpartition(":")
@@ -113,8 +115,18 @@ def _refuse_credentials(*places: str | None) -> None:
             )
 
 
+def as_config(settings: RunSettings) -> str:
+    """A game that brings defaults of its own must still see which keys were not given."""
+    has_defaults = isinstance(engine_kind(settings.fleet_settings.engine), SelfActing)
+    return dump(settings, complete=not has_defaults)
+
+
 def _is_on_the_cluster(path: str) -> bool:
-    return "://" in path or (path.startswith("/") and not Path(path).exists())
+    return "://" in path or (path.startswith("/") and not _is_here(Path(path)))
+
+
+def _is_here(path: Path) -> bool:
+    return Path(split_best(path)[0]).exists()
 
 
 def results_folders(results_dir: str) -> tuple[str, Path | None]:

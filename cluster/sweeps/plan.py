@@ -13,10 +13,8 @@ from cluster.jobs import is_jobs_api
 from cluster.start import keep_results_out_of_the_job
 from playfleet.comparison.history import Place, flatten
 from playfleet.core.errors import UsageError
-from playfleet.engines import SelfActing, engine_kind
 from playfleet.runs.names import check_run_id, file_name
 from playfleet.settings.behavior import BehaviorSettings
-from playfleet.settings.loading import dump
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import below, place, without_credentials
@@ -44,12 +42,6 @@ def place_of(settings: RunSettings) -> Place:
     return below(
         place(settings.checkpoint_settings.results_dir), settings.checkpoint_settings.run_id
     )
-
-
-def as_config(settings: RunSettings) -> bytes:
-    """A game that brings defaults of its own must still see which keys were not given."""
-    has_defaults = isinstance(engine_kind(settings.fleet_settings.engine), SelfActing)
-    return dump(settings, complete=not has_defaults).encode()
 
 
 class Plan:

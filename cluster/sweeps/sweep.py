@@ -12,8 +12,9 @@ from typing import Any
 from cluster.comparing import Outputs, rows_of, why_no_curve
 from cluster.ending import Interruptions
 from cluster.evaluation.sheets import Destination
+from cluster.jobs.luggage import as_config
 from cluster.joining import open_ray, ray_ending
-from cluster.sweeps.plan import Plan, Trial, as_config, place_of
+from cluster.sweeps.plan import Plan, Trial, place_of
 from cluster.sweeps.record import Record, begin
 from cluster.sweeps.space import Grid, combinations
 from playfleet.comparison import history
@@ -142,7 +143,7 @@ class Sweep:
         self.outputs.write(rankings, self._search.metric)
         best = self._plan.combinations[winner(rankings)].model_copy(deep=True)
         best.checkpoint_settings.run_id = f"{self._plan.run_id}-best"
-        self.best.write(as_config(best))
+        self.best.write(as_config(best).encode())
         return rankings
 
     def _history(self, trial: Trial, dropped: bool, failure: str | None) -> History:

@@ -13,7 +13,8 @@ from typing import Any
 from ray import tune
 
 from cluster.head import MARK
-from cluster.sweeps.plan import Trial, as_config
+from cluster.jobs.luggage import as_config
+from cluster.sweeps.plan import Trial
 from playfleet.comparison import history
 from playfleet.runs.opening import open_run
 
@@ -38,9 +39,10 @@ class Training(tune.Trainable):
         # Those that a resumed trial has passed were judged then.
         self._quarters = [q for q in QUARTERS if errand.judged and not self._has_passed(q)]
         self._output, settings = Path(self.logdir, "output.txt"), Path(self.logdir, "config.yaml")
-        settings.write_bytes(as_config(self._trial.settings))
-        results = self._trial.settings.checkpoint_settings.results_dir  # a file has no credentials
-        command = ["-m", "cluster", "train", str(settings), f"--results-dir={results}"]
+        settings.write_text(as_config(self._trial.settings), encoding="utf-8")
+        run = self._trial.settings.checkpoint_settings  # whose URIs a file has without credentials
+        command = ["-m", "cluster", "train", str(settings), f"--results-dir={run.results_dir}"]
+        command += [f"--initialize-from={run.initialize_from}"] if run.initialize_from else []
         mark = {MARK: os.environ[MARK]} if MARK in os.environ else {}
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(

@@ -32,7 +32,8 @@ STEPS, MINUTES = "steps", "minutes of training"
 
 def page(rankings: Sequence[Ranking], metric: str | None = None) -> str:
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    template: jinja2.Template = jinja2.Template(source, autoescape=True)
+    return template.render(
         rankings=rankings,
         metric=metric or "return",
         wording=wording,

@@ -1,5 +1,6 @@
 """The learner: holds every behavior's networks, on the GPU if there is one."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,9 @@ class LearnerActor(Present):
         from playfleet.learning.learner import Learner
 
         torch.set_num_threads(threads)
+        if settings.fleet_settings.reproducible:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # before CUDA starts
+            torch.set_deterministic_debug_mode("warn")
         device, warnings = choose_device(settings.torch_settings.device)
         self._learner = Learner(settings, device, self._beat)
         return device, warnings

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,10 +12,16 @@ from cluster.meters import RateMeter, TimeMeter
 from playfleet.core.engine import Aggregation
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Delivery, Statistics
-from playfleet.runs.checkpoint import Checkpoint, Score
+from playfleet.runs.checkpoint import Best, Checkpoint, Score
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.periods import Period, Periods
-from playfleet.runs.summary import INCIDENTS_KEPT, BehaviorSummary, IncidentSummary, Summary
+from playfleet.runs.summary import (
+    INCIDENTS_KEPT,
+    BehaviorSummary,
+    BestSummary,
+    IncidentSummary,
+    Summary,
+)
 from playfleet.runs.writer import Writer
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -45,9 +51,14 @@ class Books:
         self.pages: dict[str, Page] = {}
         self.times = TimeMeter()
         self.activity = "Training"
-        self._started = time.monotonic()
+        self._started, self._seconds_before = time.monotonic(), summary.seconds
         self._lines: Counter[int] = Counter()
         self._told: set[str] = set()
+
+    @property
+    def seconds(self) -> float:
+        """Of this command, and of those that it resumes."""
+        return self._seconds_before + time.monotonic() - self._started
 
     def go_back_to(self, checkpoint: Checkpoint) -> None:
         """Make everything agree with a checkpoint: at the start, and after a rollback."""
@@ -57,6 +68,8 @@ class Books:
         for name, saved in checkpoint.behaviors.items():
             limit = before[name].max_steps if name in before else saved.steps
             self._enter(name, saved.steps, limit, saved.score)
+            if saved.best:
+                self.crown(name, saved.best)
 
     def open(self, name: str, steps: int, score: Score, settings: BehaviorSettings) -> None:
         self.pages[name] = Page(Periods(settings.summary_freq, steps), RateMeter(), score, score)
@@ -102,6 +115,15 @@ class Books:
         for tag, value in metrics.items():
             page.periods.add(tag, [value])
 
+    def crown(self, name: str, best: Best) -> None:
+        entry = self.summary.behaviors[name]
+        entry.best = BestSummary(step=best.steps, mean_return=best.mean_return)
+
+    def begin_lesson(self) -> None:
+        """The episodes so far say nothing of how well the next lesson is played."""
+        for page in self.pages.values():
+            page.score = replace(page.score, earlier=page.score.episodes)
+
     def close_page(self, name: str) -> None:
         self._report(name, self.pages[name].periods.take(final=True))
 
@@ -143,7 +165,7 @@ class Books:
             entry = self.summary.behaviors[name]
             entry.steps_per_second = round(page.rate.note(now, entry.steps), 1)
         self.summary.time_shares = self.times.shares(now)
-        self.summary.updated_at = time.time()
+        self.summary.updated_at, self.summary.seconds = time.time(), round(self.seconds, 3)
 
     def _enter(self, name: str, steps: int, limit: int, score: Score) -> None:
         entries = self.summary.behaviors

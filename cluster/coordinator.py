@@ -5,12 +5,11 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
-from cluster import pacing
 from cluster.crew import Crew
 from cluster.ending import Ending, Outside
 from cluster.gauges import Gauges
 from cluster.run import Run
-from cluster.station import Station
+from cluster.station import RETIRED
 from cluster.tutor import Tutor
 
 log = logging.getLogger(__name__)
@@ -42,21 +41,13 @@ class Coordinator:
     async def _grant_leases(self) -> None:
         run, changed = self._run, self._run.listen()
         while not run.ending:
-            room = run.room()
-            if run.wants_play:
-                ready = [station for station in self._crew.stations if self._can_play(station)]
-                paces = [station.pace for station in ready]
-                for name in room:
-                    run.fit_update_to(name, sum(pace.agents.get(name, 0) for pace in paces))
-                sizes = {name: run.behaviors[name].update_size for name in room}
-                for position, quotas in pacing.plan(paces, room, sizes):
-                    ready[position].give(run.lease(paces[position].behaviors, quotas))
+            serving = [each for each in self._crew.stations if each.shown.state != RETIRED]
+            ready = [each for each in serving if each.takes_leases and run.can_play(each.pace)]
+            paces = [station.pace for station in ready]
+            for position, quotas in run.plan(paces, everyone=len(ready) == len(serving)):
+                ready[position].give(run.lease(paces[position].behaviors, quotas))
             await changed.wait()
             changed.clear()
-
-    def _can_play(self, station: Station) -> bool:
-        behaviors = (self._run.behaviors[name] for name in station.pace.behaviors)
-        return station.takes_leases and all(b.weights is not None for b in behaviors)
 
     async def _guarded(self, job: Awaitable[None], undo: Callable[[], None] | None = None) -> None:
         try:

@@ -48,6 +48,7 @@ class Crew:
             station.shown.state = RETIRED
             if any(other.shown.state != RETIRED for other in self.stations):
                 log.warning("%s The other engines go on.", reason)
+                work.changed()
             else:
                 work.end(Ending.failure(PlayfleetError(f"No engine is left. {reason}")))
         return None

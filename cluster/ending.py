@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.runs.summary import Status
+from playfleet.runs.summary import Limit, Status
 
 IMPATIENCE_SECONDS = 3  # a Ctrl-C sooner than this after the first is a slip of the finger
 
@@ -22,6 +22,13 @@ class Ending:
     exit_code: int
     message: str = ""
     error: BaseException | None = None
+    limit: Limit = "max_steps"  # the one that was reached, if it has finished
+
+    @classmethod
+    def early(cls, limit: Limit, message: str) -> "Ending":
+        return cls(
+            "finished", 0, f"{message} To train on, raise {limit} and --resume.", limit=limit
+        )
 
     @classmethod
     def failure(cls, error: BaseException) -> "Ending":

@@ -22,17 +22,23 @@ class RateMeter:
 
 
 class TimeMeter:
-    """The shares of the workers' time, which add up to one, and the learner's busy share."""
+    """The shares of the workers' time, which add up to one, and the learner's busy share.
+
+    Of that, `receiving` is the part in which it was being handed fragments.
+    """
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(("game", "acting", "waiting"), 0.0)
         self._read_at: float | None = None
-        self._busy = self._elapsed = 0.0
+        self._busy = self._receiving = self._elapsed = 0.0
         self._busy_since: float | None = None
 
     def worked(self, times: Times) -> None:
         for part in self._seconds:
             self._seconds[part] += getattr(times, part)
+
+    def received(self, seconds: float) -> None:
+        self._receiving += seconds
 
     def learning(self, now: float, busy: bool) -> None:
         if self._busy_since is not None:
@@ -47,8 +53,10 @@ class TimeMeter:
         passed, self._read_at = now - (self._read_at or now), now
         self._elapsed += passed
         shares = {part: seconds / total for part, seconds in self._seconds.items()}
-        shares["learning"] = min(1.0, self._busy / self._elapsed) if self._elapsed else 0.0
+        for part, seconds in (("learning", self._busy), ("receiving", self._receiving)):
+            shares[part] = min(1.0, seconds / self._elapsed) if self._elapsed else 0.0
         fade = math.exp(-passed / WINDOW_SECONDS)
         self._seconds = {part: seconds * fade for part, seconds in self._seconds.items()}
         self._busy, self._elapsed = self._busy * fade, self._elapsed * fade
+        self._receiving *= fade
         return {part: round(share, 3) for part, share in shares.items()}

@@ -10,6 +10,7 @@ LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray ne
 LEASES_A_SECOND = 250  # in all; under half of what `python -m bench ceiling` finds
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
+ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are rare or gone
 
 
 def lease_seconds(workers: int) -> float:
@@ -76,3 +77,18 @@ def plan(
                 for name, quota in quotas.items():
                     room[name] -= quota
                 yield position, quotas
+
+
+def plan_round(
+    paces: Sequence[Pace], room: Mapping[str, int], update_sizes: Mapping[str, int]
+) -> list[tuple[int, dict[str, int]]]:
+    """`plan` for a reproducible run: equal shares of one update, whatever the workers' speeds."""
+    quotas: list[dict[str, int]] = [{} for _ in paces]
+    for name in sorted(room):
+        players = [position for position, pace in enumerate(paces) if name in pace.behaviors]
+        for rank, position in enumerate(players):
+            share, rest = divmod(min(room[name], update_sizes[name]), len(players))
+            quotas[position][name] = share + (rank < rest)
+    leases = [(position, each) for position, each in enumerate(quotas) if all(each.values())]
+    # A worker with nothing to count only keeps the others company, or looks for new behaviors.
+    return leases if any(each for _, each in leases) or not any(quotas) else []

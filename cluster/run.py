@@ -1,26 +1,26 @@
 """The state of a run, and what each event does to it. Nothing here waits."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
 import ray
 
+from cluster import pacing, stops
 from cluster.books import ELO, Books
 from cluster.curriculum import Curriculum
 from cluster.league import League, Rated
 from cluster.ledger import Ledger
-from cluster.pacing import deadline
 from cluster.start import Start
 from cluster.work import Work
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Lease, Lesson, Statistics
-from playfleet.core.policy import Weights
+from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.runs.checkpoint import Score
+from playfleet.runs.checkpoint import Best, Score
 from playfleet.runs.names import file_name
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -42,6 +42,8 @@ class Behavior:
     numbered_at: int = 0  # the steps of its last numbered checkpoint, or at the start
     template: Weights | None = None  # self-play: what an opponent's graph is put into
     opponent: tuple[Rated, Any] | None = None  # self-play: the one drawn, and its reference
+    best: Best | None = None
+    unexported: Snapshot | None = None  # of the best, if it is newer than its model file
 
 
 @dataclass(slots=True)
@@ -107,6 +109,43 @@ class Run(Work):
             if not account.collected
         }
 
+    def can_play(self, pace: pacing.Pace) -> bool:
+        return all(self.behaviors[name].weights is not None for name in pace.behaviors)
+
+    def plan(
+        self, paces: Sequence[pacing.Pace], everyone: bool
+    ) -> list[tuple[int, dict[str, int]]]:
+        """The leases to grant now. `everyone`: no engine that will play is missing from `paces`."""
+        return list(pacing.plan(paces, *self.demand(paces))) if self.wants_play else []
+
+    def demand(self, paces: Sequence[pacing.Pace]) -> tuple[dict[str, int], dict[str, int]]:
+        """The room, and the size of an update, of each behavior that still wants steps."""
+        for name in self.room():
+            self._fit_update_to(name, sum(pace.agents.get(name, 0) for pace in paces))
+        room = self.room()
+        return room, {name: self.behaviors[name].update_size for name in room}
+
+    def update_due(self, partial: bool) -> str | None:
+        for name, account in self.ledger.accounts.items():
+            full = account.held >= self.behaviors[name].update_size
+            if account.held and (full or account.collected or partial):
+                return name
+        return None
+
+    def record(self, name: str) -> float | None:
+        """The behavior's mean return, if that makes its present weights its best."""
+        mean, best = self.books.pages[name].score.full_mean, self.behaviors[name].best
+        beats = mean is not None and (not best or best.yields_to(mean, self.curriculum.lessons))
+        return mean if beats else None
+
+    def crown(self, name: str, snapshot: Snapshot, mean_return: float) -> None:
+        best = Best(snapshot.steps, snapshot.state, mean_return, dict(self.curriculum.lessons))
+        self.behaviors[name].best, self.behaviors[name].unexported = best, snapshot
+        self.books.crown(name, best)
+        bests = self.start.bests | {each: b.best for each, b in self.behaviors.items()}
+        if ending := stops.at_target(self.settings, bests):
+            self.end(ending)
+
     def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         if spec.name not in self.behaviors:
             self._check_name(spec.name)
@@ -134,6 +173,7 @@ class Run(Work):
         behavior.weights, behavior.numbered_at = weights, joined.steps
         behavior.update_size = max(behavior.update_size, joined.update_size)
         behavior.steps_per_agent = joined.steps_per_agent
+        behavior.best, behavior.unexported = saved.best if saved else None, None
         self.ledger.open(name, behavior.settings.max_steps, joined.steps)
         self.books.open(name, joined.steps, saved.score if saved else Score(), behavior.settings)
         held, behavior.held = behavior.held, []
@@ -145,7 +185,7 @@ class Run(Work):
             )
         self._pass_turn()
 
-    def fit_update_to(self, name: str, agents: int) -> None:
+    def _fit_update_to(self, name: str, agents: int) -> None:
         """An update that held only a step or two of each agent would hardly see any future."""
         behavior = self.behaviors[name]
         if agents * behavior.steps_per_agent > behavior.update_size:
@@ -161,7 +201,7 @@ class Run(Work):
             id=self.ledger.grant(reserved),
             weights={name: self.behaviors[name].weights for name in behaviors},
             quotas=quotas,
-            seconds=deadline(self.settings.env_settings.num_envs),
+            seconds=pacing.deadline(self.settings.env_settings.num_envs),
             lesson=self.lesson,
             opponents={
                 name: self._opponent(name) for name in behaviors & self.league.members.keys()
@@ -198,6 +238,8 @@ class Run(Work):
             returns = [episode.total for episode in episodes]
             for line in self.curriculum.observe(name, returns, account.accepted / account.limit):
                 log.info("%s", line)
+        if arrival.lease.lesson.parameters != self.curriculum.parameters:
+            self.books.begin_lesson()
         self.books.game_statistics(arrival.statistics)
         self._pass_turn()
 

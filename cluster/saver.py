@@ -11,6 +11,7 @@ from cluster.run import Run
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Snapshot
 from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.writer import Export
 
 FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the run's state is in memory
 
@@ -22,6 +23,7 @@ class Saver:
         self._writing: Future[None] | None = None
         self._error: OSError | None = None
         self._failures = 0
+        self._exporting: dict[str, Snapshot] = {}  # the best policies that are being written
 
     def due(self, first_update: bool) -> bool:
         """A learner's first update is saved at once, so that each of its lives gets somewhere."""
@@ -49,17 +51,22 @@ class Saver:
         for name in {*unsaved, *numbered, *(self._joined() - behaviors.keys())}:
             snapshot = await take(name, name in numbered)
             score = run.books.pages[name].learned_score
-            pool = run.league.pool(name)
-            behaviors[name] = Saved(snapshot.steps, snapshot.state, score, snapshot.replay, pool)
+            pool, best = run.league.pool(name), run.behaviors[name].best
+            behaviors[name] = Saved(
+                snapshot.steps, snapshot.state, score, snapshot.replay, pool, best
+            )
             if name in numbered:
-                policy = snapshot.weights, snapshot.probe
-                exports[name] = partial(
-                    make_model, run.settings, *policy, snapshot.steps, score.mean
-                )
+                exports[name] = self._export(snapshot, score.mean)
         checkpoint = Checkpoint(
             behaviors, dict(run.curriculum.lessons), run.league.learning_team, run.league.team_steps
         )
         self._writing = run.books.writer.checkpoint(checkpoint, exports)
+        for name, saved in behaviors.items():
+            behavior = run.behaviors.get(name)
+            if behavior and behavior.unexported and saved.best and saved.best is behavior.best:
+                export = self._export(behavior.unexported, saved.best.mean_return)
+                run.books.writer.best_model(name, export, self._writing)
+                self._exporting[name] = behavior.unexported
         self._saved_at, run.checkpoint = time.monotonic(), checkpoint.without_replay()
         for name in numbered:
             run.behaviors[name].numbered_at = behaviors[name].steps
@@ -69,6 +76,10 @@ class Saver:
         await self._await_writer()
         if self._error:
             raise self._failure()
+
+    def _export(self, snapshot: Snapshot, score: float | None) -> Export:
+        policy = snapshot.weights, snapshot.probe
+        return partial(make_model, self._run.settings, *policy, snapshot.steps, score)
 
     def _joined(self) -> list[str]:
         return [name for name, b in self._run.behaviors.items() if b.weights is not None]
@@ -98,9 +109,12 @@ class Saver:
         try:
             await asyncio.shield(asyncio.wrap_future(self._writing))
             self._error, self._failures = None, 0
+            for name, snapshot in self._exporting.items():
+                if self._run.behaviors[name].unexported is snapshot:
+                    self._run.behaviors[name].unexported = None
         except OSError as error:
             self._error, self._failures = error, self._failures + 1
-        self._writing = None
+        self._writing, self._exporting = None, {}
         if self._failures >= FAILURES_IN_A_ROW:
             raise self._failure()
 

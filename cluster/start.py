@@ -8,12 +8,13 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from cluster import stops
 from cluster.builds import Build, locate
 from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
 from playfleet.engines import SelfActing, engine_kind
-from playfleet.runs.checkpoint import Checkpoint
+from playfleet.runs.checkpoint import Best, Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.origins import Origins, read_mlagents_run, read_mlagents_status
@@ -62,6 +63,16 @@ class Start:
         """Behaviors in the config that the resumed run has not trained."""
         return self.settings.behaviors.keys() - self.checkpoint.behaviors.keys()
 
+    @property
+    def bests(self) -> dict[str, Best | None]:
+        """Of the resumed behaviors that the config still has, and None for those it has gained."""
+        settings = self.settings
+        return dict.fromkeys(self.missing if self.checkpoint.behaviors else ()) | {
+            name: saved.best
+            for name, saved in self.checkpoint.behaviors.items()
+            if name in settings.behaviors or settings.default_settings or not settings.behaviors
+        }
+
     def origin(self, behavior: str, checkpoint: Checkpoint) -> Origin | None:
         if saved := checkpoint.behaviors.get(behavior):
             return Origin(f"the checkpoint at step {saved.steps}", saved.state, True, saved.replay)
@@ -74,6 +85,8 @@ def resolve(settings: RunSettings) -> RunSettings:
     env, fleet = settings.env_settings, settings.fleet_settings
     if isinstance(kind := engine_kind(fleet.engine), SelfActing):
         kind.check(settings)
+    stops.check_targets(settings)
+    _check_reproducible(settings)
     env.env_path = locate(settings)
     if env.seed == -1:
         env.seed = secrets.randbelow(10_000)
@@ -152,6 +165,16 @@ def _read_origins(settings: RunSettings) -> Origins:
     if isinstance(kind := engine_kind(settings.fleet_settings.engine), SelfActing):
         return Origins.read(settings, kind.read_model)
     return Origins.read(settings)
+
+
+def _check_reproducible(settings: RunSettings) -> None:
+    fleet = settings.fleet_settings
+    for key in ("time_limit", "recycle_after_steps", "recycle_above_mb"):
+        if fleet.reproducible and getattr(fleet, key):
+            raise UsageError(
+                f"--reproducible cannot be combined with {key}, whose effect depends on how the "
+                "processes are timed. Leave out one of them."
+            )
 
 
 def _try_device(device: str | None) -> None:

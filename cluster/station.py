@@ -163,7 +163,11 @@ class Station:
         if lease.quotas or not lease.weights:  # statistics wait for steps to be entered with
             for key, values in receipt.statistics.items():
                 self._statistics.setdefault(key, []).extend(values)
-        work.deliver(Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments))
+        if receipt.unfinished and not work.ending:
+            self.give(lease)
+        else:
+            arrival = Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments)
+            work.deliver(arrival)
         if steps:
             self._statistics, self._played = {}, True
         for name, delivery in receipt.deliveries.items():

@@ -35,6 +35,7 @@ class Tutor:
         self._run, self._nodes = run, nodes
         self._saver = Saver(run)
         self._changed = run.listen()
+        self._in_order = run.settings.fleet_settings.reproducible
         self.awaits_learner = True  # and so has nothing to save
         self._updates = 0  # by the present learner
         self._rejections: dict[str, int] = {}
@@ -85,6 +86,7 @@ class Tutor:
             self._changed.clear()
             newcomers = [name for name, b in run.behaviors.items() if b.weights is None]
             stopping = run.ending is not None and run.ledger.settled
+            pausing = run.save_wanted and not self._in_order
             done = stopping or (run.finished and not run.attended)
             if newcomers and not run.ending:
                 await self._add(newcomers[0])
@@ -93,9 +95,7 @@ class Tutor:
                 if run.finished and run.attended:
                     await self._saver.settle()
                     run.books.tell_once(_PLAYS_ON)
-            elif name := self._update_due(
-                partial=not run.arrivals and (stopping or run.save_wanted)
-            ):
+            elif name := run.update_due(partial=not run.arrivals and (stopping or pausing)):
                 await self._update(name)
             elif run.arrivals:
                 await self._accept()
@@ -111,13 +111,6 @@ class Tutor:
                 await self._learner.idle(until=self._changed)
                 continue
             run.changed()
-
-    def _update_due(self, partial: bool) -> str | None:
-        for name, account in self._run.ledger.accounts.items():
-            full = account.held >= self._run.behaviors[name].update_size
-            if account.held and (full or account.collected or partial):
-                return name
-        return None
 
     async def _add(self, name: str) -> None:
         run = self._run
@@ -149,27 +142,31 @@ class Tutor:
             references[lease] = arrival.fragments, counted
             for name, delivery in arrival.deliveries.items():
                 missing[name] -= delivery.steps
-            if min(missing.values()) <= 0:
+            if min(missing.values()) <= 0 or self._in_order:
                 break
+        asked_at = time.monotonic()
         taken = await self._answer(self._learner.actor.accept.remote(references))
+        run.books.times.received(time.monotonic() - asked_at)
         for lease in references:
             if taken.get(lease):
                 run.accept(lease)
             elif lease in taken or run.arrivals[lease].stranded:
                 run.lose(lease)
-            else:  # still on its way, and it must not hold up the others
+            elif not self._in_order:  # still on its way, and it must not hold up the others
                 run.arrivals[lease] = run.arrivals.pop(lease)
 
     async def _update(self, name: str) -> None:
         run = self._run
         before = run.ledger.accounts[name].learned
+        if (record := run.record(name)) is not None:  # now, since the next weights are untried
+            run.crown(name, await self._snapshot(name, with_replay=False), record)
         call, weights = self._learner.actor.update.remote(name)
         updated: Updated = await self._answer(call)
+        await self._offer_to_league(name, weights, before, updated.steps)
         run.learn(name, updated, weights)
         self._updates += 1
         for notice in updated.notices:
             run.books.tell_once(notice)
-        await self._offer_to_league(name, weights, before, updated.steps)
         self._rejections[name] = self._rejections.get(name, 0) + 1 if updated.rejected else 0
         if updated.rejected:
             run.books.incident(updated.rejected)

@@ -8,6 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from cluster.advice import bottleneck
 from playfleet.runs.summary import BehaviorSummary, Summary
 
 ENGINES_LISTED = 16  # more are counted by state
@@ -49,7 +50,7 @@ def progress_lines(summary: Summary) -> list[str]:
 def result_lines(summary: Summary) -> list[str]:
     lines = [
         f"{name}: {b.steps:,} of {b.max_steps:,} steps, {b.episodes:,} episodes, "
-        f"mean return {_score(b)}."
+        f"mean return {_score(b)}.{_best(b)}"
         for name, b in summary.behaviors.items()
     ]
     return [*lines, *time_lines(summary), *filter(None, [faults_line(summary)])]
@@ -60,7 +61,8 @@ def time_lines(summary: Summary) -> list[str]:
     if not shares:
         return []
     workers = ", ".join(f"{part} {shares[part]:.0%}" for part in ("game", "acting", "waiting"))
-    return [f"Time: {workers}; learning {shares['learning']:.0%}.", _bottleneck(shares)]
+    verdict = summary.advice or bottleneck(shares).verdict
+    return [f"Time: {workers}; learning {shares['learning']:.0%}.", verdict]
 
 
 def faults_line(summary: Summary) -> str:
@@ -70,10 +72,9 @@ def faults_line(summary: Summary) -> str:
     return f"Incidents: {summary.incident_count}. Restarts: {restarts or 'none'}."
 
 
-def _bottleneck(shares: dict[str, float]) -> str:
-    if shares["waiting"] > min(1 - shares["learning"], shares["game"]):
-        return "The learner is the bottleneck."
-    return f"{'The game' if shares['game'] >= shares['acting'] else 'Acting'} is the bottleneck."
+def _best(behavior: BehaviorSummary) -> str:
+    best = behavior.best
+    return f" Best: {_number(best.mean_return)} at step {best.step:,}." if best else ""
 
 
 def _engines(summary: Summary) -> Text:
@@ -95,6 +96,8 @@ def _time_left(behavior: BehaviorSummary) -> str:
 
 
 def _score(behavior: BehaviorSummary) -> str:
-    if (mean := behavior.mean_return) is None:
-        return "-"
+    return "-" if behavior.mean_return is None else _number(behavior.mean_return)
+
+
+def _number(mean: float) -> str:
     return f"{mean:.3f}" if abs(mean) < 1e6 else f"{mean:.3g}"

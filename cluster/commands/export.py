@@ -9,7 +9,7 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.learning.learner import restore_policy
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import open_run, split_best
 from playfleet.runs.origins import read_checkpoint
 from playfleet.runs.store import Store
 from playfleet.settings import uris
@@ -18,9 +18,10 @@ from playfleet.settings.schema import RunSettings
 
 def export(source: Path | str, behavior: str | None, out: Path | None) -> int:
     with console.on_screen():
-        if isinstance(source, Path) and not source.is_dir():
+        source, best = split_best(source)
+        if not best and isinstance(source, Path) and not source.is_dir():
             _export_file(RunFolder(source.absolute().parent.parent), source, source, out)
-        elif isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
+        elif not best and isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
             _export_stored_file(source, out)
         else:
             with open_run(source) as folder:
@@ -29,13 +30,15 @@ def export(source: Path | str, behavior: str | None, out: Path | None) -> int:
                         f"{folder} is training, and writes its own models. Give --out."
                     )
                 folder.survey()
-                export_run(folder, behavior, out)
+                export_run(folder, behavior, out, best)
     return 0
 
 
-def export_run(folder: RunFolder, behavior: str | None, out: Path | None) -> None:
+def export_run(
+    folder: RunFolder, behavior: str | None, out: Path | None, best: bool = False
+) -> None:
     checkpoints = Checkpoints(folder)
-    checkpoint = checkpoints.load()
+    checkpoint = checkpoints.load_best() if best else checkpoints.load()
     if checkpoint is None:
         raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
     names = list(checkpoint.behaviors) if behavior is None else [behavior]
@@ -47,8 +50,9 @@ def export_run(folder: RunFolder, behavior: str | None, out: Path | None) -> Non
         saved = checkpoint.behaviors[name]
         policy = restore_policy(saved.state, folder.show(folder.behavior(name)))
         model = make_model(settings, *policy, saved.steps, saved.score.mean)
-        _write(folder, folder.model(name, ""), out, model)
-        if not out and folder.numbered(name, saved.steps).exists():
+        stem = folder.best_model(name, "") if best and saved.best else folder.model(name, "")
+        _write(folder, stem, out, model)
+        if not (out or best) and folder.numbered(name, saved.steps).exists():
             _write(folder, folder.numbered_model(name, saved.steps, ""), None, model)
 
 

@@ -9,8 +9,12 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from cluster import console, view
+import psutil
+
+from cluster import console, provenance, stops, view
+from cluster.advice import advise
 from cluster.books import Books
+from cluster.builds import Build
 from cluster.ending import Ending, Interruptions, Outside
 from cluster.evaluation import inference
 from cluster.evaluation.pairs import Pair
@@ -74,7 +78,7 @@ def _infer(settings: RunSettings) -> int:
     settings = keep_results_out_of_the_job(resolve(settings))
     env = settings.env_settings.env_path
     pair = Pair(inference.policy_of(settings), env, settings, episodes=None)
-    sinks, _ = _sinks(settings), pair.build  # either may be refused, before anything is changed
+    sinks, build = _sinks(settings), pair.build  # either may be refused, before anything is changed
     with inference.records_folder(settings) as folder:
         interruptions = Interruptions(folder.stop_request)
         with interruptions.caught():
@@ -84,7 +88,9 @@ def _infer(settings: RunSettings) -> int:
                 books = Books(folder, Writer(folder, Checkpoints(folder), settings, sinks), summary)
                 books.activity = "Not Training"
                 job = partial(inference.infer, pair, books)
-                return _conclude(_on_ray(settings, books, interruptions, job), books, settings)
+                return _conclude(
+                    _on_ray(settings, build, books, interruptions, job), books, settings
+                )
 
 
 def _sinks(settings: RunSettings) -> list[Feeder]:
@@ -112,6 +118,7 @@ def _open(folder: RunFolder, start: Start) -> Summary:
 
 def _begin(folder: RunFolder, settings: RunSettings, summary: Summary) -> Summary:
     summary.seed, summary.pid = settings.env_settings.seed, os.getpid()
+    summary.versions = provenance.versions()
     files.write(folder.summary, summary.model_dump_json(indent=2).encode())
     files.write(folder.configuration, dump(settings).encode())
     folder.begin()
@@ -127,22 +134,35 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
     if start.finished:
         log.info("This run has reached its limit. Raise max_steps to train it further.")
         return Ending("finished", 0)
-    return _on_ray(start.settings, books, interruptions, partial(_coordinate, start, books))
+    settings, job = start.settings, partial(_coordinate, start, books)
+    ended = stops.at_target(settings, start.bests) or stops.out_of_time(settings, books.seconds)
+    return ended or _on_ray(settings, start.build, books, interruptions, job)
 
 
 def _on_ray(
     settings: RunSettings,
+    build: Build,
     books: Books,
     interruptions: Interruptions,
     job: Callable[[Outside], Ending],
 ) -> Ending:
+    hashing = provenance.Hashing(build.program, books.summary)
     try:
         if not settings.env_settings.env_path:
             log.info("No --env was given. Press Play in the Editor when it is awaited.")
         with closing(open_ray(settings, books.folder.logs)) as ray, console.live(books.summary):
             ray.connect()
             interruptions.catch()  # Ray has put in a handler of its own
-            return job(lambda: interruptions.pending() or _casualty(ray, books.folder))
+            ending = job(
+                lambda: (
+                    interruptions.pending()
+                    or _casualty(ray, books.folder)
+                    or stops.out_of_time(settings, books.seconds)
+                )
+            )
+        if ending.status == "finished":  # whoever stops a run wants no wait
+            hashing.join()
+        return ending
     except KeyboardInterrupt:
         return Ending("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")
     except SystemExit:  # that handler of Ray's
@@ -153,9 +173,11 @@ def _on_ray(
 
 def _coordinate(start: Start, books: Books, outside: Outside) -> Ending:
     from cluster.coordinator import Coordinator
+    from cluster.rounds import Rounds
     from cluster.run import Run
 
-    return asyncio.run(Coordinator(Run(start, books), outside).train())
+    kind = Rounds if start.settings.fleet_settings.reproducible else Run
+    return asyncio.run(Coordinator(kind(start, books), outside).train())
 
 
 def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
@@ -181,6 +203,9 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     for name in books.pages:
         books.close_page(name)
     summary.status, summary.message, summary.pid = ending.status, ending.message, None
+    summary.ended_by = ending.limit if ending.status == "finished" else None
+    summary.seconds = round(books.seconds, 3)
+    summary.advice = advise(summary, settings, psutil.cpu_count() or 1)
     books.writer.flush()
     books.writer.summary(summary)
     books.writer.close()
@@ -193,7 +218,8 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     saved = any(folder.checkpoints.glob("*.json"))
     if saved:
         _export_missing_models(summary, folder)
-    resume = " To go on from the last checkpoint, repeat the command with --resume." * saved
+    resume = " To go on from the last checkpoint, repeat the command with --resume."
+    resume *= saved and ending.status != "finished"
     details = ending.error and folder.show(console.keep_error(folder.logs, ending.error))
     folder.settle()
     where = f"The run is in {_whereabouts(folder, settings)}."

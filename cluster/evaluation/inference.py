@@ -16,7 +16,7 @@ from playfleet.core.errors import UsageError
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import open_run, split_best
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import below, place, without_credentials
 
@@ -43,7 +43,7 @@ def policy_of(settings: RunSettings) -> Policy:
         if block and block.init_path:
             path = place(block.init_path)
             if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
-                path = below(run, f"{file_name(name)}/{path}".lstrip("/"))
+                path = below(split_best(run)[0], f"{file_name(name)}/{path}".lstrip("/"))
             part = policies.read(path, without_credentials(str(path)), name)
             if name and len(part.networks) == 1:
                 part = replace(part, networks={file_name(name): n for n in part.networks.values()})

@@ -9,9 +9,9 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.runs.checkpoints import Checkpoints
-from playfleet.runs.folder import RunFolder
+from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import holds_configuration, open_run, split_best
 from playfleet.runs.origins import MLAGENTS_LATEST, read_checkpoint, read_mlagents_status
 from playfleet.runs.store import Store
 from playfleet.settings import uris
@@ -80,23 +80,27 @@ class Policy:
 
 
 def resolve(reference: str, results_dir: str = "results") -> Policy:
-    """The one place that gives a reference its meaning: a path, a URI, or a run's id.
-
-    A selector such as `RUN@best` is to be split off here, and only if the whole names nothing.
-    """
+    """The one place that gives a reference its meaning: a path, a URI, or a run's id."""
     name, place = uris.without_credentials(reference), uris.place(reference)
     by_id = uris.below(uris.place(results_dir), reference)
-    if isinstance(place, Path) and not (place.is_file() or _holds_a_policy(place)):
+    if isinstance(place, Path) and not _holds_a_policy(Path(split_best(place)[0])):
         place = by_id
     return read(place, name)
 
 
 def read(place: Place, name: str, behavior: str = "") -> Policy:
-    """A run, a behavior's folder, or a file. `behavior` picks one out of a run."""
+    """A run, a behavior's folder, either with `@best`, or a file. `behavior` picks one."""
     try:
-        if _name(place).lower().endswith((".onnx", ".pt")) and not _is_local_folder(place):
+        place, best = split_best(place)
+        if (
+            not best
+            and _name(place).lower().endswith((".onnx", ".pt"))
+            and not _is_local_folder(place)
+        ):
             return _read_file(place, name)
-        policy = _read_run(place, name) or _read_behavior_folder(place, name)
+        is_run = not best or holds_configuration(place)
+        run = _read_run(place, name, best) if is_run else None
+        policy = run or _read_behavior_folder(place, name, best)
     except OSError as error:
         reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")
         raise UsageError(f"{name} cannot be read: {reason}. Check the path.") from error
@@ -107,18 +111,19 @@ def read(place: Place, name: str, behavior: str = "") -> Policy:
     return policy
 
 
-def _read_run(place: Place, name: str) -> Policy | None:
+def _read_run(place: Place, name: str, best: bool) -> Policy | None:
     """Ours by its newest checkpoint. One of mlagents-learn, or any folder, by its model files."""
     with open_run(place) as run:
         run.survey()
         networks: dict[str, Network]
-        if checkpoint := Checkpoints(run).load():
+        if checkpoint := Checkpoints(run).load_best() if best else Checkpoints(run).load():
             networks = {
                 file_name(behavior): _Restored(saved.state, run.show(run.behavior(behavior)))
                 for behavior, saved in checkpoint.behaviors.items()
             }
             return Policy(name, networks, _configuration(run), checkpoint.lessons)
-        if any(run.path.glob("*.pt")) or not (models := sorted(run.path.glob("*.onnx"))):
+        models = sorted(run.path.glob("*.onnx"))
+        if any(run.path.glob("*.pt")) or all(path.stem == BEST for path in models):
             return None
         networks = {path.stem: _model(run.read(path), run.show(path)) for path in models}
         settings = _configuration(run)
@@ -127,11 +132,12 @@ def _read_run(place: Place, name: str) -> Policy | None:
         return Policy(name, networks, settings, lessons)
 
 
-def _read_behavior_folder(place: Place, name: str) -> Policy:
-    run, behavior = _read_run(_parent(place), name), _name(place)
+def _read_behavior_folder(place: Place, name: str, best: bool = False) -> Policy:
+    in_a_run = not best or holds_configuration(_parent(place))
+    run, behavior = _read_run(_parent(place), name, best) if in_a_run else None, _name(place)
     if run and behavior in run.networks:
         return replace(run, networks={behavior: run.networks[behavior]})
-    if isinstance(place, Path) and any(place.glob("*.pt")):  # copied out of its run
+    if isinstance(place, Path) and any(place.glob("*.pt")) and not best:  # copied out of its run
         return Policy(name, {behavior: _Restored(read_checkpoint(place).state, name)})
     raise UsageError(
         f"{uris.without_credentials(str(place))} holds no policy. Name a run that has a "
@@ -168,9 +174,10 @@ def network_in(file: Place, name: str) -> Network:
 
 
 def _model(content: bytes, source: str) -> Network:
+    from playfleet.engines.adapted import AdaptedModel
     from playfleet.engines.unity.playing import UnityModel
 
-    return UnityModel(content, source)
+    return AdaptedModel.read(content, source) or UnityModel(content, source)
 
 
 def _configuration(run: RunFolder) -> RunSettings | None:
@@ -180,9 +187,10 @@ def _configuration(run: RunFolder) -> RunSettings | None:
     return load(run.configuration).settings
 
 
-def _holds_a_policy(folder: Path) -> bool:
+def _holds_a_policy(place: Path) -> bool:
     """A folder that merely shares its name with a run's id does not hide that run."""
-    return any(any(folder.glob(files)) for files in ("*.onnx", "*.pt", "checkpoints/*.json"))
+    patterns = "*.onnx", "*.pt", "checkpoints/*.json"
+    return place.is_file() or any(any(place.glob(files)) for files in patterns)
 
 
 def _is_local_folder(place: Place) -> bool:
@@ -198,8 +206,8 @@ def _content(place: Place) -> bytes:
 
 
 def _name(place: Place) -> str:
-    return place.resolve().name if isinstance(place, Path) else uris.split(place)[1]
+    return uris.parent_and_name(place)[1]
 
 
 def _parent(place: Place) -> Place:
-    return place.resolve().parent if isinstance(place, Path) else uris.split(place)[0]
+    return uris.parent_and_name(place)[0]

@@ -31,6 +31,8 @@ class Lease(Generic[W]):
     opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
     learning_team: int | None = None  # in those, every other team is an opponent
     episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
+    # With this limit, `seconds` only interrupt it: it is given again, until it ends by itself.
+    exchanges: int | None = None
 
 
 class Episode(NamedTuple):
@@ -88,6 +90,7 @@ class Receipt:
     statistics: Statistics = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)  # that the engine outlived
     discarded: dict[Kind, int] = field(default_factory=dict)  # agents' reports with bad numbers
+    unfinished: bool = False  # a lease with `exchanges` was interrupted, and has delivered nothing
     engine_ended: bool = False
     cause_of_death: Incident | None = None  # None if someone who runs it by hand has stopped it
     logs: list[LogPiece] = field(default_factory=list)

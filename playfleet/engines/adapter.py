@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto
+from pydantic import BaseModel
 
 from playfleet.core.arrays import Floats, Ints
 from playfleet.core.engine import Actions
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Probe, Weights
+from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.spaces import Box, Choices, Flags, Head, Leaf, Spaces, shape_of
 from playfleet.policy import graph
 from playfleet.policy.acting import Actor
@@ -21,9 +23,21 @@ from playfleet.policy.writer import BATCH, GraphWriter
 
 TOLERANCE = 1e-4
 STATE_IN, STATE_OUT = "state_in", "state_out"
+LABEL_VERSION = 1
+INNER = "policy/"  # keeps the policy's tensors apart from whatever a game calls its own
 
-_INNER = "policy/"  # keeps the policy's tensors apart from whatever a game calls its own
 _TYPES = {Box: TensorProto.FLOAT, Choices: TensorProto.INT64, Flags: TensorProto.BOOL}
+
+
+class Label(BaseModel):
+    """A model's doc string: what it takes to play the policy inside it."""
+
+    format_version: int
+    spec: BehaviorSpec
+    squash: Literal["clip", "tanh"]
+    memory_size: int
+    inputs: list[str]
+    outputs: list[str]
 
 
 class Adapter:
@@ -32,7 +46,7 @@ class Adapter:
     def __init__(self, weights: Weights) -> None:
         self.weights, self.spaces = weights, Spaces.of(weights.spec)
         self._model = onnx.load_from_string(weights.graph)
-        self._policy = onnx.compose.add_prefix_graph(self._model.graph, _INNER)
+        self._policy = onnx.compose.add_prefix_graph(self._model.graph, INNER)
         self._model.graph.CopyFrom(onnx.GraphProto(name=self._model.graph.name))
         self.writer = GraphWriter(self._model.graph)
 
@@ -49,7 +63,7 @@ class Adapter:
     def means(self, head: Head) -> str:
         """A Box's best action, flat and within its bounds."""
         writer, columns = self.writer, head.columns
-        means = writer.slice(_INNER + graph.MEAN, 1, columns.start, columns.stop)
+        means = writer.slice(INNER + graph.MEAN, 1, columns.start, columns.stop)
         best = squash(writer, self.weights, means)
         if head.scale is None:
             return best
@@ -59,9 +73,19 @@ class Adapter:
     def logits(self, head: Head) -> list[str]:
         """For each of a discrete head's branches."""
         spans = list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))
-        return [self.writer.slice(_INNER + graph.LOGITS, 1, *span) for span in spans[head.columns]]
+        return [self.writer.slice(INNER + graph.LOGITS, 1, *span) for span in spans[head.columns]]
 
     def finish(self, metadata: Mapping[str, str]) -> bytes:
+        weights, policy = self.weights, self._policy
+        self.writer.graph.value_info.extend([*policy.input, *policy.output])
+        self._model.doc_string = Label(
+            format_version=LABEL_VERSION,
+            spec=weights.spec,
+            squash=weights.squash,
+            memory_size=weights.memory_size,
+            inputs=[value.name for value in policy.input],
+            outputs=[value.name for value in policy.output],
+        ).model_dump_json()
         onnx.helper.set_model_props(self._model, dict(metadata))
         return bytes(self._model.SerializeToString())
 
@@ -150,7 +174,7 @@ def plain_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> 
         shape = [BATCH, *shape_of(head.leaf)]
         writer.output(name, _best(adapter, head), shape, _TYPES[type(head.leaf)])
     if state:
-        writer.output(STATE_OUT, _INNER + graph.NEXT_MEMORY, [BATCH, weights.memory_size])
+        writer.output(STATE_OUT, INNER + graph.NEXT_MEMORY, [BATCH, weights.memory_size])
     content = adapter.finish(metadata)
 
     trial = Trial(weights, probe)

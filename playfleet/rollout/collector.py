@@ -32,7 +32,7 @@ class Collector:
         self._recorders: dict[str, Recorder] = {}
         self._actors: dict[int, tuple[Weights, Acting]] = {}
         self._requests: list[Request] = []
-        self._exchanges = 0
+        self._exchanges = self._exchanges_before_lease = 0
         self._lease: Lease[Weights] = Lease(0, {}, {}, 0)
         self._receipt = Receipt(EngineStatus(EngineState.DOWN))
         self._idle_since = perf_counter()
@@ -50,6 +50,8 @@ class Collector:
 
     def collect(self, lease: Lease[Weights]) -> tuple[Receipt, dict[str, Fragment]]:
         started = perf_counter()
+        if lease.id != self._lease.id:
+            self._exchanges_before_lease = self._exchanges
         self._lease, self._receipt = lease, Receipt(EngineStatus(EngineState.DOWN))
         self._load_actors()
         for name in lease.episodes.keys() & self._recorders.keys():
@@ -57,8 +59,9 @@ class Collector:
         if self._engine:
             self._play(self._engine)
         receipt, fragments = self._receipt, {}
+        receipt.unfinished = bool(lease.exchanges and self._engine and self._may_play())
         for name, quota in lease.quotas.items():
-            if name in self._recorders:
+            if name in self._recorders and not receipt.unfinished:
                 receipt.deliveries[name], fragment = self._recorders[name].deliver(quota)
                 if fragment:
                     fragments[name] = fragment
@@ -119,6 +122,8 @@ class Collector:
     def _may_play(self) -> bool:
         """Not with a behavior that the coordinator has yet to hear of, nor with a full quota."""
         lease = self._lease
+        if lease.exchanges and self._exchanges - self._exchanges_before_lease >= lease.exchanges:
+            return False
         return not self._receipt.newcomers and all(
             name in lease.weights
             and recorder.steps < lease.quotas.get(name, math.inf)

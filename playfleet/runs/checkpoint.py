@@ -1,5 +1,6 @@
 """All that a run needs in order to go on, as it is held in memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -12,14 +13,34 @@ SCORE_EPISODES = 100
 class Score:
     episodes: int = 0
     recent: tuple[float, ...] = ()  # returns, oldest first
+    earlier: int = 0  # how many of the episodes belong to lessons before the present one
 
     @property
     def mean(self) -> float | None:
         return fmean(self.recent) if self.recent else None
 
+    @property
+    def full_mean(self) -> float | None:
+        """Only a full window, all of one lesson, is evidence of a policy's strength."""
+        return self.mean if self.episodes - self.earlier >= SCORE_EPISODES else None
+
     def after(self, episodes: list[Episode]) -> "Score":
         recent = (*self.recent, *(episode.total for episode in episodes[-SCORE_EPISODES:]))
-        return Score(self.episodes + len(episodes), recent[-SCORE_EPISODES:])
+        return Score(self.episodes + len(episodes), recent[-SCORE_EPISODES:], self.earlier)
+
+
+@dataclass(frozen=True, slots=True)
+class Best:
+    """A behavior's best policy so far."""
+
+    steps: int
+    state: bytes
+    mean_return: float
+    lessons: dict[str, int] = field(default_factory=dict)
+
+    def yields_to(self, mean_return: float, lessons: Mapping[str, int]) -> bool:
+        """A later lesson is another task, so its first policy wins whatever it scores."""
+        return dict(lessons) != self.lessons or mean_return > self.mean_return
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +66,7 @@ class Saved:
     score: Score = Score()
     replay: bytes | None = None
     pool: Pool | None = None
+    best: Best | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,16 @@ from pydantic import ValidationError
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
-from playfleet.runs.checkpoint import Checkpoint, Opponent, Pool, Saved, Score
+from playfleet.runs.checkpoint import SCORE_EPISODES, Best, Checkpoint, Opponent, Pool, Saved, Score
 from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder, model_files
-from playfleet.runs.manifest import BehaviorEntry, Manifest, OpponentEntry, Stored, digest
+from playfleet.runs.manifest import (
+    BehaviorEntry,
+    BestEntry,
+    Manifest,
+    OpponentEntry,
+    Stored,
+    digest,
+)
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
@@ -29,6 +36,26 @@ class Checkpoints:
     def settings(self) -> dict[str, Any]:
         """Those under which the checkpoint in use was made."""
         return self._newest.settings if self._newest else {}
+
+    def load_best(self) -> Checkpoint:
+        """The newest checkpoint, with each behavior's best policy in place of its latest."""
+        latest = self.load() or Checkpoint()
+        bests = {name: saved.best for name, saved in latest.behaviors.items() if saved.best}
+        if not bests:
+            raise UsageError(
+                f"{self._folder} has no best policy: that takes a run of playfleet's that has "
+                f"saved after {SCORE_EPISODES} episodes. Check the name, or leave out @best."
+            )
+        behaviors = dict(latest.behaviors)
+        for name, best in bests.items():
+            behaviors[name] = Saved(
+                best.steps, best.state, Score(0, (best.mean_return,)), best=best
+            )
+        for name in behaviors.keys() - bests.keys():
+            log.warning("%s has no best policy yet, so its latest stands in.", name)
+        return Checkpoint(
+            behaviors, max(bests.values(), key=lambda b: sum(b.lessons.values())).lessons
+        )
 
     def load(self) -> Checkpoint | None:
         """The newest checkpoint that is whole, if any was ever saved. Changes nothing."""
@@ -94,7 +121,8 @@ class Checkpoints:
             behaviors[name] = Saved(
                 steps=entry.steps,
                 state=entry.state.read(run),
-                score=Score(entry.episodes, tuple(entry.recent_returns)),
+                score=Score(entry.episodes, tuple(entry.recent_returns), entry.earlier_episodes),
+                best=self._read_best(entry.best) if entry.best else None,
                 replay=self._read_replay(entry),
                 pool=None if entry.elo is None else Pool(entry.elo, opponents),
             )
@@ -107,6 +135,20 @@ class Checkpoints:
             log.warning("The saved replay buffer is left out: %s", error)
             entry.replay = None
             return None
+
+    def _read_best(self, entry: BestEntry) -> Best | None:
+        try:
+            state = entry.state.read(self._folder)
+        except (OSError, ValueError) as error:
+            log.warning("The saved best policy is left out: %s", error)
+            return None
+        return Best(entry.steps, state, entry.mean_return, entry.lessons)
+
+    def _best_entry(self, best: Best) -> BestEntry:
+        state = self._store_by_content(best.state, ".pt")
+        return BestEntry(
+            steps=best.steps, state=state, mean_return=best.mean_return, lessons=best.lessons
+        )
 
     def _entry(self, name: str, saved: Saved, numbering: RunSettings | None) -> BehaviorEntry:
         before = self._newest.behaviors.get(name) if self._newest else None
@@ -125,6 +167,8 @@ class Checkpoints:
             state=state,
             episodes=saved.score.episodes,
             recent_returns=list(saved.score.recent),
+            earlier_episodes=saved.score.earlier,
+            best=self._best_entry(saved.best) if saved.best else None,
             kept=kept,
             replay=self._store_by_content(saved.replay, ".replay") if saved.replay else replay,
             elo=saved.pool.elo if saved.pool else None,
@@ -183,4 +227,5 @@ class Checkpoints:
         for manifest in self._manifests.values():
             for entry in manifest.behaviors.values():
                 yield entry.state
+                yield from [entry.best.state] if entry.best else []
                 yield from (opponent.graph for opponent in entry.opponents)

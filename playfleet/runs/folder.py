@@ -15,6 +15,7 @@ from playfleet.runs import files
 from playfleet.runs.names import check_run_id, file_name
 from playfleet.runs.summary import Summary
 
+BEST = "best"
 EVENT_FILES = "events.out.tfevents.*"
 CHECKPOINT_FILES = r"\d+\.json|[0-9a-f]{16}\.(pt|replay|opponent)"
 MODEL_ENDINGS = r"\.onnx|_[a-z]+\.bin"  # a model is one file, or one for each of its networks
@@ -71,6 +72,9 @@ class RunFolder:
     def numbered_model(self, behavior: str, steps: int, ending: str = ".onnx") -> Path:
         checkpoint = self.numbered(behavior, steps)
         return checkpoint.with_name(checkpoint.stem + ending)
+
+    def best_model(self, behavior: str, ending: str = ".onnx") -> Path:
+        return self.behavior(behavior) / f"{BEST}{ending}"
 
     def has_model(self, behavior: str, steps: int) -> bool:
         """Both as the latest, and under its number."""
@@ -184,7 +188,8 @@ class RunFolder:
         ours = {self.checkpoints: CHECKPOINT_FILES, self.episodes: parts, self.metrics: parts}
         for folder in self.behavior_folders():
             numbered = rf"{re.escape(folder.name)}-\d+(\.pt|{MODEL_ENDINGS})"
-            ours[folder] = rf"{numbered}|checkpoint\.pt|events\.out\.tfevents\..*"
+            best = f"{BEST}({MODEL_ENDINGS})"
+            ours[folder] = rf"{numbered}|{best}|checkpoint\.pt|events\.out\.tfevents\..*"
             for path in model_files(folder):
                 files.delete(path)
         for folder, names in {**ours, self.logs: logs}.items():

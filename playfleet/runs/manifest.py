@@ -55,11 +55,20 @@ class OpponentEntry(BaseModel):
     elo: float
 
 
+class BestEntry(BaseModel):
+    steps: int
+    state: Stored
+    mean_return: float
+    lessons: dict[str, int]
+
+
 class BehaviorEntry(BaseModel):
     steps: int
     state: Stored
     episodes: int
     recent_returns: list[float]
+    earlier_episodes: int = 0  # of lessons before the present one
+    best: BestEntry | None = None
     kept: list[Stored] = []  # the numbered checkpoints, oldest first
     replay: Stored | None = None
     elo: float | None = None

@@ -1,9 +1,38 @@
 """From a path or a URI to a run's folder. Arrow's file systems are loaded only for a URI."""
 
+import re
 from contextlib import closing
 from pathlib import Path
 
-from playfleet.runs.folder import RunFolder
+from playfleet.runs.folder import BEST, RunFolder
+from playfleet.settings import uris
+
+_SELECTOR = re.compile(f"(?<=[^/\\\\])(@|%40){BEST}/?(?=$|\\?)", re.IGNORECASE)
+
+
+def split_best(place: Path | str) -> tuple[Path | str, bool]:
+    """What comes before `@best`, and whether that was said. A folder of that very name wins."""
+    plain = _SELECTOR.sub("", str(place))
+    if plain == str(place) or _exists(place):
+        return place, False
+    return uris.place(plain), True
+
+
+def holds_configuration(place: Path | str) -> bool:
+    """As a run does, and a behavior's folder does not."""
+    if isinstance(place, Path):
+        return RunFolder(place).configuration.is_file()
+    from playfleet.runs.store import Store
+
+    store = Store(place)
+    with store.on_trial():
+        return store.has("configuration.yaml")
+
+
+def _exists(place: Path | str) -> bool:
+    if isinstance(place, Path):
+        return place.exists()
+    return not _SELECTOR.search(place.partition("?")[2]) and holds_configuration(place)
 
 
 def open_run(place: Path | str) -> closing[RunFolder]:

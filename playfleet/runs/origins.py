@@ -14,7 +14,7 @@ from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import holds_configuration, open_run, split_best
 from playfleet.runs.store import Store
 from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
@@ -54,7 +54,7 @@ class Origins:
             if block and block.init_path:
                 path = uris.place(block.init_path)
                 if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
-                    path = uris.below(run, f"{file_name(name)}/{path}".lstrip("/"))
+                    path = uris.below(split_best(run)[0], f"{file_name(name)}/{path}".lstrip("/"))
                 origin = _own(path, read_own) or read_checkpoint(path, name)
                 by_init_path[_key(name, settings)] = origin
         if run and (own := _own(run, read_own)):
@@ -80,14 +80,18 @@ def _key(behavior: str, settings: RunSettings) -> str:
 
 
 def read_run(place: Path | str) -> dict[str, Origin]:
-    """Each behavior's latest checkpoint, in a run of ours or of mlagents-learn."""
+    """Each behavior's latest checkpoint, in a run of ours or of mlagents-learn; or `RUN@best`."""
+    return _read_run(*split_best(place))
+
+
+def _read_run(place: Path | str, best: bool) -> dict[str, Origin]:
     with open_run(place) as run:
         run.survey()
-        return _read_latest(run)
+        return _origins_in(run, best)
 
 
-def _read_latest(run: RunFolder) -> dict[str, Origin]:
-    if checkpoint := Checkpoints(run).load():
+def _origins_in(run: RunFolder, best: bool) -> dict[str, Origin]:
+    if checkpoint := Checkpoints(run).load_best() if best else Checkpoints(run).load():
         return {
             name: Origin(
                 f"{run.show(run.behavior(name))} at step {saved.steps}", saved.state, resume=False
@@ -123,6 +127,11 @@ def read_mlagents_status(run: RunFolder) -> Checkpoint:
 
 def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:
     """`path` is a checkpoint file, a behavior's folder, or a run that has `behavior`."""
+    path, best = split_best(path)
+    if best and not holds_configuration(path):
+        return _read_behavior(*uris.parent_and_name(path), best)
+    if best:
+        return _read_behavior(path, file_name(behavior), best)
     if isinstance(path, str):
         return _read_stored(path, behavior)
     if path.name == MLAGENTS_LATEST and not path.exists() and path.parent.is_dir():
@@ -170,8 +179,8 @@ def _read_stored(uri: str, behavior: str) -> Origin:
     raise UsageError(f"{store} is not there. Name a .pt file, or a behavior's folder in a run.")
 
 
-def _read_behavior(run: Path | str, folder: str) -> Origin:
-    origins = {file_name(name): origin for name, origin in read_run(run).items()}
+def _read_behavior(run: Path | str, folder: str, best: bool = False) -> Origin:
+    origins = {file_name(name): origin for name, origin in _read_run(run, best).items()}
     if folder not in origins:
         shown = uris.without_credentials(str(run))
         raise UsageError(f"{shown} has the behaviors {', '.join(origins)}. Name one's folder.")

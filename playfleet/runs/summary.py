@@ -9,6 +9,12 @@ from playfleet.runs.manifest import Versioned
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
 
 Status = Literal["running", "finished", "interrupted", "failed"]
+Limit = Literal["max_steps", "target_return", "time_limit"]
+
+
+class BestSummary(BaseModel):
+    step: int
+    mean_return: float
 
 
 class BehaviorSummary(BaseModel):
@@ -17,6 +23,7 @@ class BehaviorSummary(BaseModel):
     episodes: int = 0
     mean_return: float | None = None
     steps_per_second: float = 0.0
+    best: BestSummary | None = None
 
 
 class Restarts(BaseModel):
@@ -41,7 +48,9 @@ class EngineSummary(BaseModel):
 
 class Summary(Versioned):
     status: Status = "running"
-    message: str = ""  # why it was interrupted, or failed
+    message: str = ""  # why it was interrupted, failed or ended early
+    ended_by: Limit | None = None  # once it has finished
+    seconds: float = 0.0  # of wall-clock time, in all the commands that have trained it
     behaviors: dict[str, BehaviorSummary] = {}
     restarts: Restarts = Restarts()
     recycled: int = 0
@@ -49,8 +58,11 @@ class Summary(Versioned):
     incident_count: int = 0
     discarded: dict[str, int] = {}  # agents' reports with bad numbers, by kind of incident
     engines: list[EngineSummary] = []
-    time_shares: dict[str, float] = {}  # game, acting and waiting of workers; learning of learner
+    time_shares: dict[str, float] = {}  # as `TimeMeter` gives them
+    advice: str = ""  # what limited its speed, and what would help
     seed: int | None = None
+    versions: dict[str, str] = {}
+    build_hash: str | None = None
     device: str | None = None
     pid: int | None = None
     learner_pid: int | None = None
@@ -67,4 +79,4 @@ class Summary(Versioned):
     def carried_over(self) -> "Summary":
         """What a resume inherits: the run's history, and nothing of its last processes."""
         history = {"behaviors", "restarts", "recycled", "incidents", "incident_count", "discarded"}
-        return Summary.model_validate(self.model_dump(include=history))
+        return Summary.model_validate(self.model_dump(include={*history, "seconds", "build_hash"}))

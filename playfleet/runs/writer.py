@@ -102,6 +102,10 @@ class Writer:
         self.flush()
         return self._thread.submit(self._steadily, partial(self._save, checkpoint, exports))
 
+    def best_model(self, behavior: str, export: Export, checkpoint: "Future[None]") -> None:
+        """Unless the checkpoint that holds this policy could not be written."""
+        self._soon(f"the best model of {behavior}", self._export_best, behavior, export, checkpoint)
+
     def close(self) -> None:
         self._soon("the episodes", self._episodes.finish)
         self._soon("the metrics", self._metrics.finish)
@@ -147,6 +151,10 @@ class Writer:
             files.write(self._folder.model(behavior, ending), content)
         for ending, content in model.items():
             files.write(self._folder.numbered_model(behavior, steps, ending), content)
+
+    def _export_best(self, behavior: str, export: Export, checkpoint: "Future[None]") -> None:
+        for ending, content in () if checkpoint.exception() else export().items():
+            files.write(self._folder.best_model(behavior, ending), content)
 
     def _open_events(self, behavior: str, steps: int) -> None:
         settings = self._shown.behavior(behavior).model_dump(mode="json")

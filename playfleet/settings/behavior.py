@@ -3,7 +3,14 @@
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from playfleet.settings.values import (
     AnyCase,
@@ -34,6 +41,9 @@ class PPOHyperparameters(Block):
     epsilon: NotNegative = setting(0.2, "Clip range of the probability ratio.")
     lambd: Fraction = setting(0.95, "Lambda of the advantage estimate.")
     num_epoch: Size = setting(3, "Passes over the buffer in each update.")
+    max_grad_norm: NotNegative = setting(
+        0.0, "Longer gradients are cut to this length; 0 for never."
+    )
     shared_critic: Flag = setting(False, "Put the value heads on the actor's body. PPO only.")
     learning_rate_schedule: Schedule = setting("linear", "Linear falls to 1e-10 at `max_steps`.")
     beta_schedule: Schedule = setting(
@@ -48,6 +58,14 @@ class PPOHyperparameters(Block):
         for key in {"beta_schedule", "epsilon_schedule"} - self.model_fields_set:
             setattr(self, key, self.learning_rate_schedule)
         return self
+
+    @model_serializer(mode="wrap")
+    def _keep_to_mlagents_keys(self, dump: Any) -> Any:
+        """A key that mlagents-learn would refuse is shown only where it is used."""
+        keys = dump(self)
+        if not (self.max_grad_norm or "max_grad_norm" in self.model_fields_set):
+            keys.pop("max_grad_norm", None)
+        return keys
 
 
 class POCAHyperparameters(PPOHyperparameters):

@@ -13,6 +13,7 @@ from playfleet.settings.values import (
     AnyCase,
     Block,
     Count,
+    Duration,
     Exact,
     Flag,
     Name,
@@ -88,7 +89,17 @@ class FleetSettings(Block):
     transport: Annotated[Literal["socket", "shm"], AnyCase] = setting(
         "socket", "How a game with Unreal's Learning Agents connects."
     )
+    in_process: Flag | None = setting(
+        None, "Step Gymnasium environments inside the worker. Null: Gymnasium's own classic ones."
+    )
     reproducible: Flag = setting(False, "Give the same weights however the processes are timed.")
+    target_return: float | None = setting(
+        None, "End the run once every behavior's best mean return has reached this."
+    )
+    target_returns: dict[Name, float] = setting({}, "The same by behavior; these come first.")
+    time_limit: Duration | None = setting(
+        None, "End the run after this long, resumes included: seconds, or like `90m` or `8h`."
+    )
     hang_timeout: Positive | None = setting(
         None, "Seconds of silence after which a game is replaced; `timeout_wait` if null."
     )

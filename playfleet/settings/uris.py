@@ -37,5 +37,11 @@ def split(uri: str) -> tuple[str, str]:
     return (uri, "") if parent.endswith(":/") else (f"{parent}{mark}{query}", unquote(name))
 
 
+def parent_and_name(place: Path | str) -> tuple[Path | str, str]:
+    if isinstance(place, Path):
+        return place.resolve().parent, place.resolve().name
+    return split(place)
+
+
 def without_credentials(text: str) -> str:
     return _SECRET.sub("", _USER.sub("", text)) if "://" in text else text

@@ -1,5 +1,6 @@
 """The kinds of value that settings hold. Each is also read from text, as a file spells it."""
 
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
@@ -10,6 +11,8 @@ from playfleet.settings.uris import without_credentials
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Block(BaseModel):
@@ -43,6 +46,14 @@ def _whole(value: Any) -> Any:
     return int(number.min(2**64).max(-(2**64)))
 
 
+def _seconds(value: Any) -> Any:
+    if parts := re.fullmatch(r"(\d*\.?\d+) *([smhd])", str(value).strip().lower()):
+        return float(parts[1]) * _SECONDS[parts[2]]
+    if isinstance(value, str) and re.search(r"[a-df-z:]", value.lower()):
+        raise PydanticCustomError("duration", "Input should be seconds, or like 90m, 8h or 2d")
+    return value
+
+
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
@@ -64,4 +75,5 @@ SizeOrZero = Annotated[int, Field(ge=0, le=INT32_MAX), Exact]
 SizeOrUnset = Annotated[int, Field(ge=-1, le=INT32_MAX), Exact]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 NotNegative = Annotated[float, Field(ge=0)]

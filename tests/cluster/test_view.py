@@ -33,6 +33,7 @@ def test_an_update_counts_as_learning_while_it_runs():
     meter.worked(Times(game=6, acting=1, waiting=3))
     meter.shares(100)
     meter.learning(101, busy=True)
+    meter.received(1)
     assert meter.shares(104) == pytest.approx(
-        {"game": 0.6, "acting": 0.1, "waiting": 0.3, "learning": 0.75}
+        {"game": 0.6, "acting": 0.1, "waiting": 0.3, "learning": 0.75, "receiving": 0.25}
     )

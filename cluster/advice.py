@@ -1,0 +1,74 @@
+"""What limits a run's speed, and which setting would help. Pure."""
+
+from collections.abc import Mapping
+from enum import Enum
+
+from playfleet.runs.summary import Summary
+from playfleet.settings.schema import RunSettings
+
+
+class Part(Enum):
+    GAME = "The game"
+    ACTING = "Acting"
+    LEARNER = "The learner"
+    NETWORK = "The network"
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.value} is the bottleneck."
+
+
+def bottleneck(shares: Mapping[str, float]) -> Part:
+    """Workers that wait do so for the learner, unless it computes too little to explain it."""
+    if shares["waiting"] <= min(1 - shares["learning"], max(shares["game"], shares["acting"])):
+        return Part.GAME if shares["game"] >= shares["acting"] else Part.ACTING
+    receiving = shares.get("receiving", 0.0)
+    computing = shares["learning"] - receiving
+    return Part.LEARNER if computing >= max(receiving, shares["waiting"] / 2) else Part.NETWORK
+
+
+def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
+    """One line. `cores` are this machine's."""
+    if not summary.time_shares:
+        return ""
+    part = bottleneck(summary.time_shares)
+    if part is Part.NETWORK and settings.fleet_settings.reproducible:
+        return f"{Part.GAME.verdict} Each round waits for the slowest: leave out --reproducible."
+    if part is Part.LEARNER:
+        return f"{part.verdict} {_for_the_learner(summary, settings)}"
+    if part is Part.NETWORK:
+        return f"{part.verdict} {_for_the_network(settings, cores)}"
+    return f"{part.verdict} {_for_the_workers(part, settings, cores)}"
+
+
+def _for_the_learner(summary: Summary, settings: RunSettings) -> str:
+    if not settings.fleet_settings.max_lag:
+        return "Set max_lag to 1, so that the games play while it learns."
+    cure = "Raise batch_size or lower num_epoch"
+    configured = filter(None, [*settings.behaviors.values(), settings.default_settings])
+    if any(behavior.trainer_type == "sac" for behavior in configured):
+        cure = "Raise steps_per_update"
+    gpu = ", or try a GPU (--torch-device cuda)" * (summary.device == "cpu")
+    return f"{cure}{gpu}; more engines will not help."
+
+
+def _for_the_network(settings: RunSettings, cores: int) -> str:
+    if not settings.fleet_settings.address and settings.env_settings.num_envs >= cores:
+        return f"Ray's messages wait for one of the {cores} cores: lower --num-envs."
+    lag = settings.fleet_settings.max_lag + 1
+    return f"Raise max_lag to {lag}, so that the games play while steps and weights travel."
+
+
+def _for_the_workers(part: Part, settings: RunSettings, cores: int) -> str:
+    env, fleet = settings.env_settings, settings.fleet_settings
+    if not env.env_path:
+        return "Make a build, and run several with --env and --num-envs."
+    if fleet.address:
+        return f"Raise --num-envs from {env.num_envs}, as far as the cluster has room."
+    if env.num_envs < cores:
+        return f"Raise --num-envs from {env.num_envs}: this machine has {cores} cores."
+    if part is Part.ACTING:
+        return "Lower hidden_units, or give each engine more agents (--num-areas)."
+    if fleet.engine != "gym" and not settings.engine_settings.no_graphics:
+        return "Add --no-graphics if no agent has a camera, or more machines with --address."
+    return "Raise --num-envs if the games leave cores idle, or add machines with --address."

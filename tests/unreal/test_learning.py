@@ -59,6 +59,7 @@ def test_real_snapshots_are_rewritten_byte_for_byte_and_train():
     assert config.oldest
     ignored = spec.own.notice.partition("ignores")[2]
     named = [key in ignored for key in ("WeightDecay", "AdvantageMin", "Trim", "GaeLambda")]
+    assert settings_of().behavior_for(spec).hyperparameters.max_grad_norm == 0.5
     assert named == [True, True, False, False]
     learner = learner_of(spec, settings_of(default_settings={"init_path": str(folder)}))
     before, _ = restore_policy(learner.snapshot("Agent").state, "test")
@@ -103,6 +104,19 @@ def test_even_one_step_moves_the_weights(memory):
     learner.accept("Agent", play(world, config)[0].head(1))
     assert learner.update("Agent").steps == 1
     assert learner.weights("Agent").graph != spec.own.networks
+
+
+def test_the_games_limit_on_gradients_holds_for_policy_and_critic():
+    world, config, _ = standin(iterations=1)
+    config.ppo.use_grad_norm_max_clipping, config.ppo.grad_norm_max = True, 1e-3
+    learner = learner_of(behavior_of(config, [n.save() for n in world.networks], settings_of()))
+    learner.accept("Agent", play(world, config)[0])
+    learner.update("Agent")
+    algorithm = learner._behaviors["Agent"].algorithm
+    for adam in (algorithm.optimizer, algorithm.critic_optimizer):
+        moments = [m for name, m in adam.named_buffers() if name.startswith("first/")]
+        length = sum(m.square().sum() for m in moments).sqrt().item()
+        assert length == pytest.approx(0.1 * 1e-3, rel=1e-3)  # after one step, a tenth of it
 
 
 def test_a_restarted_games_first_batch_does_not_drag_a_confident_policy(tmp_path):

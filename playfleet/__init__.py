@@ -1,8 +1,23 @@
 """Train game agents on a fleet of engine processes."""
 
+import importlib
 import os
+from typing import TYPE_CHECKING, Any
 
+from playfleet.core.errors import PlayfleetError, UsageError
+
+if TYPE_CHECKING:
+    from cluster.api import compare, evaluate, sweep, train
+
+__all__ = ["PlayfleetError", "UsageError", "compare", "evaluate", "sweep", "train"]
 __version__ = "0.1.0"
 
 # onnxruntime reports to its makers unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def __getattr__(name: str) -> Any:
+    """The library's one link upward, made only when a program asks for it."""
+    if name not in __all__:
+        raise AttributeError(f"playfleet has no '{name}'. It offers: {', '.join(__all__)}.")
+    return getattr(importlib.import_module("cluster.api"), name)

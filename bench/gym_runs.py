@@ -83,4 +83,5 @@ def _start(
 ) -> None:
     copies = config["env_settings"]["num_areas"]
     game = [f"name={name}", f"ledger={run.folder / 'ledgers'}", f"copies={copies}"]
+    config["fleet_settings"] = {"in_process": factory != "doom"}  # as for the bare id
     run.launch(trainer, config, [f"--seed={seed}", f"--env={GAMES}:{factory}", "--env-args", *game])

@@ -39,7 +39,9 @@ def main(scratch: str, driver: int) -> None:
         unwanted: dict[str, Any] = dict.fromkeys(
             ("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT
         )
-        with mock.patch.multiple("ray._private.node.Node", **unwanted):
+        # The node's agent then starts as it does without ray[default], in half the time.
+        bare = mock.patch("ray._private.utils.get_dashboard_dependency_error", create=True)
+        with mock.patch.multiple("ray._private.node.Node", **unwanted), bare:
             context = ray.init(
                 address="local", include_dashboard=False, log_to_driver=False, _temp_dir=scratch
             )

@@ -77,7 +77,10 @@ class Watch:
         self._exited(describe_exit(code) if code else "quit by itself")
 
     def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
-        """Raise EngineGone, with the sentence `Engine N <predicate>` and the evidence."""
+        raise EngineGone(self.incident(kind, predicate, stack_of))
+
+    def incident(self, kind: Kind, predicate: str, stack_of: int | None = None) -> Incident:
+        """The game's end, as the sentence `Engine N <predicate>` and the evidence."""
         self._down = True
         message = f"Engine {self._launch.index} {predicate}"
         files = {
@@ -92,7 +95,7 @@ class Watch:
         if stack_of is not None:
             files["pid.txt"] = f"{stack_of}\n".encode()
             files["stack.txt"] = evidence.native_stack(stack_of)
-        raise EngineGone(Incident(kind, message, {n: data for n, data in files.items() if data}))
+        return Incident(kind, message, {name: data for name, data in files.items() if data})
 
     def status(self, notices: list[str]) -> EngineStatus:
         process = self._process

@@ -27,9 +27,12 @@ class Adam(nn.Module):
         # The kernel wants float32, which stops at 2^24: long after bias correction has faded.
         self.register_buffer("steps", torch.zeros((), device=self._trained[0].device))
 
-    def minimize(self, loss: Tensor, learning_rate: float | Tensor) -> None:
+    def minimize(self, loss: Tensor, learning_rate: float | Tensor, max_norm: float = 0) -> None:
         """One step. Gradients are computed for this optimizer's parameters alone."""
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        if max_norm:
+            norm = torch.stack(torch._foreach_norm(gradients)).norm()
+            gradients = tuple(torch._foreach_div(gradients, (norm / max_norm).clamp(min=1)))
         with torch.no_grad():
             self.steps += 1
             torch._fused_adam_(

@@ -141,9 +141,10 @@ class PPO(Algorithm):
         surrogate = clipped_surrogate(log_ratio, targets.advantages, epsilon)
         objective = mean_over(surrogate - overshoot(log_ratio, epsilon), batch.real)
         entropy = mean_over(distribution.entropy(), batch.real)
-        self.optimizer.minimize(value_loss - objective - beta * entropy, learning_rate)
+        max_norm = self.hyperparameters.max_grad_norm
+        self.optimizer.minimize(value_loss - objective - beta * entropy, learning_rate, max_norm)
         if self.critic_optimizer:
-            self.critic_optimizer.minimize(value_loss, learning_rate * self._critic_pace)
+            self.critic_optimizer.minimize(value_loss, learning_rate * self._critic_pace, max_norm)
         metrics.add("Losses/Policy Loss", objective.detach().abs())
         metrics.add("Policy/Entropy", entropy)
 

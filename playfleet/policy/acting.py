@@ -12,7 +12,7 @@ from playfleet.policy import graph
 
 _LOG_SQRT_TAU = np.float32(0.5 * math.log(math.tau))
 _FORBIDDEN = np.float32(graph.FORBIDDEN)
-_TAME = 1e6
+_ONE, _TAME = np.float32(1), 1e6
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Actor:
         columns, real = graph.branch_grid(weights.spec.actions.branches)
         self._columns = np.array(columns, np.int64)
         self._padding = np.where(real, 0, -np.inf).astype(np.float32)
-        self._branches = np.arange(len(columns))
+        self._even = len(set(weights.spec.actions.branches)) == 1
 
     def act(self, observations: Observations, allowed: Bools | None, memory: Floats) -> Decisions:
         feed = {
@@ -56,7 +56,7 @@ class Actor:
             continuous = squashed = log_probs = np.empty((len(memory), 0), np.float32)
         if graph.LOGITS in results:
             discrete, chosen = self._choose(_tame(results[graph.LOGITS]), allowed)
-            log_probs = np.concatenate((log_probs, chosen), axis=1)
+            log_probs = np.concatenate((log_probs, chosen), axis=1) if log_probs.size else chosen
         else:
             discrete = np.empty((len(memory), 0), np.int64)
         return Decisions(continuous, discrete, log_probs, memory, Actions(squashed, discrete))
@@ -77,18 +77,21 @@ class Actor:
         if self.weights.squash == "tanh":
             return np.tanh(sample)
         scaled = sample / np.float32(graph.CLIP_RANGE)
-        return scaled.clip(-1, 1, out=scaled)
+        return np.maximum(np.minimum(scaled, _ONE), -_ONE)  # a third of the cost of `clip`
 
     def _choose(self, logits: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
         """Gumbel-max over all branches at once. A branch that is wholly masked is uniform."""
         if allowed is not None:
             logits = np.where(allowed, logits, _FORBIDDEN)
-        grid = logits[:, self._columns] + self._padding
-        grid -= grid.max(axis=2, keepdims=True)
+        if self._even:
+            grid = logits.reshape(len(logits), *self._columns.shape)
+        else:
+            grid = logits[:, self._columns] + self._padding
+        grid = grid - np.maximum.reduce(grid, axis=2, keepdims=True)
         scores = grid if self.weights.deterministic else grid + self._rng.gumbel(size=grid.shape)
         choices = scores.argmax(axis=2)
-        chosen = grid[np.arange(len(grid))[:, None], self._branches, choices]
-        return choices, chosen - np.log(np.exp(grid).sum(axis=2))
+        starts = np.arange(0, grid.size, grid.shape[2]).reshape(choices.shape)
+        return choices, grid.take(starts + choices) - np.logaddexp.reduce(grid, axis=2)
 
 
 def _tame(values: Floats) -> Floats:

@@ -4,10 +4,13 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from playfleet.core.arrays import Bools, Floats, Ints
+from playfleet.core.arrays import Bools, Ints
 from playfleet.core.engine import Actions, Reports
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.lease import Delivery, Episode
@@ -69,7 +72,7 @@ class Recorder:
             roster.cut(slots[spoiled.anything])
         allowed = reports.allowed
         if allowed is None or not reports.deciding:
-            allowed = np.ones((len(slots), sum(reports.spec.actions.branches)), bool)
+            allowed = _filled((len(slots), sum(reports.spec.actions.branches)), True, np.bool_)
         self._complete(roster, slots, reports, allowed)
         if reports.deciding:
             return Request(reports, slots, allowed, spoiled)
@@ -81,15 +84,16 @@ class Recorder:
         reports, slots = request.reports, request.slots
         roster = self._rosters[reports.team]
         roster.size_memory(seat.memory_size)
-        memory, ages = roster.memory[slots], roster.age[slots]
+        memory, ages = roster.memory.take(slots, 0), roster.age[slots]
         chosen = seat.actor.act(reports.observations, reports.allowed, memory)
-        roster.memory[slots], roster.age[slots] = chosen.memory, ages + 1
+        roster.age[slots] = ages + 1
+        if seat.memory_size:
+            roster.memory[slots] = chosen.memory
         if seat.counted:
             if self._slots:
                 _pick_episodes(self._slots, roster, request, np.flatnonzero(ages == 0))
             roster.decision[slots] = serials = self._tape.serials(len(slots))
-            stamps = np.empty((len(slots), 3), np.int64)
-            stamps[:] = exchange, reports.team, seat.version
+            stamp = np.array([(exchange, reports.team, seat.version)], np.int64)
             self._tape.ask(
                 Questions(
                     serials=serials,
@@ -102,7 +106,7 @@ class Recorder:
                     streams=roster.stream[slots],
                     ages=ages,
                     groups=self._groups(reports),
-                    stamps=stamps,
+                    stamps=stamp.repeat(len(slots), 0),
                 )
             )
             self._agents = max(self._agents, sum(map(len, self._rosters.values())))
@@ -137,12 +141,11 @@ class Recorder:
         return delivery, fragment
 
     def _complete(self, roster: Roster, slots: Ints, reports: Reports, allowed: Bools) -> None:
-        group_rewards: Floats = np.zeros(len(slots), np.float32)
-        ends = np.zeros(len(slots), np.uint8)
-        if reports.group_rewards is not None:
-            group_rewards = reports.group_rewards
+        group_rewards, ends = reports.group_rewards, _filled(len(slots), End.NONE, np.uint8)
+        if group_rewards is None:
+            group_rewards = _filled(len(slots), 0, np.float32)
         if reports.truncated is not None:
-            ends[:] = np.where(reports.truncated, End.TRUNCATED, End.TERMINATED)
+            ends = np.uint8(End.TERMINATED) - reports.truncated  # TRUNCATED is one less
         serials = roster.decision[slots]
         outcomes = Outcomes(
             serials, reports.observations, allowed, reports.rewards, group_rewards, ends
@@ -150,7 +153,7 @@ class Recorder:
         places = None
         if self._slots and not reports.deciding:
             places = _leave_slots(self._slots, reports, np.isfinite(roster.total[slots]))
-        if serials.min() == NO_DECISION:  # a reward with an episode's first report is nobody's
+        if NO_DECISION in serials.tolist():  # a reward with an episode's first report is nobody's
             stepping = serials != NO_DECISION
             slots, outcomes = slots[stepping], select(outcomes, stepping)
             places = None if places is None else places[stepping]
@@ -163,8 +166,16 @@ class Recorder:
 
     def _groups(self, reports: Reports) -> Ints:
         if reports.groups is None:
-            return np.zeros(len(reports.ids), np.int64)
+            return _filled(len(reports.ids), 0, np.int64)
         return np.where(reports.groups > 0, reports.groups + np.int64(self._numbers_from), 0)
+
+
+@lru_cache(maxsize=256)
+def _filled(shape: int | tuple[int, ...], value: int, dtype: type[np.generic]) -> NDArray[Any]:
+    """Most exchanges need the same few constant columns."""
+    array = np.full(shape, value, dtype)
+    array.flags.writeable = False
+    return array
 
 
 def _pick_episodes(slots: Slots, roster: Roster, request: Request, beginning: Ints) -> None:

@@ -1,6 +1,7 @@
 """Finds NaN and infinity in what a game reports, before anything else sees them."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -47,7 +48,7 @@ class Screen:
         arrays = [reports.rewards, *reports.observations]
         if reports.group_rewards is not None:
             arrays.append(reports.group_rewards)
-        if all(array.dtype == np.uint8 or np.isfinite(array).all() for array in arrays):
+        if all(map(_is_finite, arrays)):
             self._judge(reports, 0)
             return reports, None
         spoiled = self._locate(reports)
@@ -119,3 +120,10 @@ class Screen:
                 f"{trial.reports} reports of {name} held NaN or infinity, first in its {source}."
             )
             raise EngineGone(Incident(first.kind, message, first.evidence))
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    """A sum of squares is the quickest look, and fails only for what deserves a second."""
+    if array.dtype == np.uint8 or math.isfinite(np.vdot(array, array)):
+        return True
+    return bool(np.isfinite(array).all())

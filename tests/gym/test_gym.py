@@ -97,6 +97,14 @@ def test_a_fault_inside_an_environment_is_an_incident(start, fault, kind, words,
     assert evidence in incident.evidence["output.txt"]
 
 
+def test_an_exception_inside_the_worker_is_the_engines_incident(start):
+    with start(f"{GAMES}:Faulty", "fault=raise", fleet_settings={"in_process": True}) as engine:
+        incident = incident_of(engine, Player())
+    assert incident.kind == Kind.ENGINE_CRASH
+    assert incident.message == "Engine 0 raised ValueError: the pole has snapped"
+    assert b"games.py" in incident.evidence["output.txt"]
+
+
 def test_a_space_that_cannot_be_used_is_named(start):
     with start(f"{GAMES}:wordy") as engine:
         assert "'mission' is a Text space" in incident_of(engine).message

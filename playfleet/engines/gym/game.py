@@ -1,6 +1,6 @@
-"""One life of the process that holds an engine's environments.
+"""One life of an engine's environments.
 
-They get a process of their own so that a segfault, a hang or a leak is met as any game's is.
+Most get a process of their own, so that a segfault, a hang or a leak is met as any game's is.
 """
 
 import hmac
@@ -8,15 +8,14 @@ import pickle
 import secrets
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange, Reports
 from playfleet.core.errors import UsageError
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.frames import Frames
-from playfleet.engines.gym.naming import keywords
-from playfleet.engines.gym.orders import Orders, pack
+from playfleet.engines.gym.naming import is_classic, keywords
+from playfleet.engines.gym.orders import Orders, as_configured, pack
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
@@ -26,7 +25,7 @@ from playfleet.engines.watch import Watch
 _START_HINT = "check that the environment can be made and reset in plain Python"
 
 
-class GymGame:
+class Apart:
     longest_pause: float | None = None
 
     def __init__(
@@ -45,7 +44,8 @@ class GymGame:
         if not self._greeted:
             return self._greet(message)
         if not self._specs:
-            return self._meet(pickle.loads(message))
+            self._specs = as_configured(pickle.loads(message), self._launch.settings)
+            return None
         specs = self._specs
         return Exchange([Reports(specs[index], 0, *rest) for index, *rest in pickle.loads(message)])
 
@@ -65,37 +65,33 @@ class GymGame:
         self._watch.connected()
         return None
 
-    def _meet(self, specs: list[BehaviorSpec]) -> Exchange | None:
-        if len(specs) == 1:
-            specs = [replace(specs[0], name=self._launch.settings.sole_behavior(specs[0].name))]
-        self._specs = specs
-        return None
-
 
 def start(launch: Launch) -> Engine:
-    env = launch.settings.env_settings
+    settings, env = launch.settings, launch.settings.env_settings
     if env.env_path is None:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
-    arguments, frames, password = keywords(env.env_args or ()), Frames(0), secrets.token_bytes()
+    arguments, parameters = keywords(env.env_args or ()), launch.parameters
     orders = Orders(
-        port=frames.port,
-        password=password,
-        reference=env.env_path,
-        keywords=arguments,
-        copies=env.num_areas,
-        seed=launch.seed,
-        parameters=launch.parameters,
-        hang_timeout=launch.settings.hang_timeout,
+        env.env_path, arguments, env.num_areas, launch.seed, parameters, settings.hang_timeout
     )
+    in_process = settings.fleet_settings.in_process
+    if in_process or (in_process is None and is_classic(env.env_path)):
+        from playfleet.engines.gym.inside import Inside
+
+        watch = Watch(launch, None, _START_HINT)
+        return SteppedEngine(Inside(launch, orders, watch), watch, Notices())
+    return _start_apart(launch, orders)
+
+
+def _start_apart(launch: Launch, orders: Orders) -> Engine:
+    frames, password = Frames(0), secrets.token_bytes()
     try:
         with tempfile.NamedTemporaryFile(prefix="playfleet-", delete=False) as file:
-            file.write(pack(orders))
+            file.write(pack((orders, frames.port, password)))  # only this user can read it
         command = [sys.executable, "-u", "-m", "playfleet.engines.gym.host", file.name]
         process = GameProcess(command, launch.log_dir / f"Gym-{launch.index}.log", None)
     except OSError as error:
         frames.close()
         raise not_started(launch, f"could not be launched: {error}") from None
     watch = Watch(launch, process, _START_HINT)
-    return SteppedEngine(
-        GymGame(launch, frames, watch, password, Path(file.name)), watch, Notices()
-    )
+    return SteppedEngine(Apart(launch, frames, watch, password, Path(file.name)), watch, Notices())

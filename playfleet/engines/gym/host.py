@@ -9,16 +9,16 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from playfleet.core.engine import Actions, BadMessage
+from playfleet.core.engine import Actions, Answer, BadMessage
 from playfleet.core.errors import PlayfleetError
 from playfleet.engines.gym.orders import Orders, pack
 from playfleet.engines.gym.worlds import make_world
 
 
 class Host:
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
-        self._socket = socket.create_connection(("127.0.0.1", orders.port))
+    def __init__(self, orders: Orders, port: int, password: bytes) -> None:
+        self._orders, self._password = orders, password
+        self._socket = socket.create_connection(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._incoming = self._socket.makefile("rb")
         self._busy_since: float | None = None
@@ -26,15 +26,13 @@ class Host:
     def serve(self) -> None:
         """Until the worker hangs up."""
         threading.Thread(target=self._show_stalls, daemon=True).start()
-        self._send(self._orders.password)
+        self._send(self._password)
         with closing(make_world(self._orders)) as world:
             self._send(pack([kind.spaces.spec for kind in world.kinds]))
             reports = world.reset()
             while answer := self._ask(pack(reports)):
                 actions, parameters, reset = pickle.loads(answer)
-                if parameters is not None:
-                    world.options.change(parameters)
-                reports = world.reset() if reset else world.step([Actions(*a) for a in actions])
+                reports = world.obey(Answer([Actions(*a) for a in actions], parameters, reset))
 
     def _ask(self, message: bytes) -> bytes:
         self._busy_since = None
@@ -62,10 +60,10 @@ class Host:
 
 def main(path: Path) -> None:
     faulthandler.enable()
-    orders = pickle.loads(path.read_bytes())
+    host = Host(*pickle.loads(path.read_bytes()))
     path.unlink()
     try:
-        Host(orders).serve()
+        host.serve()
     except PlayfleetError as error:
         sys.exit(str(error))
     except BadMessage as error:

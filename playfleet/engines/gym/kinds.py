@@ -30,6 +30,7 @@ class Kind:
         self.masked = choices and any(keys == (MASK,) for keys, _ in self._observed)
         self._observed = [each for each in self._observed if not self.masked or each[0] != (MASK,)]
         self._starts = [_start(space) for _, space in self._observed]
+        self._action_starts = [_start(space) for _, space in self._acted]
         self.spaces = Spaces(
             name,
             [_observed(_name(keys, "obs"), space) for keys, space in self._observed],
@@ -64,12 +65,13 @@ class Kind:
 
     def _columns(self, actions: Actions) -> list[NDArray[Any]]:
         columns = []
-        for values, (_, space) in zip(self.spaces.actions(actions), self._acted, strict=True):
+        heads = zip(self.spaces.actions(actions), self._acted, self._action_starts, strict=True)
+        for values, (_, space), start in heads:
             values = values.reshape(len(values), *space.shape)
             if isinstance(space, spaces.Box):  # rounding must not carry it past a bound
                 whole = space.dtype.kind != "f"
                 values = (values.round() if whole else values).clip(space.low, space.high)
-            elif (start := _start(space)) is not None:
+            elif start is not None:
                 values = values + start
             columns.append(values.astype(space.dtype, copy=False))
         return columns

@@ -52,6 +52,16 @@ def title(reference: str) -> str:
     return re.sub(r"-v\d+$", "", name.rpartition("/")[2])
 
 
+def is_classic(reference: str) -> bool:
+    """One of Gymnasium's own in plain Python, which neither crashes nor hangs."""
+    if split(reference)[0]:
+        return False
+    import gymnasium
+
+    entry_point = str(getattr(gymnasium.registry.get(reference), "entry_point", ""))
+    return entry_point.startswith(("gymnasium.envs.classic_control", "gymnasium.envs.toy_text"))
+
+
 def keywords(arguments: Sequence[str]) -> dict[str, Any]:
     """`--env-args size=8 is_slippery=false`, with each value read as JSON if it is that."""
     if wrong := [argument for argument in arguments if "=" not in argument]:

@@ -1,6 +1,7 @@
 """An engine's environments, stepped together: one vector environment, or many copies."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -11,46 +12,54 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from playfleet.core.arrays import Bools, Floats, Observations
-from playfleet.core.engine import Actions, Parameters, Sampler
+from playfleet.core.engine import Actions, Answer, Sampler
 from playfleet.core.errors import UsageError
 from playfleet.engines.gym import naming
 from playfleet.engines.gym.kinds import MASK, Kind
-from playfleet.engines.gym.orders import Orders
+from playfleet.engines.gym.orders import Orders, Told
 from playfleet.settings.plugins import load_source
 
-Told = tuple[int, list[int], Observations, Floats, Bools | None, Bools | None]
-"""A kind's index, and then the fields of Reports from `ids` on."""
 
+class World(ABC):
+    kinds: list[Kind]
 
-class Options:
-    """Environment parameters, as the `options` of each reset."""
+    def __init__(self, orders: Orders) -> None:
+        self._parameters, self._rng = orders.parameters, np.random.default_rng(orders.seed)
 
-    def __init__(self, parameters: Parameters, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
-        self._parameters = parameters
+    @abstractmethod
+    def reset(self) -> list[Told]: ...
 
-    def change(self, parameters: Parameters) -> None:
-        self._parameters = parameters
+    @abstractmethod
+    def step(self, actions: list[Actions]) -> list[Told]: ...
 
-    def draw(self) -> dict[str, float] | None:
-        return {name: self._value(each) for name, each in self._parameters.items()} or None
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def _value(self, given: float | Sampler) -> float:
+    def obey(self, answer: Answer) -> list[Told]:
+        if answer.parameters is not None:
+            self._parameters = answer.parameters
+        return self.reset() if answer.reset else self.step(answer.actions)
+
+    def options(self) -> dict[str, float] | None:
+        """For a reset: the environment parameters, drawn anew."""
+        return {name: self._draw(each) for name, each in self._parameters.items()} or None
+
+    def _draw(self, given: float | Sampler) -> float:
         if not isinstance(given, Sampler):
             return given
         if given.kind == "gaussian":
-            return float(self._rng.normal(*given.values[:2]))
+            return float(self._rng.normal(given.values[0], given.values[1]))
         ranges = np.reshape(given.values, (-1, 2))
         widths = ranges[:, 1] - ranges[:, 0] + 1e-30
         return float(self._rng.uniform(*self._rng.choice(ranges, p=widths / widths.sum())))
 
 
-class Vector:
+class Vector(World):
     """A vector environment. The step after an episode's end only resets that copy."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], orders: Orders) -> None:
-        self._env, self.options = env, Options(orders.parameters, orders.seed)
+        super().__init__(orders)
+        self._env = env
         self._seed: int | None = orders.seed * env.num_envs
         name = naming.title(orders.reference)
         self.kinds = [Kind(name, env.single_observation_space, env.single_action_space)]
@@ -63,12 +72,12 @@ class Vector:
         )
 
     def reset(self) -> list[Told]:
-        observations, _ = self._env.reset(seed=self._seed, options=self.options.draw())
+        observations, _ = self._env.reset(seed=self._seed, options=self.options())
         self._seed, nobody = None, np.zeros(len(self._everyone), bool)
         return self._tell(observations, nobody, nobody, nobody)
 
     def step(self, actions: list[Actions]) -> list[Told]:
-        for given in actions:
+        for given in actions:  # none, if every episode has just ended
             self._actions.continuous[self._deciding] = given.continuous
             self._actions.discrete[self._deciding] = given.discrete
         return self._tell(*self._env.step(self.kinds[0].batched_actions(self._actions))[:4])
@@ -80,7 +89,7 @@ class Vector:
         seen, rewards = self.kinds[0].batched_observations(batch), np.asarray(rewards, np.float32)
         allowed = np.asarray(batch[MASK], bool) if self.kinds[0].masked else None
         ended = np.logical_or(terminated, truncated)
-        if not ended.any():
+        if not np.count_nonzero(ended):
             self._deciding = slice(None)
             return [(0, self._everyone, seen, rewards, None, allowed)]
         rows, self._deciding = ended.nonzero()[0], (~ended).nonzero()[0]
@@ -101,11 +110,12 @@ class _Row(NamedTuple):
     info: Mapping[str, Any]
 
 
-class Copies:
+class Copies(World):
     """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` are of one kind."""
 
     def __init__(self, envs: list[Any], orders: Orders) -> None:
-        self._envs, self.options = envs, Options(orders.parameters, orders.seed)
+        super().__init__(orders)
+        self._envs = envs
         self._seeds = {copy: orders.seed * len(envs) + copy for copy in range(len(envs))}
         self.kinds, self._kind_of = _sort_agents(envs[0])
         self._numbers = {agent: number for number, agent in enumerate(self._kind_of)}
@@ -128,7 +138,7 @@ class Copies:
 
     def _begin(self, copy: int) -> list[_Row]:
         env = self._envs[copy]
-        seen, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options.draw())
+        seen, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options())
         return [_Row(copy, a, seen[a], 0.0, None, infos.get(a, {})) for a in env.agents]
 
     def _advance(self, copy: int, moves: dict[Any, Any]) -> list[_Row]:
@@ -188,7 +198,7 @@ class _Alone:
         return [{self._name: part} for part in self._env.step(actions[self._name])]
 
 
-def make_world(orders: Orders) -> Vector | Copies:
+def make_world(orders: Orders) -> World:
     source, name = naming.split(orders.reference)
     module = load_source(source, orders.reference) if source else None
     make: Callable[[], Any]
@@ -207,7 +217,7 @@ def make_world(orders: Orders) -> Vector | Copies:
     return _world_of(make, orders)
 
 
-def _world_of(make: Callable[[], Any], orders: Orders) -> Vector | Copies:
+def _world_of(make: Callable[[], Any], orders: Orders) -> World:
     first = make()
     if isinstance(first, VectorEnv) and _resets_on_the_next_step(first):
         return Vector(first, orders)

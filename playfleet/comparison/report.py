@@ -61,7 +61,8 @@ def figure(ranking: Ranking, axis: str, metric: str) -> dict[str, Any]:
         "shapes": [mark | {"y0": 0, "line": {"dash": "dot", "width": 1}}] * (axis == STEPS),
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
         "showlegend": True,
-        "margin": {"l": 60, "r": 10, "t": 30, "b": 45},
+        "modebar": {"orientation": "v"},
+        "margin": {"l": 60, "r": 35, "t": 30, "b": 45},
     }
     return {"data": traces, "layout": layout}
 

@@ -4,6 +4,7 @@ Such a file gives the game only its best actions. The graph inside it can sample
 """
 
 from dataclasses import replace
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -65,7 +66,8 @@ def _policy_in(model: onnx.ModelProto, label: Label) -> bytes:
     for node in inner.node:
         node.input[:] = [name.removeprefix(INNER) for name in node.input]
         node.output[:] = [name.removeprefix(INNER) for name in node.output]
-    for named in (*inner.input, *inner.output, *inner.initializer):
-        named.name = named.name.removeprefix(INNER)
+    tensors: list[Any] = [*inner.input, *inner.output, *inner.initializer]
+    for tensor in tensors:
+        tensor.name = tensor.name.removeprefix(INNER)
     model.graph.CopyFrom(inner)
     return bytes(model.SerializeToString())

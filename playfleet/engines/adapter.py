@@ -136,10 +136,10 @@ class Trial:
         actions = Actions(np.empty_like(probe.continuous), np.empty_like(probe.discrete))
         for head, values in zip(self._spaces.heads, answers, strict=True):
             values = values.reshape(len(values), -1)
-            if head.scale is not None:
+            if head.scale is not None and head.offset is not None:
                 # Equal bounds, or narrow ones far from 0, must not magnify float32's rounding.
                 error = values - (probe.continuous[:, head.columns] * head.scale + head.offset)
-                reach = np.maximum(head.scale + np.abs(np.asarray(head.offset)), 1)
+                reach = np.maximum(head.scale + np.abs(head.offset), 1)
                 values = probe.continuous[:, head.columns] + error / reach
             table = actions.continuous if isinstance(head.leaf, Box) else actions.discrete
             table[:, head.columns] = values

@@ -1,5 +1,6 @@
 """Whole runs that must end with the same bits, and the limits that end a run early."""
 
+import json
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from tests.fleet.harness import SMALL
 from tests.shared import standin
+from tests.unreal.support import GAME, ROLES
 
 SAC = {"trainer_type": "sac", "hyperparameters": {"batch_size": 32, "steps_per_update": 20}}
 
@@ -139,3 +141,30 @@ def test_a_time_limit_saves_and_the_best_is_exported_evaluated_and_trained_from(
     assert f"at step {summary['behaviors']['3DBall']['best']['step']}" in fleet.train(
         config, *flags
     )
+
+
+@pytest.mark.slow
+def test_the_best_of_an_unreal_run_is_four_snapshots(fleet):
+    config = fleet.folder / "config.yaml"
+    config.write_text("behaviors: {Runner: {max_steps: 1e9}}")
+    flags = "--run-id=run", "--transport=socket", "--target-return=-1000"
+    fleet.command("train", config, *flags, "--env", GAME, "--env-args", "--ledger=ledgers")
+    assert fleet.summary["ended_by"] == "target_return"
+    fleet.command("export", "run@best", "--out=again")
+    for role in ROLES:
+        best = (fleet.run / "Runner" / f"best_{role}.bin").read_bytes()
+        assert best == (fleet.folder / f"again_{role}.bin").read_bytes()
+        assert role != "policy" or best != (fleet.run / "Runner_policy.bin").read_bytes()
+
+
+@pytest.mark.slow
+def test_a_gymnasium_run_repeats_and_its_model_file_scores_as_its_checkpoint(fleet):
+    line = "train", fleet.config(4000, "CartPole"), "--env=CartPole-v1", "--run-id=run", "--seed=1"
+    outcomes = []
+    for _ in range(2):
+        fleet.command(*line, "--num-envs=3", "--reproducible", "--force")
+        outcomes.append(outcome(fleet))
+    assert outcomes[0] == outcomes[1]
+    fleet.command("eval", "run", fleet.run / "CartPole.onnx", "--episodes=20", "--out=rows.json")
+    rows = json.loads((fleet.folder / "rows.json").read_bytes())
+    assert rows[0]["mean_return"] == rows[1]["mean_return"] > 8

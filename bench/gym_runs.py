@@ -11,6 +11,7 @@ import yaml
 from bench.trial import PLAYFLEET, Figures, Trial, speed_of, trial
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "gym"
+UNNORMALIZED = {"network_settings": {"normalize": False}}  # as the peer is
 GAMES = Path(__file__).with_name("gym_games.py")
 
 
@@ -24,7 +25,7 @@ def example(name: str, **behavior_keys: Any) -> dict[str, Any]:
 
 def cartpole_speed(trainer: Sequence[str], seed: int) -> Figures:
     tuning = {"batch_size": 256, "buffer_size": 2048, "num_epoch": 4}
-    config = example("cartpole", max_steps=204_800, hyperparameters=tuning)
+    config = example("cartpole", max_steps=204_800, hyperparameters=tuning, **UNNORMALIZED)
     return _speed("CartPole-v1", config, trainer, seed, window=100)
 
 

@@ -5,9 +5,9 @@ behaviors:
     max_steps: 100000
     summary_freq: 10000
     hyperparameters:
-      batch_size: 64
-      buffer_size: 256
-      num_epoch: 5
+      batch_size: 128
+      buffer_size: 512
+      num_epoch: 8
       learning_rate: 0.001
       beta: 0.0
       lambd: 0.8

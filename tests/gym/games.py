@@ -79,6 +79,7 @@ class Chase(ParallelEnv):
         seen, rewards = self._seen(), dict.fromkeys(actions, 1.0)
         fallen, late = {a: a == "hunter_1" for a in actions}, dict.fromkeys(actions, self.age == 2)
         self.agents = [a for a in actions if not (fallen[a] or late[a])]
+        seen.pop("hunter_1", None)  # some environments give the fallen no last observation
         return seen, rewards, fallen, late, {}
 
     def _seen(self):

@@ -133,3 +133,4 @@ def test_arguments_are_read_as_people_type_them():
     given = ["--size=8", "slippery=False", "rate=3e-4", "map=4x4", "goal=[1, 2]"]
     expected = {"size": 8, "slippery": False, "rate": 3e-4, "map": "4x4", "goal": [1, 2]}
     assert naming.keywords(given) == expected
+    assert naming.keywords(["a=None", "b=.5", "c=true"]) == {"a": None, "b": 0.5, "c": True}

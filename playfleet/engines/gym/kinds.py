@@ -115,6 +115,11 @@ def _observed(name: str, space: Any) -> Leaf:
         shape = (1, *shape)
     if len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
         return Box(name, shape, pixels=pixels, channels_last=shape[2] < shape[0])
+    if len(shape) > 3 and pixels:
+        raise UsageError(
+            f"The environment's '{name}' is a stack of images, {list(shape)}. Make the frames grey "
+            "before stacking them, or join them into (channels, height, width)."
+        )
     return Box(name, (math.prod(shape),))
 
 

@@ -1,10 +1,12 @@
 """What `--env` can name: `Id-v0`, `module:Id-v0`, `module:factory` or `path/file.py:factory`."""
 
-import importlib.util
+import ast
 import json
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,12 @@ def locate(reference: str, installed_here: bool) -> str:
     if source and not is_file(source) and Path(f"{source}.py").is_file():
         source += ".py"
     if is_file(source):
-        if not (path := Path(source).expanduser().absolute()).is_file():
+        if not (path := Path(os.path.expanduser(source)).absolute()).is_file():  # noqa: PTH111
             raise UsageError(f"--env {reference}: there is no file {path}. Correct the path.")
         return f"{path}:{name}"
     if installed_here and source:
         package = source.partition(".")[0]
-        if not (package.isidentifier() and importlib.util.find_spec(package)):
+        if not package.isidentifier() or not (Path(package).is_dir() or find_spec(package)):
             raise UsageError(
                 f"--env {reference}: no module {package} is installed. Install it, or name a "
                 "file of your own as path/file.py:factory."
@@ -63,7 +65,7 @@ def is_classic(reference: str) -> bool:
 
 
 def keywords(arguments: Sequence[str]) -> dict[str, Any]:
-    """`--env-args size=8 is_slippery=false`, with each value read as JSON if it is that."""
+    """`--env-args size=8 is_slippery=false`, with each value read as JSON or Python, or as text."""
     if wrong := [argument for argument in arguments if "=" not in argument]:
         raise UsageError(f"--env-args for an environment are KEY=VALUE, and '{wrong[0]}' is not.")
     pairs = (argument.removeprefix("--").partition("=") for argument in arguments)
@@ -71,8 +73,9 @@ def keywords(arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    for read in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return read(text)
     return text
 
 

@@ -1,11 +1,13 @@
 """An engine's environments, stepped together: one vector environment, or many copies."""
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -148,12 +150,17 @@ class Copies(World):
             ended = terminated.get(agent) or truncated.get(agent)
             cut = not terminated.get(agent) if ended else None
             reward, info = float(rewards.get(agent, 0)), infos.get(agent, {})
-            rows.append(_Row(copy, agent, seen[agent], reward, cut, info))
+            last = self._last_seen(copy, agent) if ended and agent not in seen else seen[agent]
+            rows.append(_Row(copy, agent, last, reward, cut, info))
         if any(row.truncated is None for row in rows):
             return rows
         # An environment may reuse its arrays for the next episode's first observation.
         ends = [row._replace(observation=deepcopy(row.observation)) for row in rows]
         return ends + self._begin(copy)
+
+    def _last_seen(self, copy: int, agent: Any) -> Any:
+        asked = (row for rows in self._deciding for row in rows)
+        return next(row.observation for row in asked if (row.copy, row.agent) == (copy, agent))
 
     def _tell(self, rows: list[_Row]) -> list[Told]:
         groups: dict[tuple[bool, int], list[_Row]] = defaultdict(list)
@@ -200,6 +207,7 @@ class _Alone:
 
 def make_world(orders: Orders) -> World:
     source, name = naming.split(orders.reference)
+    sys.path.append(str(Path.cwd()))  # for a package that lies there
     module = load_source(source, orders.reference) if source else None
     make: Callable[[], Any]
     if callable(factory := getattr(module, name, None)):

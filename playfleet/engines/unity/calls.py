@@ -4,7 +4,7 @@ grpcio's server passes each call between threads five times, which costs more th
 dozen agents. A player calls one method, one call at a time, so no header needs to be decoded.
 """
 
-import select
+import selectors
 import socket
 import struct
 from collections import deque
@@ -72,7 +72,7 @@ class Calls:
 
     def overtaker(self) -> Call | None:
         """A call that has come while another is being answered. This one does not block."""
-        if not self._waiting and select.select([self._socket], [], [], 0)[0]:
+        if not self._waiting and self._readable():
             self._receive()
             self._read_frames()
             self._flush()
@@ -96,6 +96,11 @@ class Calls:
         if self._open.pop(call.stream, None):
             self._write(_HEADERS, _END_HEADERS | _END_STREAM, call.stream, _TRAILER)
         self._flush()
+
+    def _readable(self) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return bool(selector.select(0))
 
     def _read_frames(self) -> None:
         data, start = self._incoming, 0

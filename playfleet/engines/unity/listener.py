@@ -82,7 +82,10 @@ class Listener(socketserver.ThreadingTCPServer):
                 call = calls.next()
                 with answering:
                     calls.answer(call, self._reply_to(call.body, attend))
-        del self._answering[request]
+
+    def shutdown_request(self, request: Any) -> None:
+        self._answering.pop(request, None)
+        super().shutdown_request(request)
 
     def _expire(self) -> None:
         if _kept.pop(self.port, None) is self:

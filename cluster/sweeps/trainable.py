@@ -35,6 +35,7 @@ class Errand:
 
 class Training(tune.Trainable):
     def setup(self, config: dict[str, int], errand: Errand) -> None:  # type: ignore[override]
+        os.chdir(errand.folder)  # the settings may hold relative paths
         self._trial, self._metric = errand.trials[config["number"]], errand.metric
         # Those that a resumed trial has passed were judged then.
         self._quarters = [q for q in QUARTERS if errand.judged and not self._has_passed(q)]
@@ -47,7 +48,6 @@ class Training(tune.Trainable):
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, *command, "--auto-resume"],
-                cwd=errand.folder,
                 env={**errand.environment, **mark, "PYTHONIOENCODING": "utf-8"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -27,6 +27,7 @@ POLL_SECONDS = 0.5
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # its own would end the trials before they have saved
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders hold all there is to know
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last result has no score
     "RAY_AIR_NEW_OUTPUT": "0",  # which prints a banner even at verbose=0
 }
 

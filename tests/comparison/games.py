@@ -1,6 +1,7 @@
 """Games for sweeps."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,5 +20,10 @@ def doomed_for_one_trial():
 
 
 def paying(prize):
-    """Every episode has five steps, and so the return 5 x `prize`."""
-    return TransformReward(gymnasium.make("CartPole-v1", max_episode_steps=5), lambda _: prize)
+    """Every episode has the return 5 x `prize`. It is slow enough to be stopped on any machine."""
+
+    def pay(_reward):
+        time.sleep(0.001)
+        return prize
+
+    return TransformReward(gymnasium.make("CartPole-v1", max_episode_steps=5), pay)

@@ -41,6 +41,7 @@ def test_a_trial_whose_game_always_crashes_is_marked_and_the_rest_are_ranked(fle
     monkeypatch.setenv("TEST_LOT", str(fleet.folder / "lot"))
     flags = "--grid=learning_rate=1e-3,1e-4", "--seeds=2", "--parallel=2"
     fleet.launch(*line(fleet, 1500, f"{games.__file__}:doomed_for_one_trial", *flags))
+    fleet.until(lambda: len(summaries(fleet)) == 4)  # four runs can outlast one's patience
     output = fleet.wait()
 
     assert sorted(steps(fleet).values()) == [0, 1500, 1500, 1500]
@@ -90,7 +91,7 @@ def test_early_stopping_drops_a_combination_for_good_and_speaks_to_loopback_only
     strace = ["strace", "--seccomp-bpf", "-fqq", "-e", "trace=connect,bind,sendto", "-o", "trace"]
     flags = "--grid=env_settings.env_args.0=prize=2,prize=1", "--early-stopping", "--parallel=1"
     flags += "--seeds=2", "--set=env_settings.env_args=[prize=0]"
-    sweep = line(fleet, 80_000, f"{games.__file__}:paying", *flags)
+    sweep = line(fleet, 20_000, f"{games.__file__}:paying", *flags)
     fleet.launch(*sweep, prefix=[sandbox, *bare, f"HOME={fleet.folder}", *strace])
     assert "is stopped early" in fleet.wait()
     before = steps(fleet)
@@ -99,7 +100,7 @@ def test_early_stopping_drops_a_combination_for_good_and_speaks_to_loopback_only
 
     assert steps(fleet) == before
     stopped, *finished = sorted(before.values())
-    assert 20_000 <= stopped < 80_000 and finished == [80_000, 80_000]
+    assert 5000 <= stopped < 20_000 and finished == [20_000, 20_000]
     assert [(row["iqm"], row["left_out"]) for row in rows(fleet)] == [
         *((10, None), (None, "1 stopped early"))
     ]

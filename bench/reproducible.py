@@ -6,9 +6,9 @@ from bench.trial import PLAYFLEET, standin_config, trial
 
 RUNS, ENGINES = 3, 2
 WORK = {  # a config, its steps, and the game's arguments
-    "PPO": ("ball_ppo", 100_000, []),
-    "PPO, 5 ms an exchange": ("ball_ppo", 40_000, ["--step-ms", 5]),
-    "SAC": ("ball_sac", 20_000, []),
+    "PPO": ("ball_ppo", 60_000, []),
+    "PPO, 5 ms an exchange": ("ball_ppo", 20_000, ["--step-ms", 5]),
+    "SAC": ("ball_sac", 6_000, []),
 }
 
 

@@ -10,7 +10,6 @@ from cluster import comparing
 from cluster.apart import apart
 from cluster.cli import dispatch, parser
 from cluster.cli.config import settings_for
-from cluster.commands.status import read_summary
 from cluster.evaluation import batch
 from cluster.sweeps import sweep as sweeping
 from playfleet.core.errors import PlayfleetError, UsageError
@@ -41,7 +40,7 @@ def train_here(
             raise UsageError("playfleet.train does not take inference. Use playfleet.evaluate.")
         exit_code = dispatch.run(options)
     with open_run(below(place(names.results_dir), names.run_id)) as run:
-        summary = read_summary(run)
+        summary = run.status()
     if exit_code:
         raise PlayfleetError(f"{summary.message} To go on, pass resume=True.")
     return summary.model_dump(mode="json")

@@ -8,8 +8,18 @@ from playfleet.core.errors import PlayfleetError, UsageError
 
 if TYPE_CHECKING:
     from cluster.api import compare, evaluate, sweep, train
+    from playfleet.runs.reading import RunData, load_run
 
-__all__ = ["PlayfleetError", "UsageError", "compare", "evaluate", "sweep", "train"]
+__all__ = [
+    "PlayfleetError",
+    "RunData",
+    "UsageError",
+    "compare",
+    "evaluate",
+    "load_run",
+    "sweep",
+    "train",
+]
 __version__ = "0.1.0"
 
 # onnxruntime reports to its makers unless this is set before it is first imported.
@@ -20,4 +30,5 @@ def __getattr__(name: str) -> Any:
     """The library's one link upward, made only when a program asks for it."""
     if name not in __all__:
         raise AttributeError(f"playfleet has no '{name}'. It offers: {', '.join(__all__)}.")
-    return getattr(importlib.import_module("cluster.api"), name)
+    home = "playfleet.runs.reading" if name in ("RunData", "load_run") else "cluster.api"
+    return getattr(importlib.import_module(home), name)

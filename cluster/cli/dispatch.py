@@ -2,13 +2,11 @@
 
 import pkgutil
 from argparse import Namespace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from cluster.jobs import is_jobs_api
-from playfleet.core.errors import UsageError
-from playfleet.settings.uris import below, place
+from playfleet.settings.uris import place
 
 
 def run(options: Namespace) -> int:
@@ -60,16 +58,6 @@ def _demo_arguments(options: Namespace) -> tuple[Path | str, int, int | None]:
 
 
 def _find_run(options: Namespace) -> Path | str:
-    """A folder that merely shares its name with a run's id does not hide that run."""
-    from playfleet.runs.opening import split_best
+    from playfleet.runs.opening import find_run
 
-    results, run = place(options.results_dir), place(options.run)
-    if isinstance(results, str) or isinstance(run, str):
-        return below(results, options.run)
-    folders = [f for f in (run, results / options.run) if Path(split_best(f)[0]).is_dir()]
-    runs = [f for f in folders if Path(split_best(f)[0], "configuration.yaml").is_file()]
-    if folders:
-        return (runs or folders)[0]
-    near = get_close_matches(options.run, [entry.name for entry in results.glob("*")], n=1)
-    cure = f"Did you mean '{near[0]}'?" if near else "Give its folder, or --results-dir."
-    raise UsageError(f"There is no run '{options.run}', here or in {results.absolute()}. {cure}")
+    return find_run(options.run, options.results_dir)

@@ -7,22 +7,14 @@ from rich.console import Console
 from rich.text import Text
 
 from cluster import view
-from playfleet.core.errors import UsageError
-from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
-from playfleet.runs.summary import Summary
 
 INCIDENTS_SHOWN = 5
 
 
 def status(run: Path | str, as_json: bool) -> int:
     with open_run(run) as folder:
-        live = folder.is_live()  # first: a run writes its last summary before it lets go
-        summary = read_summary(folder)
-    if summary.status == "running" and not live:
-        summary.status, summary.engines = "failed", []
-        cause = "was killed, or cannot reach the store" if folder.is_remote else "was killed"
-        summary.message = f"Its process {cause}. Repeat its command with --resume."
+        summary = folder.status()
     if as_json:
         print(summary.model_dump_json(indent=2))
         return 0
@@ -36,12 +28,3 @@ def status(run: Path | str, as_json: bool) -> int:
         lines.append(f"  {when}  {incident.message} ({incident.folder})")
     console.print(Text("\n".join(filter(None, lines))))
     return 0
-
-
-def read_summary(folder: RunFolder) -> Summary:
-    if summary := folder.read_summary():
-        return summary
-    raise UsageError(
-        f"{folder} has no readable summary.json, so it is no run of playfleet's. "
-        "Name a run's folder, or its id with --results-dir."
-    )

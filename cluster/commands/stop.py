@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from cluster.commands.status import read_summary, status
+from cluster.commands.status import status
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.opening import open_run
 
@@ -15,7 +15,7 @@ def stop(run: Path | str, timeout: float) -> int:
     deadline = time.monotonic() + timeout
     with open_run(run) as folder:
         if not folder.is_live():
-            read_summary(folder)
+            folder.status()
             print("It is not running.")
         while folder.is_live():
             folder.ask_to_stop()  # again and again: a run that is just starting clears it

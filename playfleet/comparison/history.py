@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from playfleet.comparison.curves import RETURN, Curve, Scalars
 from playfleet.comparison.statistics import Floats
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.runs import tables
 from playfleet.runs.folder import EVENT_FILES, RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import open_run
+from playfleet.runs.reading import read_table
 from playfleet.runs.summary import IncidentSummary, Summary
 from playfleet.settings import uris
 from playfleet.settings.loading import load
@@ -155,19 +155,11 @@ def _points(scalars: Scalars, metric: str, episodes: Floats | None) -> Floats:
 
 
 def _episodes(run: RunFolder) -> dict[str, Floats]:
-    columns, parts = ["step", "time", "return"], dict[str, list[Floats]]()
-    for path in sorted(run.episodes.glob("part-*.parquet")):
-        try:
-            file = pq.ParquetFile(pa.BufferReader(run.read(path)))
-            table = file.read(["behavior", *columns], use_threads=False)
-        except (pa.ArrowException, OSError):
-            log.warning("%s cannot be read, so its episodes are missing.", run.show(path))
-            continue
-        rows = np.column_stack([table[column].to_numpy() for column in columns])
-        names = table["behavior"].combine_chunks().dictionary_encode()
-        for index, behavior in enumerate(names.dictionary.to_pylist()):
-            parts.setdefault(behavior, []).append(rows[names.indices.to_numpy() == index])
-    return {behavior: np.concatenate(arrays) for behavior, arrays in parts.items()}
+    table = read_table(run, run.episodes, tables.EPISODES)
+    rows = np.column_stack([table[column].to_numpy() for column in ("step", "time", "return")])
+    names = table["behavior"].combine_chunks().dictionary_encode()
+    indices = names.indices.to_numpy()
+    return {name: rows[indices == i] for i, name in enumerate(names.dictionary.to_pylist())}
 
 
 def _settings(run: RunFolder) -> RunSettings | None:

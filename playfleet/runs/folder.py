@@ -104,6 +104,20 @@ class RunFolder:
         except OSError:
             return None
 
+    def status(self) -> Summary:
+        """The summary, corrected if its writer has died."""
+        live = self.is_live()  # first: a run writes its last summary before it lets go
+        if not (summary := self.read_summary()):
+            raise UsageError(
+                f"{self} has no readable summary.json, so it is no run of playfleet's. "
+                "Name a run's folder, or its id with --results-dir."
+            )
+        if summary.status == "running" and not live:
+            summary.status, summary.engines = "failed", []
+            cause = "was killed, or cannot reach the store" if self.is_remote else "was killed"
+            summary.message = f"Its process {cause}. Repeat its command with --resume."
+        return summary
+
     def ask_to_stop(self) -> None:
         self.stop_request.touch()
 

@@ -2,12 +2,28 @@
 
 import re
 from contextlib import closing
+from difflib import get_close_matches
 from pathlib import Path
 
+from playfleet.core.errors import UsageError
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.settings import uris
 
 _SELECTOR = re.compile(f"(?<=[^/\\\\])(@|%40){BEST}/?(?=$|\\?)", re.IGNORECASE)
+
+
+def find_run(reference: str, results_dir: str) -> Path | str:
+    """From an id, folder or URI. A folder that merely shares an id's name does not hide the run."""
+    results, run = uris.place(results_dir), uris.place(reference)
+    if isinstance(results, str) or isinstance(run, str):
+        return uris.below(results, reference)
+    folders = [f for f in (run, results / reference) if Path(split_best(f)[0]).is_dir()]
+    runs = [f for f in folders if holds_configuration(split_best(f)[0])]
+    if folders:
+        return (runs or folders)[0]
+    near = get_close_matches(reference, [entry.name for entry in results.glob("*")], n=1)
+    cure = f"Did you mean '{near[0]}'?" if near else "Give its folder, or --results-dir."
+    raise UsageError(f"There is no run '{reference}', here or in {results.absolute()}. {cure}")
 
 
 def split_best(place: Path | str) -> tuple[Path | str, bool]:

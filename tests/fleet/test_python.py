@@ -30,6 +30,13 @@ def test_an_installed_engine_is_learned_from_a_thread(tmp_path, monkeypatch):
     assert summary["behaviors"]["Parity é"]["mean_return"] > 0.9
     assert (tmp_path / "results" / "a b" / "Parity é.onnx").exists()
 
+    run = playfleet.load_run("a b")
+    assert run.summary == summary
+    assert len(run.episodes) == summary["behaviors"]["Parity é"]["episodes"]
+    assert "Losses/Value Loss" in run.metrics["tag"].to_pylist()
+    with pytest.raises(playfleet.UsageError, match="Did you mean 'a b'"):
+        playfleet.load_run("a c")
+
 
 def test_a_mistake_is_a_usage_error(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,7 +13,12 @@ from playfleet.core.fragment import End
 from playfleet.core.learning import Origin
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.learning.replay import Replay
-from playfleet.learning.sac import lookahead_returns, soft_values, temperature_losses, updates_between
+from playfleet.learning.sac import (
+    lookahead_returns,
+    soft_values,
+    temperature_losses,
+    updates_between,
+)
 from playfleet.learning.steps import Steps
 from playfleet.policy.distributions import Gaussian
 from tests.learning.fragments import fragment

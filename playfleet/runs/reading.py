@@ -1,0 +1,45 @@
+"""What a run has recorded, be it live or ended, here or at a URI."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from playfleet.runs import tables
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.opening import find_run, open_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class RunData:
+    summary: dict[str, Any]  # as `playfleet status --json` prints it
+    episodes: pa.Table
+    metrics: pa.Table
+
+
+def load_run(run: str | Path, *, results_dir: str | Path = "results") -> RunData:
+    """Read a run, named by its id, folder or URI. Nothing is written."""
+    with open_run(find_run(str(run), str(results_dir))) as folder:
+        summary = folder.status().model_dump(mode="json")
+        folder.survey()
+        return RunData(
+            summary,
+            read_table(folder, folder.episodes, tables.EPISODES),
+            read_table(folder, folder.metrics, tables.METRICS),
+        )
+
+
+def read_table(run: RunFolder, dataset: Path, schema: pa.Schema) -> pa.Table:
+    parts = [schema.empty_table()]
+    for path in sorted(dataset.glob("part-*.parquet")):
+        try:
+            file = pq.ParquetFile(pa.BufferReader(run.read(path)))
+            parts.append(file.read(schema.names, use_threads=False))
+        except (pa.ArrowException, OSError):
+            log.warning("%s cannot be read, so its %s are missing.", run.show(path), dataset.name)
+    return pa.concat_tables(parts)

@@ -3,13 +3,17 @@
 import argparse
 import sys
 
-from bench import ceiling, chaos, memory, scaling, unreal, versus
+from bench import ceiling, chaos, commands, memory, reproducible, scaling, unreal, updates, versus
 
 MEASURES = {
     "memory": memory.measure,
     "scaling": scaling.measure,
     "ceiling": ceiling.measure,
     "unreal": unreal.measure,
+    "worker": memory.of_a_worker,
+    "commands": commands.measure,
+    "updates": updates.measure,
+    "reproducible": reproducible.measure,
 }
 
 

@@ -1,4 +1,4 @@
-"""Does a run's memory grow with its length?"""
+"""Does a run's memory grow with its length, and by how much with its workers?"""
 
 from contextlib import suppress
 
@@ -16,15 +16,22 @@ def measure() -> None:
         print(f" ({long[key] / short[key] - 1:+.1%})")
 
 
-def _peaks(steps: int) -> dict[str, float]:
-    """Over all of the run's processes, games and Ray included."""
+def of_a_worker(more: int = 4) -> None:
+    one, many = (_peaks(60_000, engines, games=False) for engines in (1, 1 + more))
+    for key in ("resident MB", "proportional MB"):
+        print(f"{key} for each further worker: {(many[key] - one[key]) / more:,.0f}")
+
+
+def _peaks(steps: int, engines: int = 2, games: bool = True) -> dict[str, float]:
+    """Over all of the run's processes, Ray's included."""
     peaks = {"resident MB": 0.0, "proportional MB": 0.0, "open files": 0.0}
     with trial() as run:
         config = standin_config("ball_ppo", max_steps=steps, checkpoint_interval=50_000)
-        run.start(PLAYFLEET, config, ["--seed=1", "--num-envs=2"])
+        run.start(PLAYFLEET, config, ["--seed=1", f"--num-envs={engines}"])
         while run.running(2):
             with suppress(psutil.Error):
-                usage = [(p.memory_full_info(), p.num_fds()) for p in run.processes()]
+                counted = [p for p in run.processes() if games or not _is_game(p)]
+                usage = [(p.memory_full_info(), p.num_fds()) for p in counted]
                 now = (
                     sum(memory.rss for memory, _ in usage) / 2**20,
                     sum(memory.pss for memory, _ in usage) / 2**20,
@@ -33,3 +40,7 @@ def _peaks(steps: int) -> dict[str, float]:
                 peaks = {key: max(peaks[key], value) for key, value in zip(peaks, now, strict=True)}
         run.finish()
         return peaks | {"Parquet files": len(list(run.run.glob("*/*.parquet")))}
+
+
+def _is_game(process: psutil.Process) -> bool:
+    return "--mlagents-port" in process.cmdline()

@@ -1,11 +1,12 @@
 """Does throughput grow with the number of engines, when the games are what takes the time?"""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from bench.trial import PLAYFLEET, STANDIN, trial
 
-STEP_MS, ENGINES, SECONDS = 20, 16, 20
+STEP_MS, ENGINES = 20, 16
 # ML-Agents' defaults, whose updates are light enough to leave the cores to the games.
 CONFIG: dict[str, Any] = {"behaviors": {"3DBall": {"max_steps": 10**9}}}
 _PLAYER = """#!/bin/sh
@@ -15,8 +16,8 @@ exec {player} "$@"
 
 
 def measure() -> None:
-    one, half, many = _rate(1), _rate(ENGINES // 2), _rate(ENGINES)
-    uneven = _rate(ENGINES, one_slow=True)
+    one, half, many = (rate(PLAYFLEET, CONFIG, n, STEP_MS) for n in (1, ENGINES // 2, ENGINES))
+    uneven = rate(PLAYFLEET, CONFIG, ENGINES, STEP_MS, one_slow=True)
     print(f"1 engine: {one:,.0f} steps/s")
     print(f"{ENGINES // 2} engines: {half:,.0f} steps/s, {half / one / (ENGINES // 2):.1%}")
     print(f"{ENGINES} engines: {many:,.0f} steps/s, {many / one / ENGINES:.1%} of {ENGINES} times")
@@ -27,23 +28,31 @@ def measure() -> None:
     )
 
 
-def _rate(engines: int, one_slow: bool = False) -> float:
+def rate(
+    trainer: Sequence[str],
+    config: dict[str, Any],
+    engines: int,
+    step_ms: int,
+    seed: int = 1,
+    seconds: float = 20,
+    one_slow: bool = False,
+) -> float:
     """From the players' ledgers, over some seconds after every engine has begun to play."""
     with trial() as run:
         player = run.folder / "player.x86_64"
         real = shlex.quote(str(STANDIN / player.name))
-        player.write_text(_PLAYER.format(player=real, slow_ms=10 * STEP_MS))
+        player.write_text(_PLAYER.format(player=real, slow_ms=10 * step_ms))
         player.chmod(0o755)
         if one_slow:
             (run.folder / "slow").touch()
-        flags = ["--seed=1", f"--num-envs={engines}"]
-        run.start(PLAYFLEET, CONFIG, flags, ["--step-ms", STEP_MS], player)
+        flags = [f"--seed={seed}", f"--num-envs={engines}"]
+        run.start(trainer, config, flags, ["--step-ms", step_ms], player)
         while sum(ledger["exchanges"] > 20 for ledger in run.ledgers()) < engines:
             if not run.running(1):
                 run.finish()
         run.running(3)
         before = {ledger["pid"]: _reading(ledger) for ledger in run.ledgers()}
-        run.running(SECONDS)
+        run.running(seconds)
         after = {ledger["pid"]: _reading(ledger) for ledger in run.ledgers()}
         run.interrupt()
     return sum((after[p][0] - before[p][0]) / (after[p][1] - before[p][1]) for p in before)

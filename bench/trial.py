@@ -17,7 +17,8 @@ from typing import Any
 import psutil
 import yaml
 
-STANDIN = Path(__file__).parents[1] / "tests" / "standin"
+ROOT = Path(__file__).parents[1]
+STANDIN = ROOT / "tests" / "standin"
 PLAYFLEET = [sys.executable, "-m", "cluster", "train"]
 
 Figures = dict[str, float]
@@ -52,12 +53,13 @@ class Trial:
     ) -> None:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
         command = [*trainer, "config.yaml", "--run-id=bench", *flags]
+        ours = {"STANDIN_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
         self.started_at = time.time()
         with (self.folder / "output.txt").open("wb") as output:
             self.process = subprocess.Popen(
                 list(map(str, command)),
                 cwd=self.folder,
-                env={**os.environ, "STANDIN_PYTHON": sys.executable, "BENCH_TRIAL": self._mark},
+                env={**os.environ, **ours, "BENCH_TRIAL": self._mark},
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

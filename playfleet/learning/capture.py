@@ -91,7 +91,7 @@ class _Recording:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.obstacle: str | None = None
         self._device, self._bytes = device, 0
         self._calls: list[Callable[[], Any]] = []

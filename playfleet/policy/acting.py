@@ -30,7 +30,8 @@ class Actor:
     def __init__(self, weights: Weights, rng: np.random.Generator) -> None:
         self.weights = weights
         self._rng = rng
-        self._session = graph.open_session(weights.graph)
+        images = any(len(sensor.shape) == 3 for sensor in weights.spec.sensors)
+        self._session = graph.open_session(weights.graph, images)
         self._inputs = [graph.observation_name(i) for i in range(len(weights.spec.sensors))]
         self._outputs = [output.name for output in self._session.get_outputs()]
         columns, real = graph.branch_grid(weights.spec.actions.branches)
@@ -77,7 +78,8 @@ class Actor:
         if self.weights.squash == "tanh":
             return np.tanh(sample)
         scaled = sample / np.float32(graph.CLIP_RANGE)
-        return np.maximum(np.minimum(scaled, _ONE), -_ONE)  # a third of the cost of `clip`
+        clipped: Floats = np.maximum(np.minimum(scaled, _ONE), -_ONE)  # a third of `clip`'s cost
+        return clipped
 
     def _choose(self, logits: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
         """Gumbel-max over all branches at once. A branch that is wholly masked is uniform."""

@@ -24,13 +24,21 @@ def observation_name(sensor: int) -> str:
     return f"obs_{sensor}"
 
 
-def open_session(graph: bytes) -> Any:
-    """A session on the calling thread alone, which leaves the other cores to the games."""
+def open_session(graph: bytes, images: bool = False) -> Any:
+    """A session on the calling thread alone, which leaves the other cores to the games.
+
+    One with `images` runs on a GPU where onnxruntime-gpu is installed.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if images and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        # Every update brings a new session, which has no time to search for algorithms.
+        exact_and_quick = {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers.insert(0, ("CUDAExecutionProvider", exact_and_quick))
+    return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 
 def branch_grid(branches: tuple[int, ...]) -> tuple[list[list[int]], list[list[bool]]]:

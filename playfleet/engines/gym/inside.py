@@ -29,7 +29,7 @@ class Inside:
             told = self._next()
         except (Exception, SystemExit) as error:
             raise self._failure(error) from None
-        return Exchange([Reports(self._specs[index], 0, *rest) for index, *rest in told])
+        return Exchange([Reports(self._specs[each[0]], 0, *each[1:]) for each in told])
 
     def send(self, answer: Answer) -> None:
         self._next = lambda: self._world.obey(answer)

@@ -242,7 +242,7 @@ def _world_of(make: Callable[[], Any], orders: Orders) -> World:
 
 def _resets_on_the_next_step(env: VectorEnv[Any, Any, Any]) -> bool:
     mode = env.metadata.get("autoreset_mode", "NextStep")
-    return getattr(mode, "value", mode) == "NextStep"
+    return str(getattr(mode, "value", mode)) == "NextStep"
 
 
 def _sort_agents(env: Any) -> tuple[list[Kind], dict[Any, int]]:

@@ -1,0 +1,46 @@
+"""Engines that take 5 ms an exchange: how much slower are they trained than answered at once?"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from bench.scaling import rate
+from bench.trial import Figures, standin_config
+from playfleet.core.engine import Actions
+from playfleet.core.specs import ActionSpec
+from playfleet.engines.unity.actions import ActionWriter
+from playfleet.engines.unity.listener import Listener
+from playfleet.engines.unity.messages import CARRY_ON, Message
+
+STEP_MS, ENGINES, AGENTS = 5, 2, 12
+
+
+def speed(trainer: Sequence[str], seed: int) -> Figures:
+    config = standin_config("ball_ppo", max_steps=10**9)
+    return {"steps/s": rate(trainer, config, ENGINES, STEP_MS, seed, seconds=12)}
+
+
+def answering_at_once() -> list[str]:
+    """A command like ours, which answers every call with the same bytes."""
+    return [sys.executable, "-m", "bench.latency"]
+
+
+def _serve(arguments: list[str]) -> None:
+    zeros = Actions(np.zeros((AGENTS, 2), np.float32), np.zeros((AGENTS, 0), np.int64))
+    actions = {"key": "3DBall?team=0", "value": ActionWriter(ActionSpec(2), False).encode(zeros)}
+    answer = {"hello": {"capabilities": {"hybrid": True}}, "step": {"behaviors": [actions]}}
+    reply = Message(header={"status": CARRY_ON}, input=answer).SerializeToString()
+    flags = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+    for _ in range(int(flags["--num-envs"])):
+        listener = Listener("127.0.0.1", 0)
+        listener.hand_to(lambda *_: reply)
+        game = arguments[arguments.index("--env-args") + 1 :]
+        subprocess.Popen([flags["--env"], *game, "--mlagents-port", str(listener.port)])
+    time.sleep(3600)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1:])

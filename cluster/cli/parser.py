@@ -228,7 +228,7 @@ def _export(command: Parser) -> None:
 
 def _doctor(command: Parser) -> None:
     _add_flag(command, FLAGS["--env"]._replace(help="start this game, and describe it"))
-    for name in ("--no-graphics", "--torch-device", "--timeout-wait", "--base-port"):
+    for name in ("--engine", "--no-graphics", "--torch-device", "--timeout-wait", "--base-port"):
         _add_flag(command, FLAGS[name])
     command.add_argument("--editor", action="store_true", help="wait for Play, and describe it")
     _add_env_args(command)

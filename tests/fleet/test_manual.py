@@ -1,0 +1,23 @@
+"""The manual's commands that need no game of the reader's, run as they are written."""
+
+import shutil
+
+import pytest
+
+from tests.docs.pages import ROOT, commands
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README.md", "docs/gym.md", "docs/godot.md"])
+def test_the_examples_run_word_for_word(fleet, page):
+    if "godot" in page and not shutil.which("godot3-server"):
+        pytest.skip("godot3-server is not installed")
+    shutil.copytree(ROOT / "examples", fleet.folder / "examples")
+    ran, results = 0, fleet.folder / "results"
+    for arguments in commands(ROOT / page):
+        if arguments[1].startswith("examples/") or (results / arguments[1]).is_dir():
+            fleet.launch(*arguments)
+            fleet.wait()
+            ran += 1
+    assert ran
+    assert list(results.glob("*/*.onnx"))

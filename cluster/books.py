@@ -143,6 +143,13 @@ class Books:
         self.writer.summary(summary)
         return entry
 
+    @staticmethod
+    def recovered(entries: list[IncidentSummary]) -> None:
+        """Work goes on after these incidents. The list is emptied."""
+        while entries:
+            entry = entries.pop()
+            entry.recovery_seconds = round(time.time() - entry.time, 3)
+
     def discarded(self, counts: Mapping[Kind, int]) -> None:
         """Repeats of a bad number are not incidents. They are told at 10, 100, 1000 and so on."""
         for kind, count in counts.items():

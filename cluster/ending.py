@@ -43,9 +43,8 @@ class Ending:
         return cls("interrupted", _EXIT_CODES[name], f"Stopped by {cause}.")
 
 
-Outside = Callable[
-    [], Ending | None
-]  # asked often whether anything, such as a signal, ends the work
+Outside = Callable[[], Ending | None]
+"""Asked often whether anything, such as a signal, ends the work."""
 
 
 class Interruptions:

@@ -6,6 +6,7 @@ import pkgutil
 import secrets
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from cluster import stops
@@ -34,7 +35,7 @@ _FIXED_KEYS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Start:
     settings: RunSettings  # with the seed drawn and the build found
     build: Build
@@ -43,7 +44,7 @@ class Start:
     checkpoint: Checkpoint  # empty, unless one of ours is resumed
     origins: Origins
 
-    @property
+    @cached_property
     def unfinished(self) -> set[str]:
         """The resumed behaviors that have steps left. The run waits for them to appear."""
         settings = self.settings

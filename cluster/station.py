@@ -199,9 +199,7 @@ class Station:
             )
             self._work.save_wanted = True
         elif status.state is EngineState.PLAYING:
-            while self._recovering:
-                entry = self._recovering.pop()
-                entry.recovery_seconds = round(time.time() - entry.time, 3)
+            self._work.books.recovered(self._recovering)
             if self.takes_leases and (reason := self._wear(life)):
                 log.info("Engine %d is recycled %s.", self.index, reason)
                 life.worn_out, self.takes_leases = True, False

@@ -128,9 +128,7 @@ class Tutor:
             run.books.tell_once(notice)
         await self._offer_to_league(name, weights, joined.steps, joined.steps)
         run.join(name, joined, weights)
-        while self._recovering:
-            entry = self._recovering.pop()
-            entry.recovery_seconds = round(time.time() - entry.time, 3)
+        run.books.recovered(self._recovering)
         return None
 
     async def _accept(self) -> None:

@@ -72,9 +72,7 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
 
 
 def _infer(settings: RunSettings) -> int:
-    settings = settings.model_copy(
-        update={"torch_settings": TorchSettings()}
-    )  # there is no learner
+    settings = settings.model_copy(update={"torch_settings": TorchSettings()})  # no learner
     settings = keep_results_out_of_the_job(resolve(settings))
     env = settings.env_settings.env_path
     pair = Pair(inference.policy_of(settings), env, settings, episodes=None)

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
+from cluster.evaluation.given import Names, names_in
 from cluster.evaluation.sheets import Destination, Sheet
 from playfleet.comparison import history
 from playfleet.comparison.history import History, Place
 from playfleet.comparison.ranking import Ranking, Row, by_settings, rank
 from playfleet.comparison.report import page
 from playfleet.core.errors import UsageError
-
-Runs = Sequence[str | Path]
 
 
 class Outputs:
@@ -27,9 +26,9 @@ class Outputs:
 
 
 def compare(
-    runs: Runs = (),
+    runs: Names = (),
     *,
-    groups: Mapping[str, Runs] | None = None,
+    groups: Mapping[str, Names] | None = None,
     steps: int | None = None,
     metric: str | None = None,
     results_dir: str | Path = "results",
@@ -42,7 +41,7 @@ def compare(
     rank by in place of the return. `report` is an HTML file to write, and `out` one of the rows.
     """
     outputs = Outputs(report, out)
-    rankings = rankings_of(runs, groups or {}, steps, metric, str(results_dir))
+    rankings = rankings_of(runs, groups or {}, steps and int(steps), metric, str(results_dir))
     outputs.write(rankings, metric)
     return rows_of(rankings)
 
@@ -52,7 +51,11 @@ def rows_of(rankings: Sequence[Ranking]) -> list[Row]:
 
 
 def rankings_of(
-    runs: Runs, groups: Mapping[str, Runs], steps: int | None, metric: str | None, results_dir: str
+    runs: Names,
+    groups: Mapping[str, Names],
+    steps: int | None,
+    metric: str | None,
+    results_dir: str,
 ) -> list[Ranking]:
     if not (runs or groups) or not all(groups.values()):
         raise UsageError("There is nothing to compare. Name runs, also after each --group NAME.")
@@ -60,11 +63,11 @@ def rankings_of(
         raise UsageError(f"--steps is {steps}. Give a count from 1 up.")
     seen: set[Place] = set()
 
-    def read(references: Runs) -> list[History]:
+    def read(references: Names) -> list[History]:
         """A run that is named twice would pass for two seeds that agree."""
         found = []
-        for reference in references:
-            for place, name in history.find(str(reference), results_dir).items():
+        for reference in names_in(references):
+            for place, name in history.find(reference, results_dir).items():
                 if place not in seen:
                     seen.add(place)
                     found.append(history.read(place, name, metric))

@@ -18,22 +18,22 @@ BELOW_MIN_RETURN = 3
 
 
 def eval(options: Namespace) -> int:
+    try:
+        rows = evaluate(
+            options.policies,
+            options.env or (),
+            episodes=options.episodes,
+            steps=options.steps,
+            settings=overrides_in(options),
+            results_dir=options.results_dir,
+            out=options.out,
+            episodes_out=options.episodes_out,
+        )
+    except Stopped as stopped:
+        console.show(table(stopped.rows))
+        raise
+    console.show(table(rows))
     with console.on_screen():
-        try:
-            rows = evaluate(
-                options.policies,
-                options.env or (),
-                episodes=options.episodes,
-                steps=options.steps,
-                settings=overrides_in(options),
-                results_dir=options.results_dir,
-                out=options.out,
-                episodes_out=options.episodes_out,
-            )
-        except Stopped as stopped:
-            console.show(table(stopped.rows))
-            raise
-        console.show(table(rows))
         return verdict(rows, options.min_return)
 
 

@@ -5,17 +5,19 @@ from pathlib import Path
 
 from cluster.commands.status import status
 from playfleet.core.errors import PlayfleetError
+from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
 
 POLL_SECONDS = 0.2
 
 
 def stop(run: Path | str, timeout: float) -> int:
-    """Ask the run to save and end, and wait until it has."""
+    """Ask the run or sweep to save and end, and wait until it has."""
     deadline = time.monotonic() + timeout
     with open_run(run) as folder:
         if not folder.is_live():
-            folder.status()
+            if not _holds_a_sweep(folder):
+                folder.status()
             print("It is not running.")
         while folder.is_live():
             folder.ask_to_stop()  # again and again: a run that is just starting clears it
@@ -26,4 +28,16 @@ def stop(run: Path | str, timeout: float) -> int:
                 )
             time.sleep(POLL_SECONDS)
         folder.stop_request.unlink(missing_ok=True)
+        if _holds_a_sweep(folder):
+            print(f'{folder} is a sweep. To see how far it got: playfleet compare "{folder}"')
+            return 0
     return status(run, as_json=False)
+
+
+def _holds_a_sweep(folder: RunFolder) -> bool:
+    if folder.read_summary():
+        return False
+    from cluster.sweeps.record import FILE  # which loads the settings' schema
+
+    folder.survey()
+    return (folder.path / FILE).exists()

@@ -1,15 +1,12 @@
 """`playfleet sweep`."""
 
-import logging
 from argparse import Namespace
 
 from cluster import console
 from cluster.cli.config import overrides_in
 from cluster.commands.compare import show
 from cluster.sweeps.space import assignments, grid_values
-from cluster.sweeps.sweep import Search, Sweep, winner
-
-log = logging.getLogger(__name__)
+from cluster.sweeps.sweep import Search, Sweep
 
 
 def sweep(options: Namespace) -> int:
@@ -22,6 +19,5 @@ def sweep(options: Namespace) -> int:
         job = Sweep(options.config, overrides_in(options), search, options.out)
         rankings = job.run()
         show(rankings, options.metric)
-        log.info("The config of %s is %s.", winner(rankings), job.best)
-        log.info("The report is %s.", job.outputs.report)
+        job.announce(rankings)
     return 0

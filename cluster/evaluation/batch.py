@@ -6,7 +6,7 @@ import asyncio
 import logging
 import shutil
 import tempfile
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from cluster import console
 from cluster.books import Books
 from cluster.ending import Ending, Interruptions, Outside
 from cluster.evaluation import policies
+from cluster.evaluation.given import Names, names_in, plain
 from cluster.evaluation.pairs import Pair, pair_up
 from cluster.evaluation.results import Result, Row, result_of
 from cluster.evaluation.sheets import Sheet
@@ -35,16 +36,17 @@ log = logging.getLogger(__name__)
 
 
 class Stopped(PlayfleetError):
-    """A signal has ended an evaluation. `rows` are those that it had by then."""
+    """A signal or a fault has ended an evaluation. `rows` are those that it had by then."""
 
-    def __init__(self, exit_code: int, rows: list[Row]) -> None:
-        super().__init__(rows[-1]["error"])
+    def __init__(self, message: str, exit_code: int, rows: list[Row]) -> None:
+        super().__init__(message)
         self.exit_code, self.rows = exit_code, rows
 
 
+@console.on_screen()
 def evaluate(
-    runs_or_models: Sequence[str | Path],
-    envs: Sequence[str | Path] = (),
+    runs_or_models: Names,
+    envs: Names = (),
     *,
     episodes: int | None = None,
     steps: int | None = None,
@@ -59,26 +61,51 @@ def evaluate(
     A pair that fails has its `error` in its row. The files are written after every pair.
     """
     if isinstance(settings, Mapping):
-        settings = [Override(key, value, "settings") for key, value in settings.items()]
+        settings = [Override(key, plain(value), "settings") for key, value in settings.items()]
     overrides = [*settings, *_limit(episodes, steps)]
+    episodes = episodes and int(episodes)
+    if out and out == episodes_out:
+        raise UsageError("--out and --episodes-out name the same file. Give each its own.")
     summaries, details = (Sheet(path) if path else None for path in (out, episodes_out))
-    found = [policies.resolve(str(each), str(results_dir)) for each in runs_or_models]
-    games: Sequence[str | None] = [*map(str, envs)] or (None,)
+    found = [policies.resolve(each, str(results_dir)) for each in names_in(runs_or_models)]
+    games: Sequence[str | None] = names_in(envs) or (None,)
     pairs = [pair_up(policy, env, episodes, overrides) for policy in found for env in games]
     if not pairs:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
-    whole = Result([], [])
     with closing(results_of(pairs)) as results:
+        return _gather(results, summaries, details)
+
+
+def _gather(results: Iterable[Result], summaries: Sheet | None, details: Sheet | None) -> list[Row]:
+    """A file that cannot be written holds up no pair, and is tried again after the next."""
+    rows: list[Row] = []
+    episodes: list[Row] = []
+    troubles: list[str | None] = []
+    try:
         for result in results:
-            whole.rows.extend(result.rows)
-            if summaries:
-                summaries.write(whole.rows)
-            if details:
-                whole.episodes.extend(result.episodes)
-                details.write(whole.episodes)
+            rows += result.rows
+            episodes += result.episodes if details else []
+            troubles = [_write(summaries, rows), _write(details, episodes)]
             if result.exit_code > 128:
-                raise Stopped(result.exit_code, whole.rows)
-    return whole.rows
+                raise Stopped(rows[-1]["error"], result.exit_code, rows)
+    except PlayfleetError as error:
+        if isinstance(error, Stopped) or not rows:
+            raise
+        raise Stopped(str(error), 1, rows) from error
+    if any(troubles):
+        raise Stopped(" ".join(filter(None, troubles)), 1, rows)
+    return rows
+
+
+def _write(sheet: Sheet | None, rows: list[Row]) -> str | None:
+    """Returns why it could not."""
+    try:
+        if sheet:
+            sheet.write(rows)
+    except PlayfleetError as error:
+        log.warning("%s", error)
+        return str(error)
+    return None
 
 
 def results_of(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
@@ -103,11 +130,11 @@ def play(pair: Pair, books: Books, outside: Outside, recorded: bool) -> Trial:
 def _limit(episodes: int | None, steps: int | None) -> list[Override]:
     if (episodes is None) == (steps is None):
         raise UsageError("Give either --episodes or --steps.")
-    if episodes is not None and not 0 < episodes < 2**62:
+    if episodes is not None and not (0 < episodes < 2**62 and episodes == int(episodes)):
         raise UsageError(f"--episodes is {episodes}. Give a count from 1 up.")
     if steps is not None and steps < 1:
         raise UsageError(f"--steps is {steps}. Give a count from 1 up.")
-    return [Override("behaviors.*.max_steps", steps, "--steps")] if steps else []
+    return [Override("behaviors.*.max_steps", plain(steps), "--steps")] if steps else []
 
 
 def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:

@@ -127,9 +127,12 @@ def _read_run(place: Place, name: str, best: bool) -> Policy | None:
             return None
         networks = {path.stem: _model(run.read(path), run.show(path)) for path in models}
         settings = _configuration(run)
-        has_lessons = settings and settings.environment_parameters
-        lessons = read_mlagents_status(run).lessons if has_lessons else {}
-        return Policy(name, networks, settings, lessons)
+        return Policy(name, networks, settings, _mlagents_lessons(run, settings))
+
+
+def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[str, int]:
+    has_lessons = settings and settings.environment_parameters
+    return read_mlagents_status(run).lessons if has_lessons else {}
 
 
 def _read_behavior_folder(place: Place, name: str, best: bool = False) -> Policy:
@@ -154,9 +157,9 @@ def _read_file(place: Place, name: str) -> Policy:
         if _is_file(uris.below(run_place, "configuration.yaml")):
             with open_run(run_place) as run:
                 run.survey()
-                checkpoint = Checkpoints(run).load()
-                lessons = checkpoint.lessons if checkpoint else {}
-                return Policy(name, {stem: network}, _configuration(run), lessons)
+                checkpoint, settings = Checkpoints(run).load(), _configuration(run)
+                lessons = checkpoint.lessons if checkpoint else _mlagents_lessons(run, settings)
+                return Policy(name, {stem: network}, settings, lessons)
     return Policy(name, {stem: network})
 
 

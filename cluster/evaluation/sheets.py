@@ -48,6 +48,14 @@ class Destination:
             reason = uris.without_credentials(str(error.strerror or error))
             raise PlayfleetError(f"{self._shown} cannot be written: {reason}.") from error
 
+    def delete(self) -> None:
+        if isinstance(self._place, Path):
+            files.delete(self._place)
+        else:
+            from playfleet.runs.store import Store
+
+            Store(self._place).delete("")
+
 
 class Sheet:
     def __init__(self, target: str | Path) -> None:

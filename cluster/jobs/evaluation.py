@@ -13,7 +13,7 @@ from cluster.jobs.errand import Errand
 from cluster.jobs.luggage import Luggage
 from cluster.jobs.remote import Step
 from cluster.jobs.submit import send
-from playfleet.core.errors import PlayfleetError
+from playfleet.core.errors import PlayfleetError, UsageError
 
 log = logging.getLogger(__name__)
 
@@ -21,20 +21,31 @@ log = logging.getLogger(__name__)
 def results_from_jobs(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
     api = JobsApi(str(pairs[0].settings.fleet_settings.address))
     for pair in pairs:
-        job = Step(api, "evaluate", _send(api, pair))
         try:
-            job.start()
-            log.info("%s is the job %s.", pair, job.id)
-            state = job.follow()
+            yield _result_from_job(api, pair)
         except KeyboardInterrupt:
-            api.stop(job.id)
             yield no_result(pair, Ending.by_signal("SIGINT"))
             return
-        try:
-            yield Result(**job.answer_in(job.output, state))
         except PlayfleetError as error:
+            if isinstance(error, UsageError) and pair is pairs[0]:
+                raise  # nothing has been started
             log.warning("%s failed: %s", pair, error)
             yield no_result(pair, Ending.failure(error))
+
+
+def _result_from_job(api: JobsApi, pair: Pair) -> Result:
+    job = Step(api, "evaluate", _send(api, pair))
+    try:
+        job.start()
+        log.info("%s is the job %s.", pair, job.id)
+        state = job.follow()
+    except KeyboardInterrupt:
+        api.stop(job.id)
+        raise
+    try:
+        return Result(**job.answer_in(job.output, state))
+    except UsageError as error:  # the head's, about this pair alone
+        raise PlayfleetError(str(error)) from error
 
 
 def _send(api: JobsApi, pair: Pair) -> str:

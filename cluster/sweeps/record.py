@@ -16,7 +16,7 @@ from playfleet.runs.opening import open_run
 from playfleet.settings.loading import changes
 from playfleet.settings.uris import below
 
-FILE = "sweep.json"
+FILE, REPORT, BEST = "sweep.json", "report.html", "best.yaml"
 _DECISIVE = {"behaviors", "default_settings", "environment_parameters"}
 
 
@@ -45,6 +45,8 @@ def begin(folder: RunFolder, plan: Plan, trials: Sequence[Trial]) -> Record:
         for name in before.trials:
             check_run_id(name)
             _clear(below(sweep, name))
+        for name in (REPORT, BEST):  # they would pass for this sweep's, if it ends early
+            Destination(below(sweep, name), [".html", ".yaml"]).delete()
     elif wishes.resume or wishes.auto_resume:
         _require_same(before, record)
         record.trials = list(dict.fromkeys([*before.trials, *record.trials]))

@@ -79,7 +79,7 @@ def combinations(
     """Every point of the grid with every draw. More `samples` begin with the same draws."""
     spans = {key: Range.parse(key, text) for key, text in ranges.items()}
     for key, values in grid.items():
-        if isinstance(values, str) or not values:
+        if not isinstance(values, list | tuple) or not values:
             raise UsageError(f"--grid {key} has no list of values. Give at least one.")
     trials = math.prod(map(len, grid.values())) * (samples if spans else 1) * seeds
     if trials > MOST_TRIALS:

@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cluster import console
 from cluster.comparing import Outputs, rows_of, why_no_curve
 from cluster.ending import Interruptions
+from cluster.evaluation.given import Config, config_file, plain
 from cluster.evaluation.sheets import Destination
 from cluster.jobs.luggage import as_config
 from cluster.joining import open_ray, ray_ending
 from cluster.sweeps.plan import Plan, Trial, place_of
-from cluster.sweeps.record import Record, begin
+from cluster.sweeps.record import BEST, REPORT, Record, begin
 from cluster.sweeps.space import Grid, combinations
 from playfleet.comparison import history
 from playfleet.comparison.history import History
@@ -28,11 +30,12 @@ from playfleet.settings.uris import below
 log = logging.getLogger(__name__)
 
 
+@console.on_screen()
 def sweep(
-    config: str | Path | None = None,
+    config: Config = None,
     *,
     grid: Grid | None = None,
-    ranges: Mapping[str, str] | None = None,
+    ranges: Mapping[str, str | Sequence[float | str]] | None = None,
     samples: int = 8,
     seeds: int = 3,
     parallel: int | None = None,
@@ -46,9 +49,18 @@ def sweep(
     `grid` is like `{"beta": [0.001, 0.01]}`, and `ranges` like `{"epsilon": "0.1:0.3"}`.
     `settings` are keys of the config by their dotted paths, such as `env_settings.env_path`.
     """
-    overrides = [Override(key, value, "settings") for key, value in (settings or {}).items()]
-    search = Search(grid or {}, ranges or {}, samples, seeds, parallel, early_stopping, metric)
-    return rows_of(Sweep(Path(config) if config else None, overrides, search, out).run())
+    overrides = [Override(key, plain(value), "settings") for key, value in (settings or {}).items()]
+    spans = {
+        key: ":".join(map(str, span)) if isinstance(span, tuple | list) else str(span)
+        for key, span in (ranges or {}).items()
+    }
+    points = plain(dict(grid or {}))
+    search = Search(points, spans, samples, seeds, parallel, early_stopping, metric)
+    with config_file(config) as file:
+        job = Sweep(file, overrides, search, out)
+    rankings = job.run()
+    job.announce(rankings)
+    return rows_of(rankings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +99,8 @@ class Sweep:
         for values in combinations(search.grid, search.ranges, search.samples, search.seeds, seed):
             self._plan.add(values)
         self._trials, self._place = self._plan.trials(search.seeds), place_of(self._plan.base)
-        self.outputs = Outputs(below(self._place, "report.html"), out)
-        self.best = Destination(below(self._place, "best.yaml"), [".yaml"])
+        self.outputs = Outputs(below(self._place, REPORT), out)
+        self.best = Destination(below(self._place, BEST), [".yaml"])
 
     def run(self) -> list[Ranking]:
         for note in self._plan.notes:
@@ -100,6 +112,10 @@ class Sweep:
             with interruptions.caught(), tempfile.TemporaryDirectory(prefix="pf-") as scratch:
                 failures = self._train(record, interruptions, Path(scratch))
             return self._conclude(record, failures)
+
+    def announce(self, rankings: Sequence[Ranking]) -> None:
+        log.info("The config of %s is %s.", winner(rankings), self.best)
+        log.info("The report is %s.", self.outputs.report)
 
     def _train(self, record: Record, interruptions: Interruptions, scratch: Path) -> dict[str, str]:
         """With early stopping, first seeds go ahead, and the others follow those that last."""

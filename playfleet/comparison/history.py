@@ -52,7 +52,8 @@ class History:
         if not self.settings:
             return {"trainer": self.trainer}
         data = self.settings.model_dump(mode="json", exclude={"behaviors", "default_settings"})
-        data["initialize_from"] = data.pop("checkpoint_settings")["initialize_from"]
+        origin = data.pop("checkpoint_settings")
+        data |= {key: origin[key] for key in ("initialize_from", "inference")}
         with suppress(PlayfleetError):  # a resume's config may have dropped it
             data = self.settings.behavior(behavior).model_dump(mode="json") | data
         kept = {key: value for key, value in flatten(data) if not key.endswith(_INCIDENTAL)}

@@ -24,6 +24,7 @@ def write_run(path, returns, seed=0, behavior="Ball", beta=0.01, resume=(0, 0), 
     """`returns` is by step. A step takes 10 ms. `resume` is a step and the pause before it."""
     behaviors = {behavior: {"hyperparameters": {"beta": beta}}}
     settings = RunSettings.model_validate({"behaviors": behaviors, "env_settings": {"seed": seed}})
+    settings.checkpoint_settings.inference = path.name.endswith("-inference")
     folder, (start, pause) = RunFolder(path), resume
     folder.write(folder.configuration, dump(settings).encode())
     with (

@@ -147,6 +147,13 @@ def test_bad_usage_is_refused(results, capsys, line, message):
 HOSTILE = "</script><script>document.title='run'</script><b>x</b>[red]"
 
 
+def test_an_inference_run_is_no_seed_of_the_run_that_it_played(results):
+    write_run(results / "a", {100: 1})
+    write_run(results / "a-inference", {100: 9})
+    rows = compare("results", steps=1e2)
+    assert pick(rows, "runs", "iqm", "setting/inference") == [(1, 9, "true"), (1, 1, "false")]
+
+
 @pytest.fixture
 def hostile_page(results):
     about = {"behavior": "<script>", "incidents": [crash(1, HOSTILE)], "message": HOSTILE}

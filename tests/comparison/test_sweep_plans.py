@@ -1,11 +1,15 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cluster.cli import main
 from cluster.sweeps.plan import Plan
 from cluster.sweeps.record import begin
 from cluster.sweeps.space import Range, combinations, grid_values
+from cluster.sweeps.sweep import Sweep, sweep
 from playfleet.core.errors import UsageError
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.overrides import Override
@@ -89,8 +93,39 @@ def test_a_sweep_is_resumed_or_replaced_only_when_asked():
         start(["resume"], default_settings__time_horizon=5)
     assert start(["resume"], default_settings__max_steps=10**6).stopped_early == ["beta=0.1"]
     assert trial.holds_a_run()
+    (folder.path / "best.yaml").touch()
     assert start(["force"]).stopped_early == []
+    assert not (folder.path / "best.yaml").exists()
     assert not trial.holds_a_run()
+
+
+def test_stop_ends_a_sweep_and_exits_0(capsys):
+    folder, made = RunFolder(Path("results/sweep")), plan({"beta": 0.1})
+    with ThreadPoolExecutor() as pool:
+        with folder.claimed():
+            begin(folder, made, made.trials(1))
+            stop = pool.submit(main, ["stop", "sweep"])
+            while not (folder.stop_request.exists() or stop.done()):
+                time.sleep(0.01)
+        assert stop.result() == 0
+    assert main(["stop", "sweep"]) == 0
+    assert "not running" in capsys.readouterr().out
+
+
+def test_python_may_give_a_dict_arrays_and_pairs(monkeypatch):
+    planned = {}
+    monkeypatch.setattr(Sweep, "run", lambda job: planned.update(job._plan.combinations) or [])
+    monkeypatch.setattr(Sweep, "announce", lambda job, rankings: None)
+    config = {"behaviors": {"Pole": {"time_horizon": np.int64(7)}}}
+    game = {"env_settings.env_path": "CartPole-v1"}
+    grid = {"num_epoch": np.arange(1, 3), "num_layers": range(1, 2)}
+    sweep(config, grid=grid, ranges={"hidden_units": (8, 9)}, samples=1, settings=game)
+    assert [name[:-1] for name in planned] == [
+        f"num_epoch={epochs},num_layers=1,hidden_units=" for epochs in (1, 2)
+    ]
+    assert {each.behavior("Pole").time_horizon for each in planned.values()} == {7}
+    with pytest.raises(UsageError, match="no list of values"):
+        sweep(config, grid={"beta": 0.1}, settings=game)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,13 @@ def test_the_runs_game_is_the_default_and_a_named_one_is_the_same_for_all(run):
     assert named.env_settings.num_envs == 5
 
 
+@pytest.mark.parametrize("part", ["", "/Kind.onnx"])
+def test_mlagents_learns_run_and_its_model_play_the_lesson_that_it_reached(run, part):
+    (run / "run_logs").mkdir()
+    (run / "run_logs" / "training_status.json").write_text('{"prize": {"lesson_num": 1}}')
+    assert resolve(f"my run{part}").lessons == {"prize": 1}
+
+
 def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
     shutil.copy(run / "Kind.onnx", "other.onnx")
     settings = RunSettings.model_validate(
@@ -124,6 +131,7 @@ def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
         (["eval", "my run", "--steps=1e3", "--min-return=nan"], "invalid number"),
         (["eval", "my run", "--steps=1", "--out=a.txt"], ".json, .csv, .parquet"),
         (["eval", "my run", "--steps=1", "--out=bad.onnx/a.csv"], "cannot be written"),
+        (["eval", "my run", "--steps=1", "--out=a.csv", "--episodes-out=a.csv"], "the same file"),
         (["eval", "my run", "--steps=1", "--env=absent"], "absent"),
         (["eval", "my rum", "--steps=1"], "my rum holds no policy"),
         (["eval", "absent.onnx", "--steps=1"], "absent.onnx cannot be read"),

@@ -1,13 +1,17 @@
 """The Python API, and an engine from another package."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 import playfleet
+from cluster import api
+from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import SMALL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -43,6 +47,59 @@ def test_a_mistake_is_a_usage_error(tmp_path, monkeypatch):
     with pytest.raises(playfleet.UsageError, match="did you mean --num-envs"):
         playfleet.train(env="CartPole-v1", nun_envs=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_wrong_keyword_or_an_object_for_a_game_names_the_cure():
+    with pytest.raises(playfleet.UsageError, match=r"'num_envs'.*go in settings"):
+        playfleet.evaluate("run", episodes=1, num_envs=2)
+    with pytest.raises(playfleet.UsageError, match="name an environment as text"):
+        playfleet.train(env=lambda: None)
+
+
+def test_the_summary_is_looked_for_where_a_ray_job_leaves_it(monkeypatch):
+    def home(results, **fleet):
+        names = {"results_dir": results, "run_id": "a"}
+        given = {"checkpoint_settings": names, "fleet_settings": fleet}
+        return api._home_of(RunSettings.model_validate(given))
+
+    assert home("/on/the/head", address="http://127.0.0.1:1") == Path("results/a")
+    monkeypatch.setattr("cluster.start.inside_a_job", lambda: True)
+    assert home("results", address="auto") == Path.home() / "results/a"
+
+
+def test_the_work_ends_with_a_caller_that_is_killed(tmp_path):
+    (tmp_path / "work.py").write_text(
+        "import time\ndef wait():\n    print(flush=True)\n    for _ in range(600): time.sleep(0.1)"
+    )
+    script = "import work; from cluster.apart import apart; apart(work.wait)()"
+    (scratch := tmp_path / "tmp").mkdir()
+    places = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}}
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, **places) as run:
+        run.stdout.readline()
+        run.kill()
+        run.communicate(timeout=20)  # the pipe closes when its last holder has ended
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.slow
+def test_a_sweep_an_evaluation_and_a_comparison_leave_nothing_over(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (scratch := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    before = psutil.Process().children(recursive=True)
+    rows = playfleet.sweep(
+        {"behaviors": {"Pole": SMALL | {"max_steps": 1000}}},
+        grid={"beta": [0.1, 0.01]},
+        seeds=1,
+        settings={"env_settings.env_path": "CartPole-v1"},
+    )
+    assert [(row["rank"], row["steps"]) for row in rows] == [(1, 1000), (2, 1000)]
+    assert "(2 of 2)" in capfd.readouterr().out
+    assert [row["iqm"] for row in playfleet.compare("sweep")] == [row["iqm"] for row in rows]
+    (row,) = playfleet.evaluate(f"sweep/{rows[0]['group']}/seed-0", episodes=5)
+    assert row["episodes"] == 5
+    assert not list(scratch.iterdir())
+    assert set(psutil.Process().children(recursive=True)) <= set(before)
 
 
 @pytest.mark.slow

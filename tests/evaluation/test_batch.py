@@ -1,0 +1,67 @@
+"""What becomes of the other pairs when one of them, or a file, fails. Nothing is played."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cluster.cli import main
+from cluster.ending import Ending
+from cluster.evaluation import batch
+from cluster.evaluation.results import no_result
+from cluster.jobs import evaluation as jobs
+from playfleet.core.errors import PlayfleetError
+from tests.shared import shared
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return str(shared("corpus/unity-models/3DBall.onnx"))
+
+
+def played(pair):
+    return no_result(pair, Ending("finished", 0))
+
+
+def line(model, *flags):
+    return ["eval", model, "--env=CartPole-v1", "--env=Acrobot-v1", "--episodes=1", *flags]
+
+
+def test_python_may_name_one_policy_and_one_game_and_sees_the_messages(model, monkeypatch, capsys):
+    def play(pairs):
+        batch.log.info("%r episodes", pairs[0].episodes)
+        yield from map(played, pairs)
+
+    monkeypatch.setattr(batch, "results_of", play)
+    (row,) = batch.evaluate(Path(model), "CartPole-v1", episodes=1e2)
+    assert (row["policy"], row["env"]) == (model, "CartPole-v1")
+    assert "100 episodes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mended", [True, False])
+def test_a_file_that_cannot_be_written_costs_no_result(model, monkeypatch, capsys, mended):
+    def play(pairs):
+        Path("out").touch()  # where the folder should be
+        yield played(pairs[0])
+        if mended:
+            Path("out").unlink()
+        yield played(pairs[1])
+
+    monkeypatch.setattr(batch, "results_of", play)
+    assert main(line(model, "--out=out/rows.json")) == (0 if mended else 1)
+    assert "Acrobot-v1" in capsys.readouterr().out
+    assert not mended or len(json.loads(Path("out/rows.json").read_bytes())) == 2
+
+
+def test_a_job_that_cannot_be_sent_fails_alone(model, monkeypatch):
+    def send(api, pair):
+        if pair.env == "CartPole-v1":
+            raise PlayfleetError("The upload broke.")
+        return played(pair)
+
+    monkeypatch.setattr(jobs, "JobsApi", str)
+    monkeypatch.setattr(jobs, "_result_from_job", send)
+    assert main(line(model, "--address=http://127.0.0.1:1", "--out=rows.json")) == 1
+    rows = json.loads(Path("rows.json").read_bytes())
+    assert [row["error"] for row in rows] == ["The upload broke.", None]

@@ -11,7 +11,7 @@ shapes. One that reads a tensor's value on the host is noticed, and runs as it i
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -21,6 +21,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from playfleet.learning import cuda_graphs
 from playfleet.learning.metrics import Metrics
 
 # A recording keeps all that a step makes. Beyond the caches, that costs a CPU more than it saves.
@@ -43,6 +44,7 @@ class Captured(Generic[Inputs]):
         self._step, self._recordable = step, recordable
         self._sightings: Counter[object] = Counter()
         self._recordings: dict[object, _Recording] = {}
+        self._stream: torch.cuda.Stream | None = None
 
     def __call__(self, inputs: Inputs, metrics: Metrics) -> None:
         if not self._recordable:
@@ -58,8 +60,15 @@ class Captured(Generic[Inputs]):
             return self._step(inputs, metrics)
         self._sightings.clear()
         if len(self._recordings) == MOST_RECORDINGS:
-            del self._recordings[next(iter(self._recordings))]
-        return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
+            self._recordings.clear()  # a graph that goes takes its stream's cuBLAS workspace along
+        with self._aside(tensors[0].device):
+            return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
+
+    def _aside(self, device: torch.device) -> AbstractContextManager[None]:
+        if device.type != "cuda":
+            return nullcontext()
+        self._stream = self._stream or torch.cuda.Stream(device)
+        return cuda_graphs.aside(self._stream)
 
     def _record(self, shapes: object, inputs: Inputs, metrics: Metrics) -> None:
         noted, tensors = Metrics(), _tensors(inputs)
@@ -72,7 +81,7 @@ class Captured(Generic[Inputs]):
                 repeat = recorder.as_cuda_graph() if values.is_cuda else recorder.repeat
                 self._recordings[shapes] = _Recording(tensors, repeat, tags, values)
                 return
-            except RuntimeError as error:
+            except Exception as error:  # a capture runs nothing, so no step is left half done
                 recorder.obstacle = str(error).partition("\n")[0]
         self._recordable = False
         if values.is_cuda:
@@ -115,16 +124,13 @@ class _Recorder(TorchDispatchMode):
                 call()
 
     def as_cuda_graph(self) -> Callable[[], None]:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self._device), torch.cuda.graph(graph):
-            self.repeat()
-        return partial(_replay, graph, self._calls)
+        return partial(_replay, cuda_graphs.graph_of(self.repeat), self._calls)
 
     def _note(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         given, made = _tensors([*args, *kwargs.values()]), _tensors(result)
         if _reads_values(func, given):
             self._give_up(f"{func} depends on a tensor's values")
-        elif any(tensor.device != self._device for tensor in made):
+        elif any(tensor.device != self._device for tensor in (*given, *made)):
             self._give_up(f"{func} runs on another device")
         elif func is torch.ops.aten.lift_fresh.default:  # a constant, which the step may change
             self._calls.append(partial(result.copy_, result.clone()))
@@ -185,9 +191,16 @@ def _call_and_copy(result: Any, call: Callable[[], Any], grad_enabled: bool) -> 
         return
     with torch.set_grad_enabled(grad_enabled):  # an LSTM keeps more where gradients may follow
         made = call()
+    _copy(result, made)
+
+
+def _copy(result: Any, made: Any) -> None:
+    """Results can nest: cuDNN's LSTM gives its weights' gradients as a list within a tuple."""
     for old, new in zip(result, made, strict=True):
-        if old is not None:
+        if isinstance(old, Tensor):
             old.copy_(new)
+        elif old is not None:
+            _copy(old, new)
 
 
 def _reads_values(func: Any, given: list[Tensor]) -> bool:

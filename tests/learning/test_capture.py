@@ -1,11 +1,13 @@
 """A recorded step must give what the step as written gives."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from playfleet.core.fragment import End
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning import capture
+from playfleet.learning import capture, cuda_graphs
 from playfleet.learning.capture import Captured
 from playfleet.learning.learner import Learner
 from playfleet.learning.metrics import Metrics
@@ -48,6 +50,47 @@ def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
     assert seen == [5, 9]
 
 
+def test_results_that_nest_are_repeated():
+    """On the CPU, no kernel that a network uses has such results."""
+    result = torch.zeros(1), None, [torch.zeros(1)]
+    capture._call_and_copy(result, lambda: (torch.ones(1), None, [torch.ones(1)]), False)
+    assert result[0] == result[2][0] == 1
+
+
+def test_a_number_on_another_device_is_not_frozen_into_a_recording():
+    weights, rate = torch.ones(2, device="meta"), torch.tensor(0.5)
+    with capture._Recorder(weights.device) as recorder:
+        weights.mul_(rate)
+    assert "another device" in recorder.obstacle
+
+
+def test_a_failed_capture_is_ended_and_followed_by_one_that_ends_well(monkeypatch):
+    events = []
+
+    class Graph:
+        def capture_begin(self, capture_error_mode):
+            events.append("begin")
+
+        def capture_end(self):
+            events.append("end")
+            if len(events) == 2:
+                raise RuntimeError("a previous error during capture")
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: None)
+    with pytest.raises(ZeroDivisionError):
+        cuda_graphs.graph_of(lambda: 1 / 0)
+    assert events == ["begin", "end"] * 2
+
+
+@pytest.mark.skipif("not torch.cuda.is_available()")
+def test_the_gpu_works_after_a_failed_capture():
+    with cuda_graphs.aside(torch.cuda.Stream()), pytest.raises(RuntimeError):
+        cuda_graphs.graph_of(lambda: torch.rand(1, device="cuda").item())
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert torch.rand(1, device="cuda").item() < 1
+
+
 class Noise(Game):
     def __init__(self, spec):
         super().__init__(agents=4)
@@ -82,10 +125,11 @@ def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypat
         learner, player = Learner(settings, device, lambda: None), Player(Noise(spec))
         learner.add(spec, None, {})
         weights = learner.weights(spec.name)
-        for _ in range(2):
-            learner.accept(spec.name, player.play(weights, 16))
+        for spoiled in (False, True, False):
+            steps = player.play(weights, 16)
+            learner.accept(spec.name, replace(steps, rewards=steps.rewards + spoiled * 1e38))
             updated = learner.update(spec.name)
-        assert not updated.notices
+            assert not updated.notices and bool(updated.rejected) == spoiled
         return algorithm_of(learner, spec).state_dict(), updated.metrics
 
     repeats, repeat = [], capture._Recorder.repeat

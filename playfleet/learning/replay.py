@@ -27,7 +27,7 @@ class Replay:
         self.capacity, self._length = max(capacity, 2), sequence_length
         self.added = 0  # steps, including those since overwritten
         self._written = 0  # slots, likewise; the nth is at n % capacity
-        self._newest = range(0)
+        self._newest = layout.following[:0]  # the slots that were written last
         self._open: dict[tuple[int, int], int] = {}  # a stream's next age -> its observation's n
         try:
             self.steps = layout.map(lambda c: c.new_empty(self.capacity, *c.shape[1:]))
@@ -87,7 +87,7 @@ class Replay:
         seen = absurd(held.observations)
         dropped = seen | seen[held.following] | absurd([held.rewards, held.continuous])
         if not dropped.any():
-            dropped[[n % self.capacity for n in self._newest]] = True
+            dropped[self._newest] = True
         for values in held.observations:
             values[seen] = 0
         for column in (held.real, held.begins, held.rewards, held.continuous):
@@ -114,7 +114,7 @@ class Replay:
         remaining = iter(columns)
         steps = self.steps.map(lambda _: next(remaining))
         self._write(steps, torch.arange(len(steps.real)))
-        self.added, self._newest = content["added"], range(0)
+        self.added, self._newest = content["added"], self.steps.following[:0]
 
     def _write(self, steps: Steps, numbers: Tensor) -> None:
         """Slot i of `steps` becomes the `numbers[i]`th of the ring."""
@@ -128,5 +128,4 @@ class Replay:
         for column, values in zip(self.steps.columns(), linked.columns(), strict=True):
             for rows in kept.split(_ROWS_AT_ONCE):  # a saved buffer comes from the CPU in parts
                 column[slots[rows].to(column.device)] = values[rows].to(column.device)
-        self._newest = range(max(self._written, written - self.capacity), written)
-        self._written = written
+        self._newest, self._written = slots[kept], written

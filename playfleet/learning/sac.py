@@ -136,13 +136,13 @@ class SAC(Algorithm):
     def resume(self, learned: int, replay: bytes | None) -> list[str]:
         """A trained critic would overfit a nearly empty buffer, so a part is refilled first."""
         name, notices = self.model.policy.spec.name, []
+        self._warm_up = max(self._warm_up, min(learned, self.replay.capacity) // 10)
         if replay is not None:
             try:
                 self.replay.load(replay)
                 return []
             except PlayfleetError as error:
                 notices.append(f"{name}: {error}")
-        self._warm_up = max(self._warm_up, min(learned, self.replay.capacity) // 10)
         refilling = (
             f"the replay buffer is empty, and gets {self._warm_up:,} steps before updates go on"
         )

@@ -258,7 +258,7 @@ def test_counters_and_the_normalizer_pass_large_counts(trainer, boundary):
     old.tensors[moments + "count"].fill_(boundary - 1)
     old.tensors[moments + "mean"].zero_()
     old.tensors[moments + "squares"].fill_(boundary)
-    linear = {"learning_rate_schedule": "linear"}
+    linear = {"learning_rate_schedule": "linear", "buffer_size": 640}  # SAC has saved a tenth
     origin = replace(origin, state=old.to_bytes())
     learner, _ = small(trainer, origin, given=linear, max_steps=2 * boundary)
     updated = learn(learner)

@@ -105,6 +105,9 @@ def test_the_ring_never_pairs_a_step_with_a_stranger(capacity, loaded_capacity, 
     replay = filled(capacity, *parts)
     before = held(replay)
     assert len(set(before)) == len(before)
+    paths = replay.steps.sequences(replay.starts(), 4)
+    moves = replay.steps.observations[0][paths].squeeze(2).diff()
+    assert (moves == replay.steps.real[paths[:, :-1]]).all()
     if len(parts[-1]) < capacity:
         assert set(parts[-1].observations[0].ravel()) <= set(before)
 
@@ -122,6 +125,12 @@ def test_eviction_takes_absurd_steps_or_else_the_newest():
     assert held(replay) == [100, 102, 200, 201]
     replay.evict()
     assert held(replay) == [100, 102]
+
+
+def test_the_newest_steps_include_one_that_continues_a_stream():
+    replay = filled(20, fragment((1, 0, 2, End.OPEN)), fragment((1, 2, 2, End.OPEN)))
+    replay.evict()
+    assert held(replay) == [100, 101]
 
 
 def test_a_buffer_that_cannot_fit_is_refused_by_name():
@@ -167,6 +176,20 @@ def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
     _, joined = sac(replace(origin, replay=snapshot.replay[:-50]))
     assert "cannot be loaded" in joined.notices[0]
     assert "gets 40 steps" in joined.notices[1]
+
+
+def test_a_refill_that_was_interrupted_goes_on():
+    def resumed(learner, with_replay):
+        snapshot = learner.snapshot("Game", with_replay)
+        origin = Origin("old", snapshot.state, resume=True)
+        return sac(replace(origin, replay=snapshot.replay), save_replay_buffer=True)[0]
+
+    learner, _ = sac(steps_per_update=50)
+    gradient_steps(learner, 400)
+    learner = resumed(learner, with_replay=False)
+    gradient_steps(learner, 10)
+    learner = resumed(learner, with_replay=True)
+    assert [gradient_steps(learner, steps) for steps in (30, 6)] == [0, 3]
 
 
 def test_q_converges_to_the_return_and_time_limits_are_bootstrapped():

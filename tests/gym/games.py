@@ -92,3 +92,32 @@ def wordy():
     env = gymnasium.make("CartPole-v1")
     env.observation_space = spaces.Dict(mission=spaces.Text(8))
     return env
+
+
+class Thrifty(gymnasium.vector.VectorEnv):
+    """Fills the same arrays at every step."""
+
+    num_envs = 1
+    single_action_space = spaces.Discrete(2)
+    single_observation_space = spaces.Dict(age=spaces.Box(0, 9), action_mask=spaces.MultiBinary(2))
+
+    def reset(self, seed=None, options=None):
+        self.age, self.mask = np.zeros(1, np.float32), np.array([[True, False]])
+        return {"age": self.age, "action_mask": self.mask}, {}
+
+    def step(self, actions):
+        self.age += 1
+        self.mask ^= True
+        return {"age": self.age, "action_mask": self.mask}, self.age, [False], [False], {}
+
+
+class Misshapen(gymnasium.Wrapper):
+    def __init__(self, seen=None):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.seen = seen
+
+    def reset(self, seed=None, options=None):
+        return list(self.seen), {}
+
+    def close(self):
+        raise SystemExit

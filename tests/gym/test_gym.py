@@ -5,11 +5,11 @@ import gymnasium
 import numpy as np
 import pytest
 
-from playfleet.core.engine import Answer, Sampler
+from playfleet.core.engine import Actions, Answer, EngineState, Sampler
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
-from playfleet.engines.gym import naming
+from playfleet.engines.gym import kinds, naming
 from playfleet.engines.launch import Launch
 from playfleet.policy.graph import open_session
 from playfleet.settings.schema import RunSettings
@@ -103,6 +103,25 @@ def test_an_exception_inside_the_worker_is_the_engines_incident(start):
     assert incident.kind == Kind.ENGINE_CRASH
     assert incident.message == "Engine 0 raised ValueError: the pole has snapped"
     assert b"games.py" in incident.evidence["output.txt"]
+
+
+@pytest.mark.parametrize(("seen", "kind"), [("None", Kind.ENGINE_START), ("[1]", Kind.BAD_MESSAGE)])
+def test_a_failed_start_inside_the_worker_is_told_as_one(start, seen, kind):
+    with start(f"{GAMES}:Misshapen", f"seen={seen}", fleet_settings={"in_process": True}) as engine:
+        assert engine.status().state is EngineState.STARTING
+        assert incident_of(engine).kind == kind
+
+
+def test_an_environment_inside_the_worker_shares_no_array_with_it(start):
+    with start(f"{GAMES}:Thrifty", fleet_settings={"in_process": True}) as engine:
+        reports = play(engine, 3).reports
+    assert [each.rewards[0] for each in reports] == [0, 1, 2]
+    assert [each.allowed[0, 0] for each in reports] == [True, False, True]
+
+    space = gymnasium.spaces.MultiDiscrete([2, 2])
+    chosen = Actions(np.zeros((1, 0), np.float32), np.zeros((1, 2), np.int64))
+    (given,) = kinds.Kind("Any", space, space).actions(chosen)
+    assert not np.shares_memory(given, chosen.discrete)
 
 
 def test_a_space_that_cannot_be_used_is_named(start):

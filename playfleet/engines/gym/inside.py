@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from playfleet.core.engine import Answer, EngineGone, Exchange, Reports
+from playfleet.core.engine import Answer, BadMessage, EngineGone, Exchange, Reports
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Kind
 from playfleet.core.specs import BehaviorSpec
@@ -23,10 +23,13 @@ class Inside:
         self._settings, self._orders, self._watch = launch.settings, orders, watch
         self._specs: list[BehaviorSpec] = []
         self._next: Callable[[], list[Told]] = self._begin
+        watch.connected()
 
     def receive(self) -> Exchange:
         try:
             told = self._next()
+        except BadMessage:
+            raise
         except (Exception, SystemExit) as error:
             raise self._failure(error) from None
         return Exchange([Reports(self._specs[each[0]], 0, *each[1:]) for each in told])
@@ -35,15 +38,15 @@ class Inside:
         self._next = lambda: self._world.obey(answer)
 
     def close(self) -> None:
-        with suppress(Exception):
+        with suppress(Exception, SystemExit):
             self._world.close()
 
     def _begin(self) -> list[Told]:
-        self._watch.connected()
         self._world = make_world(self._orders)
         specs = [kind.spaces.spec for kind in self._world.kinds]
+        told = self._world.reset()
         self._specs = as_configured(specs, self._settings)
-        return self._world.reset()
+        return told
 
     def _failure(self, error: BaseException) -> EngineGone:
         kind = Kind.ENGINE_CRASH if self._specs else Kind.ENGINE_START

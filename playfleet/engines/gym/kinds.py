@@ -73,7 +73,7 @@ class Kind:
                 values = (values.round() if whole else values).clip(space.low, space.high)
             elif start is not None:
                 values = values + start
-            columns.append(values.astype(space.dtype, copy=False))
+            columns.append(values.astype(space.dtype))  # a copy, for it to keep or change
         return columns
 
 

@@ -88,8 +88,9 @@ class Vector(World):
         self._env.close()
 
     def _tell(self, batch: Any, rewards: Any, terminated: Any, truncated: Any) -> list[Told]:
-        seen, rewards = self.kinds[0].batched_observations(batch), np.asarray(rewards, np.float32)
-        allowed = np.asarray(batch[MASK], bool) if self.kinds[0].masked else None
+        """All are copied, since an environment may fill the same arrays at its next step."""
+        seen, rewards = self.kinds[0].batched_observations(batch), np.array(rewards, np.float32)
+        allowed = np.array(batch[MASK], bool) if self.kinds[0].masked else None
         ended = np.logical_or(terminated, truncated)
         if not np.count_nonzero(ended):
             self._deciding = slice(None)

@@ -64,6 +64,23 @@ def test_a_narrow_window_padding_and_pings_a_byte_at_a_time(port):
         assert next(frames)[:2] == (1, 5)
 
 
+def test_continued_headers_a_reset_during_a_reply_and_a_window_that_settings_widen(port):
+    def call(stream):
+        headers = frame(1, 0, stream, b"\x83") + frame(9, 4, stream, b"\x86")
+        return headers + frame(0, 1, stream, message)
+
+    message = b"\0\0\0\0\3abc"
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+        connection.sendall(calls.PREFACE + frame(4, 0, 0, b"\0\4\0\0\0\6") + call(1))
+        frames = frames_from(connection)
+        assert [next(frames) for _ in range(5)][-1] == (0, 0, message[:6])
+        connection.sendall(frame(3, 0, 1, b"\0\0\0\x08") + call(3))
+        assert [next(frames) for _ in range(2)][-1] == (0, 0, message[:6])
+        connection.sendall(frame(4, 0, 0, b"\0\4\0\0\0\x08"))
+        assert [next(frames) for _ in range(2)] == [(4, 1, b""), (0, 0, message[6:])]
+        assert next(frames)[:2] == (1, 5)
+
+
 @pytest.mark.parametrize(
     "sent",
     [

@@ -87,12 +87,24 @@ class Station:
             except ActorLost as lost:
                 if isinstance(lost, Unreachable):  # its fragments may be on a node that is gone
                     self._work.strand_arrivals_of(self.index)
-                message = f"The worker of engine {self.index} {lost}."
-                incident = Incident(Kind.WORKER_LOST, message, lost.evidence)
-                if reason := await self._recover(incident, workers, self._played):
+                incident, restarts = self._blame(lost), self._work.books.summary.restarts
+                budget = workers if incident.kind is Kind.WORKER_LOST else self._engines
+                if reason := await self._recover(incident, budget, self._played):
                     return reason
-                self._work.books.summary.restarts.worker += not self._work.ending
+                restarts.worker += not self._work.ending
+                restarts.engine += not self._work.ending and budget is self._engines
         return None
+
+    def _blame(self, lost: ActorLost) -> Incident:
+        """A user's environment that lives in the worker is the likely cause; a lost node is not."""
+        fleet = self._work.settings.fleet_settings
+        cut_off = fleet.address and isinstance(lost, Unreachable)
+        if fleet.engine == "gym" and fleet.in_process and not cut_off:
+            kind = Kind.ENGINE_CRASH if lost.__cause__ else Kind.ENGINE_HANG
+            message = f"Engine {self.index} {lost}, and with it the worker that it runs in."
+            return Incident(kind, message, lost.evidence)
+        message = f"The worker of engine {self.index} {lost}."
+        return Incident(Kind.WORKER_LOST, message, lost.evidence)
 
     async def _employ_worker(self) -> str | None:
         serial = next(self._serials)

@@ -102,7 +102,8 @@ class SAC(Algorithm):
         self.observe([values[: len(fragment)] for values in new.observations])
         self.replay.add(fragment, new)
         starts, end = self.replay.starts(), learned + len(fragment)
-        if self.replay.added < self._warm_up or not len(starts):
+        last = end >= self.settings.max_steps  # a run's last steps move the weights too
+        if (self.replay.added < self._warm_up and not last) or not len(starts):
             return
         begin = max(learned, end - (self.replay.added - self._warm_up))
         learning_rate = self.learning_rate(learned)
@@ -120,8 +121,7 @@ class SAC(Algorithm):
                 slots = steps.sequences(firsts, self._length).flatten()
                 self.signals.learn(steps.transitions(slots[steps.real[slots]], "tanh"), metrics)
                 self.on_progress()
-        at_least = int(end >= self.settings.max_steps)  # a run's last steps move the weights too
-        for firsts in draw(max(updates_between(begin, end, given.steps_per_update), at_least)):
+        for firsts in draw(max(updates_between(begin, end, given.steps_per_update), int(last))):
             self._step(firsts, metrics)
             self.on_progress()
             self.train_auxiliaries(learned, metrics)

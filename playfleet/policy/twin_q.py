@@ -59,6 +59,8 @@ class SoftActorCritic(Model):
         super().__init__(spec, settings)
         self.q = TwinQ(spec, settings)
         self.target = copy.deepcopy(self.q).requires_grad_(False)
+        if self.target.body and self.target.body.recurrent:
+            self.target.body.recurrent.lstm.flatten_parameters()  # a copy's lie apart, for cuDNN
         self._pairs: tuple[list[Tensor], list[Tensor]] = (
             list(self.target.parameters()),
             list(self.q.parameters()),

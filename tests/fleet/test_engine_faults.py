@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -148,3 +149,14 @@ def test_the_editor_may_pause_and_stop_and_play_again(fleet):
     assert editor.wait() == 0
     assert (fleet.steps(), fleet.incidents) == (6007, [])
     assert fleet.summary["restarts"]["engine"] == 0
+
+
+@pytest.mark.slow
+def test_a_segfault_inside_the_worker_is_the_engines_incident(fleet):
+    factory = f"{Path(__file__).parents[1] / 'gym' / 'games.py'}:Faulty"
+    config = fleet.config(10**9, top={"fleet_settings": {"in_process": True}})
+    game = ["--env", factory, "--env-args", "fault=segfault", "after=200"]
+    fleet.launch("train", config, "--run-id=run", *game)
+    assert "--restarts-rate-limit-n" in fleet.wait(expect=1)
+    assert fleet.incidents == ["engine_crash"] * 2
+    assert fleet.steps() > 0

@@ -157,6 +157,12 @@ def test_updates_begin_after_buffer_init_steps_and_keep_their_ratio():
     assert [gradient_steps(learner, steps) for steps in (15, 9, 1, 1, 10)] == [0, 2, 0, 1, 5]
 
 
+def test_the_last_steps_move_the_weights_even_within_the_warm_up():
+    given = {"batch_size": 8, "buffer_init_steps": 100}
+    learner, _ = start(SPEC, trainer_type="sac", hyperparameters=given, max_steps=6)
+    assert [gradient_steps(learner, steps) for steps in (5, 1)] == [0, 1]
+
+
 def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
     learner, _ = sac(steps_per_update=50, save_replay_buffer=True)
     gradient_steps(learner, 400)

@@ -38,6 +38,7 @@ def connect_quietly(address: str) -> None:
 
     # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
     vars(ray._private.worker)["_worker_logs_enabled"] = False
+    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # or an older Ray prints a tip
     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
 

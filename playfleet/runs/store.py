@@ -12,6 +12,8 @@ from pyarrow import ArrowException, fs
 from playfleet.core.errors import UsageError
 from playfleet.settings.uris import without_credentials
 
+GCS_RETRY_SECONDS = 10  # left alone, each request to a store that is down is retried for 15 minutes
+
 
 class Entry(NamedTuple):
     size: int
@@ -23,6 +25,8 @@ class Store:
 
     def __init__(self, uri: str) -> None:
         self._shown = without_credentials(uri)
+        if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
+            uri += f"{'&' if '?' in uri else '?'}retry_limit_seconds={GCS_RETRY_SECONDS}"
         try:
             self._system, root = fs.FileSystem.from_uri(quote(uri, safe=string.punctuation))
         except (OSError, ArrowException, ImportError, ValueError) as error:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from cluster.commands.status import status
 from playfleet.core.errors import PlayfleetError
-from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
 
 POLL_SECONDS = 0.2
@@ -16,7 +15,7 @@ def stop(run: Path | str, timeout: float) -> int:
     deadline = time.monotonic() + timeout
     with open_run(run) as folder:
         if not folder.is_live():
-            if not _holds_a_sweep(folder):
+            if not folder.holds_a_sweep():
                 folder.status()
             print("It is not running.")
         while folder.is_live():
@@ -28,16 +27,7 @@ def stop(run: Path | str, timeout: float) -> int:
                 )
             time.sleep(POLL_SECONDS)
         folder.stop_request.unlink(missing_ok=True)
-        if _holds_a_sweep(folder):
+        if folder.holds_a_sweep():
             print(f'{folder} is a sweep. To see how far it got: playfleet compare "{folder}"')
             return 0
     return status(run, as_json=False)
-
-
-def _holds_a_sweep(folder: RunFolder) -> bool:
-    if folder.read_summary():
-        return False
-    from cluster.sweeps.record import FILE  # which loads the settings' schema
-
-    folder.survey()
-    return (folder.path / FILE).exists()

@@ -14,6 +14,7 @@ from typing import Any
 from cluster.cli.outcome import train_on_this_cluster
 from cluster.jobs.pieces import Store
 from playfleet import __version__
+from playfleet.core.home import cache_folder
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
 
@@ -88,7 +89,7 @@ def collect(results_dir: str, run_id: str) -> dict[str, str]:
 
 
 def _store() -> Store:
-    return Store(Path.home() / ".cache" / "playfleet" / "submitted")
+    return Store(cache_folder("submitted"))
 
 
 def _answer(value: Any) -> None:

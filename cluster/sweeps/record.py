@@ -9,14 +9,14 @@ from cluster.evaluation.sheets import Destination
 from cluster.sweeps.plan import Plan, Trial, place_of
 from playfleet.comparison.history import Place
 from playfleet.core.errors import UsageError
-from playfleet.runs.folder import RunFolder
+from playfleet.runs.folder import SWEEP, RunFolder
 from playfleet.runs.manifest import Versioned
 from playfleet.runs.names import check_run_id
 from playfleet.runs.opening import open_run
 from playfleet.settings.loading import changes
 from playfleet.settings.uris import below
 
-FILE, REPORT, BEST = "sweep.json", "report.html", "best.yaml"
+FILE, REPORT, BEST = SWEEP, "report.html", "best.yaml"
 _DECISIVE = {"behaviors", "default_settings", "environment_parameters"}
 
 

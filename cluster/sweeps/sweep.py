@@ -109,7 +109,10 @@ class Sweep:
         with open_run(self._place) as folder, folder.claimed(patient):
             record = begin(folder, self._plan, self._trials)
             interruptions = Interruptions(folder.stop_request)
-            with interruptions.caught(), tempfile.TemporaryDirectory(prefix="pf-") as scratch:
+            with (
+                interruptions.caught(),
+                tempfile.TemporaryDirectory(prefix="pf-", ignore_cleanup_errors=True) as scratch,
+            ):
                 failures = self._train(record, interruptions, Path(scratch))
             return self._conclude(record, failures)
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Recorder:
         self._launch = launch
         self._lock = threading.Lock()
         self._pending = bytearray()
-        self._file: io.FileIO | None = None
+        self._file: IO[bytes] | None = None
         self._spooled = 0
         self._answers = self._kept = 0
         self._cut = False
@@ -72,7 +72,7 @@ class Recorder:
             body = bytes(self._pending)
             if self._file is not None:
                 self._file.seek(0)
-                body = self._file.readall()[: self._spooled] + body
+                body = self._file.read()[: self._spooled] + body
             header = {
                 "format_version": FORMAT_VERSION,
                 "kind": kind.value,

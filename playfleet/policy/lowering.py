@@ -76,6 +76,8 @@ class _Recorder(TorchFunctionMode):
         call = func.__name__.strip("_")
         if call == "lstm":
             self.names.update(zip(result, self.lower_lstm(*args), strict=True))
+        elif call in ("sub", "div") and not result.numel():  # onnxruntime 1.23 cannot load these
+            self.names[result] = self.name(args[0])
         elif call in _ELEMENTWISE:
             self.names[result] = self.writer.node(_ELEMENTWISE[call], *map(self.name, args))
         elif isinstance(result, Tensor):

@@ -10,7 +10,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 DRAFTS = ".*.draft"  # hidden, so that Parquet readers pass them by
 
-# Windows refuses to replace or delete a file while a viewer or a virus scanner holds it open.
+# Windows refuses a file to all others while it is replaced, or a viewer or scanner holds it open.
 _patiently = Retrying(
     retry=retry_if_exception_type(PermissionError),
     stop=stop_after_delay(10 if sys.platform == "win32" else 0),
@@ -32,6 +32,10 @@ def write(path: Path, content: bytes) -> None:
         with suppress(OSError):
             draft.unlink()
         raise
+
+
+def read(path: Path) -> bytes:
+    return _patiently(path.read_bytes)
 
 
 def delete(path: Path) -> None:

@@ -16,6 +16,7 @@ from playfleet.runs.names import check_run_id, file_name
 from playfleet.runs.summary import Summary
 
 BEST = "best"
+SWEEP = "sweep.json"  # in a folder whose runs are a sweep's trials
 EVENT_FILES = "events.out.tfevents.*"
 CHECKPOINT_FILES = r"\d+\.json|[0-9a-f]{16}\.(pt|replay|opponent)"
 MODEL_ENDINGS = r"\.onnx|_[a-z]+\.bin"  # a model is one file, or one for each of its networks
@@ -92,6 +93,10 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return self.summary.exists() or self.checkpoints.exists() or bool(self.behavior_folders())
 
+    def holds_a_sweep(self) -> bool:
+        self.survey()
+        return (self.path / SWEEP).exists()
+
     def read(self, path: Path) -> bytes:
         return path.read_bytes()
 
@@ -100,7 +105,7 @@ class RunFolder:
 
     def read_summary(self) -> Summary | None:
         try:
-            return Summary.parse(self.summary.read_bytes(), str(self.summary))
+            return Summary.parse(files.read(self.summary), str(self.summary))
         except OSError:
             return None
 
@@ -108,6 +113,11 @@ class RunFolder:
         """The summary, corrected if its writer has died."""
         live = self.is_live()  # first: a run writes its last summary before it lets go
         if not (summary := self.read_summary()):
+            if self.holds_a_sweep():
+                raise UsageError(
+                    f"{self} is a sweep. Name a trial's folder in it, or see them all with: "
+                    f'playfleet compare "{self}"'
+                )
             raise UsageError(
                 f"{self} has no readable summary.json, so it is no run of playfleet's. "
                 "Name a run's folder, or its id with --results-dir."

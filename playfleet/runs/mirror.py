@@ -100,7 +100,8 @@ class Mirror:
                 ):
                     (self._outbox / name).parent.mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # a log that was just set aside
-                        os.link(self._folder / name, self._outbox / name)
+                        with suppress(FileExistsError):  # Windows keeps a link to an open log
+                            os.link(self._folder / name, self._outbox / name)
                         changed[name] = Stamp.of(self._outbox / name)
         return changed, self._stored.keys() - present.keys()
 

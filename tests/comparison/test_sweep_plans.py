@@ -110,6 +110,8 @@ def test_stop_ends_a_sweep_and_exits_0(capsys):
         assert stop.result() == 0
     assert main(["stop", "sweep"]) == 0
     assert "not running" in capsys.readouterr().out
+    assert main(["status", "sweep"]) == 2
+    assert "is a sweep" in capsys.readouterr().err
 
 
 def test_python_may_give_a_dict_arrays_and_pairs(monkeypatch):

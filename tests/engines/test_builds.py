@@ -64,7 +64,6 @@ def test_a_wrong_path_is_explained(put, typed, words):
         find_build(typed)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no run bit")
 def test_a_missing_run_bit_is_explained(put):
     put("my game.x86_64", mode=0o644)
     with pytest.raises(UsageError, match=r"chmod \+x '.*my game\.x86_64'"):

@@ -23,13 +23,15 @@ TWO_EPISODES = [
 ]
 
 
-def recording(records=TWO_EPISODES, count=None, version=1):
+def recording(records=TWO_EPISODES, count=None, version=1, actions=None):
     def delimited(message):
         return bytes([message.ByteSize()]) + message.SerializeToString()
 
     header = DemoHeader(version=version, records=len(records) if count is None else count)
-    parts = [Brain(key="A?team=0", actions={"branches": [3]})]
-    parts += [DemoRecord(agent=seen, action={"discrete": [chosen]}) for seen, chosen in records]
+    parts = [Brain(key="A?team=0", actions=actions or {"branches": [3]})]
+    for seen, chosen in records:
+        action = {"continuous": chosen} if actions else {"discrete": [chosen]}
+        parts.append(DemoRecord(agent=seen, action=action))
     return delimited(header).ljust(33, b"\0") + b"".join(map(delimited, parts))
 
 

@@ -18,8 +18,6 @@ from playfleet.engines.evidence import MemoryHistory
 from playfleet.engines.unity import demo
 from tests.engines.support import Player, free_port, incident_of, is_gone, play, wait_until
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-
 GREETS_AND_SLEEPS = """
 import sys, time
 from tests.engines.support import Editor
@@ -109,7 +107,6 @@ def test_time_that_we_were_suspended_is_no_hang(start, monkeypatch):
     assert engine.status().state == EngineState.STARTING
 
 
-@posix_only
 def test_a_launched_game_that_says_goodbye_is_an_incident(standin):
     engine = standin()
     play(engine, 3)

@@ -23,7 +23,7 @@ def test_checkpoints_rotate_survive_damage_and_export_again(fleet):
     fleet.train(config)
     kept = sorted(int(path.stem[7:]) for path in fleet.run.glob("3DBall/*.pt"))
     assert (len(kept), kept[-1]) == (3, 6000)
-    assert sorted(int(path.stem[7:]) for path in fleet.run.glob("3DBall/*.onnx")) == kept
+    assert sorted(int(path.stem[7:]) for path in fleet.run.glob("3DBall/3DBall-*.onnx")) == kept
 
     model = (fleet.run / "3DBall.onnx").read_bytes()
     (fleet.run / "3DBall.onnx").unlink()
@@ -103,7 +103,7 @@ def test_a_full_disk_harms_no_earlier_checkpoint(fleet):
         pytest.skip("a small file system cannot be mounted here")
     try:
         fleet.start(fleet.config(6000, checkpoint_interval=1000), game=("--step-ms", 10))
-        fleet.until(lambda: any(fleet.run.glob("3DBall/*.onnx")))
+        fleet.until(lambda: any(fleet.run.glob("3DBall/3DBall-*.onnx")))
         with (results / "filler").open("wb", buffering=0) as filler:
             while fleet.process.poll() is None:
                 with suppress(OSError):

@@ -25,7 +25,8 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
         return max(map(int, re.findall(r"Step: (\d+)", fleet.output)), default=0)
 
     def stored_steps():
-        return [int(n[7:-5]) for n in store.list("3DBall") if n.endswith(".onnx")] or [0]
+        names = " ".join(store.list("3DBall"))
+        return list(map(int, re.findall(r"3DBall-(\d+)\.onnx", names))) or [0]
 
     monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path))
     store = Store(minio.uri("r/run"))

@@ -6,8 +6,6 @@ import torch
 from tests.fleet.conftest import fleet  # noqa: F401
 
 torch.set_num_threads(1)
-if sys.platform != "linux":  # the stand-in opens its segments in /dev/shm
-    collect_ignore = ["test_runs.py", "test_sessions.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -48,11 +48,14 @@ class LearnerActor(Present):
         return {lease: self._take(*each) for lease, each in leases.items() if each[0] in here}
 
     @ray.method(num_returns=2)
-    def update(self, behavior: str) -> tuple[Updated, Weights]:
-        return self._learner.update(behavior), self._learner.weights(behavior)
+    def update(self, behavior: str, is_best: bool) -> tuple[Updated, Weights]:
+        return self._learner.update(behavior, is_best), self._learner.weights(behavior)
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
         return self._learner.snapshot(behavior, with_replay)
+
+    def best(self, behavior: str) -> Snapshot:
+        return self._learner.best(behavior)
 
     def _take(self, reference: Any, steps: Mapping[str, int]) -> bool:
         try:

@@ -90,7 +90,7 @@ class _SharedActors:
                 return dict.fromkeys(references, True)
 
             @ray.method(num_returns=2)
-            def update(self, _behavior: str) -> tuple[Updated, bytes]:
+            def update(self, _behavior: str, _is_best: bool) -> tuple[Updated, bytes]:
                 self.learned, self.held = self.learned + self.held, 0
                 return Updated(self.learned, {}), b"weights"
 

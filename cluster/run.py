@@ -132,19 +132,22 @@ class Run(Work):
                 return name
         return None
 
-    def record(self, name: str) -> float | None:
-        """The behavior's mean return, if that makes its present weights its best."""
-        mean, best = self.books.pages[name].score.full_mean, self.behaviors[name].best
-        beats = mean is not None and (not best or best.yields_to(mean, self.curriculum.lessons))
-        return mean if beats else None
+    def crown(self, name: str) -> bool:
+        """Whether the mean return makes the behavior's present weights its best.
 
-    def crown(self, name: str, snapshot: Snapshot, mean_return: float) -> None:
-        best = Best(snapshot.steps, snapshot.state, mean_return, dict(self.curriculum.lessons))
-        self.behaviors[name].best, self.behaviors[name].unexported = best, snapshot
-        self.books.crown(name, best)
+        Their state stays with the learner until the next save: while a policy improves, nearly
+        every update brings a new best.
+        """
+        behavior, lessons = self.behaviors[name], self.curriculum.lessons
+        mean = self.books.pages[name].score.full_mean
+        if mean is None or (behavior.best and not behavior.best.yields_to(mean, lessons)):
+            return False
+        behavior.best = Best(self.ledger.accounts[name].learned, b"", mean, dict(lessons))
+        self.books.crown(name, behavior.best)
         bests = self.start.bests | {each: b.best for each, b in self.behaviors.items()}
         if ending := stops.at_target(self.settings, bests):
             self.end(ending)
+        return True
 
     def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         if spec.name not in self.behaviors:

@@ -4,21 +4,28 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 
 from cluster.models import make_model
 from cluster.run import Run
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Snapshot
-from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.checkpoint import Best, Checkpoint, Saved
 from playfleet.runs.writer import Export
 
 FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the run's state is in memory
 
 
 class Saver:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: Run,
+        take: Callable[[str, bool], Awaitable[Snapshot]],
+        take_best: Callable[[str], Awaitable[Snapshot]],
+    ) -> None:
+        """These ask the learner for a behavior as it is (and its replay buffer), or at its best."""
+        self._run, self._take, self._take_best = run, take, take_best
         self._saved_at = time.monotonic()
         self._writing: Future[None] | None = None
         self._error: OSError | None = None
@@ -31,9 +38,7 @@ class Saver:
         ripe = first_update or waited >= self._run.settings.fleet_settings.recovery_interval
         return any(self._numbering_due(name) or ripe for name in self._unsaved())
 
-    async def save(
-        self, take: Callable[[str, bool], Awaitable[Snapshot]], everything: bool = False
-    ) -> None:
+    async def save(self, everything: bool = False) -> None:
         """Make a recovery point, numbered for the behaviors that are due, or for `everything`."""
         run = self._run
         await self._await_writer()
@@ -49,9 +54,9 @@ class Saver:
         behaviors, exports = dict(run.checkpoint.behaviors), {}
         # One that has yet to learn may have started from weights that a resume could not find.
         for name in {*unsaved, *numbered, *(self._joined() - behaviors.keys())}:
-            snapshot = await take(name, name in numbered)
+            snapshot = await self._take(name, name in numbered)
             score = run.books.pages[name].learned_score
-            pool, best = run.league.pool(name), run.behaviors[name].best
+            pool, best = run.league.pool(name), await self._best_of(name)
             behaviors[name] = Saved(
                 snapshot.steps, snapshot.state, score, snapshot.replay, pool, best
             )
@@ -76,6 +81,13 @@ class Saver:
         await self._await_writer()
         if self._error:
             raise self._failure()
+
+    async def _best_of(self, name: str) -> Best | None:
+        behavior = self._run.behaviors[name]
+        if behavior.best and not behavior.best.state:
+            behavior.unexported = snapshot = await self._take_best(name)
+            behavior.best = replace(behavior.best, state=snapshot.state)
+        return behavior.best
 
     def _export(self, snapshot: Snapshot, score: float | None) -> Export:
         policy = snapshot.weights, snapshot.probe

@@ -33,7 +33,7 @@ class Tutor:
 
     def __init__(self, run: Run, nodes: Nodes) -> None:
         self._run, self._nodes = run, nodes
-        self._saver = Saver(run)
+        self._saver = Saver(run, self._snapshot, self._best)
         self._changed = run.listen()
         self._in_order = run.settings.fleet_settings.reproducible
         self.awaits_learner = True  # and so has nothing to save
@@ -91,7 +91,7 @@ class Tutor:
             if newcomers and not run.ending:
                 await self._add(newcomers[0])
             elif self._saver.due(first_update=self._updates == 1):
-                await self._saver.save(self._snapshot)
+                await self._saver.save()
                 if run.finished and run.attended:
                     await self._saver.settle()
                     run.books.tell_once(_PLAYS_ON)
@@ -101,7 +101,7 @@ class Tutor:
                 await self._accept()
             elif done or run.save_wanted:
                 run.save_wanted = False
-                await self._saver.save(self._snapshot, everything=True)
+                await self._saver.save(everything=True)
                 if done and run.finished and not (run.ending and run.ending.status == "failed"):
                     run.ending = Ending("finished", 0)
                 if done:
@@ -156,9 +156,8 @@ class Tutor:
     async def _update(self, name: str) -> None:
         run = self._run
         before = run.ledger.accounts[name].learned
-        if (record := run.record(name)) is not None:  # now, since the next weights are untried
-            run.crown(name, await self._snapshot(name, with_replay=False), record)
-        call, weights = self._learner.actor.update.remote(name)
+        is_best = run.crown(name)  # now, since the next weights are untried
+        call, weights = self._learner.actor.update.remote(name, is_best)
         updated: Updated = await self._answer(call)
         await self._offer_to_league(name, weights, before, updated.steps)
         run.learn(name, updated, weights)
@@ -185,6 +184,9 @@ class Tutor:
 
     async def _snapshot(self, name: str, with_replay: bool) -> Any:
         return await self._answer(self._learner.actor.snapshot.remote(name, with_replay))
+
+    async def _best(self, name: str) -> Any:
+        return await self._answer(self._learner.actor.best.remote(name))
 
     async def _answer(self, call: Any) -> Any:
         """An update may take any time, as long as it keeps taking gradient steps."""

@@ -39,6 +39,7 @@ class _Behavior:
     steps: int = 0
     updates: int = 0
     held: list[Fragment] = field(default_factory=list)
+    best: Checkpoint | None = None
 
     @property
     def own_policy(self) -> OwnPolicy:
@@ -84,8 +85,11 @@ class Learner:
         if len(fragment):
             state.held.append(fragment)
 
-    def update(self, behavior: str) -> Updated:
-        """Learn from every step that is held. An update that is not finite is undone."""
+    def update(self, behavior: str, is_best: bool = False) -> Updated:
+        """Learn from every step that is held. An update that is not finite is undone.
+
+        If the policy `is_best` as it stands, it is kept for `best`.
+        """
         state = self._behaviors[behavior]
         if not state.held:
             return Updated(state.steps, {})
@@ -93,6 +97,8 @@ class Learner:
         self._seed(behavior, state.steps)
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
+        if is_best:
+            state.best = Checkpoint(state.header(), before)
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
         state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
@@ -122,6 +128,13 @@ class Learner:
             probe=state.algorithm.model.policy.probe(),
             replay=state.algorithm.save_replay() if with_replay else None,
         )
+
+    def best(self, behavior: str) -> Snapshot:
+        kept = self._behaviors[behavior].best
+        assert kept
+        content = kept.to_bytes()
+        policy = restore_policy(content, f"The best policy of {behavior}")
+        return Snapshot(kept.header.steps, content, *policy)
 
     def _build(self, spec: BehaviorSpec, demonstrations: Demonstrations) -> Algorithm:
         settings = self._settings.behavior_for(spec)

@@ -16,7 +16,6 @@ from cluster.run import Arrival, Run
 from cluster.start import Start
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Episode
-from playfleet.core.policy import Snapshot
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.fingerprint import build_hash
 from playfleet.runs.checkpoint import Best, Checkpoint, Saved
@@ -124,8 +123,7 @@ def play(run, steps, returns):
     episodes = [Episode(1, total, 0, 1, False, 0) for total in returns]
     run.deliver(Arrival(lease, 0, {"a": Delivery(steps, episodes, 1)}, {}, None))
     run.accept(lease.id)
-    if (record := run.record("a")) is not None:
-        run.crown("a", Snapshot(account.learned, b"", None, None), record)
+    run.crown("a")
     run.learn("a", Updated(account.accepted, {}), "weights")
     best = run.books.summary.behaviors["a"].best
     return best and (best.step, best.mean_return)

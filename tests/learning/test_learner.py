@@ -123,6 +123,17 @@ def test_a_resumed_run_goes_on_exactly_as_an_unbroken_one(trainer):
     assert resumed.weights("Game") == learner.weights("Game")
 
 
+def test_the_best_policy_is_the_one_from_before_its_update():
+    learner = trained()
+    then = learner.snapshot("Game")
+    learner.accept("Game", played(learner))
+    learner.update("Game", is_best=True)
+    learn(learner)
+    best = learner.best("Game")
+    assert (best.steps, best.weights.graph) == (then.steps, then.weights.graph)
+    assert best.weights.graph != learner.weights("Game").graph
+
+
 def test_the_seed_decides_the_weights():
     graphs = [small(seed=seed)[0].weights("Game").graph for seed in (1, 1, 2)]
     assert graphs[0] == graphs[1] != graphs[2]

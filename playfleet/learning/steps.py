@@ -135,18 +135,14 @@ class Steps:
         """[sequence, length] slots. One that ends early repeats the slot of its successor."""
         slots = [starts]
         for _ in range(length - 1):
-            slots.append(self.following[slots[-1]])
+            slots.append(self.following.index_select(0, slots[-1]))
         return torch.stack(slots, 1)
 
     def transitions(self, slots: Tensor, squashing: Squash) -> Transitions:
-        return Transitions(
-            observations=self.observe(slots),
-            next_observations=self.observe(self.following[slots]),
-            continuous=squash(self.continuous[slots], squashing),
-            discrete=self.discrete[slots],
-            rewards=self.rewards[slots],
-            terminated=self.terminated[slots],
-        )
+        columns = self.following, self.continuous, self.discrete, self.rewards, self.terminated
+        following, continuous, *rest = (column.index_select(0, slots) for column in columns)
+        seen = self.observe(slots), self.observe(following)
+        return Transitions(*seen, squash(continuous, squashing), *rest)
 
 
 def mean_over(values: Tensor, real: Tensor | None) -> Tensor:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import psutil
 from playfleet.engines.system import Family
 
 _REAPING_SECONDS = 5.0  # a killed process can be stuck in a graphics driver for good
+_LISTING_INTERVAL = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class GameProcess:
             self._family = Family(command, _environment(), file)
         self.pid = self._family.head.pid
         self._ended = False
+        self._members: list[psutil.Process] = []
+        self._started = self._listing_due = time.monotonic()
 
     def exit_code(self, wait: float = 0.0) -> int | None:
         """None if it is still running after `wait` seconds."""
@@ -42,14 +46,18 @@ class GameProcess:
                 self._family.head.wait(wait)
         return self._family.head.poll()
 
-    def usage(self) -> Usage:
-        members: list[psutil.Process] = []
-        if self.exit_code() is None:
+    def usage(self, routine: bool = False) -> Usage:
+        """Finding descendants reads every process of the machine: a `routine` call seldom does."""
+        now = time.monotonic()
+        if self.exit_code() is not None:
+            self._members = []
+        elif not routine or now >= self._listing_due:
+            self._listing_due = now + min(now - self._started, _LISTING_INTERVAL)
             with suppress(psutil.Error):
                 head = psutil.Process(self.pid)
-                members = [head, *head.children(recursive=True)]
+                self._members = [head, *head.children(recursive=True)]
         memory, cpu_seconds, suspended = {}, 0.0, False
-        for member in members:
+        for member in self._members:
             with suppress(psutil.Error), member.oneshot():
                 memory[member.pid] = member.memory_info().rss
                 cpu_seconds += sum(member.cpu_times()[:2])

@@ -127,7 +127,8 @@ class Watch:
         now = time.monotonic()
         if now >= self._usage_due:
             age = now - self._started
-            self._usage, self._usage_due = process.usage(), now + min(age, _USAGE_INTERVAL)
+            self._usage = process.usage(routine=True)
+            self._usage_due = now + min(age, _USAGE_INTERVAL)
             if self._usage.memory:
                 self._memory.add(age, self._usage.memory)
 

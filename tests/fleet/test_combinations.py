@@ -38,7 +38,7 @@ GAMES = {  # the engine, --env, and the game's arguments
     "chase": ("gym", f"{TESTS / 'gym' / 'games.py'}:Chase", []),
     "godot": ("godot", None, []),
     "schola": ("schola", sys.executable, [TESTS / "engines" / "schola_standin.py"]),
-    "unreal": ("unreal", TESTS / "unreal" / "Game.sh", []),
+    "unreal": ("unreal", TESTS / "unreal" / "Game.sh", ["--ledger=ledgers"]),
 }
 
 

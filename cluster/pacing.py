@@ -64,13 +64,18 @@ def plan(
     room, seconds = dict(room), lease_seconds(len(paces))
     shares = {name: -(-size // max(len(paces), 1)) for name, size in update_sizes.items()}
     queue = sorted(range(len(paces)), key=lambda position: paces[position].last_lease)
+
+    def rest_of_update(name: str) -> int:
+        """A lease across two updates would swell the first, and leave none to play during it."""
+        return room[name] % update_sizes[name] or room[name]
+
     for depth in range(QUEUE_DEPTH):
         for position in queue:
             pace = paces[position]
             if pace.leases > depth or depth >= pace.depth:
                 continue
             quotas = {
-                name: min(pace.appetite(name, seconds), shares[name], room[name])
+                name: min(pace.appetite(name, seconds), shares[name], rest_of_update(name))
                 for name in pace.behaviors & room.keys()
             }
             if all(quotas.values()):

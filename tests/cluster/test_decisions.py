@@ -26,10 +26,14 @@ def test_leases_follow_speed_and_idle_workers_come_first():
 
 
 def test_no_worker_takes_more_than_its_share_of_an_update():
-    assert list(plan([pace(1e6, leases=1)] * 2, {"a": 999}, {"a": 101})) == [
+    assert list(plan([pace(1e6, leases=1)] * 2, {"a": 102}, {"a": 102})) == [
         (0, {"a": 51}),
         (1, {"a": 51}),
     ]
+
+
+def test_no_lease_lies_across_two_updates():
+    assert list(plan([pace(1e6)], {"a": 130}, {"a": 100})) == [(0, {"a": 30}), (0, {"a": 100})]
 
 
 def test_a_worker_waits_unless_all_its_unfinished_behaviors_have_room():

@@ -17,19 +17,20 @@ FETCH_SECONDS = 1
 
 
 class LearnerActor(Present):
-    def start(self, settings: RunSettings, threads: int) -> tuple[str, list[str]]:
-        """Returns the device, and warnings about it."""
+    def start(self, settings: RunSettings, threads: tuple[int, int]) -> tuple[str, list[str]]:
+        """Takes the least and the most threads. Returns the device, and warnings about it."""
         import torch  # here, so that the driver, which imports this module, does without it
 
         from playfleet.learning.device import choose_device
         from playfleet.learning.learner import Learner
+        from playfleet.learning.threads import Threads
 
-        torch.set_num_threads(threads)
+        torch.set_num_threads(threads[0])
         if settings.fleet_settings.reproducible:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # before CUDA starts
             torch.set_deterministic_debug_mode("warn")
         device, warnings = choose_device(settings.torch_settings.device)
-        self._learner = Learner(settings, device, self._beat)
+        self._learner = Learner(settings, device, self._beat, Threads(*threads))
         return device, warnings
 
     @ray.method(num_returns=2)

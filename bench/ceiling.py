@@ -68,7 +68,7 @@ def measure(engines: int = 1000) -> None:
 
 
 class _SharedActors:
-    learner_threads = 1
+    learner_threads = 1, 1
 
     def __init__(self, *_: object) -> None:
         import ray

@@ -37,10 +37,13 @@ class Nodes:
         self._learner_placed = asyncio.Event()
 
     @property
-    def learner_threads(self) -> int:
+    def learner_threads(self) -> tuple[int, int]:
+        """The least and the most. Their number can change a sum's last bit."""
         fleet, engines = self._settings.fleet_settings, self._settings.env_settings.num_envs
-        cores = fleet.learner_cpus if fleet.address else ray.cluster_resources()["CPU"] - engines
-        return min(max(int(cores), 1), MOST_THREADS)
+        most = fleet.learner_cpus if fleet.address else ray.cluster_resources()["CPU"]
+        least = most if fleet.address else most - engines
+        least, most = (min(max(int(cores), 1), MOST_THREADS) for cores in (least, most))
+        return least, least if fleet.reproducible else most
 
     @asynccontextmanager
     async def learner(self, kind: type) -> AsyncIterator[Hire]:

@@ -24,9 +24,11 @@ from playfleet.learning.checkpoint import (
     restore_policy,
 )
 from playfleet.learning.metrics import Metrics
+from playfleet.learning.products import quick_products
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
 from playfleet.learning.steps import stitch
+from playfleet.learning.threads import Threads
 from playfleet.policy.models import OwnPolicy, own_model
 from playfleet.settings.schema import RunSettings
 
@@ -62,8 +64,15 @@ class _Behavior:
 
 
 class Learner:
-    def __init__(self, settings: RunSettings, device: str, on_progress: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: RunSettings,
+        device: str,
+        on_progress: Callable[[], None],
+        threads: Threads | None = None,
+    ) -> None:
         self._settings, self._device, self._on_progress = settings, device, on_progress
+        self._threads = threads
         self._behaviors: dict[str, _Behavior] = {}
 
     def add(
@@ -100,7 +109,8 @@ class Learner:
         if is_best:
             state.best = Checkpoint(state.header(), before)
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
-        state.algorithm.update(fragment, state.steps, metrics)
+        with quick_products(self._device, state.algorithm.settings, self._threads):
+            state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
         state.updates += 1
 

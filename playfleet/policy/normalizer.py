@@ -9,6 +9,7 @@ from playfleet.core.specs import SensorSpec
 from playfleet.policy.layers import as_floats
 
 LIMIT = 5.0
+_ROWS_AT_ONCE = 1024  # so that their float64 copies stay in the cache
 
 
 class Moments(nn.Module):
@@ -67,7 +68,8 @@ class Normalizer(nn.Module):
 
     def update(self, observations: Sequence[Tensor]) -> None:
         for index, moments in self._moments.items():
-            moments.update(observations[index])
+            for rows in observations[index].split(_ROWS_AT_ONCE):
+                moments.update(rows)
 
     def invert(self, normalized: Sequence[Tensor]) -> list[Tensor]:
         """The raw observations that would give these."""

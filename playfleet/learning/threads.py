@@ -1,0 +1,39 @@
+"""How many threads an update takes: its own, and the cores that the rest of the machine leaves."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+_WINDOW_SECONDS = 0.5  # the system counts in hundredths
+_NEARLY_A_CORE = 0.75
+
+
+def others_seconds() -> float:
+    """The processor time that every other process has used."""
+    machine = psutil.cpu_times()
+    return float(machine.user + machine.system + getattr(machine, "nice", 0) - time.process_time())
+
+
+@dataclass(slots=True)
+class Threads:
+    """Games that wait for the learner leave their cores idle. Threads without a core only spin."""
+
+    least: int
+    most: int
+    cores: int = psutil.cpu_count() or 1
+    clock: Callable[[], float] = time.monotonic
+    used: Callable[[], float] = others_seconds
+    _last: tuple[float, float] | None = None
+    _spare: int = 0
+
+    def affordable(self) -> int:
+        now = self.clock()
+        if self._last is None:
+            self._last = now, self.used()
+        elif now - self._last[0] >= _WINDOW_SECONDS:
+            (then, before), self._last = self._last, (now, self.used())
+            load = (self._last[1] - before) / (now - then)
+            self._spare = int(self.cores - load + 1 - _NEARLY_A_CORE)
+        return min(max(self._spare, self.least), self.most)

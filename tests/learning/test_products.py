@@ -1,0 +1,51 @@
+import pytest
+import torch
+
+from playfleet.learning import products
+from playfleet.learning.threads import Threads
+from tests.learning import games
+from tests.learning.harness import Player, algorithm_of, start
+
+
+def updated(trainer):
+    tuning = {"batch_size": 64} | ({"steps_per_update": 32} if trainer == "sac" else {})
+    learner, _ = start(
+        games.Aim.spec,
+        trainer_type=trainer,
+        hyperparameters=tuning,
+        network_settings={"hidden_units": 256},
+    )
+    learner.accept("Game", Player(games.Aim()).play(learner.weights("Game"), 16))
+    return learner.update("Game").metrics, algorithm_of(learner, games.Aim.spec)
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+def test_quick_products_agree_with_plain_ones_and_leave_no_trace(trainer, monkeypatch):
+    threads = torch.get_num_threads()
+    quick, _ = updated(trainer)
+    assert (torch.get_float32_matmul_precision(), torch.get_num_threads()) == ("highest", threads)
+    monkeypatch.setattr(products, "LEAST_WORK", 2**60)
+    plain, _ = updated(trainer)
+    assert "Losses/Policy Loss" in plain
+    assert quick == pytest.approx(plain, rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+def test_a_processor_that_would_round_is_not_let_to(rounds, monkeypatch):
+    def product(a, b):
+        return torch.mm((a.bfloat16() if rounds else a).double(), b.double()).float()
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", product)
+    monkeypatch.setattr(products, "_exact", products._exact.__wrapped__)
+    with products.quick_products("cpu", updated("ppo")[1].settings, None):
+        assert torch.get_float32_matmul_precision() == ("highest" if rounds else "medium")
+
+
+def test_the_learner_takes_the_cores_that_others_leave():
+    now = used = 0.0
+    threads = Threads(2, 6, cores=8, clock=lambda: now, used=lambda: used)
+    taken = [threads.affordable()]
+    for seconds, load in [(1, 4.2), (0.1, 8), (1, 8), (1, 4.3), (1, 0)]:
+        now, used = now + seconds, used + seconds * load
+        taken.append(threads.affordable())
+    assert taken == [2, 4, 4, 2, 3, 6]

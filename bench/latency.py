@@ -20,7 +20,7 @@ STEP_MS, ENGINES, AGENTS = 5, 2, 12
 
 def speed(trainer: Sequence[str], seed: int) -> Figures:
     config = standin_config("ball_ppo", max_steps=10**9)
-    return {"steps/s": rate(trainer, config, ENGINES, STEP_MS, seed, seconds=12)}
+    return {"exchanges/s": rate(trainer, config, ENGINES, STEP_MS, seed, seconds=12)}
 
 
 def answering_at_once() -> list[str]:

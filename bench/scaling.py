@@ -18,12 +18,14 @@ exec {player} "$@"
 def measure() -> None:
     one, half, many = (rate(PLAYFLEET, CONFIG, n, STEP_MS) for n in (1, ENGINES // 2, ENGINES))
     uneven = rate(PLAYFLEET, CONFIG, ENGINES, STEP_MS, one_slow=True)
-    print(f"1 engine: {one:,.0f} steps/s")
-    print(f"{ENGINES // 2} engines: {half:,.0f} steps/s, {half / one / (ENGINES // 2):.1%}")
-    print(f"{ENGINES} engines: {many:,.0f} steps/s, {many / one / ENGINES:.1%} of {ENGINES} times")
+    print(f"1 engine: {one:,.1f} exchanges/s")
+    print(f"{ENGINES // 2} engines: {half:,.0f} exchanges/s, {half / one / (ENGINES // 2):.1%}")
+    print(
+        f"{ENGINES} engines: {many:,.0f} exchanges/s, {many / one / ENGINES:.1%} of {ENGINES} times"
+    )
     share = 0.9 / ENGINES
     print(
-        f"with one ten times slower: {uneven:,.0f} steps/s, {1 - uneven / many:.1%} less "
+        f"with one ten times slower: {uneven:,.0f} exchanges/s, {1 - uneven / many:.1%} less "
         f"(that engine's own loss is {share:.1%})"
     )
 
@@ -37,7 +39,10 @@ def rate(
     seconds: float = 20,
     one_slow: bool = False,
 ) -> float:
-    """From the players' ledgers, over some seconds after every engine has begun to play."""
+    """Exchanges a second, by the players' ledgers, once every engine has begun to play.
+
+    Steps would flatter a larger fleet: it learns sooner, and longer episodes take fewer exchanges.
+    """
     with trial() as run:
         player = run.folder / "player.x86_64"
         real = shlex.quote(str(STANDIN / player.name))
@@ -59,4 +64,4 @@ def rate(
 
 
 def _reading(ledger: dict[str, Any]) -> tuple[int, float]:
-    return sum(tally["actions"] for tally in ledger["behaviors"].values()), ledger["written_at"]
+    return ledger["exchanges"], ledger["written_at"]

@@ -163,6 +163,7 @@ def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         return partial(result.copy_, result.clone())
     if isinstance(result, Tensor) and "grad_input" in func.overloadpacket.overloads():
         return partial(func.overloadpacket.grad_input, *args, **kwargs, grad_input=result)
+    operator = partial(func, *args, **kwargs)
     if name in _ARITHMETIC and args[0].is_floating_point() and not isinstance(args[1], Tensor):
         args = [args[0], torch.tensor(args[1], dtype=args[0].dtype, device="cpu"), *args[2:]]
     function = getattr(torch, name, None) or getattr(torch._C._nn, name, None)
@@ -171,7 +172,7 @@ def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         if _writes(call, result):
             return partial(call, out=result)
 
-    return partial(_call_and_copy, result, partial(func, *args, **kwargs), torch.is_grad_enabled())
+    return partial(_call_and_copy, result, operator, torch.is_grad_enabled())
 
 
 def _writes(call: Callable[..., Any], expected: Tensor) -> bool:
@@ -181,7 +182,7 @@ def _writes(call: Callable[..., Any], expected: Tensor) -> bool:
     with suppress(TypeError, RuntimeError), warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         call(out=out)
-        return out.data_ptr() == place and torch.equal(out, expected)
+        return out.data_ptr() == place and torch.allclose(out, expected, 0, 0, equal_nan=True)
     return False
 
 

@@ -138,3 +138,14 @@ def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypat
     assert repeats
     monkeypatch.setattr(capture, "MOST_BYTES", {})
     torch.testing.assert_close(recorded, train(), rtol=1e-4, atol=1e-5)
+
+
+def test_a_step_recorded_on_nan_repeats_rightly():
+    def step(values, metrics):
+        metrics.add("sum", torch.ops.aten.mul.Scalar(values, -0.5).sum())
+
+    captured = capture.Captured(step)
+    for _ in range(capture.REPAID_AFTER):
+        captured(torch.full((3,), torch.nan), Metrics())
+    captured(torch.ones(3), metrics := Metrics())
+    assert metrics.means() == {"sum": -1.5}

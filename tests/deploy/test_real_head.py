@@ -128,6 +128,7 @@ def steps_in(run):
     return behaviors.get("3DBall", {}).get("steps", 0)
 
 
+@pytest.mark.slow
 def test_a_run_is_sent_from_a_desk_stopped_and_finished_by_the_rayjobs_entry_command(
     head, tmp_path
 ):

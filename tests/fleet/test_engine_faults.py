@@ -36,11 +36,11 @@ def test_a_crashed_engine_is_replaced_alone_and_its_crash_can_be_replayed(fleet)
 
 
 def test_a_frozen_engine_is_replaced_and_a_long_update_is_no_hang(fleet):
-    slow = {"batch_size": 2, "buffer_size": 3000, "num_epoch": 2}
-    config = fleet.config(6001, hyperparameters=slow, top={"fleet_settings": {"max_lag": 0}})
+    slow = {"batch_size": 2, "buffer_size": 3000, "num_epoch": 20}
+    config = fleet.config(3100, hyperparameters=slow, top={"fleet_settings": {"max_lag": 0}})
     fleet.train(config, "--hang-timeout=2", game=once(fleet, "--hang-at", 50))
 
-    assert (fleet.steps(), fleet.incidents) == (6001, ["engine_hang"])
+    assert (fleet.steps(), fleet.incidents) == (3100, ["engine_hang"])
     assert fleet.ledgers()[-1]["longest_wait_s"] > 2
     assert "spinning" in fleet.summary["incidents"][0]["message"]
 
@@ -118,6 +118,7 @@ def test_recycling_uses_no_budget_and_a_changed_build_is_reported(fleet, limit):
     assert output.count("has changed on disk") == 1
 
 
+@pytest.mark.slow
 def test_the_editor_may_pause_and_stop_and_play_again(fleet):
     player = standin("player.x86_64")
     with socket.create_server(("127.0.0.1", 0)) as free:

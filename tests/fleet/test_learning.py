@@ -37,6 +37,7 @@ def test_grid_is_learned_with_no_masked_action(fleet, game):
     assert score(fleet, "Grid?team=0") > 0.98
 
 
+@pytest.mark.slow
 def test_relay_is_learned_by_two_behaviors_each_to_its_own_limit(fleet):
     fleet.train(config("relay"), "--time-scale=7", game=("--game", "relay"), engines=2)
 
@@ -78,6 +79,7 @@ def test_duel_is_learned_by_self_play_across_a_resume(fleet):
     assert counted > 1.5 * 15000  # the opponents' steps were played, and not counted
 
 
+@pytest.mark.slow
 def test_a_resume_and_an_initialized_run_go_on_as_well_as_the_first_ended(fleet):
     game = ("--game", "grid")
     fleet.train(config("grid"), "--max-steps=20000", game=game)

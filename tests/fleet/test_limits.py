@@ -15,7 +15,7 @@ from tests.shared import standin
 AGENTS = 12
 
 
-@pytest.mark.parametrize("engines", [1, 3, 8])
+@pytest.mark.parametrize("engines", [1, pytest.param(3, marks=pytest.mark.slow), 8])
 def test_a_run_stops_at_exactly_its_limit(fleet, engines):
     config = standin("configs/ball_ppo.yaml")
     fleet.train(config, "--max-steps=10007", engines=engines, game=("--step-ms", 5))
@@ -57,7 +57,7 @@ def test_each_signal_saves_first_and_the_limit_holds_across_resumes(fleet):
     assert (fleet.steps(), len(fleet.ledgers())) == (10007, launched)
 
 
-@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.parametrize("trainer", [pytest.param("ppo", marks=pytest.mark.slow), "sac"])
 def test_a_summary_at_every_step_is_right_with_many_engines(fleet, trainer):
     sac = {"hyperparameters": {"batch_size": 32, "steps_per_update": 20}}
     keys = {"trainer_type": trainer, **(sac if trainer == "sac" else {})}

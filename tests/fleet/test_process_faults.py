@@ -11,7 +11,7 @@ SLOW = ("--step-ms", 10)
 OFTEN = {"fleet_settings": {"recovery_interval": 1}}
 
 
-@pytest.mark.parametrize("blow", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.parametrize("blow", ["SIGKILL", pytest.param("SIGSTOP", marks=pytest.mark.slow)])
 def test_a_lost_worker_and_a_lost_learner_are_replaced(fleet, blow):
     fleet.start(fleet.config(14009, top=OFTEN), "--hang-timeout=3", engines=2, game=SLOW)
     fleet.until(lambda: fleet.steps() > 2500 and all(e["pid"] for e in fleet.summary["engines"]))
@@ -27,6 +27,7 @@ def test_a_lost_worker_and_a_lost_learner_are_replaced(fleet, blow):
     fleet.assert_books_agree()
 
 
+@pytest.mark.slow
 def test_a_lost_learner_costs_a_slow_game_none_of_its_buffer(fleet):
     fleet.start(fleet.config(6000, hyperparameters={"buffer_size": 12000}), game=SLOW)
     fleet.until_steps(3000)
@@ -73,6 +74,7 @@ def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
     fleet.assert_books_agree()
 
 
+@pytest.mark.slow
 def test_a_hard_stop_while_ray_starts_leaves_nothing_either(fleet):
     fleet.start(fleet.config(500))
     fleet.until(lambda: any(process.name() == "gcs_server" for process in fleet.processes()))

@@ -95,6 +95,7 @@ def test_a_statistics_sink_gets_every_summary_and_its_errors_end_nothing(fleet):
     assert [int(re.search(r'"step": (\d+)', line)[1]) for line in lines] == [500, 1000, 1500, 2000]
 
 
+@pytest.mark.slow
 def test_a_full_disk_harms_no_earlier_checkpoint(fleet):
     results = fleet.run.parent
     results.mkdir()

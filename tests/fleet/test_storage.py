@@ -18,6 +18,7 @@ def minio(tmp_path):
         yield server
 
 
+@pytest.mark.slow
 def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
     fleet, minio, tmp_path, monkeypatch
 ):

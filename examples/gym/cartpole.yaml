@@ -10,9 +10,9 @@ behaviors:
       num_epoch: 8
       learning_rate: 0.001
       beta: 0.0
-      lambd: 0.8
+      lambd: 0.95
     network_settings: {normalize: true, hidden_units: 64, num_layers: 2}
     reward_signals:
-      extrinsic: {gamma: 0.98}
+      extrinsic: {gamma: 0.99}
 env_settings:
   num_areas: 8

@@ -1,4 +1,4 @@
-"""ViZDoom from small grey pictures. It needs `pip install vizdoom`.
+"""ViZDoom from small pictures. It needs `pip install vizdoom`.
 
 playfleet train examples/gym/doom.yaml --env examples/gym/doom.py:make_env
 """
@@ -19,4 +19,7 @@ def make_env(name: str = "VizdoomBasic-v1") -> gymnasium.Env:
 
 
 def _shrink(screen: np.ndarray) -> np.ndarray:
-    return screen[:, :, 0].reshape(30, 4, 40, 4).mean((1, 3)).astype(np.uint8)
+    """How red each spot is. In plain grey the monster is as bright as the wall behind it."""
+    spots = screen[::2, ::2].astype(np.int16)
+    redness = (spots[:, :, 0] - spots[:, :, 1]).reshape(30, 2, 40, 2).sum((1, 3))
+    return redness.clip(0, 255).astype(np.uint8)

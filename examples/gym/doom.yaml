@@ -3,7 +3,7 @@ behaviors:
     trainer_type: ppo
     max_steps: 40000
     summary_freq: 4000
-    hyperparameters: {batch_size: 128, buffer_size: 1024, num_epoch: 4, learning_rate: 0.0005}
+    hyperparameters: {batch_size: 64, buffer_size: 512, num_epoch: 4, learning_rate: 0.001}
     network_settings: {hidden_units: 128, num_layers: 1}
     reward_signals:
       extrinsic: {gamma: 0.95}

@@ -110,6 +110,7 @@ def _end_with(caller: int, orphaned: threading.Event) -> None:
 
 def _obey(name: str, folder: Path, caller: int) -> None:
     orphaned = threading.Event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         threading.Thread(target=_end_with, args=(caller, orphaned), daemon=True).start()
         arguments, keywords = pickle.loads((folder / "order").read_bytes())

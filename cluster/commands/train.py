@@ -203,6 +203,8 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     summary.status, summary.message, summary.pid = ending.status, ending.message, None
     summary.ended_by = ending.limit if ending.status == "finished" else None
     summary.seconds = round(books.seconds, 3)
+    if not summary.time_shares:  # it ended before the first reading
+        books.refresh()
     summary.advice = advise(summary, settings, psutil.cpu_count() or 1)
     books.writer.flush()
     books.writer.summary(summary)

@@ -30,6 +30,8 @@ def test_no_worker_takes_more_than_its_share_of_an_update():
         (0, {"a": 51}),
         (1, {"a": 51}),
     ]
+    uneven = plan([pace(1e6, leases=1)] * 2, {"a": 202}, {"a": 101})
+    assert list(uneven) == [(0, {"a": 51}), (1, {"a": 50})]
 
 
 def test_no_lease_lies_across_two_updates():

@@ -4,11 +4,15 @@ import hashlib
 import logging
 import os
 import posixpath
+import shutil
 import zipfile
+import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
 from playfleet.engines import build_fingerprint, cache, engine_kind
+from playfleet.engines.recognition import recognize
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
 
@@ -16,16 +20,24 @@ log = logging.getLogger(__name__)
 
 _NOT_SHIPPED = (".*", "__pycache__", "*_DoNotShip", "*_ButDontShipItWithYourGame", "*.log")
 _IMPORTED_ASSETS = (".godot", ".import")  # hidden, and a Godot project does not run without them
+_PACKAGED = ("unity", "unreal", "schola", "godot")  # to another engine, a .zip may be the game
 
 
 def locate(settings: RunSettings) -> str | None:
-    """What `--env` means: a program on this machine, a URI, or a path on the nodes."""
+    """What `--env` means: a program or a .zip on this machine, a URI, or a path on the nodes."""
     path, fleet = settings.env_settings.env_path, settings.fleet_settings
     if fleet.address and not path:
         raise UsageError("The Editor cannot reach a cluster's workers. Give a build with --env.")
     if not path or "://" in path or (fleet.address and not fleet.ship_build):
         return path
+    if is_archive(path, settings):
+        return str(Path(path).expanduser().absolute())
     return _find(path, settings)
+
+
+def is_archive(path: str, settings: RunSettings) -> bool:
+    zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in _PACKAGED
+    return zipped and os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113 (never raise)
 
 
 def _find(path: str, settings: RunSettings) -> str:
@@ -59,7 +71,8 @@ class Build:
 
     def __init__(self, settings: RunSettings) -> None:
         path, fleet = settings.env_settings.env_path, settings.fleet_settings
-        self.program = _download(path, settings) if path and "://" in path else path
+        fetched = path and ("://" in path or is_archive(path, settings))
+        self.program = _fetch(path, settings) if path and fetched else path
         self.fingerprint = self.program and build_fingerprint(self.program)
         is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
         wanted = fleet.ship_build or self.program != path
@@ -74,11 +87,12 @@ class Build:
             log.warning("The build %s has changed on disk. New engines run it.", self.program)
 
 
-def _download(uri: str, settings: RunSettings) -> str:
-    """A URI names a program in its folder, a folder, or a .zip of one."""
+def _fetch(source: str, settings: RunSettings) -> str:
+    """A URI names a program in its folder, a folder, or a .zip of one. A path names a .zip."""
     from pyarrow import ArrowException, fs
 
-    shown = without_credentials(uri)
+    shown, arriving = without_credentials(source), cache.Arriving()
+    uri = source if "://" in source else Path(source).expanduser().absolute().as_uri()
     try:
         system, path = fs.FileSystem.from_uri(uri)
         named = system.get_file_info(path)
@@ -90,21 +104,37 @@ def _download(uri: str, settings: RunSettings) -> str:
         listing = sorted((file.path, file.size, file.mtime_ns) for file in files if file.is_file)
         key = hashlib.sha256(repr(listing).encode()).hexdigest()[:32]
         if not (folder := cache.find(key)):
-            log.info("Fetching the build from %s.", shown)
-            arriving = cache.Arriving()
+            log.info("%s the build from %s.", "Unpacking" if zipped else "Fetching", shown)
             arriving.draft.mkdir(parents=True)
             if zipped:
-                with system.open_input_file(path) as file, zipfile.ZipFile(file) as archive:
-                    archive.extractall(arriving.draft)
+                with system.open_input_file(path) as file:
+                    _unpack(file, arriving.draft, shown)
             else:
                 fs.copy_files(root, str(arriving.draft), source_filesystem=system)
             folder = arriving.keep(key)
-    except (OSError, ArrowException, zipfile.BadZipFile) as error:
+    except (OSError, ArrowException) as error:
         reason = without_credentials(str(error))
         raise UsageError(
             f"The build at {shown} cannot be fetched: {reason}. Check --env."
         ) from None
+    finally:
+        shutil.rmtree(arriving.draft, ignore_errors=True)
     program = Path(folder, named.base_name) if named.is_file and not zipped else Path(folder)
     while program.is_dir() and [entry.is_dir() for entry in program.iterdir()] == [True]:
         (program,) = program.iterdir()  # people zip the folder, not its contents
+    if settings.fleet_settings.engine == "unity" and (engine := recognize(str(program))):
+        raise UsageError(f"{shown} holds no game of Unity's. Add --engine {engine}.")
     return _find(str(program), settings)
+
+
+def _unpack(file: BinaryIO, folder: Path, name: str) -> None:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                member.filename = member.filename.replace("\\", "/")  # from Windows PowerShell
+                if not member.filename.startswith("__MACOSX/"):  # the Finder's notes
+                    archive.extract(member, folder)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:  # the last, for a password too
+        raise UsageError(
+            f"{name} cannot be unpacked: {error}. Unpack it yourself, and give --env its folder."
+        ) from None

@@ -10,10 +10,10 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from cluster.builds import Build, locate
 from cluster.local_ray import LocalRay
 from playfleet.core.engine import EngineGone
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines import engine_kind
 from playfleet.engines.launch import Launch
 from playfleet.engines.survey import starter_config, survey
 from playfleet.settings.schema import RunSettings
@@ -32,7 +32,8 @@ def doctor(settings: RunSettings, editor: bool) -> int:
         "GPU": partial(_gpu, settings.torch_settings.device),
     }
     if env.env_path:
-        env.env_path = str(engine_kind(settings.fleet_settings.engine).find_build(env.env_path))
+        env.env_path = locate(settings)
+        env.env_path = Build(settings).program
     if env.env_path or editor:
         checks["Game"] = partial(_game, settings)
     failed = False

@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from cluster.builds import files_of, locate
+from cluster.builds import files_of, is_archive, locate
 from cluster.jobs.pieces import Order, Piece, cut
 from playfleet.core.errors import UsageError
 from playfleet.engines import SelfActing, engine_kind
@@ -58,7 +58,7 @@ class Luggage:
         program = Path(found)
         if not program.is_absolute():  # a name, such as a Gymnasium id
             return found
-        for path in files_of(program):
+        for path in [program] if is_archive(found, self.settings) else files_of(program):
             self._files[f"build/{path.relative_to(program.parent).as_posix()}"] = path
         return f"build/{program.name}"
 

@@ -3,6 +3,8 @@
 import os
 import shutil
 import socket
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -89,6 +91,33 @@ def test_a_build_at_a_uri_is_fetched_once(build, form):
     assert contents(program.parent) == SHIPPED
     program.write_bytes(b"\x7fELF, not fetched again")
     assert b"again" in Path(Build(settings(source.as_uri())).program).read_bytes()
+
+
+@pytest.mark.parametrize("slash", ["/", "\\"], ids=["Finder", "PowerShell"])
+@pytest.mark.parametrize("address", [None, "auto"])
+def test_a_local_zip_is_unpacked(build, slash, address):
+    archive = build.parent / "jeu été.ZIP"
+    with zipfile.ZipFile(archive, "w") as packed:
+        for name, content in SHIPPED.items():
+            packed.writestr(f"Linux/{name}".replace("/", slash), content)
+        packed.writestr("__MACOSX/Linux/._game.x86_64", b"notes")
+    assert locate(settings(archive, address=address)) == str(archive)
+    if address or sys.platform == "linux":
+        unpacked = Build(settings(archive, address=address))
+        assert contents(Path(unpacked.program).parent) == SHIPPED
+        assert unpacked.travels == bool(address)
+
+
+def test_a_zip_that_is_damaged_or_of_another_engine_is_refused(build):
+    (build / "game.pck").touch()
+    archive = Path(shutil.make_archive(build.parent / "game", "zip", build))
+    with pytest.raises(UsageError, match="Add --engine godot"):
+        Build(settings(archive))
+    assert Path(Build(settings(archive, engine="godot")).program).name == "game.x86_64"
+    archive.write_bytes(archive.read_bytes()[:50])
+    with pytest.raises(UsageError, match=r"game\.zip cannot be unpacked.*Unpack it yourself"):
+        Build(settings(archive))
+    assert not list(cache.folder().glob("arriving-*"))
 
 
 def test_what_cannot_run_on_the_nodes_is_refused(build):

@@ -68,6 +68,13 @@ def test_a_build_arrives_whole_and_only_its_changes_are_sent_again(imitated, sub
     assert (imitated.folder / "build/game_Data/level 0").read_bytes() == patched
 
 
+def test_a_zip_travels_without_its_neighbors(imitated, submit):
+    write({"game.zip": b"packed"}, "My Game")
+    submit("--env=My Game/game.zip")
+    assert imitated.settings.env_settings.env_path == "build/game.zip"
+    assert [path.name for path in (imitated.folder / "build").iterdir()] == ["game.zip"]
+
+
 def test_the_files_that_the_config_names_travel_with_it(imitated, submit):
     behavior = {
         "init_path": "old/A-5.pt",

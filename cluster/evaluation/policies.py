@@ -11,7 +11,7 @@ from playfleet.core.specs import BehaviorSpec
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import holds_configuration, open_run, split_best
+from playfleet.runs.opening import holds_configuration, near_miss, open_run, split_best
 from playfleet.runs.origins import MLAGENTS_LATEST, read_checkpoint, read_mlagents_status
 from playfleet.runs.store import Store
 from playfleet.settings import uris
@@ -85,7 +85,12 @@ def resolve(reference: str, results_dir: str = "results") -> Policy:
     by_id = uris.below(uris.place(results_dir), reference)
     if isinstance(place, Path) and not _holds_a_policy(Path(split_best(place)[0])):
         place = by_id
-    return read(place, name)
+    try:
+        return read(place, name)
+    except UsageError as error:
+        if place is by_id and (question := near_miss(reference, results_dir)):
+            raise UsageError(f"{error}{question}") from error
+        raise
 
 
 def read(place: Place, name: str, behavior: str = "") -> Policy:

@@ -15,7 +15,7 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import tables
 from playfleet.runs.folder import EVENT_FILES, RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import near_miss, open_run
 from playfleet.runs.reading import read_table
 from playfleet.runs.summary import IncidentSummary, Summary
 from playfleet.settings import uris
@@ -90,7 +90,7 @@ def find(reference: str, results_dir: str = "results") -> dict[Place, str]:
                 return {uris.below(place, each): str(uris.below(named, each)) for each in inner}
     raise UsageError(
         f"There is no run in {name}. Name a folder that playfleet or mlagents-learn has trained "
-        "in, or its id and --results-dir."
+        f"in, or its id and --results-dir.{near_miss(reference, results_dir)}"
     )
 
 

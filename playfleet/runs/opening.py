@@ -21,9 +21,16 @@ def find_run(reference: str, results_dir: str) -> Path | str:
     runs = [f for f in folders if holds_configuration(split_best(f)[0])]
     if folders:
         return (runs or folders)[0]
-    near = get_close_matches(reference, [entry.name for entry in results.glob("*")], n=1)
-    cure = f"Did you mean '{near[0]}'?" if near else "Give its folder, or --results-dir."
-    raise UsageError(f"There is no run '{reference}', here or in {results.absolute()}. {cure}")
+    cure = near_miss(reference, results_dir) or " Give its folder, or --results-dir."
+    raise UsageError(f"There is no run '{reference}', here or in {results.absolute()}.{cure}")
+
+
+def near_miss(reference: str, results_dir: str) -> str:
+    """A question to end a message with, if this is a mistyped id of a run on this machine."""
+    results, run_id = uris.place(results_dir), _SELECTOR.sub("", reference)
+    ids = [entry.name for entry in results.glob("*")] if isinstance(results, Path) else []
+    near = get_close_matches(run_id, ids, n=1)
+    return f" Did you mean '{near[0]}'?" if near and run_id not in ids else ""
 
 
 def split_best(place: Path | str) -> tuple[Path | str, bool]:

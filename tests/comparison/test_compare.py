@@ -116,7 +116,9 @@ def test_runs_and_the_report_at_a_uri(results, tmp_path_factory, capsys):
     for seed in range(2):
         write_run(results / f"a-{seed}", {100: 1, 200: 4 + seed}, seed)
     with serving(tmp_path_factory.mktemp("minio")) as minio:
-        fs.copy_files(str(results.absolute()), "runs/all", destination_filesystem=minio.files)
+        # With threads, old pyarrow deadlocks on an upload of many files.
+        source = str(results.absolute())
+        fs.copy_files(source, "runs/all", destination_filesystem=minio.files, use_threads=False)
 
         assert main(["compare", minio.uri("all"), "--report", minio.uri("page.html")]) == 0
 
@@ -145,6 +147,12 @@ def test_bad_usage_is_refused(results, capsys, line, message):
 
 
 HOSTILE = "</script><script>document.title='run'</script><b>x</b>[red]"
+
+
+def test_a_mistyped_id_is_answered_with_the_nearest(results, capsys):
+    (results / "walker").mkdir(parents=True)
+    assert main(["compare", "wakler"]) == 2
+    assert "Did you mean 'walker'?" in capsys.readouterr().err
 
 
 def test_an_inference_run_is_no_seed_of_the_run_that_it_played(results):

@@ -134,6 +134,7 @@ def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
         (["eval", "my run", "--steps=1", "--out=a.csv", "--episodes-out=a.csv"], "the same file"),
         (["eval", "my run", "--steps=1", "--env=absent"], "absent"),
         (["eval", "my rum", "--steps=1"], "my rum holds no policy"),
+        (["eval", "my rum@best", "--steps=1"], "Did you mean 'my run'?"),
         (["eval", "absent.onnx", "--steps=1"], "absent.onnx cannot be read"),
         (["eval", "bad.onnx", "--steps=1"], "bad.onnx cannot be run"),
         (["eval", "other.onnx", "--steps=1"], "other.onnx is no model for Unity"),

@@ -10,6 +10,7 @@ from types import FrameType
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.summary import Limit, Status
+from playfleet.settings.schema import CheckpointSettings
 
 IMPATIENCE_SECONDS = 3  # a Ctrl-C sooner than this after the first is a slip of the finger
 
@@ -41,6 +42,13 @@ class Ending:
     def by_signal(cls, name: str) -> "Ending":
         cause = "Ctrl-C" if name == "SIGINT" else name
         return cls("interrupted", _EXIT_CODES[name], f"Stopped by {cause}.")
+
+
+def how_to_go_on(wishes: CheckpointSettings) -> str:
+    """--resume is refused beside either of the other two flags."""
+    if wishes.auto_resume:
+        return "repeat the command"
+    return "repeat the command with --resume" + " in place of --force" * wishes.force
 
 
 Outside = Callable[[], Ending | None]

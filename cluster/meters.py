@@ -41,7 +41,9 @@ class TimeMeter:
         self._receiving += seconds
 
     def learning(self, now: float, busy: bool) -> None:
-        if self._busy_since is not None:
+        if not any(self._seconds.values()):  # the learner's start is no learning
+            self._read_at = now
+        elif self._busy_since is not None:
             self._busy += now - self._busy_since
         self._busy_since = now if busy else None
 

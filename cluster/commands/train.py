@@ -15,7 +15,7 @@ from cluster import console, provenance, stops, view
 from cluster.advice import advise
 from cluster.books import Books
 from cluster.builds import Build
-from cluster.ending import Ending, Interruptions, Outside
+from cluster.ending import Ending, Interruptions, Outside, how_to_go_on
 from cluster.evaluation import inference
 from cluster.evaluation.pairs import Pair
 from cluster.joining import Ray, open_ray, ray_ending
@@ -63,12 +63,23 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
     sinks = _sinks(settings)
     interruptions = Interruptions(folder.stop_request)
     with interruptions.caught():
+        trained_with = _configuration_of(start, folder)
         summary = _open(folder, start)
         with console.in_file(folder.logs):
             if settings.fleet_settings.address or folder.is_remote:
                 log.info("The run is kept in %s.", _whereabouts(folder, settings))
             books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
-            return _conclude(_train(start, books, interruptions), books, settings)
+            ending = _train(start, books, interruptions)
+            steps = {name: entry.steps for name, entry in summary.behaviors.items() if entry.steps}
+            if trained_with and ending.error and steps.items() <= start.checkpoint.steps.items():
+                books.writer.replace_configuration(trained_with)
+            return _conclude(ending, books, settings)
+
+
+def _configuration_of(start: Start, folder: RunFolder) -> bytes | None:
+    """Evaluation takes its game from this file, so a resume that fails at once puts it back."""
+    resumed = start.checkpoint.behaviors and folder.configuration.exists()
+    return folder.read(folder.configuration) if resumed else None
 
 
 def _infer(settings: RunSettings) -> int:
@@ -158,6 +169,7 @@ def _on_ray(
                     or stops.out_of_time(settings, books.seconds)
                 )
             )
+            books.refresh()  # the last reading, before Ray's shutdown can pass for idle time
         if ending.status == "finished":  # whoever stops a run wants no wait
             hashing.join()
         return ending
@@ -203,8 +215,6 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     summary.status, summary.message, summary.pid = ending.status, ending.message, None
     summary.ended_by = ending.limit if ending.status == "finished" else None
     summary.seconds = round(books.seconds, 3)
-    if not summary.time_shares:  # it ended before the first reading
-        books.refresh()
     summary.advice = advise(summary, settings, psutil.cpu_count() or 1)
     books.writer.flush()
     books.writer.summary(summary)
@@ -218,7 +228,7 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     saved = any(folder.checkpoints.glob("*.json"))
     if saved:
         _export_missing_models(summary, folder)
-    resume = " To go on from the last checkpoint, repeat the command with --resume."
+    resume = f" To go on from the last checkpoint, {how_to_go_on(settings.checkpoint_settings)}."
     resume *= saved and ending.status != "finished"
     details = ending.error and folder.show(console.keep_error(folder.logs, ending.error))
     folder.settle()

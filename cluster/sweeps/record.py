@@ -16,7 +16,7 @@ from playfleet.runs.opening import open_run
 from playfleet.settings.loading import changes
 from playfleet.settings.uris import below
 
-FILE, REPORT, BEST = SWEEP, "report.html", "best.yaml"
+REPORT, BEST = "report.html", "best.yaml"
 _DECISIVE = {"behaviors", "default_settings", "environment_parameters"}
 
 
@@ -26,7 +26,7 @@ class Record(Versioned):
     stopped_early: list[str] = []  # combinations
 
     def save(self, sweep: Place) -> None:
-        Destination(below(sweep, FILE), [".json"]).write(self.model_dump_json(indent=2).encode())
+        Destination(below(sweep, SWEEP), [".json"]).write(self.model_dump_json(indent=2).encode())
 
 
 def begin(folder: RunFolder, plan: Plan, trials: Sequence[Trial]) -> Record:
@@ -61,7 +61,7 @@ def begin(folder: RunFolder, plan: Plan, trials: Sequence[Trial]) -> Record:
 
 
 def _read(folder: RunFolder) -> Record | None:
-    if not (path := folder.path / FILE).exists():
+    if not (path := folder.path / SWEEP).exists():
         return None
     try:
         Record.check(folder.show(path), content := folder.read(path))

@@ -11,7 +11,7 @@ from typing import Any
 
 from cluster import console
 from cluster.comparing import Outputs, rows_of, why_no_curve
-from cluster.ending import Interruptions
+from cluster.ending import Interruptions, how_to_go_on
 from cluster.evaluation.given import Config, config_file, plain
 from cluster.evaluation.sheets import Destination
 from cluster.jobs.luggage import as_config
@@ -99,6 +99,7 @@ class Sweep:
         for values in combinations(search.grid, search.ranges, search.samples, search.seeds, seed):
             self._plan.add(values)
         self._trials, self._place = self._plan.trials(search.seeds), place_of(self._plan.base)
+        self._way_on = how_to_go_on(self._plan.base.checkpoint_settings)
         self.outputs = Outputs(below(self._place, REPORT), out)
         self.best = Destination(below(self._place, BEST), [".yaml"])
 
@@ -139,7 +140,9 @@ class Sweep:
             if not self._plan.base.fleet_settings.address:
                 environment |= tuning.share_of_this_machine(parallel)
             log.info("%d trials, %d at a time.", len(self._trials), parallel)
-            steward = tuning.Steward(lambda: interruptions.pending() or ray_ending(ray), drop)
+            steward = tuning.Steward(
+                lambda: interruptions.pending() or ray_ending(ray), drop, self._way_on
+            )
             for trials, judged in ((self._trials[:ahead], True), (self._trials[ahead:], False)):
                 if left := [t for t in trials if t.combination not in record.stopped_early]:
                     errand = Errand(left, judged, search.metric, Path.cwd(), environment)
@@ -156,7 +159,7 @@ class Sweep:
         rankings = rank(groups)
         runs = [run for group in groups.values() for run in group]
         if not any(run.status == "finished" for run in runs):
-            raise PlayfleetError("No trial has finished. Remove the cause, and add --resume.")
+            raise PlayfleetError(f"No trial has finished. Remove the cause, and {self._way_on}.")
         if not any(ranking.rows[0]["rank"] for ranking in rankings):
             raise PlayfleetError(why_no_curve(runs, self._search.metric))
         self.outputs.write(rankings, self._search.metric)

@@ -33,17 +33,17 @@ _TUNE_ENVIRONMENT = {
 
 
 class Unfinished(PlayfleetError):
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(f"{ending.message} To go on, repeat the command with --resume.")
+    def __init__(self, ending: Ending, way_on: str) -> None:
+        super().__init__(f"{ending.message} To go on, {way_on}.")
         self.exit_code = ending.exit_code
 
 
 class Steward(tune.Callback):
     """Follows the trials for the sweep, and has them save before Tune ends their processes."""
 
-    def __init__(self, outside: Outside, on_drop: Callable[[str], None]) -> None:
+    def __init__(self, outside: Outside, on_drop: Callable[[str], None], way_on: str) -> None:
         self.failures: dict[str, str] = {}  # by the trial's name
-        self._outside, self._on_drop = outside, on_drop
+        self._outside, self._on_drop, self._way_on = outside, on_drop, way_on
         self._trials: Sequence[Trial] = ()
         self._running: dict[str, Trial] = {}  # by Tune's id
         self._ended = 0
@@ -69,7 +69,7 @@ class Steward(tune.Callback):
         if ending := self._outside():
             log.info("%s The trials are saving first.", ending.message)
             halt([*self._running.values()])
-            raise Unfinished(ending)
+            raise Unfinished(ending, self._way_on)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._running[trial.trial_id] = started = self._trials[trial.config["number"]]

@@ -63,7 +63,9 @@ class Writer:
         """Show a behavior's settings as the game's defaults have completed them."""
         behaviors = self._shown.behaviors | {behavior: settings}
         self._shown = self._shown.model_copy(update={"behaviors": behaviors})
-        content = dump(self._shown).encode()
+        self.replace_configuration(dump(self._shown).encode())
+
+    def replace_configuration(self, content: bytes) -> None:
         self._soon("the configuration", files.write, self._folder.configuration, content)
 
     def begin(self, behavior: str, steps: int) -> None:

@@ -9,7 +9,7 @@ from cluster import stops
 from cluster.advice import advise
 from cluster.books import Books
 from cluster.cli import main
-from cluster.ending import Ending
+from cluster.ending import Ending, how_to_go_on
 from cluster.pacing import Pace, plan_round
 from cluster.rounds import Rounds
 from cluster.run import Arrival, Run
@@ -20,7 +20,7 @@ from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.fingerprint import build_hash
 from playfleet.runs.checkpoint import Best, Checkpoint, Saved
 from playfleet.runs.summary import Summary
-from playfleet.settings.schema import RunSettings
+from playfleet.settings.schema import CheckpointSettings, RunSettings
 
 CRITERIA = {"behavior": "a", "measure": "progress", "threshold": 0.5}
 LESSONS = [{"name": "x", "value": 1, "completion_criteria": CRITERIA}, {"name": "y", "value": 2}]
@@ -232,3 +232,9 @@ def test_a_builds_hash_follows_its_content_alone(tmp_path):
         return build_hash(tmp_path / name / "game")
 
     assert build("one", "1", "a") == build("copy", "1", "b") != build("edited", "2", "a")
+
+
+def test_the_way_to_go_on_is_never_a_line_that_would_be_refused():
+    assert how_to_go_on(CheckpointSettings()).endswith("with --resume")
+    assert how_to_go_on(CheckpointSettings(force=True)).endswith("in place of --force")
+    assert "--resume" not in how_to_go_on(CheckpointSettings(auto_resume=True))

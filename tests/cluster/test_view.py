@@ -37,3 +37,12 @@ def test_an_update_counts_as_learning_while_it_runs():
     assert meter.shares(104) == pytest.approx(
         {"game": 0.6, "acting": 0.1, "waiting": 0.3, "learning": 0.75, "receiving": 0.25}
     )
+
+
+def test_the_first_reading_leaves_out_the_learners_start():
+    meter = TimeMeter()
+    for now, busy in ((100, True), (120, False)):
+        meter.learning(now, busy)
+    meter.worked(Times(game=6, acting=1, waiting=3))
+    meter.learning(123, busy=True)
+    assert meter.shares(124)["learning"] == 0.25

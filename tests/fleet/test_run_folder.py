@@ -71,6 +71,7 @@ def test_usual_mistakes_are_named_and_change_nothing(fleet):
     output = fleet.train(config, longer, "--resume", game=("--obs-size", 9), expect=1)
     assert re.search(r"\[9\].*\[8\]|\[8\].*\[9\]", output.splitlines()[-1])
     assert fleet.steps() == 300
+    assert "--obs-size" not in (fleet.run / "configuration.yaml").read_text(encoding="utf-8")
 
     (fleet.run / "notes.txt").write_text("mine")
     fleet.train(fleet.config(200), "--force")

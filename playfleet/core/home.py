@@ -1,10 +1,15 @@
-"""Where playfleet keeps what belongs to no run's folder."""
+"""The user's home, where playfleet keeps what belongs to no run's folder."""
 
 import os
 import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
+
+
+def typed_path(text: str | Path) -> Path:
+    """With `~` expanded. A `~typo` stays as it is, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def cache_folder(purpose: str) -> Path:

@@ -3,17 +3,22 @@
 import difflib
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
 from playfleet.engines.system import SYSTEM, built_for
+
+Choice = Callable[[Path, str], Path]
+"""Picks the player that a path means on a system, where an engine lays builds out its own way."""
 
 _SYSTEM_OF = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
 _HELPERS = ("UnityCrashHandler*", "*.console.exe")
 
 
-def find_build(env_path: str) -> Path:
-    program = find_build_for(SYSTEM, env_path)
+def find_build(env_path: str, choose: Choice | None = None) -> Path:
+    program = find_build_for(SYSTEM, env_path, choose)
     if not os.access(program, os.X_OK):
         raise UsageError(
             f"{program} may not be run. If it is the player: chmod +x {shlex.quote(str(program))}"
@@ -21,17 +26,21 @@ def find_build(env_path: str) -> Path:
     return program
 
 
-def find_build_for(system: str, env_path: str) -> Path:
-    """The extension may be missing or another system's, and a folder stands for its player."""
+def find_build_for(system: str, env_path: str, choose: Choice | None = None) -> Path:
     # Links are not followed: a virtual environment's python is one.
-    path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+    path = typed_path(env_path).absolute()
     try:
-        return _fitting(_program(_player(path, system)), system)
+        return _fitting(_program((choose or _player)(path, system)), system)
     except OSError as error:
         raise UsageError(f"The build {path} cannot be read: {error.strerror}.") from None
 
 
+def no_build_at(path: Path) -> UsageError:
+    return UsageError(f"There is no build at {path}. {_near_matches(path)}")
+
+
 def _player(path: Path, system: str) -> Path:
+    """The extension may be missing or another system's, and a folder stands for its player."""
     stem = str(path.with_suffix("") if _system_of(path) else path)
     named = [Path(stem + suffix) for suffix in _SYSTEM_OF if Path(stem + suffix).exists()]
     if path.is_file() or (_system_of(path) and path.exists()):
@@ -43,7 +52,7 @@ def _player(path: Path, system: str) -> Path:
     ):
         return _only_player(path, system)
     if not named:
-        raise UsageError(f"There is no build at {path}. {_near_matches(path)}")
+        raise no_build_at(path)
     return next((player for player in named if _is_for(system, player)), named[0])
 
 

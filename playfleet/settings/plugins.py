@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
 
 
 def load_class(reference: str) -> type:
@@ -26,7 +27,7 @@ def load_class(reference: str) -> type:
 def load_source(source: str, reference: str) -> ModuleType:
     """Import a module or a file. `reference` is what the user wrote, for messages."""
     is_file = source.lower().endswith(".py")
-    path = Path(source).expanduser().absolute()
+    path = typed_path(source).absolute()
     if is_file and not path.is_file():
         raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
     try:

@@ -5,6 +5,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import url2pathname
 
+from playfleet.core.home import typed_path
+
 _USER = re.compile(r"(?<=://)[^/@:\s]*:(?!\d+/)[^\s?]*@")
 _SECRET = re.compile(r"(?<=[?&])\w*(secret|key|token|sig|password)\w*=[^&\s]*&?", re.IGNORECASE)
 
@@ -12,7 +14,7 @@ _SECRET = re.compile(r"(?<=[?&])\w*(secret|key|token|sig|password)\w*=[^&\s]*&?"
 def place(text: str | Path) -> Path | str:
     """A Path for what is on this machine, file:// included, and otherwise the URI."""
     if isinstance(text, Path) or "://" not in text:
-        return Path(text).expanduser()
+        return typed_path(text)
     if text.lower().startswith("file:///"):
         return Path(url2pathname(urlsplit(text).path))
     return text

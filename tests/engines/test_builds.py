@@ -64,6 +64,23 @@ def test_a_wrong_path_is_explained(put, typed, words):
         find_build(typed)
 
 
+@pytest.mark.parametrize("engine", ["unreal", "schola"])
+def test_an_unreal_package_is_found_or_explained(put, engine):
+    kind, launcher = engine_kind(engine), put("Linux/Game.sh", b"#!/bin/sh")
+    assert {kind.find_build(t) for t in ("Linux", "Linux/Game", "Linux/Game.sh")} == {launcher}
+    put("Windows/Game.exe", EXE)
+    put("Project/Game.uproject")
+    for typed, words in [
+        ("Linux/Gmae.sh", r"Did you mean .*Game\.sh\?"),
+        ("~nobody-here/Game", "There is no build"),
+        ("Windows", r"no \.sh file"),
+        ("Windows/Game.exe", "is a build for Windows"),
+        ("Project", "is an Unreal project"),
+    ]:
+        with pytest.raises(UsageError, match=words):
+            kind.find_linux_build(typed)
+
+
 def test_a_missing_run_bit_is_explained(put):
     put("my game.x86_64", mode=0o644)
     with pytest.raises(UsageError, match=r"chmod \+x '.*my game\.x86_64'"):

@@ -17,7 +17,8 @@ from playfleet.core.incident import Kind
 from playfleet.core.lease import Lease, Lesson
 from playfleet.engines import engine_kind
 from playfleet.engines.replay import replay
-from playfleet.engines.schola.game import command_line
+from playfleet.engines.schola.game import flags
+from playfleet.engines.unreal.launching import command_line
 from playfleet.policy.network import Policy
 from playfleet.rollout.collector import Collector
 from playfleet.settings.behavior import NetworkSettings
@@ -142,7 +143,7 @@ def test_a_packaged_game_is_launched_through_its_script(launch, tmp_path):
     (tmp_path / "Game.sh").touch(0o755)
     for spelling in (tmp_path, tmp_path / "Game"):
         order = launch(spelling, ["/Game/Map"], engine_settings={"no_graphics": True})
-        assert command_line(order, 9) == [
+        assert command_line(order, flags(order, 9)) == [
             *(str(tmp_path / "Game.sh"), "/Game/Map", "-ScholaPort=9", "-ScholaDisableScript"),
             *("-UNATTENDED", "-BENCHMARK", "-FPS=60", "-nullRHI"),
         ]

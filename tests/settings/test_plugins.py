@@ -36,6 +36,7 @@ def test_a_class_in_a_file_whose_path_has_a_colon_and_a_space(tmp_path):
         ("sink.py", "Write module:Class"),
         (r"C:\code\sink.py", "Write module:Class"),
         ("absent.py:Sink", "there is no file"),
+        ("~nobody-here/sink.py:Sink", "there is no file"),
         ("absent_module:Sink", "No module named 'absent_module'"),
         ("sink.py:Sunk", "has no class Sunk. Its classes: Sink"),
         ("broken.py:Sink", "ZeroDivisionError"),

@@ -5,26 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from playfleet.engines.plain import PlainKind
+from playfleet.engines.unreal.builds import Packaged
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from playfleet.core.engine import Engine
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
 
-class Schola(PlainKind):
-    def find_build(self, env_path: str) -> Path:
-        from playfleet.engines.unreal.builds import find_build
-
-        return find_build(env_path)
-
-    def find_linux_build(self, env_path: str) -> Path:
-        from playfleet.engines.unreal.builds import find_build_for
-
-        return find_build_for("Linux", env_path)
-
+class Schola(Packaged, PlainKind):
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.schola.game import start
 

@@ -9,10 +9,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
-from playfleet.core.errors import UsageError
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
-from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.process import GameProcess
 from playfleet.engines.schola import messages
 from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.messages import Definition, State, Update
@@ -23,7 +22,7 @@ from playfleet.engines.stepping import (
     constants,
     not_started,
 )
-from playfleet.engines.unreal.builds import find_build
+from playfleet.engines.unreal.launching import start_packaged
 from playfleet.engines.watch import Watch
 
 HOST, EDITOR_PORT = "127.0.0.1", 8000
@@ -122,37 +121,26 @@ class ScholaGame:
 
 
 def start(launch: Launch) -> Engine:
-    port, notices, process = _port(launch), Notices(), None
-    if launch.settings.env_settings.env_path is not None:
-        log = launch.log_dir.absolute() / f"Schola-{launch.index}.log"
-        set_aside(log)
-        try:
-            output = log.with_stem(f"{log.stem}-output")
-            process = GameProcess([*command_line(launch, port), f"-abslog={log}"], output, log)
-        except (UsageError, OSError, ValueError) as error:
-            raise not_started(launch, f"could not be launched: {error}") from None
+    port, notices = _port(launch), Notices()
+    process = start_packaged(launch, "Schola", flags(launch, port))
     watch = Watch(launch, process, _START_HINT)
     return SteppedEngine(ScholaGame(launch, port, process, watch, notices), watch, notices)
 
 
-def command_line(launch: Launch, port: int) -> list[str]:
-    env, engine = launch.settings.env_settings, launch.settings.engine_settings
-    # The user's arguments come first: Unreal takes a map only there, and the first of any key.
-    command = [str(find_build(str(env.env_path))), *(env.env_args or ())]
-    command += [f"-ScholaPort={port}", "-ScholaDisableScript", "-UNATTENDED"]
-    if engine.capture_frame_rate > 0:
-        command += ["-BENCHMARK", f"-FPS={engine.capture_frame_rate}"]
-    if engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0):
-        command.append("-nullRHI")
-    return command
+def flags(launch: Launch, port: int) -> list[str]:
+    rate = launch.settings.engine_settings.capture_frame_rate
+    return [
+        *(f"-ScholaPort={port}", "-ScholaDisableScript", "-UNATTENDED"),
+        *(["-BENCHMARK", f"-FPS={rate}"] if rate > 0 else []),
+        *([] if launch.draws else ["-nullRHI"]),
+    ]
 
 
 def _port(launch: Launch) -> int:
     """A game that we launch gets a free one, or we might train whatever listens there."""
-    fixed = launch.settings.fixed_port
-    if launch.settings.env_settings.env_path is None:
-        return EDITOR_PORT if fixed is None else fixed
-    port = 0 if fixed is None else fixed + launch.index
+    port = launch.port(EDITOR_PORT)
+    if launch.by_hand:
+        return port
     try:
         with socket.create_server((HOST, port)) as probe:
             return int(probe.getsockname()[1])

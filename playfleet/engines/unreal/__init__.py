@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NoReturn
 
 from playfleet.core.errors import UsageError
+from playfleet.engines.unreal.builds import Packaged
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -17,17 +18,7 @@ if TYPE_CHECKING:
     from playfleet.settings.schema import RunSettings
 
 
-class Unreal:
-    def find_build(self, env_path: str) -> Path:
-        from playfleet.engines.unreal.builds import find_build
-
-        return find_build(env_path)
-
-    def find_linux_build(self, env_path: str) -> Path:
-        from playfleet.engines.unreal.builds import find_build_for
-
-        return find_build_for("Linux", env_path)
-
+class Unreal(Packaged):
     def check(self, settings: RunSettings) -> None:
         from playfleet.engines.unreal.refusals import check
 

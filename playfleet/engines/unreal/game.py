@@ -9,18 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from playfleet.core.engine import BadMessage, EngineStatus
-from playfleet.core.errors import UsageError
 from playfleet.core.home import cache_folder
 from playfleet.core.incident import Kind
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
-from playfleet.engines.process import GameProcess, set_aside
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected, not_started
 from playfleet.engines.unreal.batches import Played, check_episodes
 from playfleet.engines.unreal.behavior import behavior_of
-from playfleet.engines.unreal.builds import find_build
+from playfleet.engines.unreal.launching import start_packaged
 from playfleet.engines.unreal.link import Link, Renewed
 from playfleet.engines.unreal.shared import SharedLink
 from playfleet.engines.unreal.sockets import EDITOR_PORT, SocketLink
@@ -53,7 +51,7 @@ class Game:
         self._sessions_begun = self._sessions_heard = 0
         self._link = _open_link(launch, self._closing)
         try:
-            self._process = _start(launch, self._link.flags)
+            self._process = start_packaged(launch, "Player", _flags(launch, self._link))
         except BaseException:
             self._link.close()
             raise
@@ -153,15 +151,11 @@ class Game:
 
 
 def _open_link(launch: Launch, closing: threading.Event) -> Link:
-    settings = launch.settings
-    by_hand, host = settings.env_settings.env_path is None, settings.fleet_settings.listen_host
-    port = EDITOR_PORT if by_hand else 0
-    if settings.fixed_port is not None:
-        port = settings.fixed_port + launch.index
+    fleet, port = launch.settings.fleet_settings, launch.port(EDITOR_PORT)
     try:
-        if settings.fleet_settings.transport == "socket":
-            return SocketLink(host, port, closing)
-        if by_hand:  # the same in every run, so that it is typed into the project only once
+        if fleet.transport == "socket":
+            return SocketLink(fleet.listen_host, port, closing)
+        if launch.by_hand:  # the same in every run, so that it is typed into the project only once
             return SharedLink(cache_folder("unreal").absolute() / str(port), True, closing)
         return SharedLink(Path(tempfile.mkdtemp(prefix="playfleet-")), False, closing)
     except OSError as error:
@@ -169,21 +163,10 @@ def _open_link(launch: Launch, closing: threading.Event) -> Link:
         raise not_started(launch, f"cannot be awaited ({error}). {cure}.") from None
 
 
-def _start(launch: Launch, flags: list[str]) -> GameProcess | None:
-    env, engine = launch.settings.env_settings, launch.settings.engine_settings
-    if env.env_path is None:
-        return None
-    log = launch.log_dir.absolute() / f"Player-{launch.index}.log"
-    set_aside(log)
-    # The user's come first: the program can be a wrapper, and Unreal takes a flag's first value.
-    arguments = [*(env.env_args or ()), "-nosound", "-unattended", f"-abslog={log}"]
-    if engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0):
-        arguments.append("-nullrhi")
-    arguments += ["-LearningAgentsUseExternalTrainingProcess", *flags]
-    arguments += [f"-LearningAgentsTimeout={GAME_TIMEOUT_SECONDS}"]
-    arguments += [f"-GymsManagerRandomSeed={launch.seed}"]
-    output = launch.log_dir / f"Player-{launch.index}-output.log"
-    try:
-        return GameProcess([str(find_build(env.env_path)), *arguments], output, log)
-    except (UsageError, OSError, ValueError) as error:
-        raise not_started(launch, f"could not be launched: {error}") from None
+def _flags(launch: Launch, link: Link) -> list[str]:
+    return [
+        *("-nosound", "-unattended", *([] if launch.draws else ["-nullrhi"])),
+        *("-LearningAgentsUseExternalTrainingProcess", *link.flags),
+        f"-LearningAgentsTimeout={GAME_TIMEOUT_SECONDS}",
+        f"-GymsManagerRandomSeed={launch.seed}",
+    ]

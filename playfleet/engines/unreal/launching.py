@@ -1,0 +1,28 @@
+"""Launching a packaged game, whichever plugin trains it."""
+
+from collections.abc import Sequence
+
+from playfleet.core.errors import UsageError
+from playfleet.engines.launch import Launch
+from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.stepping import not_started
+from playfleet.engines.unreal.builds import Packaged
+
+
+def start_packaged(launch: Launch, log_name: str, flags: Sequence[str]) -> GameProcess | None:
+    """None if the game is run by hand. Raises EngineGone."""
+    if launch.by_hand:
+        return None
+    log = launch.log_dir.absolute() / f"{log_name}-{launch.index}.log"
+    set_aside(log)
+    try:
+        command = command_line(launch, [*flags, f"-abslog={log}"])
+        return GameProcess(command, log.with_stem(f"{log.stem}-output"), log)
+    except (UsageError, OSError, ValueError) as error:
+        raise not_started(launch, f"could not be launched: {error}") from None
+
+
+def command_line(launch: Launch, flags: Sequence[str]) -> list[str]:
+    """The user's arguments come first: Unreal takes a map only there, and a flag's first value."""
+    env = launch.settings.env_settings
+    return [str(Packaged().find_build(str(env.env_path))), *(env.env_args or ()), *flags]

@@ -38,7 +38,15 @@ class Frames:
 
     def receive(self) -> bytearray | None:
         """None until a whole message has come."""
-        self._move()
+        if (body := self._take()) is None:
+            self._move()
+            body = self._take()
+        return body
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _take(self) -> bytearray | None:
         if len(self._incoming) < 4:
             return None
         size = int.from_bytes(self._incoming[:4], "little")
@@ -51,9 +59,6 @@ class Frames:
             return None
         body, self._incoming = self._incoming[4 : 4 + size], self._incoming[4 + size :]
         return body
-
-    def close(self) -> None:
-        self._socket.close()
 
     def _move(self) -> None:
         """Write if anything is left to write, and otherwise read."""

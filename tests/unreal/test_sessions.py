@@ -23,6 +23,7 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.unreal import UNREAL
 from playfleet.policy.unreal.snapshot import split
 from playfleet.settings.schema import RunSettings
+from tests.engines.support import free_port
 from tests.unreal.standin.communicators import guid
 from tests.unreal.support import GAME, ledgers_in, segments_left
 
@@ -238,10 +239,16 @@ def play_and_stop(session, *flags):
 
 
 def test_the_editor_is_told_its_port_and_stop_is_no_incident(session):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     session.start("socket", by_hand=True, port=port)
     assert re.search(rf"127\.0\.0\.1 and Port {port}", session.lease().engine.notices[0])
+    play_and_stop(session, f"-LearningAgentsPort={port}")
+
+
+def test_a_probe_of_the_editors_port_is_no_session(session):
+    port = free_port()
+    session.start("socket", by_hand=True, port=port)
+    socket.create_connection(("127.0.0.1", port)).close()
     play_and_stop(session, f"-LearningAgentsPort={port}")
 
 

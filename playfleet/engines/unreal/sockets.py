@@ -36,8 +36,8 @@ class SocketLink:
 
     def greet(self) -> tuple[Config, list[bytes]]:
         with self._socket as listener:
-            self._socket, _ = self._patiently(listener.accept)
-        self._socket.settimeout(CHECK_INTERVAL)
+            while not self._admit(listener):
+                self._socket.close()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._expect(_CONFIG, "its config")
         (length,) = self._numbers(1)
@@ -77,6 +77,14 @@ class SocketLink:
 
     def close(self) -> None:
         self._socket.close()
+
+    def _admit(self, listener: socket.socket) -> bool:
+        """False for a caller that leaves without a word, as a probe of the port does."""
+        self._socket, _ = self._patiently(listener.accept)
+        self._socket.settimeout(CHECK_INTERVAL)
+        with suppress(Disconnected):
+            return bool(self._patiently(self._socket.recv, 1, socket.MSG_PEEK))
+        return False
 
     def _set(self, networks: list[bytes], version: int) -> bytes:
         stamp = b"" if self._config.oldest else struct.pack("<i", version % 2**31)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from playfleet.core.lease import LogPiece
 from playfleet.engines.launch import Launch
+from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 
 LOGS_EVERY_SECONDS = 5.0
@@ -24,7 +25,7 @@ class Outpost:
         self._display: GameProcess | None = None
         self._sent: dict[Path, int] = {}
         self._sent_at = 0.0
-        self._notices: list[str] = []
+        self._notices = Notices()
 
     def settle(self, launch: Launch, plugins: Mapping[str, bytes]) -> Launch:
         """The launch, with this node's paths. `plugins` has the files of the side channels."""
@@ -36,13 +37,12 @@ class Outpost:
                 path = self._folder / f"channel_{index}.py"
                 path.write_bytes(plugins[reference])
                 channels[index] = f"{path}:{reference.rpartition(':')[2]}"
-        if not settings.engine_settings.no_graphics and not os.environ.get("DISPLAY"):
+        if launch.draws and not os.environ.get("DISPLAY"):
             self._open_display(self._folder / "display.txt")
         return replace(launch, settings=settings, log_dir=self._folder)
 
     def notices(self) -> list[str]:
-        notices, self._notices = self._notices, []
-        return notices
+        return self._notices.take()
 
     def logs(self, last: bool = False) -> list[LogPiece]:
         """What the game has written since the last time. The `last` call also tidies up."""
@@ -63,7 +63,7 @@ class Outpost:
     def _open_display(self, output: Path) -> None:
         """Xvfb picks a free display, and prints its number when it is ready."""
         if not shutil.which("Xvfb"):
-            self._notices.append(
+            self._notices.add(
                 "A node has no display and no Xvfb, so a game that draws will fail there. "
                 "Install xvfb on the nodes, or pass --no-graphics if the agents have no cameras."
             )
@@ -76,4 +76,4 @@ class Outpost:
                 os.environ["DISPLAY"] = f":{int(numbers[0])}"
                 return
         self._display.end(0)
-        self._notices.append(f"Xvfb did not start on a node: {output.read_text(errors='replace')}")
+        self._notices.add(f"Xvfb did not start on a node: {output.read_text(errors='replace')}")

@@ -24,6 +24,7 @@ class Watch:
     def __init__(self, launch: Launch, process: GameProcess | None, start_hint: str) -> None:
         """`process` is None for a game run by hand. `start_hint` is for one that never connects."""
         self._launch, self._process, self._start_hint = launch, process, start_hint
+        self._hang_timeout = launch.settings.hang_timeout
         self._recorder = record.Recorder(launch)
         self._latest: deque[evidence.Heard] = deque(maxlen=5)
         self._exchanges = 0
@@ -107,7 +108,7 @@ class Watch:
             return EngineStatus(state, process.pid, self._usage.memory, notices)
         if not self._connected:
             state = EngineState.AWAITED
-        elif self._waited >= self._launch.settings.hang_timeout:
+        elif self._waited >= self._hang_timeout:
             state = EngineState.SILENT
         return EngineStatus(state, notices=notices)
 
@@ -120,8 +121,8 @@ class Watch:
 
     @property
     def _patience(self) -> float:
-        settings = self._launch.settings
-        return settings.hang_timeout if self._playing else settings.env_settings.timeout_wait
+        to_start = self._launch.settings.env_settings.timeout_wait
+        return self._hang_timeout if self._playing else to_start
 
     def _measure(self, process: GameProcess) -> None:
         now = time.monotonic()

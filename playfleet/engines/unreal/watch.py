@@ -1,7 +1,6 @@
 """Watching a game that is rightly silent for as long as a whole batch takes."""
 
 import time
-from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -25,13 +24,11 @@ class BatchWatch(Watch):
     """The greeting is the first exchange, and each batch one more, shown by its last step."""
 
     def __init__(self, launch: Launch, process: GameProcess | None) -> None:
-        self._given, settings = launch.settings, launch.settings.model_copy(deep=True)
-        self._limits = settings.fleet_settings
+        super().__init__(launch, process, _START_HINT)
         self._longest = self._began = 0.0
-        super().__init__(replace(launch, settings=settings), process, _START_HINT)
 
     def greeted(self, spec: BehaviorSpec, batch_steps: int) -> None:
-        if self._given.fleet_settings.hang_timeout is None:
+        if self._launch.settings.fleet_settings.hang_timeout is None:
             self._allow(batch_steps / SLOWEST_STEPS_A_SECOND)
         self.connected()
         self.heard(Exchange([Reports(spec, 0, [], [], np.zeros(0, np.float32))]))
@@ -54,4 +51,4 @@ class BatchWatch(Watch):
         super().fail(kind, predicate, stack_of)
 
     def _allow(self, seconds: float) -> None:
-        self._limits.hang_timeout = round(self._given.hang_timeout + seconds, 1)
+        self._hang_timeout = round(self._launch.settings.hang_timeout + seconds, 1)

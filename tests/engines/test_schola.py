@@ -16,12 +16,16 @@ from playfleet.core.fragment import End
 from playfleet.core.incident import Kind
 from playfleet.core.lease import Lease, Lesson
 from playfleet.engines import engine_kind
+from playfleet.engines.notices import Notices
 from playfleet.engines.replay import replay
+from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.game import flags
+from playfleet.engines.schola.messages import Definition, Space, State
 from playfleet.engines.unreal.launching import command_line
 from playfleet.policy.network import Policy
 from playfleet.rollout.collector import Collector
 from playfleet.settings.behavior import NetworkSettings
+from playfleet.settings.schema import RunSettings
 from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
 
 STANDIN = Path(__file__).with_name("schola_standin.py")
@@ -78,6 +82,25 @@ def test_every_space_travels_both_ways_and_an_early_end_counts_once(schola, tmp_
     engine.close()
     assert is_gone(pid)
     assert "closed" in (tmp_path / "run logs" / "Schola-0-output.log").read_text()
+
+
+def test_an_agent_that_joins_in_mid_episode_plays_in_every_episode():
+    doors = Space(discrete={"size": 3}).SerializeToString()
+    defined = [{"key": name, "value": {"observed": doors, "acted": doors}} for name in "ab"]
+    agents = Agents(Definition(environments=[{"agents": defined}]), RunSettings(), Notices())
+
+    def read(*, resets=False, **terminated):
+        states = [{"key": name, "value": {"terminated": end}} for name, end in terminated.items()]
+        begun = [{"value": {"agents": [{"key": "a"}]}}] * resets
+        training = {"environments": [{"agents": states}]}
+        exchange = agents.read(State(training=training, initial={"environments": begun}))
+        return [(r.ids, r.deciding) for r in exchange.reports]
+
+    assert read(resets=True) == [([0], True)]
+    for _ in range(2):
+        assert read(a=False, b=False) == [([0, 1], True)]
+        assert read(a=True, b=True, resets=True) == [([0, 1], False), ([0], True)]
+        assert read(a=False, b=True) == [([0], True)]  # the plugin repeats its last state
 
 
 @pytest.mark.parametrize(("believed", "survives"), [(1.0, True), (1000.0, False)])

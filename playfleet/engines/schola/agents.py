@@ -23,7 +23,7 @@ class _Agent:
     environment: int
     name: str
     points: Points
-    ended: bool = False  # what it reports until its environment resets depends on the game
+    playing: bool = False
 
 
 _States = dict[Points, list[tuple[_Agent, Proto]]]
@@ -35,6 +35,8 @@ class Agents:
         self._agents = _read_agents(definition, settings)
         self._cameras = {agent.points: CameraCheck(notices) for agent in self._agents.values()}
         self._asking: _States = {}
+        # By environment. What these report until it resets depends on the game.
+        self._ended: dict[int, set[str]] = defaultdict(set)
 
     def read(self, state: Proto) -> Exchange:
         ending: _States = defaultdict(list)
@@ -42,12 +44,19 @@ class Agents:
         begun = {entry.key: entry.value for entry in state.initial.environments}
         for index, environment in enumerate(state.training.environments):
             for agent, report in self._reports(index, environment):
-                if not agent.ended:
-                    agent.ended = report.terminated or report.truncated or index in begun
-                    (ending if agent.ended else asking)[agent.points].append((agent, report))
+                if agent.name in self._ended[index]:
+                    continue
+                if not (report.terminated or report.truncated or index in begun):
+                    agent.playing = True
+                    asking[agent.points].append((agent, report))
+                elif agent.playing:  # or the plugin only repeats its end in an earlier episode
+                    agent.playing = False
+                    self._ended[index].add(agent.name)
+                    ending[agent.points].append((agent, report))
         for index in sorted(begun):
+            self._ended[index].clear()
             for agent, report in self._reports(index, begun[index]):
-                agent.ended = False
+                agent.playing = True
                 asking[agent.points].append((agent, report))
         self._asking = asking
         requests = [_batch(points, states, False) for points, states in asking.items()]

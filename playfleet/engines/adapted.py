@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from playfleet.core.errors import UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.adapter import INNER, LABEL_VERSION, Label
+from playfleet.engines.adapter import INNER, LABEL_VERSION, AnyLabel, Label
 from playfleet.policy import graph
 
 
@@ -28,11 +28,11 @@ class AdaptedModel:
         """None for a file without an Adapter's label."""
         try:
             model = onnx.load_from_string(content)
+            if AnyLabel.model_validate_json(model.doc_string).format_version > LABEL_VERSION:
+                raise UsageError(f"{source} is from a newer playfleet. Upgrade this one.")
             label = Label.model_validate_json(model.doc_string)
         except (DecodeError, ValidationError):
             return None
-        if label.format_version > LABEL_VERSION:
-            raise UsageError(f"{source} is from a newer playfleet. Upgrade this one.")
         try:
             policy = _policy_in(model, label)
             graph.open_session(policy)

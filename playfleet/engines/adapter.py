@@ -29,10 +29,15 @@ INNER = "policy/"  # keeps the policy's tensors apart from whatever a game calls
 _TYPES = {Box: TensorProto.FLOAT, Choices: TensorProto.INT64, Flags: TensorProto.BOOL}
 
 
-class Label(BaseModel):
-    """A model's doc string: what it takes to play the policy inside it."""
+class AnyLabel(BaseModel):
+    """What the labels of all releases have."""
 
     format_version: int
+
+
+class Label(AnyLabel):
+    """A model's doc string: what it takes to play the policy inside it."""
+
     spec: BehaviorSpec
     squash: Literal["clip", "tanh"]
     memory_size: int

@@ -40,6 +40,14 @@ def test_a_model_file_acts_as_its_checkpoint_does(tmp_path, engine, spaces, netw
     assert files.memory.tolist() == ours.memory.tolist()
 
 
+def test_one_from_a_newer_playfleet_is_refused_whatever_its_label_holds(tmp_path):
+    model = onnx.load_from_string(export("gym", SIMPLE)[3])
+    model.doc_string = '{"format_version": 2}'
+    onnx.save(model, tmp_path / "A.onnx")
+    with pytest.raises(UsageError, match="from a newer playfleet"):
+        resolve(str(tmp_path / "A.onnx"))
+
+
 def test_one_that_does_not_fit_or_was_edited_is_refused(tmp_path):
     path, content = tmp_path / "A.onnx", export("gym", SIMPLE)[3]
     path.write_bytes(content)

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.behavior import BehaviorSettings
+from playfleet.settings.inheritance import inherit, mark_given, merged
 from playfleet.settings.parameters import ParameterSettings, as_curriculum
 from playfleet.settings.values import (
     AnyCase,
@@ -166,7 +167,7 @@ class RunSettings(Block):
             return settings
         given = settings.model_dump(exclude_unset=True, exclude_none=True)
         try:
-            return BehaviorSettings.model_validate(_merged(spec.own.defaults, given))
+            return BehaviorSettings.model_validate(merged(spec.own.defaults, given))
         except ValidationError as error:
             fault = error.errors()[0]
             raise PlayfleetError(
@@ -226,7 +227,7 @@ class RunSettings(Block):
             if not FleetSettings.model_validate(data.get("fleet_settings", {})).inherit_defaults:
                 return data
             defaults = BehaviorSettings.model_validate(defaults).model_dump()
-        return data | {"behaviors": {key: _inherit(defaults, b) for key, b in behaviors.items()}}
+        return data | {"behaviors": {key: inherit(defaults, b) for key, b in behaviors.items()}}
 
     @model_validator(mode="wrap")
     @classmethod
@@ -235,10 +236,10 @@ class RunSettings(Block):
         settings = validate(data)
         if isinstance(data, dict):
             defaults = data.get("default_settings")
-            _mark_given(settings.default_settings, defaults)
+            mark_given(settings.default_settings, defaults)
             inherited = defaults if settings.fleet_settings.inherit_defaults else None
             for name, behavior in settings.behaviors.items():
-                _mark_given(behavior, _merged(inherited, data["behaviors"].get(name)))
+                mark_given(behavior, merged(inherited, data["behaviors"].get(name)))
         return settings
 
     @field_validator("environment_parameters", mode="before")
@@ -247,30 +248,3 @@ class RunSettings(Block):
         if not isinstance(parameters, dict):
             return parameters
         return {name: as_curriculum(name, value) for name, value in parameters.items()}
-
-
-def _inherit(defaults: dict[str, Any], behavior: Any) -> Any:
-    if not isinstance(behavior, dict):
-        return behavior
-    base = str(defaults.get("trainer_type", "ppo")).lower()
-    trainer = str(behavior.get("trainer_type", base)).lower()
-    if (trainer == "sac") != (base == "sac"):  # Even buffer_size means something else there.
-        defaults = defaults | {"hyperparameters": {}}
-    elif trainer == "poca":
-        defaults = _merged(defaults, {"hyperparameters": {"shared_critic": False}})
-    return _merged(defaults, behavior)
-
-
-def _mark_given(block: Any, given: Any) -> None:
-    if isinstance(block, Block | dict) and isinstance(given, dict):
-        if isinstance(block, Block):
-            block.model_fields_set.intersection_update(given)
-        for key, value in dict(block).items():
-            _mark_given(value, given.get(key))
-
-
-def _merged(base: Any, over: Any) -> Any:
-    """`over` laid on `base`, block by block. Neither is changed."""
-    if not (isinstance(base, dict) and isinstance(over, dict)):
-        return over
-    return base | {key: _merged(base.get(key), value) for key, value in over.items()}

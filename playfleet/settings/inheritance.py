@@ -1,0 +1,34 @@
+"""Laying a behavior's keys over defaults, and remembering which of them the user gave."""
+
+from typing import Any
+
+from playfleet.settings.values import Block
+
+
+def inherit(defaults: dict[str, Any], behavior: Any) -> Any:
+    """A listed behavior over `default_settings`, but for what its trainer cannot take."""
+    if not isinstance(behavior, dict):
+        return behavior
+    base = str(defaults.get("trainer_type", "ppo")).lower()
+    trainer = str(behavior.get("trainer_type", base)).lower()
+    if (trainer == "sac") != (base == "sac"):  # Even buffer_size means something else there.
+        defaults = defaults | {"hyperparameters": {}}
+    elif trainer == "poca":
+        defaults = merged(defaults, {"hyperparameters": {"shared_critic": False}})
+    return merged(defaults, behavior)
+
+
+def mark_given(block: Any, given: Any) -> None:
+    """Leave only the keys of `given` marked as set, in this block and all below it."""
+    if isinstance(block, Block | dict) and isinstance(given, dict):
+        if isinstance(block, Block):
+            block.model_fields_set.intersection_update(given)
+        for key, value in dict(block).items():
+            mark_given(value, given.get(key))
+
+
+def merged(base: Any, over: Any) -> Any:
+    """`over` laid on `base`, block by block. Neither is changed."""
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {key: merged(base.get(key), value) for key, value in over.items()}

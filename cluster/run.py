@@ -20,7 +20,7 @@ from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Lease, Lesson, Statistics
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.runs.checkpoint import Best, Score
+from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Score
 from playfleet.runs.names import file_name
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -142,7 +142,8 @@ class Run(Work):
         mean = self.books.pages[name].score.full_mean
         if mean is None or (behavior.best and not behavior.best.yields_to(mean, lessons)):
             return False
-        behavior.best = Best(self.ledger.accounts[name].learned, b"", mean, dict(lessons))
+        learned = self.ledger.accounts[name].learned
+        behavior.best = Best(learned, WITH_THE_LEARNER, mean, dict(lessons))
         self.books.crown(name, behavior.best)
         bests = self.start.bests | {each: b.best for each, b in self.behaviors.items()}
         if ending := stops.at_target(self.settings, bests):

@@ -11,7 +11,7 @@ from cluster.models import make_model
 from cluster.run import Run
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Snapshot
-from playfleet.runs.checkpoint import Best, Checkpoint, Saved
+from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Checkpoint, Saved
 from playfleet.runs.writer import Export
 
 FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the run's state is in memory
@@ -84,7 +84,7 @@ class Saver:
 
     async def _best_of(self, name: str) -> Best | None:
         behavior = self._run.behaviors[name]
-        if behavior.best and not behavior.best.state:
+        if behavior.best and behavior.best.state == WITH_THE_LEARNER:
             behavior.unexported = snapshot = await self._take_best(name)
             behavior.best = replace(behavior.best, state=snapshot.state)
         return behavior.best

@@ -7,6 +7,7 @@ from statistics import fmean
 from playfleet.core.lease import Episode
 
 SCORE_EPISODES = 100
+WITH_THE_LEARNER = b""  # the state of a new best, until the next save fetches it
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import ray
 import yaml
+from packaging.version import Version
 from ray.autoscaler._private.util import validate_config
 
 FOLDER = Path(__file__).parents[2] / "configs" / "ray"
@@ -20,6 +22,10 @@ def cluster_file(name):
 @pytest.mark.parametrize("name", ["machines", "aws"])
 def test_ray_accepts_the_file_and_would_refuse_a_misspelt_key(name):
     config = cluster_file(name)
+    if Version(ray.__version__) < Version("2.61"):  # it must not make a cluster without a token
+        with pytest.raises(jsonschema.ValidationError, match="'auth_mode' was unexpected"):
+            validate_config(config)
+        del config["auth_mode"]
     validate_config(config)
     with pytest.raises(jsonschema.ValidationError):
         validate_config(config | {"setup_comands": []})

@@ -118,6 +118,10 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
     """Decide between starting and resuming, and read what either needs. Raises UsageError."""
     wishes, exists = settings.checkpoint_settings, folder.holds_a_run()
     resuming = wishes.resume or (wishes.auto_resume and exists)
+    if not exists and folder.holds_a_sweep():
+        raise UsageError(
+            f"{folder} holds a sweep. Go on with it by playfleet sweep, or choose another --run-id."
+        )
     if resuming and not exists:
         raise UsageError(
             f"There is no run to resume in {folder}. Check --run-id and --results-dir, "

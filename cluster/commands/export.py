@@ -40,6 +40,7 @@ def export_run(
     checkpoints = Checkpoints(folder)
     checkpoint = checkpoints.load_best() if best else checkpoints.load()
     if checkpoint is None:
+        folder.refuse_a_sweep()
         raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
     names = list(checkpoint.behaviors) if behavior is None else [behavior]
     if not checkpoint.behaviors.keys() >= set(names) or (out and len(names) > 1):

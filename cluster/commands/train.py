@@ -71,13 +71,14 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
             books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
             ending = _train(start, books, interruptions)
             steps = {name: entry.steps for name, entry in summary.behaviors.items() if entry.steps}
-            if trained_with and ending.error and steps.items() <= start.checkpoint.steps.items():
+            in_vain = ending.exit_code and steps.items() <= start.checkpoint.steps.items()
+            if trained_with and in_vain:
                 books.writer.replace_configuration(trained_with)
             return _conclude(ending, books, settings)
 
 
 def _configuration_of(start: Start, folder: RunFolder) -> bytes | None:
-    """Evaluation takes its game from this file, so a resume that fails at once puts it back."""
+    """Evaluation takes its game from this file, so a resume that gets nowhere puts it back."""
     resumed = start.checkpoint.behaviors and folder.configuration.exists()
     return folder.read(folder.configuration) if resumed else None
 

@@ -127,6 +127,7 @@ def _read_run(place: Place, name: str, best: bool) -> Policy | None:
                 for behavior, saved in checkpoint.behaviors.items()
             }
             return Policy(name, networks, _configuration(run), checkpoint.lessons)
+        run.refuse_a_sweep()
         models = sorted(run.path.glob("*.onnx"))
         if any(run.path.glob("*.pt")) or all(path.stem == BEST for path in models):
             return None

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -70,6 +71,11 @@ def grid_values(key: str, text: str) -> list[Any]:
         values = parse(text, f"--grid {key}", [])
         if isinstance(values, list):
             return values
+    if split := re.search(r"(?<![^,])-?\d+(,0\d+)+(?![^,])", text):
+        raise UsageError(
+            f"--grid {key}={text}: commas part the values, so {split[0]} is not one number. "
+            "Write numbers as 0.001 or 1000, and anything else in a YAML list."
+        )
     return [Override.from_assignment(f"{key}={each}").value for each in text.split(",") if each]
 
 

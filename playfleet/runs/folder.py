@@ -94,8 +94,15 @@ class RunFolder:
         return self.summary.exists() or self.checkpoints.exists() or bool(self.behavior_folders())
 
     def holds_a_sweep(self) -> bool:
-        self.survey()
         return (self.path / SWEEP).exists()
+
+    def refuse_a_sweep(self) -> None:
+        """For a command that has found no run here."""
+        if self.holds_a_sweep():
+            raise UsageError(
+                f"{self} is a sweep. Name a trial's folder in it, or see them all with: "
+                f'playfleet compare "{self}"'
+            )
 
     def read(self, path: Path) -> bytes:
         return path.read_bytes()
@@ -113,11 +120,8 @@ class RunFolder:
         """The summary, corrected if its writer has died."""
         live = self.is_live()  # first: a run writes its last summary before it lets go
         if not (summary := self.read_summary()):
-            if self.holds_a_sweep():
-                raise UsageError(
-                    f"{self} is a sweep. Name a trial's folder in it, or see them all with: "
-                    f'playfleet compare "{self}"'
-                )
+            self.survey()
+            self.refuse_a_sweep()
             raise UsageError(
                 f"{self} has no readable summary.json, so it is no run of playfleet's. "
                 "Name a run's folder, or its id with --results-dir."
@@ -206,9 +210,8 @@ class RunFolder:
         for incident in self.incidents.glob(INCIDENT_FOLDERS):
             files.delete_folder(incident)
         parts = r"_?part-\d+\.parquet"
-        logs = (
-            r"Player-.*\.log|(playfleet|ray)\.log.*|error-\d+\.txt|(timers|training_status)\.json"
-        )
+        logs = r"(Player|Godot|Gym|Schola)-.*\.log|(playfleet|ray)\.log.*|error-\d+\.txt"
+        logs += r"|(timers|training_status)\.json"
         ours = {self.checkpoints: CHECKPOINT_FILES, self.episodes: parts, self.metrics: parts}
         for folder in self.behavior_folders():
             numbered = rf"{re.escape(folder.name)}-\d+(\.pt|{MODEL_ENDINGS})"

@@ -135,6 +135,8 @@ def test_python_may_give_a_dict_arrays_and_pairs(monkeypatch):
     [
         ("--grid learning_rat=1", "Did you mean 'learning_rate'?"),
         ("--grid learning_rate=0.1,fast", "learning_rate"),
+        ("--grid beta=0,001", "0,001 is not one number"),
+        ("--grid max_steps=500,1,000,000", "1,000,000 is not one number"),
         ("--grid beta", "write KEY=VALUES"),
         ("--grid beta=1 --grid beta=2", "each key once"),
         ("--grid beta=1 --grid hyperparameters.beta=2", "the same key"),

@@ -122,6 +122,15 @@ def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
         assert folder.path.name == "my run-inference"
 
 
+@pytest.mark.parametrize("line", ["eval many --steps=1", "export many", "train --run-id=many"])
+def test_a_sweep_is_not_taken_for_a_run(run, capsys, line):
+    (sweep := run.with_name("many")).mkdir()
+    (sweep / "sweep.json").write_text("{}")
+    assert main(line.split()) == 2
+    assert "a sweep" in capsys.readouterr().err
+    assert not (sweep / "summary.json").exists()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -46,6 +46,7 @@ def test_some_run_ids_are_refused_on_windows_only(run_id):
 def test_force_spares_nested_runs_and_the_users_own_files(tmp_path):
     mine = ["a/a-5.pt", "a/a-5.onnx", "a/events.out.tfevents.1", "a.onnx", "checkpoints/1.json"]
     mine += ["episodes/part-0.parquet", "incidents/000001-bad_update/x", "run_logs/Player-0.log"]
+    mine += ["run_logs/Godot-3-prev.log", "run_logs/Gym-0.log", "run_logs/Schola-1-output.log"]
     others = ["a/best.pt", "nested/a/events.out.tfevents.1", "nested/summary.json", "notes.txt"]
     others = sorted([*others, "checkpoints/best.pt", "episodes/mine.txt", "metrics/summary.json"])
     for name in [*mine, *others]:

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
 from playfleet.engines import programs
 
 PROJECT_FILE = "project.godot"
@@ -31,7 +32,7 @@ def command_for(env_path: str, draws: bool) -> list[str]:
 
 
 def _project(env_path: str) -> Path | None:
-    path = Path(os.path.expanduser(env_path)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+    path = typed_path(env_path).absolute()
     project = path if path.name == PROJECT_FILE else path / PROJECT_FILE
     return project if os.path.isfile(project) else None  # noqa: PTH113 (Path's raises if locked)
 

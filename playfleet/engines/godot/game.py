@@ -116,7 +116,7 @@ class GodotGame:
 def start(launch: Launch) -> Engine:
     notices, frames = Notices(), _listen(launch)
     process = None
-    if launch.settings.env_settings.env_path is not None:
+    if not launch.by_hand:
         try:
             log = launch.log_dir / f"Godot-{launch.index}.log"
             process = GameProcess(command_line(launch, frames.port, notices), log, None)
@@ -129,25 +129,21 @@ def start(launch: Launch) -> Engine:
 
 def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
     env, engine = launch.settings.env_settings, launch.settings.engine_settings
-    draws = not (engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0))
     # The user's arguments come first, so that the program can be an interpreter or a wrapper.
-    command = command_for(str(env.env_path), draws)
+    command = command_for(str(env.env_path), launch.draws)
     for argument in env.env_args or ():  # Godot silently ignores `--fixed-fps=60`
         command += argument.split("=", 1) if argument.startswith("--fixed-fps=") else [argument]
     if not any(argument.startswith(("--fixed-fps", "--speedup")) for argument in command):
         # Only a fixed frame rate frees Godot from the clock, and only given as two arguments.
         fixed = ["--fixed-fps", str(engine.capture_frame_rate)]
         command += fixed if engine.capture_frame_rate > 0 else [f"--speedup={engine.time_scale:g}"]
-    command += ["--disable-vsync"] if draws else ["--headless", "--disable-render-loop"]
+    command += ["--disable-vsync"] if launch.draws else ["--headless", "--disable-render-loop"]
     keys = constants(launch.parameters, notices) | {"port": port, "env_seed": launch.seed}
     return command + [f"--{key}={value}" for key, value in keys.items()]
 
 
 def _listen(launch: Launch) -> Frames:
-    settings = launch.settings
-    port = EDITOR_PORT if settings.env_settings.env_path is None else 0
-    if settings.fixed_port is not None:
-        port = settings.fixed_port + launch.index
+    port = launch.port(EDITOR_PORT)
     try:
         return Frames(port)
     except (OSError, OverflowError):

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -31,7 +31,7 @@ def locate(reference: str, installed_here: bool) -> str:
     if source and not is_file(source) and Path(f"{source}.py").is_file():
         source += ".py"
     if is_file(source):
-        if not (path := Path(os.path.expanduser(source)).absolute()).is_file():  # noqa: PTH111
+        if not (path := typed_path(source).absolute()).is_file():
             raise UsageError(f"--env {reference}: there is no file {path}. Correct the path.")
         return f"{path}:{name}"
     if installed_here and source:

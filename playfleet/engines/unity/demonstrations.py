@@ -11,6 +11,7 @@ from playfleet.core.arrays import Bools, Floats, Ints
 from playfleet.core.engine import BadMessage
 from playfleet.core.errors import UsageError
 from playfleet.core.fragment import Demonstration, End, Fragment
+from playfleet.core.home import typed_path
 from playfleet.engines.protos import Proto
 from playfleet.engines.unity.behavior import Behavior
 from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord
@@ -24,7 +25,7 @@ _UNKNOWN_PACKAGE = ()  # reads as the oldest: images of floats are taken to be c
 
 def read_demonstrations(path: str) -> list[Demonstration]:
     """One for the file, or for each .demo file in the folder."""
-    location = Path(path)
+    location = typed_path(path)
     try:
         files = [location]
         if location.is_dir():

@@ -15,11 +15,11 @@ from playfleet.engines.process import GameProcess, set_aside
 from playfleet.engines.programs import find_build
 from playfleet.engines.protos import Proto
 from playfleet.engines.stepping import not_started
-from playfleet.engines.turns import Turns
 from playfleet.engines.unity.calls import PREFIX
 from playfleet.engines.unity.conversation import Conversation
 from playfleet.engines.unity.listener import GOODBYE, LARGEST_MESSAGE, Listener, listen
 from playfleet.engines.unity.messages import CARRY_ON, Message
+from playfleet.engines.unity.turns import Turns
 from playfleet.engines.watch import Watch
 
 EDITOR_PORT = 5004
@@ -33,7 +33,7 @@ class _Goodbye(Exception):
 
 class UnityEngine:
     def __init__(self, launch: Launch) -> None:
-        self._launched = launch.settings.env_settings.env_path is not None
+        self._launched = not launch.by_hand
         self._notices = Notices()
         self._conversation = Conversation(launch, self._notices)
         self._turns = Turns()
@@ -136,12 +136,7 @@ def _is_greeting(message: Proto) -> bool:
 
 
 def _listen(launch: Launch) -> Listener:
-    settings = launch.settings
-    if settings.fixed_port is not None:
-        port = settings.fixed_port + launch.index
-    else:
-        port = EDITOR_PORT if settings.env_settings.env_path is None else 0
-    host = settings.fleet_settings.listen_host
+    host, port = launch.settings.fleet_settings.listen_host, launch.port(EDITOR_PORT)
     try:
         return listen(host, port)
     except OSError:
@@ -155,10 +150,10 @@ def _listen(launch: Launch) -> Listener:
 
 
 def _start_player(launch: Launch, port: int) -> GameProcess:
-    env, engine = launch.settings.env_settings, launch.settings.engine_settings
+    env = launch.settings.env_settings
     # The user's arguments come first, so that the program can be an interpreter or a wrapper.
     arguments = [*(env.env_args or ()), "--mlagents-port", str(port)]
-    if engine.no_graphics or (engine.no_graphics_monitor and launch.index > 0):
+    if not launch.draws:
         arguments += ["-nographics", "-batchmode"]
     lowered = [argument.lower() for argument in arguments]
     if "-logfile" in lowered:

@@ -4,7 +4,7 @@ import sys
 import time
 from dataclasses import replace
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -24,20 +24,42 @@ class Work(NamedTuple):
     observations: int = 8
     steps: int = 2560  # in one update
     agents: int = 16
+    camera: bool = False  # of 84 by 84 pixels, beside the vector
+
+
+WORKS = {
+    "PPO, small": Work("ppo", 64, 128),
+    "PPO, large": Work("ppo", 2048, 256, 153, 20480),
+    "PPO, camera": Work("ppo", 64, 256, steps=1024, camera=True),
+    "SAC, small": Work("sac", 64, 64, steps=640),
+    "SAC, large": Work("sac", 1024, 256, 153, 640),
+    "SAC, camera": Work("sac", 64, 256, steps=320, camera=True),
+}
+RUNS = 3
+CAMERA = SensorSpec("", (3, 84, 84), "uint8")
 
 
 def measure(device: str = "cpu") -> None:
     torch.set_num_threads(1)
-    small = Work("ppo", 64, 128)
-    for work in (small, Work("ppo", 2048, 256, 153, 20480), Work("sac", 64, 64, steps=640)):
-        recorded = _seconds(work, device)
-        with mock.patch.object(capture, "MOST_BYTES", {}):
-            eager = _seconds(work, device)
-        print(f"{work}: {recorded * 1e3:.0f} ms, eager {eager * 1e3:.0f}: {eager / recorded:.2f}x")
+    for name, work in WORKS.items():
+        if device != "cpu" or not work.camera:
+            recorded, eager = zip(*(_both(work, device) for _ in range(RUNS)), strict=True)
+            ratios = np.divide(eager, recorded)
+            print(
+                f"{name}: {median(recorded) * 1e3:.1f} ms, eager {median(eager) * 1e3:.0f}: "
+                f"{median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+            )
+    small = WORKS["PPO, small"]
     base = _seconds(small, device)
     for name in ("agents", "observations", "steps"):
         tenfold = _seconds(small._replace(**{name: 10 * getattr(small, name)}), device)
         print(f"At ten times the {name}, an update takes {tenfold / base:.2f} times as long")
+
+
+def _both(work: Work, device: str) -> tuple[float, float]:
+    recorded = _seconds(work, device)
+    with mock.patch.object(capture, "MOST_BYTES", {}):
+        return recorded, _seconds(work, device)
 
 
 def _seconds(work: Work, device: str) -> float:
@@ -51,7 +73,8 @@ def _seconds(work: Work, device: str) -> float:
     }
     settings = {"default_settings": behavior, "env_settings": {"seed": 1}}
     learner = Learner(RunSettings.model_validate(settings), device, lambda: None)
-    learner.add(BehaviorSpec("A", (SensorSpec("", (work.observations,)),), ActionSpec(2)), None, {})
+    sensors = (SensorSpec("", (work.observations,)), *[CAMERA] * work.camera)
+    learner.add(BehaviorSpec("A", sensors, ActionSpec(2)), None, {})
     times, fragment = [], _fragment(work)
     for update in range(5):
         learner.accept("A", replace(fragment, streams=fragment.streams + update * work.agents))
@@ -67,9 +90,14 @@ def _fragment(work: Work) -> Fragment:
     rng, steps, each = np.random.default_rng(0), work.steps, work.steps // work.agents
     rows, zeros = np.arange(steps), np.zeros(steps, np.int64)
     sample = rng.standard_normal((steps, 2), np.float32)
+
+    def observe(count: int) -> list[Any]:
+        pictures = [rng.integers(0, 256, (count, *CAMERA.shape), np.uint8)] if work.camera else []
+        return [rng.standard_normal((count, work.observations), np.float32), *pictures]
+
     return Fragment(
-        observations=[rng.standard_normal((steps, work.observations), np.float32)],
-        successors=[rng.standard_normal((work.agents, work.observations), np.float32)],
+        observations=observe(steps),
+        successors=observe(work.agents),
         continuous=sample,
         discrete=np.zeros((steps, 0), np.int64),
         log_probs=-0.5 * sample**2 - np.float32(0.919),

@@ -3,11 +3,14 @@
 from dataclasses import fields
 
 import numpy as np
+import torch
 
 from playfleet.core.fragment import End, Fragment
 from playfleet.learning.learner import Learner
 from playfleet.policy.acting import Actor
 from playfleet.settings.schema import RunSettings
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Game:
@@ -114,9 +117,9 @@ def run_settings(seed=0, **behavior):
     )
 
 
-def start(spec, origin=None, demonstrations=None, seed=0, **behavior):
+def start(spec, origin=None, demonstrations=None, seed=0, device=DEVICE, **behavior):
     """A Learner that has taken on `spec`, and its answer. Keywords are the behavior's settings."""
-    learner = Learner(run_settings(seed, **behavior), "cpu", lambda: None)
+    learner = Learner(run_settings(seed, **behavior), device, lambda: None)
     return learner, learner.add(spec, origin, demonstrations or {})
 
 

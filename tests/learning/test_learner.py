@@ -123,6 +123,18 @@ def test_a_resumed_run_goes_on_exactly_as_an_unbroken_one(trainer):
     assert resumed.weights("Game") == learner.weights("Game")
 
 
+@pytest.mark.skipif("not torch.cuda.is_available()")
+@pytest.mark.parametrize("trainer", TRAINERS)
+@pytest.mark.parametrize(("first", "then"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_checkpoint_moves_between_gpu_and_cpu(trainer, first, then):
+    learner = trained(trainer, device=first)
+    moved, joined = small(trainer, origin_of(learner), device=then)
+    assert (joined.steps, joined.notices) == (64, [])  # SAC would tell of an empty buffer
+    torch.testing.assert_close(tensors(moved), tensors(learner), rtol=0, atol=0)
+    assert moved.weights("Game") == learner.weights("Game")
+    assert learn(moved).metrics["Losses/Policy Loss"]
+
+
 def test_the_best_policy_is_the_one_from_before_its_update():
     learner = trained()
     then = learner.snapshot("Game")

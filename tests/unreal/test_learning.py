@@ -17,6 +17,7 @@ from playfleet.learning.learner import Learner, restore_policy
 from playfleet.policy.unreal.snapshot import split
 from playfleet.runs.origins import Origins
 from playfleet.settings.schema import RunSettings
+from tests.learning.harness import DEVICE
 from tests.shared import shared
 from tests.unreal.standin.world import World
 from tests.unreal.support import ROLES
@@ -46,7 +47,7 @@ def play(world, config):
 
 def learner_of(spec, settings=None):
     settings = settings or settings_of()
-    learner = Learner(settings, "cpu", lambda: None)
+    learner = Learner(settings, DEVICE, lambda: None)
     learner.add(spec, Origins.read(settings, UNREAL.read_model).find(spec.name, settings), {})
     return learner
 

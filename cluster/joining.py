@@ -28,8 +28,9 @@ class ClusterRay:
             connect_quietly(self._address)
         except Exception as error:  # Ray raises several types, the plain one among them
             raise PlayfleetError(
-                f"The Ray cluster at '{self._address}' cannot be joined: {error} This way in needs "
-                "a machine that is one of its nodes; from any other, use --address http://HEAD:8265."
+                f"The Ray cluster at '{self._address}' cannot be joined. Check that it is running, "
+                "and that this machine is one of its nodes; from any other, use --address "
+                f"http://HEAD:8265. Ray says: {error}"
             ) from error
 
     def casualty(self) -> None:

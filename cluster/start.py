@@ -17,7 +17,7 @@ from playfleet.core.learning import Demonstrations, Origin
 from playfleet.engines import SelfActing, engine_kind
 from playfleet.runs.checkpoint import Best, Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
-from playfleet.runs.folder import RunFolder
+from playfleet.runs.folder import RunFolder, model_files
 from playfleet.runs.origins import Origins, read_mlagents_run, read_mlagents_status
 from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
@@ -161,6 +161,12 @@ def _resume(
         raise UsageError(
             f"{folder} has lost the manifests in its checkpoints folder, and cannot be resumed. "
             f"Restore them, or start a new run with init_path: {folder.show(stray.parent)}"
+        )
+    trained = [name for name, entry in summary.behaviors.items() if entry.steps] if summary else []
+    if not killed and any(model_files(folder.model(name, "")) for name in trained):
+        raise UsageError(
+            f"{folder} has models and no checkpoint, as the copy of a cluster's run does. Resume "
+            "it with the --address that trained it, or copy its whole folder here."
         )
     log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
     return Checkpoint(), _read_origins(settings)

@@ -35,12 +35,27 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
             log.warning("%s", note)
         with tempfile.TemporaryDirectory() as scratch:
             luggage = Luggage(settings, Path(scratch))
+            _mention_a_local_run(luggage)
             api = JobsApi(str(settings.fleet_settings.address))
             order = send(api, *luggage.cut())
         code = _train(api, order)
         if code != UsageError.exit_code:
             _bring_back(api, luggage)
         return code
+
+
+def _mention_a_local_run(luggage: Luggage) -> None:
+    """Someone who moves to a cluster may expect their run to come along."""
+    run = luggage.settings.checkpoint_settings
+    wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
+    if wanted and luggage.local_results:
+        here = RunFolder.of(str(luggage.local_results), wanted)
+        if here.checkpoints.exists() or here.behavior_folders():
+            log.warning(
+                "%s is on this machine, and is not sent: the job looks in %s on the head. "
+                "To use this one, copy its folder there first, or name it as init_path.",
+                *(here.path, run.results_dir),
+            )
 
 
 def send(api: JobsApi, order: Order, pieces: dict[str, Piece]) -> str:

@@ -16,6 +16,7 @@ from cluster.jobs.luggage import results_folders
 from cluster.jobs.pieces import Order, Store, name_of, pack
 from cluster.jobs.remote import Step
 from playfleet import __version__
+from playfleet.runs.summary import BehaviorSummary, Summary
 from tests.engines.test_demonstrations import recording
 
 BUILD = {
@@ -66,6 +67,20 @@ def test_a_build_arrives_whole_and_only_its_changes_are_sent_again(imitated, sub
     write({"game_Data/level 0": patched}, "My Game")
     assert "10.0 kB of 100.0 kB left" in submit()
     assert (imitated.folder / "build/game_Data/level 0").read_bytes() == patched
+
+
+@pytest.mark.parametrize("flags", [("--run-id=a", "--auto-resume"), ("--initialize-from=a",)])
+def test_a_run_of_this_machine_is_said_to_stay_behind(submit, flags):
+    assert "is not sent" not in submit(*flags)
+    write({"results/a/checkpoints/1.json": b""})
+    assert "is not sent" in submit(*flags)
+
+
+def test_the_copy_of_a_clusters_run_is_not_resumed_from_nothing(tmp_path, capsys):
+    summary = Summary(status="finished", behaviors={"A": BehaviorSummary(steps=5, max_steps=5)})
+    write({"summary.json": summary.model_dump_json().encode(), "A.onnx": b"model"}, tmp_path / "a")
+    assert main(["train", f"--results-dir={tmp_path}", "--run-id=a", "--resume"]) == 2
+    assert "the --address that trained it" in capsys.readouterr().err
 
 
 def test_a_zip_travels_without_its_neighbors(imitated, submit):

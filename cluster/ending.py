@@ -47,7 +47,7 @@ class Ending:
 def how_to_go_on(wishes: CheckpointSettings) -> str:
     """--resume is refused beside either of the other two flags."""
     if wishes.auto_resume:
-        return "repeat the command"
+        return "repeat the command, whose --auto-resume acts as --resume"
     return "repeat the command with --resume" + " in place of --force" * wishes.force
 
 

@@ -1,13 +1,23 @@
 """The Ray that a run uses: a private one, or a cluster that is already there."""
 
+import logging
+import re
+import socket
 import sys
 from pathlib import Path
 from typing import Protocol
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cluster.ending import Ending
 from cluster.local_ray import LocalRay, connect_quietly
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+JOBS_PORT = 8265
+KNOCK_SECONDS = 5
 
 
 class Ray(Protocol):
@@ -20,10 +30,12 @@ class Ray(Protocol):
 
 
 class ClusterRay:
-    def __init__(self, address: str) -> None:
-        self._address = address
+    def __init__(self, address: str, patience: float) -> None:
+        self._address, self._patience = address, patience
 
     def connect(self) -> None:
+        if head := re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", self._address):
+            self._knock(head[1], int(head[2]))
         try:
             connect_quietly(self._address)
         except Exception as error:  # Ray raises several types, the plain one among them
@@ -32,6 +44,33 @@ class ClusterRay:
                 "and that this machine is one of its nodes; from any other, use --address "
                 f"http://HEAD:8265. Ray says: {error}"
             ) from error
+
+    def _knock(self, host: str, port: int) -> None:
+        """Ray tries a wrong address for many minutes, in silence."""
+        if port == JOBS_PORT:
+            raise PlayfleetError(
+                f"{port} is the port of Ray's Jobs API. Write --address http://{self._address}, "
+                "or on one of the cluster's nodes --address auto."
+            )
+        patiently = Retrying(
+            retry=retry_if_exception_type(OSError),
+            stop=stop_after_delay(self._patience),
+            wait=wait_fixed(1),
+            before_sleep=self._note_silence,
+            reraise=True,
+        )
+        try:
+            patiently(socket.create_connection, (host, port), KNOCK_SECONDS).close()
+        except OSError as error:
+            raise PlayfleetError(
+                f"No Ray cluster answers at {self._address} ({error.strerror or error}). Check the "
+                "host and the port, 6379 as a rule. For a head that starts slowly, raise "
+                "--timeout-wait."
+            ) from error
+
+    def _note_silence(self, attempts: RetryCallState) -> None:
+        if attempts.attempt_number == 1:
+            log.warning("Nothing answers at %s. Trying for %g s.", self._address, self._patience)
 
     def casualty(self) -> None:
         """The driver dies with its head, and whatever started it starts it again."""
@@ -49,4 +88,6 @@ def ray_ending(ray: Ray) -> Ending | None:
 
 def open_ray(settings: RunSettings, logs: Path) -> Ray:
     address = settings.fleet_settings.address
-    return ClusterRay(address) if address else LocalRay(logs / "ray.log")
+    if address:
+        return ClusterRay(address, settings.env_settings.timeout_wait)
+    return LocalRay(logs / "ray.log")

@@ -20,6 +20,7 @@ from cluster.jobs.remote import Step
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
+from playfleet.runs.opening import split_best
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,8 @@ def _mention_a_local_run(luggage: Luggage) -> None:
     """Someone who moves to a cluster may expect their run to come along."""
     run = luggage.settings.checkpoint_settings
     wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
-    if wanted and luggage.local_results:
-        here = RunFolder.of(str(luggage.local_results), wanted)
+    if wanted and "://" not in wanted and luggage.local_results:
+        here = RunFolder(Path(split_best(luggage.local_results / wanted)[0]))
         if here.checkpoints.exists() or here.behavior_folders():
             log.warning(
                 "%s is on this machine, and is not sent: the job looks in %s on the head. "

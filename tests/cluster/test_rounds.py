@@ -237,4 +237,4 @@ def test_a_builds_hash_follows_its_content_alone(tmp_path):
 def test_the_way_to_go_on_is_never_a_line_that_would_be_refused():
     assert how_to_go_on(CheckpointSettings()).endswith("with --resume")
     assert how_to_go_on(CheckpointSettings(force=True)).endswith("in place of --force")
-    assert "--resume" not in how_to_go_on(CheckpointSettings(auto_resume=True))
+    assert "with --resume" not in how_to_go_on(CheckpointSettings(auto_resume=True))

@@ -69,11 +69,11 @@ def test_a_build_arrives_whole_and_only_its_changes_are_sent_again(imitated, sub
     assert (imitated.folder / "build/game_Data/level 0").read_bytes() == patched
 
 
-@pytest.mark.parametrize("flags", [("--run-id=a", "--auto-resume"), ("--initialize-from=a",)])
+@pytest.mark.parametrize("flags", ["--run-id=a --auto-resume", "--initialize-from=./a/../a@best"])
 def test_a_run_of_this_machine_is_said_to_stay_behind(submit, flags):
-    assert "is not sent" not in submit(*flags)
+    assert "is not sent" not in submit(*flags.split())
     write({"results/a/checkpoints/1.json": b""})
-    assert "is not sent" in submit(*flags)
+    assert "is not sent" in submit(*flags.split())
 
 
 def test_the_copy_of_a_clusters_run_is_not_resumed_from_nothing(tmp_path, capsys):

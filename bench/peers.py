@@ -6,7 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-PEERS = Path(os.environ.get("PLAYFLEET_PEERS", Path(__file__).with_name(".peers")))
+_HERE = Path(__file__).parent
+PEERS = Path(os.environ.get("PLAYFLEET_PEERS", _HERE / ".peers"))
 
 _MLAGENTS_NEEDS = [
     *("numpy==1.23.5", "protobuf==3.20.3", "grpcio", "h5py", "Pillow", "pyyaml", "six", "attrs"),
@@ -55,16 +56,21 @@ def mlagents() -> list[str]:
 
 def stable_baselines() -> list[str]:
     """Stable-Baselines3, and godot-rl without its old pins, as a command like ours."""
-    home = PEERS / "stable-baselines3"
-    python, done = home / "bin" / "python", home / "installed"
+    packages = ["stable-baselines3", "wget", "huggingface_hub"], ["--no-deps", "godot-rl==0.8.2"]
+    return [_python_with("stable-baselines3", *packages), str(_HERE / "sb3_peer.py")]
+
+
+def rllib() -> list[str]:
+    return [_python_with("rllib", ["ray[rllib]"]), str(_HERE / "rllib_peer.py")]
+
+
+def _python_with(name: str, *installs: list[str]) -> str:
+    """The Python of an environment with torch and these arguments' packages."""
+    home = PEERS / name
+    python, done = str(home / "bin" / "python"), home / "installed"
     if not done.exists():
-        pip = [python, "-m", "pip", "install", "--quiet"]
-        for command in (
-            [sys.executable, "-m", "venv", "--clear", home],
-            [*pip, "torch==2.13.0"],
-            [*pip, "stable-baselines3", "wget", "huggingface_hub"],
-            [*pip, "--no-deps", "godot-rl==0.8.2"],
-        ):
-            subprocess.run(list(map(str, command)), check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        for arguments in (["torch==2.13.0"], *installs):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments], check=True)
         done.touch()
-    return [str(python), str(Path(__file__).with_name("sb3_peer.py"))]
+    return python

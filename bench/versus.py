@@ -20,6 +20,7 @@ CONTESTS = {
     "ppo-to-95": Contest(unity.ppo_to_95, peers.mlagents),
     "sac-to-95": Contest(unity.sac_to_95, peers.mlagents),
     "cartpole": Contest(gym_runs.cartpole_speed, peers.stable_baselines),
+    "cartpole-rllib": Contest(gym_runs.cartpole_speed, peers.rllib),
     "pendulum": Contest(gym_runs.pendulum_speed, peers.stable_baselines),
     "godot": Contest(godot.speed, peers.stable_baselines),
     "5ms": Contest(latency.speed, latency.answering_at_once),

@@ -35,8 +35,8 @@ class Ending:
     def failure(cls, error: BaseException) -> "Ending":
         if isinstance(error, PlayfleetError):
             return cls("failed", 1, str(error), error)
-        last_line = str(error).strip().rpartition("\n")[2]
-        return cls("failed", 1, f"Unexpected {type(error).__name__}: {last_line}", error)
+        last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
+        return cls("failed", 1, f"Unexpected {type(error).__name__}: {last_line}.", error)
 
     @classmethod
     def by_signal(cls, name: str) -> "Ending":

@@ -1,5 +1,8 @@
 """A run's figures for Prometheus, through the exporter of the driver's Ray node."""
 
+from string import printable
+from urllib.parse import quote
+
 from ray.util.metrics import Gauge
 
 from cluster.run import Run
@@ -32,5 +35,6 @@ class Gauges:
             self._set("restarts", count, part=part)
 
     def _set(self, figure: str, value: float, **tags: str) -> None:
-        run_id = self._run.settings.checkpoint_settings.run_id
-        self._gauges[figure].set(float(value), {"run": run_id, **tags})
+        tags["run"] = self._run.settings.checkpoint_settings.run_id
+        in_ascii = {key: quote(tag, printable, errors="replace") for key, tag in tags.items()}
+        self._gauges[figure].set(float(value), in_ascii)  # Ray raises on any other character

@@ -1,0 +1,16 @@
+from unittest.mock import MagicMock
+
+from ray.util.metrics import Gauge
+
+from cluster.gauges import Gauges
+from playfleet.runs.summary import BehaviorSummary, Summary
+
+
+def test_labels_with_accents_reach_ray_which_takes_only_ascii(monkeypatch):
+    labels, real = [], Gauge.set
+    monkeypatch.setattr(Gauge, "set", lambda *call: (real(*call), labels.append(call[2])))
+    run = MagicMock(behaviors={})
+    run.settings.checkpoint_settings.run_id = "été 1/lr=0.1"
+    run.books.summary = Summary(behaviors={"Bär": BehaviorSummary(steps=1, max_steps=2)})
+    Gauges(run).publish()
+    assert labels[0] == {"run": "%C3%A9t%C3%A9 1/lr=0.1", "behavior": "B%C3%A4r"}

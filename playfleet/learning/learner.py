@@ -23,6 +23,7 @@ from playfleet.learning.checkpoint import (
     first_non_finite,
     restore_policy,
 )
+from playfleet.learning.device import within_memory
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.products import quick_products
 from playfleet.learning.signals import SIGNALS
@@ -80,7 +81,7 @@ class Learner:
     ) -> Joined:
         """Take on a behavior, in place of any of the same name."""
         self._seed(spec.name, 0)
-        with torch.device(self._device):
+        with within_memory(spec.name), torch.device(self._device):
             behavior = _Behavior(self._build(spec, demonstrations))
         notices = _load(behavior, origin) if origin else []
         self._behaviors[spec.name] = behavior
@@ -109,7 +110,8 @@ class Learner:
         if is_best:
             state.best = Checkpoint(state.header(), before)
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
-        with quick_products(self._device, state.algorithm.settings, self._threads):
+        products = quick_products(self._device, state.algorithm.settings, self._threads)
+        with within_memory(behavior), products:
             state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
         state.updates += 1

@@ -87,7 +87,7 @@ def test_every_algorithm_trains_every_weight_of_every_network_and_exports_it(tra
     spec = BehaviorSpec("Game", tuple(sensors), actions)
     learner, _ = small(trainer, spec=spec, network=network)
     model = algorithm_of(learner, spec).model
-    before = {name: parameter.clone() for name, parameter in model.named_parameters()}
+    before = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
     assert learn(learner, played(learner, Noise(spec), 8)).rejected is None
     unmoved = [name for name, p in model.named_parameters() if torch.equal(p, before[name])]
     assert [name for name in unmoved if "key.bias" not in name] == []  # softmax cancels that one
@@ -133,6 +133,18 @@ def test_a_checkpoint_moves_between_gpu_and_cpu(trainer, first, then):
     torch.testing.assert_close(tensors(moved), tensors(learner), rtol=0, atol=0)
     assert moved.weights("Game") == learner.weights("Game")
     assert learn(moved).metrics["Losses/Policy Loss"]
+
+
+@pytest.mark.skipif("not torch.cuda.is_available()")
+def test_a_full_gpu_is_named(request):
+    spec = games.spec_of(SPEC.actions, SensorSpec("eye", (3, 200, 200), "uint8"))
+    learner, _ = small(spec=spec)
+    steps = played(learner, Noise(spec), 500)  # 240 MB
+    torch.cuda.empty_cache()
+    request.addfinalizer(lambda: torch.cuda.set_per_process_memory_fraction(1.0))
+    torch.cuda.set_per_process_memory_fraction(1e-6)
+    with pytest.raises(PlayfleetError, match=r"Game: the GPU ran out of memory.*buffer_size"):
+        learn(learner, steps)
 
 
 def test_the_best_policy_is_the_one_from_before_its_update():

@@ -108,7 +108,10 @@ def load(content, spec=PLAIN, resume=True, trainer="ppo", network=NETWORK, **beh
     learner, joined = start(
         spec, origin, demonstrations, trainer_type=trainer, network_settings=network, **behavior
     )
-    return algorithm_of(learner, spec).state_dict(), joined.steps, " ".join(joined.notices)
+    state = {
+        name: tensor.cpu() for name, tensor in algorithm_of(learner, spec).state_dict().items()
+    }
+    return state, joined.steps, " ".join(joined.notices)
 
 
 def test_a_real_checkpoint_acts_as_its_model_does_and_trains_on():

@@ -65,7 +65,7 @@ def test_streams_are_joined_except_across_lost_steps():
 
 def estimated_returns(steps, heads, weights=None, **behavior):
     """With gamma 0.5 and lambda 1, under a critic that values everything at 8."""
-    learner, _ = start(SPEC, reward_signals={"extrinsic": {"gamma": 0.5}}, **behavior)
+    learner, _ = start(SPEC, device="cpu", reward_signals={"extrinsic": {"gamma": 0.5}}, **behavior)
     algorithm = algorithm_of(learner, SPEC)
     head = algorithm.model.get_submodule(heads)["extrinsic"]
     with torch.no_grad():

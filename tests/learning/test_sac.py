@@ -203,6 +203,7 @@ def test_q_converges_to_the_return_and_time_limits_are_bootstrapped():
         given = {"batch_size": 8, "steps_per_update": 0.05, "learning_rate": 0.01, "tau": 0.5}
         learner, _ = start(
             SPEC,
+            device="cpu",
             trainer_type="sac",
             hyperparameters={**given, "init_entcoef": 0},
             network_settings={"hidden_units": 8, "num_layers": 1},

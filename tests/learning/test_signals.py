@@ -173,7 +173,7 @@ def test_parts_are_added_and_removed_on_a_resume(trainer):
 
 def test_curiosity_pays_nothing_at_first_and_never_more_than_one():
     given = everything() | {"reward_signals": {"curiosity": {"strength": 1000}}}
-    learner, _ = start(PLAIN, None, record(Noise(PLAIN)), **given)
+    learner, _ = start(PLAIN, None, record(Noise(PLAIN)), device="cpu", **given)
     steps = demonstrated_steps(PLAIN, record(Noise(PLAIN))["demo"])
     signals, some = algorithm_of(learner, PLAIN).signals, steps.transitions(torch.arange(4), "clip")
     assert signals.rewards(some).flatten().tolist() == [0] * 4

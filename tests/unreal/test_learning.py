@@ -175,11 +175,14 @@ def test_a_package_is_found_by_its_folder_or_its_launchers_name(tmp_path):
     launcher = tmp_path / "My Game.sh"
     launcher.write_text("#!/bin/sh")
     (tmp_path / "My Game").mkdir()
+    (tmp_path / "Empty").mkdir()
     for given in (tmp_path, tmp_path / "My Game", launcher):
         assert UNREAL.find_linux_build(str(given)) == launcher
     with pytest.raises(UsageError, match=r"no \.sh file"):
+        UNREAL.find_linux_build(str(tmp_path / "Empty"))
+    with pytest.raises(UsageError, match=r"no build at .*Other"):
         UNREAL.find_linux_build(str(tmp_path / "Other"))
-    with pytest.raises(UsageError, match=r"no \.sh file"):
+    with pytest.raises(UsageError, match=r"no build at .*~Packaged"):
         UNREAL.find_linux_build("~Packaged/Game.sh")
     with pytest.raises(UsageError, match="not a packaged game"):
         UNREAL.find_linux_build(str(tmp_path / "My Game.uproject"))

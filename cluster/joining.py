@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -21,7 +21,8 @@ KNOCK_SECONDS = 5
 
 
 class Ray(Protocol):
-    def connect(self) -> None: ...
+    def connect(self, **options: Any) -> None:
+        """The options are `ray.init`'s."""
 
     def casualty(self) -> str | None:
         """A part of Ray that has died, and without which no actor lives."""
@@ -33,11 +34,11 @@ class ClusterRay:
     def __init__(self, address: str, patience: float) -> None:
         self._address, self._patience = address, patience
 
-    def connect(self) -> None:
+    def connect(self, **options: Any) -> None:
         if head := re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", self._address):
             self._knock(head[1], int(head[2]))
         try:
-            connect_quietly(self._address)
+            connect_quietly(self._address, **options)
         except Exception as error:  # Ray raises several types, the plain one among them
             raise PlayfleetError(
                 f"The Ray cluster at '{self._address}' cannot be joined. Check that it is running, "

@@ -33,13 +33,13 @@ _ENVIRONMENT = {
 }
 
 
-def connect_quietly(address: str) -> None:
+def connect_quietly(address: str, **options: Any) -> None:
     import ray
 
     # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
     vars(ray._private.worker)["_worker_logs_enabled"] = False
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # or an older Ray prints a tip
-    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
 class LocalRay:
@@ -51,7 +51,7 @@ class LocalRay:
         self._daemons: list[psutil.Process] = []
         self._launch()
 
-    def connect(self) -> None:
+    def connect(self, **options: Any) -> None:
         importlib.import_module("ray")  # while the head starts
         for attempt in range(ATTEMPTS):
             if attempt:
@@ -65,7 +65,7 @@ class LocalRay:
         root = psutil.Process(self._head.pid)
         vital = ("raylet", "gcs_server")
         self._daemons = [root, *(p for p in root.children(True) if p.name().startswith(vital))]
-        connect_quietly(address)
+        connect_quietly(address, **options)
 
     def casualty(self) -> str | None:
         """The name of a process of Ray's that has died, without which no actor lives."""

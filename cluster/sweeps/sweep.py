@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shlex
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -131,7 +133,7 @@ class Sweep:
             record.save(self._place)
 
         with closing(open_ray(self._plan.base, scratch)) as ray:
-            ray.connect()
+            ray.connect(runtime_env=_quoted_python())
             interruptions.catch()  # Ray has put in a handler of its own
             from cluster.sweeps import tuning  # Ray reads its environment when it is imported
             from cluster.sweeps.trainable import Errand
@@ -174,6 +176,14 @@ class Sweep:
         if dropped:
             return replace(run, status=STOPPED_EARLY, message="")
         return replace(run, status="failed", message=failure) if failure else run
+
+
+def _quoted_python() -> dict[str, str] | None:
+    """Ray starts Tune's actors through a shell, and with a space in this path waits for ever."""
+    quoted = shlex.quote(sys.executable)
+    return (
+        None if sys.platform == "win32" or quoted == sys.executable else {"py_executable": quoted}
+    )
 
 
 def winner(rankings: Sequence[Ranking]) -> str:

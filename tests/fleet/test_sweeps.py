@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -108,3 +109,13 @@ def test_early_stopping_drops_a_combination_for_good_and_speaks_to_loopback_only
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]*)"', trace))
     assert "::ffff:127.0.0.1" in addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a link")
+def test_a_python_whose_path_has_a_space_sweeps(fleet):
+    (link := fleet.folder / "my games").symlink_to(sys.prefix)
+    flags = "--grid=beta=0.01", "--seeds=1"
+    fleet.follow([link / "bin/python", "-m", "cluster", *line(fleet, 500, "CartPole-v1", *flags)])
+    fleet.wait()
+    assert list(steps(fleet).values()) == [500]

@@ -11,7 +11,6 @@ import yaml
 from bench.trial import PLAYFLEET, Figures, Trial, speed_of, trial
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "gym"
-UNNORMALIZED = {"network_settings": {"normalize": False}}  # as the peer is
 GAMES = Path(__file__).with_name("gym_games.py")
 
 
@@ -25,7 +24,10 @@ def example(name: str, **behavior_keys: Any) -> dict[str, Any]:
 
 def cartpole_speed(trainer: Sequence[str], seed: int) -> Figures:
     tuning = {"batch_size": 256, "buffer_size": 2048, "num_epoch": 4}
-    config = example("cartpole", max_steps=204_800, hyperparameters=tuning, **UNNORMALIZED)
+    tuning |= {"learning_rate": 1e-3, "epsilon": 0.2}
+    plain = {"extrinsic": {"gamma": 0.99}}
+    config = example("cartpole", max_steps=204_800, hyperparameters=tuning, reward_signals=plain)
+    del config["fleet_settings"]  # for the usual lag
     return _speed("CartPole-v1", config, trainer, seed, window=100)
 
 
@@ -84,5 +86,5 @@ def _start(
 ) -> None:
     copies = config["env_settings"]["num_areas"]
     game = [f"name={name}", f"ledger={run.folder / 'ledgers'}", f"copies={copies}"]
-    config["fleet_settings"] = {"in_process": factory != "doom"}  # as for the bare id
+    config.setdefault("fleet_settings", {})["in_process"] = factory != "doom"  # as for the bare id
     run.launch(trainer, config, [f"--seed={seed}", f"--env={GAMES}:{factory}", "--env-args", *game])

@@ -1,67 +1,89 @@
 """Does throughput grow with the number of engines, when the games are what takes the time?"""
 
-import shlex
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from statistics import fmean
 from typing import Any
 
-from bench.trial import PLAYFLEET, STANDIN, trial
+import psutil
 
-STEP_MS, ENGINES = 20, 16
+from bench.at_once import answering_at_once
+from bench.trial import PLAYFLEET, Figures, Trial, standin_config, trial
+
+STEP_MS, ENGINES, RUNS = 20, 16, 3
 # ML-Agents' defaults, whose updates are light enough to leave the cores to the games.
 CONFIG: dict[str, Any] = {"behaviors": {"3DBall": {"max_steps": 10**9}}}
-_PLAYER = """#!/bin/sh
-rm slow 2>/dev/null && exec {player} "$@" --step-ms {slow_ms}
-exec {player} "$@"
-"""
 
 
 def measure() -> None:
-    one, half, many = (rate(PLAYFLEET, CONFIG, n, STEP_MS) for n in (1, ENGINES // 2, ENGINES))
-    uneven = rate(PLAYFLEET, CONFIG, ENGINES, STEP_MS, one_slow=True)
-    print(f"1 engine: {one:,.1f} exchanges/s")
-    print(f"{ENGINES // 2} engines: {half:,.0f} exchanges/s, {half / one / (ENGINES // 2):.1%}")
-    print(
-        f"{ENGINES} engines: {many:,.0f} exchanges/s, {many / one / ENGINES:.1%} of {ENGINES} times"
-    )
-    share = 0.9 / ENGINES
-    print(
-        f"with one ten times slower: {uneven:,.0f} exchanges/s, {1 - uneven / many:.1%} less "
-        f"(that engine's own loss is {share:.1%})"
-    )
+    one, many = (_rate(answering_at_once(), CONFIG, count, STEP_MS) for count in (1, ENGINES))
+    print(f"Answered at once: {_scaled(one, many)}")
+    for _ in range(RUNS):
+        one = _rate(PLAYFLEET, CONFIG, 1, STEP_MS)
+        many, uneven = _with_and_without_a_slow_one()
+        print(f"{_scaled(one, many)}; with one slow {uneven:,.0f}, {1 - uneven / many:.1%} less")
+    print(f"That engine's own loss is {0.9 / ENGINES:.1%}")
 
 
-def rate(
-    trainer: Sequence[str],
-    config: dict[str, Any],
-    engines: int,
-    step_ms: int,
-    seed: int = 1,
-    seconds: float = 20,
-    one_slow: bool = False,
-) -> float:
-    """Exchanges a second, by the players' ledgers, once every engine has begun to play.
+def with_5_ms(trainer: Sequence[str], seed: int) -> Figures:
+    config = standin_config("ball_ppo", max_steps=10**9)
+    return {"exchanges/s": _rate(trainer, config, 2, 5, seed)}
 
-    Steps would flatter a larger fleet: it learns sooner, and longer episodes take fewer exchanges.
-    """
+
+def _scaled(one: float, many: float) -> str:
+    return f"{one:,.1f} exchanges/s, and {many:,.0f} from {ENGINES} ({many / one / ENGINES:.1%})"
+
+
+def _rate(trainer: Sequence[str], config: Any, engines: int, step_ms: int, seed: int = 1) -> float:
+    with _playing(trainer, config, engines, step_ms, seed) as run:
+        return _exchanges_a_second(run, 12)
+
+
+def _with_and_without_a_slow_one() -> tuple[float, float]:
+    """In turns within one run, since a machine's speed can drift by more than the difference."""
+    with _playing(PLAYFLEET, CONFIG, ENGINES, STEP_MS, seed=1) as run:
+        hinder = partial(_hinder, psutil.Process(run.ledgers()[0]["pid"]))
+        rates = [_exchanges_a_second(run, 4, wait) for wait in (time.sleep, hinder) * 4]
+    return fmean(rates[::2]), fmean(rates[1::2])
+
+
+def _hinder(player: psutil.Process, seconds: float) -> None:
+    """Makes it ten times slower. Its sleep ends while it is held, so each release is one turn."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        player.suspend()
+        time.sleep(9.5 * STEP_MS / 1000)
+        player.resume()
+        time.sleep(0.5 * STEP_MS / 1000)
+
+
+@contextmanager
+def _playing(
+    trainer: Sequence[str], config: Any, engines: int, step_ms: int, seed: int
+) -> Iterator[Trial]:
     with trial() as run:
-        player = run.folder / "player.x86_64"
-        real = shlex.quote(str(STANDIN / player.name))
-        player.write_text(_PLAYER.format(player=real, slow_ms=10 * step_ms))
-        player.chmod(0o755)
-        if one_slow:
-            (run.folder / "slow").touch()
         flags = [f"--seed={seed}", f"--num-envs={engines}"]
-        run.start(trainer, config, flags, ["--step-ms", step_ms], player)
+        run.start(trainer, config, flags, ["--step-ms", step_ms])
         while sum(ledger["exchanges"] > 20 for ledger in run.ledgers()) < engines:
             if not run.running(1):
                 run.finish()
-        run.running(3)
-        before = {ledger["pid"]: _reading(ledger) for ledger in run.ledgers()}
-        run.running(seconds)
-        after = {ledger["pid"]: _reading(ledger) for ledger in run.ledgers()}
+        yield run
         run.interrupt()
-    return sum((after[p][0] - before[p][0]) / (after[p][1] - before[p][1]) for p in before)
 
 
-def _reading(ledger: dict[str, Any]) -> tuple[int, float]:
-    return ledger["exchanges"], ledger["written_at"]
+def _exchanges_a_second(
+    run: Trial, seconds: float, wait: Callable[[float], None] = time.sleep
+) -> float:
+    """By the players' ledgers, once the pace has settled.
+
+    Steps would flatter a larger fleet: it learns sooner, and longer episodes take fewer exchanges.
+    """
+
+    def reading(after: float) -> dict[int, tuple[int, float]]:
+        wait(after)
+        return {each["pid"]: (each["exchanges"], each["written_at"]) for each in run.ledgers()}
+
+    first, last = reading(2.5), reading(seconds)
+    return sum((last[p][0] - first[p][0]) / (last[p][1] - first[p][1]) for p in first)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from bench import godot, gym_runs, latency, peers, unity
+from bench import at_once, godot, gym_runs, peers, scaling, unity
 from bench.trial import PLAYFLEET, Figures
 
 
@@ -23,7 +23,7 @@ CONTESTS = {
     "cartpole-rllib": Contest(gym_runs.cartpole_speed, peers.rllib),
     "pendulum": Contest(gym_runs.pendulum_speed, peers.stable_baselines),
     "godot": Contest(godot.speed, peers.stable_baselines),
-    "5ms": Contest(latency.speed, latency.answering_at_once),
+    "5ms": Contest(scaling.with_5_ms, at_once.answering_at_once),
     "cartpole-to-475": Contest(gym_runs.cartpole_to_475, peers.stable_baselines),
     "pendulum-to-200": Contest(gym_runs.pendulum_to_minus_200, peers.stable_baselines),
     "doom": Contest(gym_runs.doom, None),

@@ -1,31 +1,23 @@
-"""Engines that take 5 ms an exchange: how much slower are they trained than answered at once?"""
+"""A trainer that does no work, to show what the games and the machine allow."""
 
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
 
 import numpy as np
 
-from bench.scaling import rate
-from bench.trial import Figures, standin_config
 from playfleet.core.engine import Actions
 from playfleet.core.specs import ActionSpec
 from playfleet.engines.unity.actions import ActionWriter
 from playfleet.engines.unity.listener import Listener
 from playfleet.engines.unity.messages import CARRY_ON, Message
 
-STEP_MS, ENGINES, AGENTS = 5, 2, 12
-
-
-def speed(trainer: Sequence[str], seed: int) -> Figures:
-    config = standin_config("ball_ppo", max_steps=10**9)
-    return {"exchanges/s": rate(trainer, config, ENGINES, STEP_MS, seed, seconds=12)}
+AGENTS = 12
 
 
 def answering_at_once() -> list[str]:
     """A command like ours, which answers every call with the same bytes."""
-    return [sys.executable, "-m", "bench.latency"]
+    return [sys.executable, "-m", "bench.at_once"]
 
 
 def _serve(arguments: list[str]) -> None:

@@ -8,11 +8,14 @@ behaviors:
       batch_size: 128
       buffer_size: 512
       num_epoch: 8
-      learning_rate: 0.001
+      learning_rate: 0.003
+      epsilon: 0.1
       beta: 0.0
       lambd: 0.95
-    network_settings: {normalize: true, hidden_units: 64, num_layers: 2}
+    network_settings: {normalize: false, hidden_units: 64, num_layers: 2}
     reward_signals:
-      extrinsic: {gamma: 0.99}
+      extrinsic: {gamma: 0.99, strength: 0.1}
 env_settings:
   num_areas: 8
+fleet_settings:
+  max_lag: 0  # this game costs next to nothing, so it may as well wait for each update

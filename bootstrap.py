@@ -136,7 +136,15 @@ def install(environment: Path) -> None:
     step(f"installing {' '.join(torch)}", cure, *wheels, "--no-deps", *torch)
     cure = "docs/install.md lists the Pythons and systems that have every package."
     step("installing playfleet", cure, *wheels, "--editable", ".[test]")
+    escape_checkout_path(environment)
     stamp.write_text(fingerprint)
+
+
+def escape_checkout_path(environment: Path) -> None:
+    """The install notes it in UTF-8, which older Pythons read in Windows' own code page."""
+    if not str(ROOT).isascii():
+        for file in environment.glob("[Ll]ib/**/site-packages/*playfleet*.pth"):
+            file.write_text(f"import sys; sys.path.append({str(ROOT)!a})\n")
 
 
 def hand_over(command: list[str]) -> int:

@@ -1,3 +1,6 @@
+import site
+import sys
+
 import pytest
 
 import bootstrap
@@ -58,3 +61,14 @@ def test_only_a_finished_installation_is_not_repeated(tmp_path, monkeypatch):
     bootstrap.install(tmp_path)
     once = [f"creating {tmp_path}", "installing torch==2.13.0", "installing playfleet"]
     assert steps == once * 2
+
+
+def test_a_checkout_with_an_accent_is_found_in_any_code_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(bootstrap, "ROOT", tmp_path / "José")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    file = tmp_path / "Lib" / "site-packages" / "_playfleet.pth"
+    file.parent.mkdir(parents=True)
+    file.write_text(str(bootstrap.ROOT), encoding="utf-8")
+    bootstrap.escape_checkout_path(tmp_path)
+    site.addsitedir(str(file.parent))
+    assert file.read_bytes().isascii() and str(bootstrap.ROOT) in sys.path

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
 from playfleet.engines import build_fingerprint, cache, engine_kind
 from playfleet.engines.recognition import recognize
 from playfleet.settings.schema import RunSettings
@@ -31,13 +32,13 @@ def locate(settings: RunSettings) -> str | None:
     if not path or "://" in path or (fleet.address and not fleet.ship_build):
         return path
     if is_archive(path, settings):
-        return str(Path(path).expanduser().absolute())
+        return str(typed_path(path).absolute())
     return _find(path, settings)
 
 
 def is_archive(path: str, settings: RunSettings) -> bool:
     zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in _PACKAGED
-    return zipped and os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113 (never raise)
+    return zipped and os.path.isfile(typed_path(path))  # noqa: PTH113 (never raises)
 
 
 def _find(path: str, settings: RunSettings) -> str:
@@ -91,10 +92,12 @@ def _fetch(source: str, settings: RunSettings) -> str:
     """A URI names a program in its folder, a folder, or a .zip of one. A path names a .zip."""
     from pyarrow import ArrowException, fs
 
+    from playfleet.runs.store import file_system
+
     shown, arriving = without_credentials(source), cache.Arriving()
-    uri = source if "://" in source else Path(source).expanduser().absolute().as_uri()
+    uri = source if "://" in source else typed_path(source).absolute().as_uri()
     try:
-        system, path = fs.FileSystem.from_uri(uri)
+        system, path = file_system(uri)
         named = system.get_file_info(path)
         if named.type == fs.FileType.NotFound:
             raise FileNotFoundError("there is nothing there")

@@ -10,6 +10,7 @@ from pathlib import Path
 from cluster.builds import Build, files_of
 from cluster.hire import START_SECONDS, Hire
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.home import typed_path
 from playfleet.core.lease import LogPiece
 from playfleet.engines import cache
 from playfleet.engines.process import set_aside
@@ -26,7 +27,7 @@ class Shipping:
         self._digest: tuple[str | None, asyncio.Future[str]] | None = None
         self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.plugins = {
-            reference: Path(source).expanduser().read_bytes()
+            reference: typed_path(source).read_bytes()
             for reference in settings.fleet_settings.side_channels
             if (source := reference.rpartition(":")[0]).lower().endswith(".py")
         }

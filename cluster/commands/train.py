@@ -72,7 +72,7 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
             ending = _train(start, books, interruptions)
             steps = {name: entry.steps for name, entry in summary.behaviors.items() if entry.steps}
             in_vain = ending.exit_code and steps.items() <= start.checkpoint.steps.items()
-            if trained_with and in_vain:
+            if trained_with and (in_vain or start.finished):
                 books.writer.replace_configuration(trained_with)
             return _conclude(ending, books, settings)
 

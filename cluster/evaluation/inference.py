@@ -16,7 +16,8 @@ from playfleet.core.errors import UsageError
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import open_run, split_best
+from playfleet.runs.opening import open_run
+from playfleet.runs.origins import init_place
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import below, place, without_credentials
 
@@ -41,9 +42,7 @@ def policy_of(settings: RunSettings) -> Policy:
     parts = [policies.read(run, without_credentials(str(run)))] if run else []
     for name, block in [("", settings.default_settings), *settings.behaviors.items()]:
         if block and block.init_path:
-            path = place(block.init_path)
-            if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
-                path = below(split_best(run)[0], f"{file_name(name)}/{path}".lstrip("/"))
+            path = init_place(block.init_path, name, run)
             part = policies.read(path, without_credentials(str(path)), name)
             if name and len(part.networks) == 1:
                 part = replace(part, networks={file_name(name): n for n in part.networks.values()})

@@ -150,7 +150,8 @@ def _read_behavior_folder(place: Place, name: str, best: bool = False) -> Policy
         return Policy(name, {behavior: _Restored(read_checkpoint(place).state, name)})
     raise UsageError(
         f"{uris.without_credentials(str(place))} holds no policy. Name a run that has a "
-        "checkpoint, by its folder or by its id and --results-dir, or a .pt or .onnx file."
+        "checkpoint, by its folder or by its id and --results-dir, or a .pt or .onnx file. "
+        "Unreal's .bin snapshots cannot be played: name the run that wrote them."
     )
 
 

@@ -5,10 +5,11 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from cluster.builds import files_of, is_archive, locate
 from cluster.jobs.pieces import Order, Piece, cut
 from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
 from playfleet.engines import SelfActing, engine_kind
 from playfleet.runs.names import check_run_id
 from playfleet.runs.opening import split_best
-from playfleet.runs.origins import read_checkpoint
+from playfleet.runs.origins import own_origin, read_checkpoint
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
@@ -72,14 +73,24 @@ class Luggage:
                 )
                 block.demo_path = self.add(Path(block.demo_path))
         if behavior.init_path and not self._is_left_to_the_head(behavior.init_path):
+            behavior.init_path = self._add_origin(typed_path(behavior.init_path), name)
+
+    def _add_origin(self, path: Path, behavior: str) -> str:
+        kind = engine_kind(self.settings.fleet_settings.engine)
+        if not (isinstance(kind, SelfActing) and own_origin(path, kind.read_model)):
             checkpoint = self._scratch / f"init-{len(self._places)}.pt"
-            origin = read_checkpoint(Path(behavior.init_path).expanduser(), name)
-            checkpoint.write_bytes(origin.state)
-            behavior.init_path = self.add(checkpoint)
+            checkpoint.write_bytes(read_checkpoint(path, behavior).state)
+            return self.add(checkpoint)
+        if path.is_dir():
+            return self.add(path)
+        place = self.add(path)  # one of the game's model files, which need one another
+        beside = (file for file in path.parent.iterdir() if file.suffix == path.suffix)
+        self._files |= {str(PurePosixPath(place).with_name(file.name)): file for file in beside}
+        return place
 
     def _is_left_to_the_head(self, init_path: str) -> bool:
         """A resume ignores it, and a bare name can be a file of the --initialize-from run."""
-        run, path = self.settings.checkpoint_settings, Path(init_path).expanduser()
+        run, path = self.settings.checkpoint_settings, typed_path(init_path)
         in_other_run = bool(run.initialize_from) and len(path.parts) == 1
         return _is_on_the_cluster(init_path) or (
             not _is_here(path) and (run.resume or in_other_run)
@@ -89,7 +100,7 @@ class Luggage:
         source, _, name = reference.rpartition(":")
         if not source.lower().endswith(".py") or _is_on_the_cluster(source):
             return reference
-        path = Path(source).expanduser().absolute()
+        path = typed_path(source).absolute()
         if not path.is_file():
             raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
         return f"{self.add(path)}:{name}"
@@ -135,7 +146,7 @@ def results_folders(results_dir: str) -> tuple[str, Path | None]:
         return results_dir, None
     if results_dir.startswith("/"):
         return results_dir, Path(DEFAULT_RESULTS)
-    path, local = PureWindowsPath(results_dir), Path(results_dir).expanduser()  # either slash
+    path, local = PureWindowsPath(results_dir), typed_path(results_dir)  # either slash
     if path.anchor or ".." in path.parts:
         return f"~/{DEFAULT_RESULTS}", local
     return str(PurePosixPath("~", *path.parts[path.parts[:1] == ("~",) :])), local

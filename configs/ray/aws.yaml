@@ -1,5 +1,6 @@
 # A GPU head for the learner, and CPU spot workers that are started while a run needs them.
 # Put in the three ids that end in CHANGE-ME.
+# It needs Ray 2.61, and so Python 3.11 or newer, here and on the nodes.
 #
 #   pip install boto3
 #   pip wheel --no-deps -w dist .

@@ -1,5 +1,6 @@
 # A Ray cluster of your own Linux machines, which you reach by SSH. Put in their addresses and your
 # user. Each needs Python of one version, its venv package, rsync and, for cameras, Xvfb and Mesa.
+# It needs Ray 2.61, and so Python 3.11 or newer, here and on the nodes.
 #
 #   pip wheel --no-deps -w dist .
 #   RAY_UP_enable_autoscaler_v2=0 ray up configs/ray/machines.yaml

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.home import typed_path
 from playfleet.runs import files
 from playfleet.runs.names import check_run_id, file_name
 from playfleet.runs.summary import Summary
@@ -52,7 +53,7 @@ class RunFolder:
     @staticmethod
     def of(results_dir: str, run_id: str) -> "RunFolder":
         check_run_id(run_id)
-        return RunFolder(Path(results_dir).expanduser() / run_id)
+        return RunFolder(typed_path(results_dir) / run_id)
 
     def __str__(self) -> str:
         return str(self.path)

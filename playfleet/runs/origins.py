@@ -52,12 +52,10 @@ class Origins:
         by_init_path = {}
         for name, block in blocks:
             if block and block.init_path:
-                path = uris.place(block.init_path)
-                if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
-                    path = uris.below(split_best(run)[0], f"{file_name(name)}/{path}".lstrip("/"))
-                origin = _own(path, read_own) or read_checkpoint(path, name)
+                path = init_place(block.init_path, name, run)
+                origin = own_origin(path, read_own) or read_checkpoint(path, name)
                 by_init_path[_key(name, settings)] = origin
-        if run and (own := _own(run, read_own)):
+        if run and (own := own_origin(run, read_own)):
             return cls({}, {_key(name, settings): own for name, _ in blocks} | by_init_path)
         return cls(read_run(run) if run else {}, by_init_path)
 
@@ -65,11 +63,19 @@ class Origins:
         return self.by_init_path.get(_key(behavior, settings)) or self.by_behavior.get(behavior)
 
 
-def _own(path: Path | str, read_own: ReadOwn) -> Origin | None:
+def init_place(init_path: str, behavior: str, run: Path | str | None) -> Path | str:
+    """A bare name that is not here is a file of the behavior in the --initialize-from `run`."""
+    path = uris.place(init_path)
+    if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
+        return uris.below(split_best(run)[0], f"{file_name(behavior)}/{path}".lstrip("/"))
+    return path
+
+
+def own_origin(path: Path | str, read_own: ReadOwn) -> Origin | None:
     """A run's folder holds such files too, but its checkpoints say more."""
-    if isinstance(path, str) or any(
-        map(Path.is_dir, [path / "checkpoints", path / "../checkpoints"])
-    ):
+    if isinstance(path, str):
+        return None
+    if path.is_dir() and any((run / "checkpoints").is_dir() for run in (path, path / "..")):
         return None
     networks = read_own(path)
     return Origin(str(path), networks, resume=False, own=True) if networks else None

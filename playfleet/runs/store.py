@@ -20,15 +20,21 @@ class Entry(NamedTuple):
     written: float  # Unix seconds, by the store's clock
 
 
+def file_system(uri: str) -> tuple[fs.FileSystem, str]:
+    """And the path within it. The URI may have spaces and accents, as people type them."""
+    if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
+        uri += f"{'&' if '?' in uri else '?'}retry_limit_seconds={GCS_RETRY_SECONDS}"
+    system, path = fs.FileSystem.from_uri(quote(uri, safe=string.punctuation))
+    return system, path
+
+
 class Store:
     """Names have forward slashes, and "" is the URI itself. Every failure is an OSError."""
 
     def __init__(self, uri: str) -> None:
         self._shown = without_credentials(uri)
-        if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
-            uri += f"{'&' if '?' in uri else '?'}retry_limit_seconds={GCS_RETRY_SECONDS}"
         try:
-            self._system, root = fs.FileSystem.from_uri(quote(uri, safe=string.punctuation))
+            self._system, root = file_system(uri)
         except (OSError, ArrowException, ImportError, ValueError) as error:
             raise self.refusal(error) from None
         self._root: str = root.rstrip("/")

@@ -93,6 +93,12 @@ def test_a_build_at_a_uri_is_fetched_once(build, form):
     assert b"again" in Path(Build(settings(source.as_uri())).program).read_bytes()
 
 
+def test_a_builds_uri_may_have_a_space(build):
+    archive = shutil.make_archive(build.parent.parent / "my game", "zip", build.parent)
+    typed = Path(archive).as_uri().replace("%20", " ")
+    assert contents(Path(Build(settings(typed)).program).parent) == SHIPPED
+
+
 @pytest.mark.parametrize("slash", ["/", "\\"], ids=["Finder", "PowerShell"])
 @pytest.mark.parametrize("address", [None, "auto"])
 def test_a_local_zip_is_unpacked(build, slash, address):

@@ -16,8 +16,11 @@ from cluster.jobs.luggage import results_folders
 from cluster.jobs.pieces import Order, Store, name_of, pack
 from cluster.jobs.remote import Step
 from playfleet import __version__
+from playfleet.engines.unreal import UNREAL
 from playfleet.runs.summary import BehaviorSummary, Summary
 from tests.engines.test_demonstrations import recording
+from tests.unreal.support import ROLES
+from tests.unreal.test_learning import standin
 
 BUILD = {
     "game.x86_64": b"#!/bin/sh\n",
@@ -116,6 +119,16 @@ def test_the_files_that_the_config_names_travel_with_it(imitated, submit):
     assert (fleet.side_channels[1], fleet.address) == ("installed:B", "auto")
     assert settings.env_settings.env_args == ["--name", "a b $HOME"]
     assert settings.checkpoint_settings.auto_resume
+
+
+@pytest.mark.parametrize("init_path", ["old", "old/A_critic.bin"])
+def test_all_four_of_unreals_snapshots_travel(imitated, submit, init_path):
+    snapshots = [network.save() for network in standin()[0].networks]
+    write({f"A_{role}.bin": each for role, each in zip(ROLES, snapshots, strict=True)}, "old")
+    write({"Game.sh": b"#!/bin/sh\n"}, "Packaged")
+    submit("--engine=unreal", "--env=Packaged", f"--set=default_settings.init_path={init_path}")
+    there = imitated.folder / imitated.settings.default_settings.init_path
+    assert UNREAL.read_model(there) == b"".join(snapshots)
 
 
 def test_what_the_cluster_reaches_by_itself_is_named_and_not_sent(imitated, submit):

@@ -106,6 +106,11 @@ def test_lost_actors_a_resume_an_export_and_a_start_from_snapshots(fleet):
     first, second, *_, last = fleet.ledgers()[-1]["returns"]
     assert first + 0.5 < min(second, last)  # the untrained game's own batch has done no harm
 
+    trained_with = (fleet.run / "configuration.yaml").read_bytes()
+    start(fleet, 50_000, "socket", "--resume")
+    assert "has reached its limit" in fleet.wait()
+    assert (fleet.run / "configuration.yaml").read_bytes() == trained_with
+
     game = "--env", GAME, "--env-args", "--ledger", fleet.folder / "evaluated"
     fleet.command("eval", fleet.run, "--steps=3001", "--out=scores.json", *game)
     (score,) = json.loads((fleet.folder / "scores.json").read_bytes())

@@ -102,9 +102,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.obstacle: str | None = None
-        self._device, self._room = device, MOST_BYTES.get(device.type, 0)
-        if device.type == "cuda":  # a step that fits as it is written must not fail for this
-            self._room = min(self._room, torch.cuda.mem_get_info(device)[0] // 4)
+        self._device, self._bytes = device, 0
         self._calls: list[Callable[[], Any]] = []
 
     @classmethod
@@ -141,9 +139,9 @@ class _Recorder(TorchDispatchMode):
                 self._calls.append(partial(func, *args, **kwargs))
         elif {*map(_storage, made)} - {*map(_storage, given)}:
             self._calls.append(_into(result, func, args, kwargs))
-            self._room -= sum(tensor.nbytes for tensor in made)
-            if self._room < 0:
-                self._give_up("one would take too much memory at this batch_size")
+            self._bytes += sum(tensor.nbytes for tensor in made)
+            if self._bytes > MOST_BYTES[self._device.type]:
+                self._give_up("a batch is too large to gain from one")
 
     def _give_up(self, obstacle: str) -> None:
         self.obstacle, self._calls = obstacle, []

@@ -120,9 +120,6 @@ def unpack(packed: bytes, source: str) -> dict[str, Any]:
 
 
 def first_non_finite(tensors: Mapping[str, Tensor]) -> str | None:
-    floats = [tensor for tensor in tensors.values() if tensor.is_floating_point()]
-    if not floats or torch.stack(torch._foreach_norm(floats, 1)).sum().isfinite():
-        return None  # with one wait for a GPU; the sum can also fail by overflow alone
     return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
 
 

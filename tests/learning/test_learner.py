@@ -135,16 +135,14 @@ def test_a_checkpoint_moves_between_gpu_and_cpu(trainer, first, then):
     assert learn(moved).metrics["Losses/Policy Loss"]
 
 
-@pytest.mark.skipif("not torch.cuda.is_available()")
-def test_a_full_gpu_is_named(request):
-    spec = games.spec_of(SPEC.actions, SensorSpec("eye", (3, 200, 200), "uint8"))
-    learner, _ = small(spec=spec)
-    steps = played(learner, Noise(spec), 500)  # 240 MB
-    torch.cuda.empty_cache()
-    request.addfinalizer(lambda: torch.cuda.set_per_process_memory_fraction(1.0))
-    torch.cuda.set_per_process_memory_fraction(1e-6)
+def test_a_full_gpu_is_named(monkeypatch):
+    def fail(*_, **__):
+        raise torch.OutOfMemoryError
+
+    learner = trained()
+    monkeypatch.setattr(torch.autograd, "grad", fail)
     with pytest.raises(PlayfleetError, match=r"Game: the GPU ran out of memory.*buffer_size"):
-        learn(learner, steps)
+        learn(learner)
 
 
 def test_the_best_policy_is_the_one_from_before_its_update():

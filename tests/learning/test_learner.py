@@ -139,7 +139,7 @@ def test_a_full_gpu_is_named(monkeypatch):
     def fail(*_, **__):
         raise torch.OutOfMemoryError
 
-    learner = trained()
+    learner, _ = small()
     monkeypatch.setattr(torch.autograd, "grad", fail)
     with pytest.raises(PlayfleetError, match=r"Game: the GPU ran out of memory.*buffer_size"):
         learn(learner)

@@ -98,7 +98,8 @@ def test_lost_actors_a_resume_an_export_and_a_start_from_snapshots(fleet):
     fleet.wait()
     assert_ended_well(fleet, 40_001)
     assert fleet.incidents == ["worker_lost", "learner_lost"]
-    assert len(list(fleet.run.glob("Runner/*.bin"))) == 2 * 4
+    are_best = [path.name.startswith("best_") for path in fleet.run.glob("Runner/*.bin")]
+    assert (are_best.count(False), are_best.count(True)) == (2 * 4, 4)
 
     start(fleet, 50_000, "socket", "--resume")
     assert "Changed since the checkpoint: behaviors.Runner.hyper" not in fleet.wait()

@@ -72,8 +72,9 @@ class Build:
 
     def __init__(self, settings: RunSettings) -> None:
         path, fleet = settings.env_settings.env_path, settings.fleet_settings
-        fetched = path and ("://" in path or is_archive(path, settings))
-        self.program = _fetch(path, settings) if path and fetched else path
+        self.program = path
+        if path and ("://" in path or is_archive(path, settings)):
+            self.program = _fetch(path, settings)
         self.fingerprint = self.program and build_fingerprint(self.program)
         is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
         wanted = fleet.ship_build or self.program != path

@@ -71,7 +71,7 @@ class Luggage:
                 engine_kind(self.settings.fleet_settings.engine).read_demonstrations(
                     block.demo_path
                 )
-                block.demo_path = self.add(Path(block.demo_path))
+                block.demo_path = self.add(typed_path(block.demo_path))
         if behavior.init_path and not self._is_left_to_the_head(behavior.init_path):
             behavior.init_path = self._add_origin(typed_path(behavior.init_path), name)
 

@@ -28,6 +28,7 @@ FILE_NAME = "replay.bin"
 FORMAT_VERSION = 1
 MOST_BYTES = 32 << 20
 
+_PACKED_AT_ONCE = 16  # answers; one at a time, with cold caches, costs three times as much
 _ENTRY = struct.Struct("<I?HI")  # the exchange's checksum, reset, behaviors, parameters' length
 _SHAPE = struct.Struct("<III")  # agents, continuous actions, branches
 _LAUNCH_SETTINGS = {"env_settings", "engine_settings", "fleet_settings"}
@@ -49,6 +50,7 @@ class Recorder:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._lock = threading.Lock()
+        self._unpacked: list[tuple[Exchange, Answer]] = []
         self._pending = bytearray()
         self._file: IO[bytes] | None = None
         self._spooled = 0
@@ -57,18 +59,15 @@ class Recorder:
 
     def add(self, exchange: Exchange, answer: Answer) -> None:
         with self._lock:
-            self._answers += 1
-            if not self._cut:
-                self._pending += _entry(exchange, answer)
-                self._kept += 1
-                self._cut = self._spooled + len(self._pending) >= MOST_BYTES
-                if len(self._pending) >= 1 << 16:
-                    self._spool()
+            self._unpacked.append((exchange, answer))
+            if len(self._unpacked) == _PACKED_AT_ONCE:
+                self._pack()
 
     def contents(self, kind: Kind, message: str) -> bytes:
         """The whole record, as evidence of this fault."""
         launch = self._launch
         with self._lock:
+            self._pack()
             body = bytes(self._pending)
             if self._file is not None:
                 self._file.seek(0)
@@ -93,6 +92,17 @@ class Recorder:
             if self._file is not None:
                 self._file.close()
                 self._file = None
+
+    def _pack(self) -> None:
+        self._answers += len(self._unpacked)
+        for exchange, answer in self._unpacked:
+            if not self._cut:
+                self._pending += _entry(exchange, answer)
+                self._kept += 1
+                self._cut = self._spooled + len(self._pending) >= MOST_BYTES
+                if len(self._pending) >= 1 << 16:
+                    self._spool()
+        self._unpacked.clear()
 
     def _spool(self) -> None:
         written = 0

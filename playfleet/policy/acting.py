@@ -1,4 +1,8 @@
-"""Chooses actions from Weights, with onnxruntime and numpy. It runs once in every exchange."""
+"""Chooses actions from Weights, with onnxruntime and numpy.
+
+It runs once in every exchange, where a few rows cost what the number of calls costs. So whatever
+does not depend on the observations is worked out beforehand, for many exchanges at once.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +16,9 @@ from playfleet.policy import graph
 
 _LOG_SQRT_TAU = np.float32(0.5 * math.log(math.tau))
 _FORBIDDEN = np.float32(graph.FORBIDDEN)
-_ONE, _TAME = np.float32(1), 1e6
+_CLIP_RANGE, _ONE, _MINUS_ONE = np.float32(graph.CLIP_RANGE), np.float32(1), np.float32(-1)
+_TAME = 1e6
+_DRAWS_AT_ONCE = 2048
 
 
 @dataclass(slots=True)
@@ -29,19 +35,21 @@ class Actor:
 
     def __init__(self, weights: Weights, rng: np.random.Generator) -> None:
         self.weights = weights
-        self._rng = rng
-        images = any(len(sensor.shape) == 3 for sensor in weights.spec.sensors)
+        spec, noisy = weights.spec, None if weights.deterministic else rng
+        images = any(len(sensor.shape) == 3 for sensor in spec.sensors)
         self._session = graph.open_session(weights.graph, images)
-        self._inputs = [graph.observation_name(i) for i in range(len(weights.spec.sensors))]
-        self._outputs = [output.name for output in self._session.get_outputs()]
-        columns, real = graph.branch_grid(weights.spec.actions.branches)
-        self._columns = np.array(columns, np.int64)
-        self._padding = np.where(real, 0, -np.inf).astype(np.float32)
-        self._even = len(set(weights.spec.actions.branches)) == 1
+        self._inputs = [graph.observation_name(i) for i in range(len(spec.sensors))]
+        shapes = {output.name: output.shape for output in self._session.get_outputs()}
+        self._outputs = list(shapes)
+        self._gaussian = self._branches = None
+        if spec.actions.continuous:
+            self._gaussian = _Gaussian(shapes[graph.LOG_STD][0] == 1, noisy)
+        if spec.actions.branches:
+            self._branches = _Branches(spec.actions.branches, noisy)
 
     def act(self, observations: Observations, allowed: Bools | None, memory: Floats) -> Decisions:
         feed = {
-            name: np.divide(values, 255, dtype=np.float32) if values.dtype == np.uint8 else values
+            name: np.divide(values, 255, dtype=np.float32) if values.itemsize == 1 else values
             for name, values in zip(self._inputs, observations, strict=True)
         }
         if self.weights.memory_size:
@@ -50,50 +58,83 @@ class Actor:
         if self.weights.memory_size:
             memory = _tame(results[graph.NEXT_MEMORY])
 
-        if graph.MEAN in results:
-            continuous, log_probs = self._sample(results[graph.MEAN], results[graph.LOG_STD])
+        if self._gaussian:
+            continuous, log_probs = self._gaussian.sample(
+                _tame(results[graph.MEAN]), results[graph.LOG_STD]
+            )
             squashed = self._squash(continuous)
         else:
             continuous = squashed = log_probs = np.empty((len(memory), 0), np.float32)
-        if graph.LOGITS in results:
-            discrete, chosen = self._choose(_tame(results[graph.LOGITS]), allowed)
-            log_probs = np.concatenate((log_probs, chosen), axis=1) if log_probs.size else chosen
+        if self._branches:
+            discrete, chosen = self._branches.choose(_tame(results[graph.LOGITS]), allowed)
+            log_probs = np.concatenate((log_probs, chosen), axis=1) if self._gaussian else chosen
         else:
             discrete = np.empty((len(memory), 0), np.int64)
         return Decisions(continuous, discrete, log_probs, memory, Actions(squashed, discrete))
 
-    def _sample(self, mean: Floats, log_std: Floats) -> tuple[Floats, Floats]:
-        if self.weights.deterministic:
-            noise = np.zeros_like(mean)
-        else:
-            noise = self._rng.standard_normal(mean.shape, np.float32)
-        log_std = np.fmin(log_std, 20)  # keeps exp finite, and replaces NaN
-        sample: Floats = np.add(_tame(mean), np.exp(log_std) * noise)
-        log_probs: Floats = np.square(noise)
-        log_probs *= -0.5
-        log_probs -= log_std + _LOG_SQRT_TAU
-        return sample, log_probs
-
     def _squash(self, sample: Floats) -> Floats:
         if self.weights.squash == "tanh":
             return np.tanh(sample)
-        scaled = sample / np.float32(graph.CLIP_RANGE)
-        clipped: Floats = np.maximum(np.minimum(scaled, _ONE), -_ONE)  # a third of `clip`'s cost
-        return clipped
+        clipped: Floats = np.maximum(np.minimum(sample / _CLIP_RANGE, _ONE), _MINUS_ONE)
+        return clipped  # for a third of `clip`'s cost
 
-    def _choose(self, logits: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
-        """Gumbel-max over all branches at once. A branch that is wholly masked is uniform."""
-        if allowed is not None:
-            logits = np.where(allowed, logits, _FORBIDDEN)
+
+class _Gaussian:
+    def __init__(self, fixed: bool, rng: np.random.Generator | None) -> None:
+        """A `fixed` deviation does not depend on the state. Without `rng` there is no noise."""
+        self._fixed, self._rng = fixed, rng
+        self._offsets = self._log_probs = np.empty(0, np.float32)
+
+    def sample(self, mean: Floats, log_std: Floats) -> tuple[Floats, Floats]:
+        rows, size = mean.shape
+        if len(self._offsets) < rows:
+            self._draw((max(rows, self._fixed * _DRAWS_AT_ONCE // size), size), log_std)
+        offsets, self._offsets = self._offsets[:rows], self._offsets[rows:]
+        log_probs, self._log_probs = self._log_probs[:rows], self._log_probs[rows:]
+        return mean + offsets, log_probs
+
+    def _draw(self, shape: tuple[int, int], log_std: Floats) -> None:
+        rng = self._rng
+        noise = rng.standard_normal(shape, np.float32) if rng else np.zeros(shape, np.float32)
+        log_std = np.fmin(log_std, 20)  # keeps exp finite, and replaces NaN
+        self._offsets = np.exp(log_std) * noise
+        self._log_probs = np.float32(-0.5) * np.square(noise) - (log_std + _LOG_SQRT_TAU)
+
+
+class _Branches:
+    """Gumbel-max over all branches at once. A branch that is wholly masked is uniform."""
+
+    def __init__(self, sizes: tuple[int, ...], rng: np.random.Generator | None) -> None:
+        columns, real = graph.branch_grid(sizes)
+        self._columns = np.array(columns, np.int64)
+        self._padding = np.where(real, 0, -np.inf).astype(np.float32)
+        self._even, self._rng = len(set(sizes)) == 1, rng
+        self._noise = np.empty(0, np.float32)
+        self._starts = np.empty(0, np.int64)  # of each row's branches, in a flat grid
+
+    def choose(self, logits: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
+        rows = len(logits)
+        if len(self._noise) < rows:
+            self._draw(max(rows, _DRAWS_AT_ONCE // self._columns.size))
+        noise, self._noise = self._noise[:rows], self._noise[rows:]
+        grid = self._grid(logits if allowed is None else np.where(allowed, logits, _FORBIDDEN))
+        if allowed is not None:  # or FORBIDDEN would swallow the noise
+            grid = grid - np.maximum.reduce(grid, axis=2, keepdims=True)
+        choices = (grid + noise).argmax(2)
+        return choices, grid.take(self._starts[:rows] + choices) - np.logaddexp.reduce(grid, 2)
+
+    def _grid(self, logits: Floats) -> Floats:
+        """[row, branch, choice]"""
         if self._even:
-            grid = logits.reshape(len(logits), *self._columns.shape)
-        else:
-            grid = logits[:, self._columns] + self._padding
-        grid = grid - np.maximum.reduce(grid, axis=2, keepdims=True)
-        scores = grid if self.weights.deterministic else grid + self._rng.gumbel(size=grid.shape)
-        choices = scores.argmax(axis=2)
-        starts = np.arange(0, grid.size, grid.shape[2]).reshape(choices.shape)
-        return choices, grid.take(starts + choices) - np.logaddexp.reduce(grid, axis=2)
+            return logits.reshape(len(logits), *self._columns.shape)
+        padded: Floats = logits[:, self._columns] + self._padding
+        return padded
+
+    def _draw(self, rows: int) -> None:
+        shape = rows, *self._columns.shape
+        noise = self._rng.gumbel(size=shape) if self._rng else np.zeros(shape)
+        self._noise = noise.astype(np.float32)
+        self._starts = np.arange(0, noise.size, shape[2]).reshape(shape[:2])
 
 
 def _tame(values: Floats) -> Floats:

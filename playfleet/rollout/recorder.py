@@ -1,27 +1,20 @@
 """One behavior in one engine: acts for its agents, and records their steps."""
 
-import itertools
-import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from itertools import compress, count
 
-import numpy as np
-from numpy.typing import NDArray
-
-from playfleet.core.arrays import Bools, Ints
 from playfleet.core.engine import Actions, Reports
-from playfleet.core.fragment import End, Fragment
-from playfleet.core.lease import Delivery, Episode
+from playfleet.core.fragment import Fragment
+from playfleet.core.lease import Delivery
 from playfleet.rollout.model_file import Acting
-from playfleet.rollout.roster import NO_DECISION, Roster
+from playfleet.rollout.roster import Roster
 from playfleet.rollout.screen import Spoiled
 from playfleet.rollout.slots import Slots
-from playfleet.rollout.tape import Outcomes, Questions, Tape, select
+from playfleet.rollout.tape import NO_STREAM, Tape
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Seat:
     """Who plays a team under the current lease."""
 
@@ -36,17 +29,16 @@ class Request:
     """Agents that wait for a decision."""
 
     reports: Reports
-    slots: Ints
-    allowed: Bools
+    streams: list[int]
     spoiled: Spoiled | None
 
 
 class Recorder:
     def __init__(self, numbers_from: int) -> None:
-        self._numbers_from = numbers_from  # keeps streams and groups apart from other workers'
-        streams = itertools.count(numbers_from)
-        self._rosters: dict[int, Roster] = defaultdict(lambda: Roster(streams))
-        self._tape = Tape()
+        """`numbers_from` keeps streams and groups apart from other workers'."""
+        self._streams = count(numbers_from)
+        self._rosters: dict[int, Roster] = defaultdict(Roster)
+        self._tape = Tape(numbers_from)
         self._agents = 0
         self._uncounted = 0
         self._slots: Slots | None = None  # in an evaluation
@@ -67,59 +59,42 @@ class Recorder:
     def observe(self, reports: Reports, spoiled: Spoiled | None) -> Request | None:
         """Complete the steps that these agents were taking."""
         roster = self._rosters[reports.team]
-        slots = roster.slots(reports.ids)
         if spoiled:
-            roster.cut(slots[spoiled.anything])
-        allowed = reports.allowed
-        if allowed is None or not reports.deciding:
-            allowed = _filled((len(slots), sum(reports.spec.actions.branches)), True, np.bool_)
-        self._complete(roster, slots, reports, allowed)
+            roster.cut(compress(reports.ids, spoiled.anything))
+        streams = roster.streams_of(reports.ids)
+        self._tape.answer(reports, streams)
         if reports.deciding:
-            return Request(reports, slots, allowed, spoiled)
-        roster.release(reports.ids)
+            return Request(reports, streams, spoiled)
+        for agent, stream in zip(reports.ids, streams, strict=True):
+            self._end(reports.team, agent, stream)
         return None
 
     def act(self, request: Request, seat: Seat, exchange: int) -> Actions:
         """Decide, and begin the agents' next steps."""
-        reports, slots = request.reports, request.slots
+        reports, streams = request.reports, request.streams
         roster = self._rosters[reports.team]
-        roster.size_memory(seat.memory_size)
-        memory, ages = roster.memory.take(slots, 0), roster.age[slots]
+        memory = roster.recall(reports.ids, seat.memory_size)
         chosen = seat.actor.act(reports.observations, reports.allowed, memory)
-        roster.age[slots] = ages + 1
         if seat.memory_size:
-            roster.memory[slots] = chosen.memory
+            roster.remember(reports.ids, chosen.memory)
         if seat.counted:
-            if self._slots:
-                _pick_episodes(self._slots, roster, request, np.flatnonzero(ages == 0))
-            roster.decision[slots] = serials = self._tape.serials(len(slots))
-            stamp = np.array([(exchange, reports.team, seat.version)], np.int64)
-            self._tape.ask(
-                Questions(
-                    serials=serials,
-                    observations=reports.observations,
-                    allowed=request.allowed,
-                    memory=memory,
-                    continuous=chosen.continuous,
-                    discrete=chosen.discrete,
-                    log_probs=chosen.log_probs,
-                    streams=roster.stream[slots],
-                    ages=ages,
-                    groups=self._groups(reports),
-                    stamps=stamp.repeat(len(slots), 0),
-                )
-            )
-            self._agents = max(self._agents, sum(map(len, self._rosters.values())))
+            if NO_STREAM in streams:
+                streams = [
+                    self._begin(reports.team, agent) if stream == NO_STREAM else stream
+                    for agent, stream in zip(reports.ids, streams, strict=True)
+                ]
+                self._agents = max(self._agents, self._alive())
+            self._tape.ask((reports, memory, chosen, exchange, seat.version), streams)
         else:
-            roster.decision[slots], roster.total[slots] = NO_DECISION, np.nan
-            self._uncounted += len(slots)
+            roster.pass_over(reports.ids)
+            self._uncounted += len(streams)
         if request.spoiled:
-            roster.cut(slots[request.spoiled.observation])
+            roster.cut(compress(reports.ids, request.spoiled.observation))
         return chosen.actions
 
     def cut(self, request: Request) -> None:
         """These agents are in episodes of which a part was missed, and which have no return."""
-        self._rosters[request.reports.team].cut(request.slots)
+        self._rosters[request.reports.team].cut(request.reports.ids)
 
     def forget_agents(self) -> None:
         """After a reset or the engine's death. Steps that are complete stay."""
@@ -128,8 +103,8 @@ class Recorder:
             self._slots.vacate()
 
     def deliver(self, quota: int) -> tuple[Delivery, Fragment | None]:
-        awaited = [np.zeros(0, np.int64), *(roster.decision for roster in self._rosters.values())]
-        fragment, episodes = self._tape.take(quota, np.concatenate(awaited))
+        live = [stream for roster in self._rosters.values() for stream in roster.streams.values()]
+        fragment, episodes = self._tape.take(quota, live)
         delivery = Delivery(
             steps=len(fragment) if fragment else 0,
             episodes=episodes,
@@ -137,69 +112,23 @@ class Recorder:
             grouped=fragment is not None and bool(fragment.groups.any()),
             opponent_steps=self._uncounted,
         )
-        self._agents = self._uncounted = 0
+        self._agents, self._uncounted = len(live), 0
         return delivery, fragment
 
-    def _complete(self, roster: Roster, slots: Ints, reports: Reports, allowed: Bools) -> None:
-        group_rewards, ends = reports.group_rewards, _filled(len(slots), End.NONE, np.uint8)
-        if group_rewards is None:
-            group_rewards = _filled(len(slots), 0, np.float32)
-        if reports.truncated is not None:
-            ends = np.uint8(End.TERMINATED) - reports.truncated  # TRUNCATED is one less
-        serials = roster.decision[slots]
-        outcomes = Outcomes(
-            serials, reports.observations, allowed, reports.rewards, group_rewards, ends
-        )
-        places = None
-        if self._slots and not reports.deciding:
-            places = _leave_slots(self._slots, reports, np.isfinite(roster.total[slots]))
-        if NO_DECISION in serials.tolist():  # a reward with an episode's first report is nobody's
-            stepping = serials != NO_DECISION
-            slots, outcomes = slots[stepping], select(outcomes, stepping)
-            places = None if places is None else places[stepping]
-        roster.total[slots] += outcomes.rewards
-        if reports.group_rewards is not None:
-            roster.group_total[slots] += outcomes.group_rewards
-        if len(slots):
-            ended = () if reports.deciding else _ended(roster, slots, outcomes, places)
-            self._tape.answer(outcomes, ended)
+    def _alive(self) -> int:
+        return sum(len(roster.streams) for roster in self._rosters.values())
 
-    def _groups(self, reports: Reports) -> Ints:
-        if reports.groups is None:
-            return _filled(len(reports.ids), 0, np.int64)
-        return np.where(reports.groups > 0, reports.groups + np.int64(self._numbers_from), 0)
+    def _begin(self, team: int, agent: int) -> int:
+        roster = self._rosters[team]
+        if self._slots and not self._slots.begin((team, agent), agent not in roster.unreported):
+            roster.unreported.add(agent)
+        roster.streams[agent] = stream = next(self._streams)
+        return stream
 
-
-@lru_cache(maxsize=256)
-def _filled(shape: int | tuple[int, ...], value: int, dtype: type[np.generic]) -> NDArray[Any]:
-    """Most exchanges need the same few constant columns."""
-    array = np.full(shape, value, dtype)
-    array.flags.writeable = False
-    return array
-
-
-def _pick_episodes(slots: Slots, roster: Roster, request: Request, beginning: Ints) -> None:
-    for row in beginning.tolist():
-        agent, place = (request.reports.team, request.reports.ids[row]), request.slots[row]
-        if not slots.begin(agent, whole=math.isfinite(roster.total[place])):
-            roster.total[place] = np.nan
-
-
-def _leave_slots(slots: Slots, reports: Reports, whole: Bools) -> Ints:
-    agents = ((reports.team, agent) for agent in reports.ids)
-    return np.fromiter(map(slots.end, agents, whole.tolist()), np.int64)
-
-
-def _ended(roster: Roster, slots: Ints, outcomes: Outcomes, places: Ints | None) -> list[Episode]:
-    """The episodes that were seen whole."""
-    episodes = map(
-        Episode,
-        range(1, len(slots) + 1),
-        roster.total[slots].tolist(),
-        roster.group_total[slots].tolist(),
-        roster.age[slots].tolist(),
-        (outcomes.ends == End.TRUNCATED).tolist(),
-        (outcomes.rewards.astype(float) + outcomes.group_rewards).tolist(),
-        itertools.repeat(0) if places is None else places.tolist(),
-    )
-    return list(itertools.compress(episodes, np.isfinite(roster.total[slots]).tolist()))
+    def _end(self, team: int, agent: int, stream: int) -> None:
+        roster = self._rosters[team]
+        whole = agent not in roster.unreported
+        slot = self._slots.end((team, agent), whole) if self._slots else 0
+        if whole and stream != NO_STREAM:
+            self._tape.report(stream, slot)
+        roster.release(agent)

@@ -1,40 +1,49 @@
 """Decisions and their outcomes as they happen, and the fragments that are cut from them.
 
-An exchange only appends the arrays that it already has. They are joined, matched and sorted once
-for each lease.
+An exchange only appends what it already has. A game that takes its time leaves the caches cold,
+and each numpy call then costs ten times as much, so all arithmetic waits for the lease's end.
+Within a stream decisions and outcomes alternate: the nth of one belongs to the nth of the other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playfleet.core.arrays import Bools, Bytes, Floats, Ints, Observations
+from playfleet.core.engine import Reports
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.lease import Episode
+from playfleet.policy.acting import Decisions
+
+NO_STREAM = -1
+
+Asked = tuple[Reports, Floats, Decisions, int, int]
+"""Who asked, their memory, what was decided, in which exchange, and by which version."""
 
 
 class Questions(NamedTuple):
-    """The first half of some steps: what the agents saw and did."""
+    """The first half of some steps: what the agents saw and did. Named as in a Fragment."""
 
-    serials: Ints  # rising
+    streams: Ints
     observations: Observations
     allowed: Bools
     memory: Floats
     continuous: Floats
     discrete: Ints
     log_probs: Floats
-    streams: Ints
-    ages: Ints
     groups: Ints
-    stamps: Ints  # [row, 3]: exchange, team and version of the weights
+    exchanges: Ints
+    teams: Ints
+    versions: Ints
 
 
 class Outcomes(NamedTuple):
     """The second half: what came of it."""
 
-    serials: Ints  # of the questions
+    streams: Ints
     observations: Observations
     allowed: Bools
     rewards: Floats
@@ -45,7 +54,169 @@ class Outcomes(NamedTuple):
 Table = TypeVar("Table", Questions, Outcomes)
 
 
-def select(table: Table, rows: NDArray[Any] | slice) -> Table:
+class Tape:
+    def __init__(self, groups_from: int) -> None:
+        self._groups_from = groups_from
+        self._asked: list[Asked] = []
+        self._answered: list[Reports] = []
+        self._asking: list[int] = []  # the stream of each row of these two
+        self._answering: list[int] = []
+        self._questions: Questions | None = None  # what the last fragment left
+        self._outcomes: Outcomes | None = None
+        self._delivered: dict[int, Sequence[float]] = {}  # by stream: steps, and both returns
+        self._slots: dict[int, int] = {}  # by stream, for those that are episodes to report
+        self.steps = 0  # complete, and not yet taken
+
+    def ask(self, asked: Asked, streams: list[int]) -> None:
+        self._asked.append(asked)
+        self._asking += streams
+
+    def answer(self, reports: Reports, streams: list[int]) -> None:
+        """A report with NO_STREAM, such as an episode's first, has a reward that is nobody's."""
+        if steps := len(streams) - streams.count(NO_STREAM):
+            self._answered.append(reports)
+            self._answering += streams
+            self.steps += steps
+
+    def report(self, stream: int, slot: int) -> None:
+        """This stream has just ended, and is a whole episode."""
+        self._slots[stream] = slot
+
+    def take(self, most: int, live: list[int]) -> tuple[Fragment | None, list[Episode]]:
+        """The oldest complete steps. The surplus stays, and so do the `live` streams' questions."""
+        self._tabulate()
+        questions, outcomes = self._questions, self._outcomes
+        if questions is None or outcomes is None:
+            return None, []
+        complete = np.flatnonzero(outcomes.streams != NO_STREAM)
+        taken, self._outcomes = complete[:most], _select(outcomes, complete[most:])
+        going_on = {*live, *self._outcomes.streams.tolist()}
+        kept = np.isin(questions.streams, list(going_on))
+        fragment, episodes = None, []
+        if len(taken):
+            order = np.argsort(outcomes.streams[taken], kind="stable")
+            rows, places = _match(questions.streams, outcomes.streams[taken[order]])
+            fragment = self._fragment(_select(questions, rows), outcomes, taken[order], places)
+            episodes = self._add_up(fragment, order + 1)
+            kept[rows] = False
+        self._questions = _select(questions, kept)
+        self._delivered = {s: self._delivered[s] for s in going_on & self._delivered.keys()}
+        self.steps -= len(taken)
+        return fragment, episodes
+
+    def _tabulate(self) -> None:
+        if self._asked:
+            new = _questions(self._asked, self._asking, self._groups_from)
+            self._questions = _joined(self._questions, new)
+        if self._answered:
+            self._outcomes = _joined(self._outcomes, _outcomes(self._answered, self._answering))
+        self._asked, self._asking, self._answered, self._answering = [], [], [], []
+
+    def _fragment(self, steps: Questions, outcomes: Outcomes, rows: Ints, places: Ints) -> Fragment:
+        last = np.append(places[1:] == 0, True)
+        ends, successors = outcomes.ends[rows], _select(outcomes, rows[last])
+        ends[last & (ends == End.NONE)] = End.OPEN
+        ages = self._so_far(successors.streams)[:, 0].astype(np.int64)
+        return Fragment(
+            **steps._asdict(),
+            successors=successors.observations,
+            successor_allowed=successors.allowed,
+            rewards=outcomes.rewards[rows],
+            group_rewards=outcomes.group_rewards[rows],
+            ends=ends,
+            ages=ages.repeat(places[last] + 1) + places,
+        )
+
+    def _add_up(self, fragment: Fragment, numbers: Ints) -> list[Episode]:
+        """The episodes that end in it. `numbers` count its rows from 1, as they happened."""
+        last = np.flatnonzero(fragment.ends)
+        streams, pieces = fragment.streams[last], np.searchsorted(last, np.arange(len(fragment)))
+        rewards = fragment.rewards.astype(float), fragment.group_rewards.astype(float)
+        sums = self._so_far(streams)
+        sums[:, 0] = fragment.ages[last] + 1
+        for column, values in enumerate(rewards, 1):  # one by one, wherever leases have cut them
+            np.add.at(sums[:, column], pieces, values)
+        self._delivered.update(zip(streams.tolist(), sums.tolist(), strict=True))
+
+        episodes, finals = [], (rewards[0] + rewards[1])[last]
+        columns = streams, numbers[last], fragment.ends[last], finals
+        for stream, step, end, final in zip(*(c.tolist() for c in columns), strict=True):
+            if end != End.OPEN and (slot := self._slots.pop(stream, None)) is not None:
+                length, total, group_total = self._delivered[stream]
+                cut = end == End.TRUNCATED
+                episodes.append(Episode(step, total, group_total, int(length), cut, final, slot))
+        return sorted(episodes)
+
+    def _so_far(self, streams: Ints) -> NDArray[np.float64]:
+        return np.array([self._delivered.get(s, (0, 0, 0)) for s in streams.tolist()], float)
+
+
+@lru_cache(maxsize=256)
+def filled(shape: int | tuple[int, ...], value: int, dtype: type[np.generic]) -> NDArray[Any]:
+    """Most exchanges need the same few constant columns."""
+    array = np.full(shape, value, dtype)
+    array.flags.writeable = False
+    return array
+
+
+def _match(asking: Ints, answering: Ints) -> tuple[Ints, Ints]:
+    """For outcomes that are sorted by stream: their questions, and their places in the stream."""
+    order = np.argsort(asking, kind="stable")
+    places = np.arange(len(answering)) - np.searchsorted(answering, answering)
+    return order[np.searchsorted(asking[order], answering) + places], places
+
+
+def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> Questions:
+    batches, memories, decisions, exchanges, versions = zip(*asked, strict=True)
+    sizes = [len(each.ids) for each in batches]
+    groups = _column(((each, each.groups) for each in batches), np.int64)
+    stamps = np.array([exchanges, [each.team for each in batches], versions], np.int64)
+    return Questions(
+        np.array(streams, np.int64),
+        _sensors(batches),
+        _allowed(batches),
+        np.concatenate(memories),
+        np.concatenate([each.continuous for each in decisions]),
+        np.concatenate([each.discrete for each in decisions]),
+        np.concatenate([each.log_probs for each in decisions]),
+        np.where(groups > 0, groups + np.int64(groups_from), 0),
+        *stamps.repeat(sizes, axis=1),
+    )
+
+
+def _outcomes(batches: list[Reports], streams: list[int]) -> Outcomes:
+    ended = np.repeat([not each.deciding for each in batches], [len(each.ids) for each in batches])
+    truncated = _column(((each, each.truncated) for each in batches), np.bool_)
+    ends = np.where(truncated, End.TRUNCATED, End.TERMINATED) * ended
+    return Outcomes(
+        np.array(streams, np.int64),
+        _sensors(batches),
+        _allowed(batches) | ended[:, None],
+        np.concatenate([each.rewards for each in batches]),
+        _column(((each, each.group_rewards) for each in batches), np.float32),
+        ends.astype(np.uint8),
+    )
+
+
+def _sensors(batches: Sequence[Reports]) -> Observations:
+    return list(map(np.concatenate, zip(*(each.observations for each in batches), strict=True)))
+
+
+def _allowed(batches: Sequence[Reports]) -> Bools:
+    choices = sum(batches[0].spec.actions.branches)
+    return _column(((each, each.allowed) for each in batches), np.bool_, True, choices)
+
+
+def _column(
+    parts: Iterable[tuple[Reports, Any]], dtype: type[np.generic], default: int = 0, *shape: int
+) -> NDArray[Any]:
+    """Of a field that may be None."""
+    return np.concatenate(
+        [filled((len(r.ids), *shape), default, dtype) if p is None else p for r, p in parts]
+    )
+
+
+def _select(table: Table, rows: NDArray[Any]) -> Table:
     columns: list[Any] = [
         [part[rows] for part in column] if isinstance(column, list) else column[rows]
         for column in table
@@ -53,82 +224,13 @@ def select(table: Table, rows: NDArray[Any] | slice) -> Table:
     return type(table)(*columns)
 
 
-def _join(tables: Sequence[Table]) -> Table:
+def _joined(first: Table | None, second: Table) -> Table:
+    if first is None:
+        return second
     columns: list[Any] = [
-        [np.concatenate(parts) for parts in zip(*column, strict=True)]
-        if isinstance(column[0], list)
-        else np.concatenate(column)
-        for column in zip(*tables, strict=True)
+        list(map(np.concatenate, zip(*pair, strict=True)))
+        if isinstance(pair[0], list)
+        else np.concatenate(pair)
+        for pair in zip(first, second, strict=True)
     ]
-    return type(tables[0])(*columns)
-
-
-class Tape:
-    def __init__(self) -> None:
-        self._questions: list[Questions] = []
-        self._outcomes: list[Outcomes] = []
-        self._episodes: list[Episode] = []
-        self._serial = 0
-        self.steps = 0  # complete, and not yet taken
-
-    def serials(self, count: int) -> Ints:
-        self._serial += count
-        return np.arange(self._serial - count, self._serial, dtype=np.int64)
-
-    def ask(self, questions: Questions) -> None:
-        self._questions.append(questions)
-
-    def answer(self, outcomes: Outcomes, episodes: Sequence[Episode] = ()) -> None:
-        """An episode's `step` counts from 1 among these outcomes."""
-        self._episodes += [e._replace(step=self.steps + e.step) for e in episodes]
-        self._outcomes.append(outcomes)
-        self.steps += len(outcomes.serials)
-
-    def take(self, most: int, awaited: Ints) -> tuple[Fragment | None, list[Episode]]:
-        """The oldest complete steps. The surplus stays, and so do the `awaited` questions."""
-        if not self._questions:
-            return None, []
-        questions, count = _join(self._questions), min(most, self.steps)
-        fragment = None
-        if self._outcomes:
-            outcomes = _join(self._outcomes)
-            fragment = _fragment(questions, select(outcomes, slice(count))) if count else None
-            surplus = select(outcomes, np.arange(count, self.steps))
-            self._outcomes = [surplus]
-            awaited = np.concatenate([awaited, surplus.serials])
-        self._questions = [select(questions, np.isin(questions.serials, awaited))]
-        episodes = [e for e in self._episodes if e.step <= count]
-        self._episodes = [e._replace(step=e.step - count) for e in self._episodes[len(episodes) :]]
-        self.steps -= count
-        return fragment, episodes
-
-
-def _fragment(questions: Questions, outcomes: Outcomes) -> Fragment:
-    rows = np.searchsorted(questions.serials, outcomes.serials)
-    order = np.argsort(questions.streams[rows], kind="stable")
-    steps = select(questions, rows[order])
-    followed = (np.diff(steps.streams) == 0) & (np.diff(steps.ages) == 1)
-    last = np.append(~followed, True)
-    ends = outcomes.ends[order]
-    ends[last & (ends == End.NONE)] = End.OPEN
-    successors = select(outcomes, order[last])
-    exchanges, teams, versions = np.ascontiguousarray(steps.stamps.T)
-    return Fragment(
-        observations=steps.observations,
-        successors=successors.observations,
-        continuous=steps.continuous,
-        discrete=steps.discrete,
-        log_probs=steps.log_probs,
-        allowed=steps.allowed,
-        successor_allowed=successors.allowed,
-        memory=steps.memory,
-        rewards=outcomes.rewards[order],
-        group_rewards=outcomes.group_rewards[order],
-        ends=ends,
-        streams=steps.streams,
-        ages=steps.ages,
-        exchanges=exchanges,
-        teams=teams,
-        groups=steps.groups,
-        versions=versions,
-    )
+    return type(second)(*columns)

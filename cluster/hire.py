@@ -14,7 +14,8 @@ from playfleet.core.errors import PlayfleetError
 
 START_SECONDS = 300.0  # importing torch from a cold disk, on a machine full of starting games
 TICK_SECONDS = 0.5
-PULSE_EVERY_SECONDS = 1.0
+IDLE_SECONDS = 1.0
+ASK_AFTER = 0.2  # of the silence that is borne; most calls end sooner, and so need no pulse
 
 
 class ActorLost(Exception):
@@ -70,7 +71,7 @@ class Hire:
             if pulse and pulse.done():
                 before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
                 stalled = stalled if before in (None, beats) else 0.0
-            elif not pulse and not starting and silent >= PULSE_EVERY_SECONDS:
+            elif not pulse and not starting and silent >= self._silence * ASK_AFTER:
                 pulse = pending(self.actor.pulse.remote())
             if pulse and silent >= self._silence:
                 raise Unreachable(f"did not answer for {silent:g} s")
@@ -81,7 +82,7 @@ class Hire:
     async def idle(self, until: asyncio.Event) -> None:
         """Wait a moment for the event. An actor with nothing to do can be lost too."""
         try:
-            await asyncio.wait_for(until.wait(), PULSE_EVERY_SECONDS)
+            await asyncio.wait_for(until.wait(), IDLE_SECONDS)
         except asyncio.TimeoutError:
             await self.answer(self.actor.pulse.remote(), lambda: START_SECONDS)
 

@@ -1,6 +1,7 @@
 """The state of a run, and what each event does to it. Nothing here waits."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
@@ -131,6 +132,20 @@ class Run(Work):
             if account.held and (full or account.collected or partial):
                 return name
         return None
+
+    def arrivals_awaited(self) -> bool:
+        """Whether an update, or the run's end, waits for steps that have arrived."""
+        if self.ending or self.save_wanted:
+            return True
+        arrived: Counter[str] = Counter()
+        for arrival in self.arrivals.values():
+            arrived.update({name: delivery.steps for name, delivery in arrival.deliveries.items()})
+        return any(
+            account.accepted + arrived[name]
+            >= min(account.learned + self.behaviors[name].update_size, account.limit)
+            for name, account in self.ledger.accounts.items()
+            if arrived[name]
+        )
 
     def crown(self, name: str) -> bool:
         """Whether the mean return makes the behavior's present weights its best.

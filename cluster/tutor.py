@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 STALL_SECONDS = 600  # without one gradient step, while the learner has work to do
 REJECTIONS_IN_A_ROW = 10
+GATHERING_SECONDS = 0.25  # fragments that nothing waits for share a call to the learner
 
 _PLAYS_ON = (
     "The limit is reached, and the final model is saved. The game plays on with it, uncounted: "
@@ -38,6 +39,7 @@ class Tutor:
         self._in_order = run.settings.fleet_settings.reproducible
         self.awaits_learner = True  # and so has nothing to save
         self._updates = 0  # by the present learner
+        self._accept_due = 0.0
         self._rejections: dict[str, int] = {}
         self._recovering: list[IncidentSummary] = []
 
@@ -97,7 +99,7 @@ class Tutor:
                     run.books.tell_once(_PLAYS_ON)
             elif name := run.update_due(partial=not run.arrivals and (stopping or pausing)):
                 await self._update(name)
-            elif run.arrivals:
+            elif run.arrivals and (run.arrivals_awaited() or time.monotonic() >= self._accept_due):
                 await self._accept()
             elif done or run.save_wanted:
                 run.save_wanted = False
@@ -143,6 +145,7 @@ class Tutor:
             if min(missing.values()) <= 0 or self._in_order:
                 break
         asked_at = time.monotonic()
+        self._accept_due = asked_at + GATHERING_SECONDS * (not self._in_order)
         taken = await self._answer(self._learner.actor.accept.remote(references))
         run.books.times.received(time.monotonic() - asked_at)
         for lease in references:

@@ -25,7 +25,7 @@ from playfleet.learning.checkpoint import (
 )
 from playfleet.learning.device import within_memory
 from playfleet.learning.metrics import Metrics
-from playfleet.learning.products import quick_products
+from playfleet.learning.products import Products
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
 from playfleet.learning.steps import stitch
@@ -73,7 +73,7 @@ class Learner:
         threads: Threads | None = None,
     ) -> None:
         self._settings, self._device, self._on_progress = settings, device, on_progress
-        self._threads = threads
+        self._products = Products(device, threads)
         self._behaviors: dict[str, _Behavior] = {}
 
     def add(
@@ -110,8 +110,7 @@ class Learner:
         if is_best:
             state.best = Checkpoint(state.header(), before)
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
-        products = quick_products(self._device, state.algorithm.settings, self._threads)
-        with within_memory(behavior), products:
+        with within_memory(behavior), self._products.quick(state.algorithm.settings):
             state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
         state.updates += 1
@@ -165,8 +164,12 @@ class Learner:
             for name in ["behavioral_cloning"]
             if getattr(settings, name)
         }
-        parts = Parts(settings, model, Signals(signals), auxiliaries, self._on_progress)
+        parts = Parts(settings, model, Signals(signals), auxiliaries, self._progress)
         return algorithm_type(parts)
+
+    def _progress(self) -> None:
+        self._products.follow_load()
+        self._on_progress()
 
     def _seed(self, behavior: str, steps: int) -> None:
         """Each update's draws depend on neither a resume nor the other behaviors' timing."""

@@ -6,7 +6,7 @@ On those it stays off.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import torch
@@ -17,29 +17,43 @@ from playfleet.settings.behavior import BehaviorSettings
 LEAST_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhead outweighs this
 
 
-@contextmanager
-def quick_products(
-    device: str, settings: BehaviorSettings, threads: Threads | None
-) -> Iterator[None]:
-    work = settings.hyperparameters.batch_size * settings.network_settings.hidden_units**2
-    if device != "cpu" or work < LEAST_WORK:
-        yield
-        return
-    count = threads.affordable() if threads else torch.get_num_threads()
-    with _switched(_exact(), count):
-        yield
+class Products:
+    def __init__(self, device: str, threads: Threads | None) -> None:
+        self._device, self._threads = device, threads
+        self._large = False
+
+    @contextmanager
+    def quick(self, settings: BehaviorSettings) -> Iterator[None]:
+        work = settings.hyperparameters.batch_size * settings.network_settings.hidden_units**2
+        self._large = self._device == "cpu" and work >= LEAST_WORK
+        try:
+            with _switched(_exact(), torch.get_num_threads()) if self._large else nullcontext():
+                self.follow_load()
+                yield
+        finally:
+            self._large = False
+
+    def follow_load(self) -> None:
+        """Between gradient steps: the games fill their buffer early in an update, and then rest."""
+        if self._large and self._threads:
+            _use(self._threads.affordable())
 
 
 @contextmanager
 def _switched(to_onednn: bool, threads: int) -> Iterator[None]:
     precision, usual = torch.get_float32_matmul_precision(), torch.get_num_threads()
     torch.set_float32_matmul_precision("medium" if to_onednn else precision)
-    torch.set_num_threads(threads)
+    _use(threads)
     try:
         yield
     finally:
         torch.set_float32_matmul_precision(precision)
-        torch.set_num_threads(usual)
+        _use(usual)
+
+
+def _use(threads: int) -> None:
+    if threads != torch.get_num_threads():  # setting it empties oneDNN's caches
+        torch.set_num_threads(threads)
 
 
 @cache

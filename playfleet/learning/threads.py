@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
-_WINDOW_SECONDS = 0.5  # the system counts in hundredths
+_WINDOW_SECONDS = 0.1  # games play in bursts, and the system counts in hundredths
 _NEARLY_A_CORE = 0.75
 
 

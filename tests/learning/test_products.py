@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -37,7 +39,7 @@ def test_a_processor_that_would_round_is_not_let_to(rounds, monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", product)
     monkeypatch.setattr(products, "_exact", products._exact.__wrapped__)
-    with products.quick_products("cpu", updated("ppo")[1].settings, None):
+    with products.Products("cpu", None).quick(updated("ppo")[1].settings):
         assert torch.get_float32_matmul_precision() == ("highest" if rounds else "medium")
 
 
@@ -45,7 +47,19 @@ def test_the_learner_takes_the_cores_that_others_leave():
     now = used = 0.0
     threads = Threads(2, 6, cores=8, clock=lambda: now, used=lambda: used)
     taken = [threads.affordable()]
-    for seconds, load in [(1, 4.2), (0.1, 8), (1, 8), (1, 4.3), (1, 0)]:
+    for seconds, load in [(1, 4.2), (0.05, 8), (1, 8), (1, 4.3), (1, 0)]:
         now, used = now + seconds, used + seconds * load
         taken.append(threads.affordable())
     assert taken == [2, 4, 4, 2, 3, 6]
+
+
+def test_threads_follow_the_load_within_an_update_and_only_there():
+    before, counts = torch.get_num_threads(), iter([3, 1, 4])
+    large = products.Products("cpu", SimpleNamespace(affordable=lambda: next(counts)))
+    with large.quick(updated("ppo")[1].settings):
+        taken = [torch.get_num_threads()]
+        for _ in range(2):
+            large.follow_load()
+            taken.append(torch.get_num_threads())
+    large.follow_load()
+    assert (taken, torch.get_num_threads()) == ([3, 1, 4], before)

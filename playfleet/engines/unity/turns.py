@@ -26,12 +26,13 @@ class Turns:
         with self._changed:
             self._unseen = exchange
             self._advance()
-        while True:
+        while not (self._answer or self._ending):  # only this thread takes an answer away
             with self._changed:
                 if self._changed.wait_for(lambda: self._answer or self._ending, _CHECK_INTERVAL):
-                    answer, self._answer = self._answer, None
-                    return answer
+                    break
             meanwhile()
+        answer, self._answer = self._answer, None
+        return answer
 
     def play(self, driver: Driver, seconds: float, check: Callable[[], None]) -> None:
         """`Engine.play`. `check` is called 5 times a second, and raises if the game is gone."""

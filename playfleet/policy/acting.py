@@ -109,8 +109,8 @@ class _Branches:
         self._columns = np.array(columns, np.int64)
         self._padding = np.where(real, 0, -np.inf).astype(np.float32)
         self._even, self._rng = len(set(sizes)) == 1, rng
-        self._noise = np.empty(0, np.float32)
-        self._starts = np.empty(0, np.int64)  # of each row's branches, in a flat grid
+        self._noise: Floats = np.empty(0, np.float32)
+        self._starts: Ints = np.empty(0, np.int64)  # of each row's branches, in a flat grid
 
     def choose(self, logits: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
         rows = len(logits)

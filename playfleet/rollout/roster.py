@@ -9,7 +9,7 @@ from itertools import repeat
 import numpy as np
 
 from playfleet.core.arrays import Floats
-from playfleet.rollout.tape import NO_STREAM, filled
+from playfleet.rollout.tape import NO_STREAM
 
 
 class Roster:
@@ -24,8 +24,8 @@ class Roster:
     def recall(self, ids: list[int], size: int) -> Floats:
         """[agent, size]"""
         if not size:
-            return filled((len(ids), 0), 0, np.float32)
-        return np.array(list(map(self._memories.get, ids, repeat(filled(size, 0, np.float32)))))
+            return np.empty((len(ids), 0), np.float32)
+        return np.array(list(map(self._memories.get, ids, repeat(np.zeros(size, np.float32)))))
 
     def remember(self, ids: list[int], memory: Floats) -> None:
         self._memories.update(zip(ids, memory, strict=True))

@@ -6,7 +6,6 @@ Within a stream decisions and outcomes alternate: the nth of one belongs to the 
 """
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from playfleet.core.lease import Episode
 from playfleet.policy.acting import Decisions
 
 NO_STREAM = -1
+_TERMINATED = np.uint8(End.TERMINATED)  # TRUNCATED is one less
 
 Asked = tuple[Reports, Floats, Decisions, int, int]
 """Who asked, their memory, what was decided, in which exchange, and by which version."""
@@ -151,14 +151,6 @@ class Tape:
         return np.array([self._delivered.get(s, (0, 0, 0)) for s in streams.tolist()], float)
 
 
-@lru_cache(maxsize=256)
-def filled(shape: int | tuple[int, ...], value: int, dtype: type[np.generic]) -> NDArray[Any]:
-    """Most exchanges need the same few constant columns."""
-    array = np.full(shape, value, dtype)
-    array.flags.writeable = False
-    return array
-
-
 def _match(asking: Ints, answering: Ints) -> tuple[Ints, Ints]:
     """For outcomes that are sorted by stream: their questions, and their places in the stream."""
     order = np.argsort(asking, kind="stable")
@@ -169,12 +161,12 @@ def _match(asking: Ints, answering: Ints) -> tuple[Ints, Ints]:
 def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> Questions:
     batches, memories, decisions, exchanges, versions = zip(*asked, strict=True)
     sizes = [len(each.ids) for each in batches]
-    groups = _column(((each, each.groups) for each in batches), np.int64)
+    groups = _laid_over(np.zeros(len(streams), np.int64), [each.groups for each in batches], sizes)
     stamps = np.array([exchanges, [each.team for each in batches], versions], np.int64)
     return Questions(
         np.array(streams, np.int64),
-        _sensors(batches),
-        _allowed(batches),
+        _sensors(each.observations for each in batches),
+        _allowed(batches, sizes),
         np.concatenate(memories),
         np.concatenate([each.continuous for each in decisions]),
         np.concatenate([each.discrete for each in decisions]),
@@ -185,35 +177,33 @@ def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> Ques
 
 
 def _outcomes(batches: list[Reports], streams: list[int]) -> Outcomes:
-    ended = np.repeat([not each.deciding for each in batches], [len(each.ids) for each in batches])
-    truncated = _column(((each, each.truncated) for each in batches), np.bool_)
-    ends = np.where(truncated, End.TRUNCATED, End.TERMINATED) * ended
+    sizes, rows = [len(each.ids) for each in batches], len(streams)
+    ends = [None if each.truncated is None else _TERMINATED - each.truncated for each in batches]
+    kinds = _laid_over(np.zeros(rows, np.uint8), ends, sizes)
     return Outcomes(
         np.array(streams, np.int64),
-        _sensors(batches),
-        _allowed(batches) | ended[:, None],
+        _sensors(each.observations for each in batches),
+        _allowed(batches, sizes) | (kinds > 0)[:, None],
         np.concatenate([each.rewards for each in batches]),
-        _column(((each, each.group_rewards) for each in batches), np.float32),
-        ends.astype(np.uint8),
+        _laid_over(np.zeros(rows, np.float32), [each.group_rewards for each in batches], sizes),
+        kinds,
     )
 
 
-def _sensors(batches: Sequence[Reports]) -> Observations:
-    return list(map(np.concatenate, zip(*(each.observations for each in batches), strict=True)))
+def _sensors(parts: Iterable[Observations]) -> Observations:
+    return [np.concatenate(sensor) for sensor in zip(*parts, strict=True)]
 
 
-def _allowed(batches: Sequence[Reports]) -> Bools:
-    choices = sum(batches[0].spec.actions.branches)
-    return _column(((each, each.allowed) for each in batches), np.bool_, True, choices)
+def _allowed(batches: Sequence[Reports], sizes: list[int]) -> Bools:
+    everything = np.ones((sum(sizes), sum(batches[0].spec.actions.branches)), np.bool_)
+    return _laid_over(everything, [each.allowed for each in batches], sizes)
 
 
-def _column(
-    parts: Iterable[tuple[Reports, Any]], dtype: type[np.generic], default: int = 0, *shape: int
-) -> NDArray[Any]:
-    """Of a field that may be None."""
-    return np.concatenate(
-        [filled((len(r.ids), *shape), default, dtype) if p is None else p for r, p in parts]
-    )
+def _laid_over(default: NDArray[Any], parts: list[Any], sizes: list[int]) -> NDArray[Any]:
+    """The column of a field that may be None."""
+    if given := [part for part in parts if part is not None]:
+        default[np.repeat([part is not None for part in parts], sizes)] = np.concatenate(given)
+    return default
 
 
 def _select(table: Table, rows: NDArray[Any]) -> Table:
@@ -227,10 +217,8 @@ def _select(table: Table, rows: NDArray[Any]) -> Table:
 def _joined(first: Table | None, second: Table) -> Table:
     if first is None:
         return second
+    pairs: Iterable[Any] = zip(first, second, strict=True)
     columns: list[Any] = [
-        list(map(np.concatenate, zip(*pair, strict=True)))
-        if isinstance(pair[0], list)
-        else np.concatenate(pair)
-        for pair in zip(first, second, strict=True)
+        _sensors(pair) if isinstance(pair[0], list) else np.concatenate(pair) for pair in pairs
     ]
     return type(second)(*columns)

@@ -8,6 +8,7 @@ from playfleet.core.specs import BehaviorSpec
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
 LEASES_A_SECOND = 250  # in all; under half of what `python -m bench ceiling` finds
+SHORTEST, LONGEST = 0.125, 1.25  # of the usual; shorter leases tell too little about speed
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
 ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are rare or gone
@@ -50,7 +51,7 @@ class Pace:
     def appetite(self, behavior: str, seconds: float) -> int:
         if behavior not in self.rates:
             return FIRST_QUOTA
-        return math.ceil(self.rates[behavior] * seconds) + self.agents.get(behavior, 1)
+        return max(math.ceil(self.rates[behavior] * seconds), self.agents.get(behavior, 1))
 
 
 def plan(
@@ -59,10 +60,9 @@ def plan(
     """Yield (position in `paces`, quotas). `room` holds the behaviors that still want steps.
 
     A worker plays all of its behaviors at once, so it needs room in each. Idle workers go first,
-    the one that has waited longest at their head, and none takes more than its share of an update.
+    and among equals the one that has waited longest.
     """
-    room, seconds = dict(room), lease_seconds(len(paces))
-    shares = {name: -(-size // max(len(paces), 1)) for name, size in update_sizes.items()}
+    room, sizes = dict(room), {name: _sizes(paces, name, update_sizes[name]) for name in room}
     queue = sorted(range(len(paces)), key=lambda position: paces[position].last_lease)
 
     def rest_of_update(name: str) -> int:
@@ -70,18 +70,32 @@ def plan(
         return room[name] % update_sizes[name] or room[name]
 
     for depth in range(QUEUE_DEPTH):
-        for position in queue:
+        for position in sorted(queue, key=lambda position: -paces[position].leases):
             pace = paces[position]
             if pace.leases > depth or depth >= pace.depth:
                 continue
             quotas = {
-                name: min(pace.appetite(name, seconds), shares[name], rest_of_update(name))
+                name: min(sizes[name][position], rest_of_update(name))
                 for name in pace.behaviors & room.keys()
             }
             if all(quotas.values()):
                 for name, quota in quotas.items():
                     room[name] -= quota
                 yield position, quotas
+
+
+def _sizes(paces: Sequence[Pace], behavior: str, update: int) -> list[int]:
+    """Each worker's quota, such that a whole number of leases for everyone makes one update.
+
+    Otherwise the room would end with work queued at some workers, while the others stood idle.
+    """
+    seconds = lease_seconds(len(paces))
+    wanted = [pace.appetite(behavior, seconds) * (behavior in pace.behaviors) for pace in paces]
+    total = max(sum(wanted), 1)
+    if update < SHORTEST * total:
+        return [min(steps, -(-update // len(paces))) for steps in wanted]
+    parts = total * math.ceil(update / total / LONGEST)
+    return [-(-steps * update // parts) for steps in wanted]
 
 
 def plan_round(

@@ -21,8 +21,19 @@ def pace(rate, **keys):
 
 def test_leases_follow_speed_and_idle_workers_come_first():
     paces = [pace(1000, leases=1), pace(100, last_lease=5), pace(100, leases=2)]
-    granted = list(plan(paces, {"a": 480}, {"a": 9000}))
-    assert granted == [(1, {"a": 50}), (0, {"a": 410}), (1, {"a": 20})]
+    granted = list(plan(paces, {"a": 460}, {"a": 1920}))  # four leases of 0.4 s for everyone
+    assert granted == [(1, {"a": 40}), (0, {"a": 400}), (1, {"a": 20})]
+
+
+@pytest.mark.parametrize(("update", "quotas"), [(200, [150, 50]), (960, [360, 120])])
+def test_one_or_more_leases_for_everyone_make_exactly_one_update(update, quotas):
+    paces = [pace(900, leases=1), pace(300, leases=1), Pace({"b"}, leases=2)]
+    assert [each["a"] for _, each in plan(paces, {"a": update}, {"a": update})] == quotas
+
+
+def test_a_worker_that_was_idle_does_not_take_another_s_share_as_its_second_lease():
+    paces = [pace(100), pace(100, leases=1, last_lease=7)]
+    assert list(plan(paces, {"a": 80}, {"a": 80})) == [(0, {"a": 40}), (1, {"a": 40})]
 
 
 def test_no_worker_takes_more_than_its_share_of_an_update():

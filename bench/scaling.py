@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import compress
+from operator import not_
 from statistics import fmean
 from typing import Any
 
@@ -45,8 +47,9 @@ def _with_and_without_a_slow_one() -> tuple[float, float]:
     """In turns within one run, since a machine's speed can drift by more than the difference."""
     with _playing(PLAYFLEET, CONFIG, ENGINES, STEP_MS, seed=1) as run:
         hinder = partial(_hinder, psutil.Process(run.ledgers()[0]["pid"]))
-        rates = [_exchanges_a_second(run, 4, wait) for wait in (time.sleep, hinder) * 4]
-    return fmean(rates[::2]), fmean(rates[1::2])
+        turns = (False, True, True, False) * 2  # so that a steady drift cancels
+        rates = [_exchanges_a_second(run, 4, hinder if slow else time.sleep) for slow in turns]
+    return fmean(compress(rates, map(not_, turns))), fmean(compress(rates, turns))
 
 
 def _hinder(player: psutil.Process, seconds: float) -> None:

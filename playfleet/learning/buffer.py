@@ -15,6 +15,7 @@ from playfleet.policy.distributions import Squash
 from playfleet.settings.behavior import BehaviorSettings
 
 _SWEEP_ROWS = 1024  # at a time without gradients, unless the batch is larger; bounds the memory
+_GPU_SWEEP_BATCHES = 4  # its time goes to launching kernels, and a sweep keeps no activations
 
 
 class Minibatch(NamedTuple):
@@ -47,7 +48,8 @@ class Buffer:
         self._slots = torch.arange(len(raw.real), device=raw.real.device)
         self._extended = raw.sequences(self._slots[raw.begins], self._length + 1)
         self._sequences = self._extended[:, :-1]
-        self._sweep_rows = max(_SWEEP_ROWS, settings.hyperparameters.batch_size)
+        batches = 1 if raw.real.is_cpu else _GPU_SWEEP_BATCHES
+        self._sweep_rows = max(_SWEEP_ROWS, batches * settings.hyperparameters.batch_size)
 
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:
         """Each epoch holds every step: those left over join its last minibatch."""

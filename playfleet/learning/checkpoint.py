@@ -1,6 +1,7 @@
 """The checkpoint file: tensors and plain data that describe themselves. Reading runs no code."""
 
 import io
+import math
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -120,6 +121,8 @@ def unpack(packed: bytes, source: str) -> dict[str, Any]:
 
 
 def first_non_finite(tensors: Mapping[str, Tensor]) -> str | None:
+    if math.isfinite(sum(t.sum() for t in tensors.values() if t.is_floating_point())):
+        return None  # after one wait for a GPU. The sum can also fail by overflow alone.
     return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
 
 

@@ -1,6 +1,6 @@
 """Steps as the algorithms see them: stitched, linked to what followed, and on the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,9 +21,8 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
     def joined(name: str) -> Any:
         return np.concatenate([getattr(fragment, name) for fragment in fragments])
 
-    def by_sensor(name: str, order: NDArray[Any]) -> list[NDArray[Any]]:
-        sensors = zip(*(getattr(fragment, name) for fragment in fragments), strict=True)
-        return [np.concatenate(parts)[order] for parts in sensors]
+    def by_sensor(name: str) -> Iterator[Sequence[NDArray[Any]]]:
+        return zip(*(getattr(fragment, name) for fragment in fragments), strict=True)
 
     order = np.lexsort((joined("ages"), joined("streams")))
     special = ("observations", "successors", "successor_allowed")
@@ -34,11 +33,19 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
     piece_of_row = np.cumsum(joined("ends") != End.NONE) - 1
     pieces = piece_of_row[order][ends != End.NONE]
     return Fragment(
-        observations=by_sensor("observations", order),
-        successors=by_sensor("successors", pieces),
+        observations=[_reordered(parts, order) for parts in by_sensor("observations")],
+        successors=[np.concatenate(parts)[pieces] for parts in by_sensor("successors")],
         successor_allowed=joined("successor_allowed")[pieces],
         **rows,
     )
+
+
+def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[Any]:
+    """`np.concatenate(parts)[order]` for a permutation, in one copy. A GPU waits for these."""
+    rows, places = np.empty((len(order), *parts[0].shape[1:]), parts[0].dtype), np.argsort(order)
+    for part in parts:
+        rows[places[: len(part)]], places = part, places[len(part) :]
+    return rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +87,13 @@ class Steps:
         following[last] = following[count:]
 
         def column(rows: NDArray[Any], successors: NDArray[Any] | None = None) -> Tensor:
-            if successors is None:
-                successors = np.zeros((len(last), *rows.shape[1:]), rows.dtype)
-            joined = torch.from_numpy(np.concatenate([rows, successors]))
-            if device.type == "cuda" and joined.dtype == torch.uint8:  # images
-                return joined.pin_memory().to(device, non_blocking=True)
-            return joined.to(device)
+            source = torch.from_numpy(rows)
+            joined = source.new_zeros((len(following), *rows.shape[1:]), device=device)
+            pinned = device.type == "cuda" and source.dtype == torch.uint8  # images
+            joined[:count].copy_(source.pin_memory() if pinned else source, non_blocking=pinned)
+            if successors is not None:
+                joined[count:].copy_(torch.from_numpy(successors))
+            return joined
 
         return Steps(
             observations=list(map(column, fragment.observations, fragment.successors)),

@@ -9,7 +9,7 @@ from playfleet.core.specs import SensorSpec
 from playfleet.policy.layers import as_floats
 
 LIMIT = 5.0
-_ROWS_AT_ONCE = 1024  # so that their float64 copies stay in the cache
+_CPU_ROWS, _GPU_ROWS = 1024, 32768  # at once; a CPU keeps their float64 copies in its cache
 
 
 class Moments(nn.Module):
@@ -68,7 +68,7 @@ class Normalizer(nn.Module):
 
     def update(self, observations: Sequence[Tensor]) -> None:
         for index, moments in self._moments.items():
-            for rows in observations[index].split(_ROWS_AT_ONCE):
+            for rows in observations[index].split(_CPU_ROWS if moments.mean.is_cpu else _GPU_ROWS):
                 moments.update(rows)
 
     def invert(self, normalized: Sequence[Tensor]) -> list[Tensor]:

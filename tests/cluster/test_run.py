@@ -2,6 +2,8 @@
 
 from unittest.mock import Mock
 
+import pytest
+
 from cluster.run import Arrival, Run
 from cluster.start import Start
 from playfleet.core.learning import Joined, Updated
@@ -21,11 +23,15 @@ def meet(run, name, team, steps):
     run.join(name, Joined(steps, update_size=100, steps_per_agent=0), "weights")
 
 
-def collect(run, **steps):
+def deliver(run, **steps):
     lease = run.lease(set(steps), steps)
     deliveries = {name: Delivery(count, [], 1) for name, count in steps.items()}
     run.deliver(Arrival(lease, 0, deliveries, {}, f"fragments {lease.id}"))
-    run.accept(lease.id)
+    return lease.id
+
+
+def collect(run, **steps):
+    run.accept(deliver(run, **steps))
 
 
 def test_a_resumed_team_with_nothing_left_to_learn_gives_up_its_turn():
@@ -53,3 +59,17 @@ def test_a_new_learner_is_given_the_steps_that_the_last_had_not_learned():
     for lease in list(run.arrivals):
         run.accept(lease)
     assert [account.accepted for account in run.ledger.accounts.values()] == [3, 11]
+
+
+@pytest.mark.parametrize(("limit", "enough"), [(1000, 100), (70, 70)])
+def test_arrivals_are_awaited_once_they_complete_an_update_or_the_run(limit, enough):
+    run = begin({"a": {"max_steps": limit}}, Checkpoint())
+    meet(run, "a", team=0, steps=0)
+    collect(run, a=30)
+    deliver(run, a=enough - 31)
+    assert not run.arrivals_awaited()
+    run.save_wanted = True
+    assert run.arrivals_awaited()
+    run.save_wanted = False
+    deliver(run, a=1)
+    assert run.arrivals_awaited()

@@ -96,3 +96,23 @@ def test_acting_and_exporting_import_no_torch():
     modules = "sys, playfleet.policy.acting, playfleet.engines.unity.model"
     code = f"import {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "tanh"])
+def test_small_batches_get_fresh_noise_and_their_own_log_probabilities(kind):
+    policy, calls = make_policy(kind), 1500  # several times what is drawn at once
+    actor, seen = actor_of(policy), [np.repeat(v, 3, 0) for v in observations(policy.spec, 1)]
+    made = [actor.act(seen, None, np.zeros((3, 0), np.float32)) for _ in range(calls)]
+    continuous, discrete, log_probs = (
+        torch.from_numpy(np.concatenate([getattr(each, name) for each in made]))
+        for name in ("continuous", "discrete", "log_probs")
+    )
+    with torch.no_grad():
+        normalized = policy.normalizer([torch.from_numpy(np.repeat(v, calls, 0)) for v in seen])
+        allowed = torch.ones(3 * calls, sum(policy.spec.actions.branches), dtype=torch.bool)
+        distribution = policy(normalized, None, allowed)
+    assert_allclose(log_probs, distribution.log_probs(continuous, discrete), atol=2e-4)
+    assert len(continuous.unique(dim=0)) == 3 * calls
+    if distribution.categorical:
+        shares = np.bincount(discrete[:, 0]) / len(discrete)
+        assert_allclose(shares, distribution.categorical.table[0, 0].exp(), atol=0.03)

@@ -11,8 +11,10 @@ from playfleet.core.fragment import End
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Lease, Lesson
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.policy.acting import Actor
 from playfleet.policy.network import Policy
 from playfleet.rollout.collector import Collector
+from playfleet.rollout.recorder import Recorder, Seat
 from playfleet.settings.behavior import NetworkSettings
 
 SPEC = BehaviorSpec("a", (SensorSpec("clock", (2,)),), ActionSpec(1, (3,)))
@@ -189,3 +191,35 @@ def test_finished_behaviors_and_opponents_act_uncounted():
 
     assert fragments == {}
     assert receipt.deliveries["a"].opponent_steps == game.actions > 100
+
+
+def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
+    def report(ids, rewards, **more):
+        seen = np.array([(agent, 0) for agent in ids], np.float32)
+        return Reports(SPEC, 0, ids, [seen], np.array(rewards, np.float32), **more)
+
+    mask, shared = np.array([[True, False, False]]), np.array([0.5], np.float32)
+    recorder = Recorder(numbers_from=100)
+    seat = Seat(Actor(weights(), np.random.default_rng(0)), 7, 4)
+    script = [
+        report([1, 2], [9, 9]),
+        report([2], [1], allowed=mask, groups=np.array([5]), group_rewards=shared),
+        report([1], [2]),
+        report([2], [4], truncated=np.array([True]), allowed=mask, group_rewards=shared),
+        report([1], [8], truncated=np.array([False])),
+    ]
+    for exchange, reports in enumerate(script):
+        if request := recorder.observe(reports, None):
+            recorder.act(request, seat, exchange)
+    (first, opening), (second, closing) = recorder.deliver(1), recorder.deliver(9)
+
+    assert (first.episodes, opening.successor_allowed.tolist()) == ([], mask.tolist())
+    assert second.episodes == [(2, 5, 1, 2, True, 4.5, 0), (3, 10, 0, 2, False, 8, 0)]
+    assert closing.streams.tolist() == [100, 100, 101]
+    assert closing.ages.tolist() == [0, 1, 1]
+    assert closing.exchanges.tolist() == [0, 2, 1]
+    assert closing.ends.tolist() == [End.NONE, End.TERMINATED, End.TRUNCATED]
+    assert closing.groups.tolist() == [0, 0, 105]
+    assert closing.group_rewards.tolist() == [0, 0, 0.5]
+    assert closing.allowed.sum(1).tolist() == [3, 3, 1]
+    assert closing.successor_allowed.all()

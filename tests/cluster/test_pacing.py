@@ -1,0 +1,77 @@
+"""The real `plan` with a fleet and a learner in simulated time."""
+
+import heapq
+import itertools
+from collections import deque
+from random import Random
+
+import pytest
+
+from cluster.pacing import Pace, deadline, plan
+
+LEARNER = -1
+
+
+class Fleet:
+    """Its games fill a buffer in `fill` seconds, and an update takes half of that."""
+
+    def __init__(self, rates, fill):
+        self.rates, self.fill, self.buffer = rates, fill, int(sum(rates) * fill)
+        self.paces, self.queues = [Pace({"a"}) for _ in rates], [deque() for _ in rates]
+        self.events, self.ids, self.random = [], itertools.count(1), Random(0)
+        self.arrived, self.learning = deque(), False
+        self.now = self.delivered = self.learned = 0
+
+    def busy_share(self, seconds):
+        while self.now < seconds:
+            self._grant()
+            self._update()
+            self.now, _, who, steps, took = heapq.heappop(self.events)
+            if who == LEARNER:
+                self.learned, self.learning = self.learned + steps, False
+            else:
+                self._deliver(who, steps, took)
+        return self.delivered / self.now / sum(self.rates)
+
+    def _grant(self):
+        room = self.learned + 2 * self.buffer - self.delivered - sum(map(sum, self.queues))
+        for who, quotas in list(plan(self.paces, {"a": room}, {"a": self.buffer})):
+            self.queues[who].append(quotas["a"])
+            self.paces[who].leases += 1
+            self.paces[who].last_lease = next(self.ids)
+            if len(self.queues[who]) == 1:
+                self._play(who)
+
+    def _play(self, who):
+        rate = self.rates[who] * self.random.uniform(0.95, 1.05)
+        took = min(self.queues[who][0] / rate, deadline(len(self.rates)))
+        self._after(took, who, round(took * rate))
+
+    def _deliver(self, who, steps, took):
+        self.queues[who].popleft()
+        self.delivered += steps
+        self.arrived.append(steps)
+        self.paces[who].leases -= 1
+        self.paces[who].measure("a", steps, 12, took)
+        if self.queues[who]:
+            self._play(who)
+
+    def _update(self):
+        if not self.learning and sum(self.arrived) >= self.buffer:
+            held, self.learning = 0, True
+            while held < self.buffer:
+                held += self.arrived.popleft()
+            self._after(self.fill / 2, LEARNER, held)
+
+    def _after(self, seconds, who, steps):
+        heapq.heappush(self.events, (self.now + seconds, next(self.ids), who, steps, seconds))
+
+
+@pytest.mark.parametrize("fill", [0.3, 0.6, 1, 1.3, 1.6, 4])
+@pytest.mark.parametrize(
+    "rates",
+    [[400] * 16, [40] + [400] * 15, list(range(280, 520, 15)), [400, 440]],
+    ids=["alike", "one slow", "unlike", "two"],
+)
+def test_games_hardly_wait_for_a_learner_that_keeps_up(rates, fill):
+    assert Fleet(rates, fill).busy_share(seconds=100) > 0.95

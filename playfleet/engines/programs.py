@@ -103,7 +103,9 @@ def _near_matches(path: Path) -> str:
     entries |= {entry.stem.lower(): entry for entry in entries.values() if _system_of(entry)}
     near = dict.fromkeys(entries[n] for n in difflib.get_close_matches(missing.lower(), entries))
     if not near:
-        return f"The folder {folder} holds nothing like '{missing}'. Check --env."
+        is_name = path == Path.cwd() / missing and missing.isalpha()
+        hint = " A Gymnasium id ends in its version, as in CartPole-v1." * is_name
+        return f"The folder {folder} holds nothing like '{missing}'. Check --env.{hint}"
     return f"Did you mean {' or '.join(str(entry.joinpath(*rest)) for entry in near)}?"
 
 

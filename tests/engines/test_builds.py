@@ -45,7 +45,8 @@ def test_each_system_finds_its_own_player(put, monkeypatch, system, typed):
     [
         ("Build/gmae", r"Did you mean .*game\.x86_64\?"),
         ("Biuld/game", r"Did you mean .*Build.game\?"),
-        ("Build/zzz", "holds nothing like 'zzz'"),
+        ("Build/zzz", r"holds nothing like 'zzz'. Check --env\.$"),
+        ("Acrobot", "A Gymnasium id ends in its version"),
         ("Build", "several players: game.x86_64, other.x86_64"),
         ("Build/game_Data", "holds no game"),
         ("Project", "is a Unity project, not a build"),

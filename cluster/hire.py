@@ -15,7 +15,7 @@ from playfleet.core.errors import PlayfleetError
 START_SECONDS = 300.0  # importing torch from a cold disk, on a machine full of starting games
 TICK_SECONDS = 0.5
 IDLE_SECONDS = 1.0
-ASK_AFTER = 0.2  # of the silence that is borne; most calls end sooner, and so need no pulse
+ASK_AFTER = 0.2  # of the time that a call is given; most end sooner, and so need no pulse
 
 
 class ActorLost(Exception):
@@ -68,10 +68,11 @@ class Hire:
         stalled = silent = 0.0
         while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
             stalled, silent = stalled + TICK_SECONDS, silent + TICK_SECONDS
+            overdue = ASK_AFTER * min(self._silence, patience())
             if pulse and pulse.done():
                 before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
                 stalled = stalled if before in (None, beats) else 0.0
-            elif not pulse and not starting and silent >= self._silence * ASK_AFTER:
+            elif not pulse and not starting and silent >= overdue:
                 pulse = pending(self.actor.pulse.remote())
             if pulse and silent >= self._silence:
                 raise Unreachable(f"did not answer for {silent:g} s")

@@ -60,7 +60,7 @@ def plan(
     """Yield (position in `paces`, quotas). `room` holds the behaviors that still want steps.
 
     A worker plays all of its behaviors at once, so it needs room in each. Idle workers go first,
-    and among equals the one that has waited longest.
+    but get a second lease last, or it would be another's share. Ties go to the longest wait.
     """
     room, sizes = dict(room), {name: _sizes(paces, name, update_sizes[name]) for name in room}
     queue = sorted(range(len(paces)), key=lambda position: paces[position].last_lease)
@@ -94,8 +94,8 @@ def _sizes(paces: Sequence[Pace], behavior: str, update: int) -> list[int]:
     total = max(sum(wanted), 1)
     if update < SHORTEST * total:
         return [min(steps, -(-update // len(paces))) for steps in wanted]
-    parts = total * math.ceil(update / total / LONGEST)
-    return [-(-steps * update // parts) for steps in wanted]
+    leases = math.ceil(update / total / LONGEST)
+    return [-(-steps * update // (total * leases)) for steps in wanted]
 
 
 def plan_round(

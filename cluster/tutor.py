@@ -39,7 +39,7 @@ class Tutor:
         self._in_order = run.settings.fleet_settings.reproducible
         self.awaits_learner = True  # and so has nothing to save
         self._updates = 0  # by the present learner
-        self._accept_due = 0.0
+        self._gathering: asyncio.TimerHandle | None = None
         self._rejections: dict[str, int] = {}
         self._recovering: list[IncidentSummary] = []
 
@@ -99,7 +99,7 @@ class Tutor:
                     run.books.tell_once(_PLAYS_ON)
             elif name := run.update_due(partial=not run.arrivals and (stopping or pausing)):
                 await self._update(name)
-            elif run.arrivals and (run.arrivals_awaited() or time.monotonic() >= self._accept_due):
+            elif run.arrivals and (not self._gathering or run.arrivals_awaited()):
                 await self._accept()
             elif done or run.save_wanted:
                 run.save_wanted = False
@@ -145,7 +145,9 @@ class Tutor:
             if min(missing.values()) <= 0 or self._in_order:
                 break
         asked_at = time.monotonic()
-        self._accept_due = asked_at + GATHERING_SECONDS * (not self._in_order)
+        if not self._gathering and not self._in_order:
+            loop = asyncio.get_running_loop()
+            self._gathering = loop.call_later(GATHERING_SECONDS, self._stop_gathering)
         taken = await self._answer(self._learner.actor.accept.remote(references))
         run.books.times.received(time.monotonic() - asked_at)
         for lease in references:
@@ -155,6 +157,10 @@ class Tutor:
                 run.lose(lease)
             elif not self._in_order:  # still on its way, and it must not hold up the others
                 run.arrivals[lease] = run.arrivals.pop(lease)
+
+    def _stop_gathering(self) -> None:
+        self._gathering = None
+        self._changed.set()
 
     async def _update(self, name: str) -> None:
         run = self._run

@@ -51,7 +51,7 @@ class Delivery:
 
     steps: int
     episodes: list[Episode]
-    agents: int  # the most that were alive at once
+    agents: int  # the most that took counted steps at once
     grouped: bool = False
     opponent_steps: int = 0
 

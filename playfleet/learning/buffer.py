@@ -15,7 +15,7 @@ from playfleet.policy.distributions import Squash
 from playfleet.settings.behavior import BehaviorSettings
 
 _SWEEP_ROWS = 1024  # at a time without gradients, unless the batch is larger; bounds the memory
-_GPU_SWEEP_BATCHES = 4  # its time goes to launching kernels, and a sweep keeps no activations
+_GPU_SWEEP_BATCHES = 4  # of vectors, which are small: the time goes to launching kernels
 
 
 class Minibatch(NamedTuple):
@@ -48,7 +48,8 @@ class Buffer:
         self._slots = torch.arange(len(raw.real), device=raw.real.device)
         self._extended = raw.sequences(self._slots[raw.begins], self._length + 1)
         self._sequences = self._extended[:, :-1]
-        batches = 1 if raw.real.is_cpu else _GPU_SWEEP_BATCHES
+        vectors = all(values.ndim == 2 for values in normalized)
+        batches = _GPU_SWEEP_BATCHES if vectors and not raw.real.is_cpu else 1
         self._sweep_rows = max(_SWEEP_ROWS, batches * settings.hyperparameters.batch_size)
 
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:

@@ -27,7 +27,7 @@ class Products:
         work = settings.hyperparameters.batch_size * settings.network_settings.hidden_units**2
         self._large = self._device == "cpu" and work >= LEAST_WORK
         try:
-            with _switched(_exact(), torch.get_num_threads()) if self._large else nullcontext():
+            with _switched(_exact()) if self._large else nullcontext():
                 self.follow_load()
                 yield
         finally:
@@ -40,10 +40,10 @@ class Products:
 
 
 @contextmanager
-def _switched(to_onednn: bool, threads: int) -> Iterator[None]:
+def _switched(to_onednn: bool) -> Iterator[None]:
+    """It also puts the number of threads back."""
     precision, usual = torch.get_float32_matmul_precision(), torch.get_num_threads()
     torch.set_float32_matmul_precision("medium" if to_onednn else precision)
-    _use(threads)
     try:
         yield
     finally:
@@ -59,5 +59,6 @@ def _use(threads: int) -> None:
 @cache
 def _exact() -> bool:
     fine = torch.full((256, 256), 1 + 2**-14)  # which any shorter float rounds to 1
-    with _switched(to_onednn=True, threads=1):
+    with _switched(to_onednn=True):
+        _use(1)
         return bool((fine @ torch.ones_like(fine) == 256 + 2**-6).all())

@@ -44,7 +44,8 @@ def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[An
     """`np.concatenate(parts)[order]` for a permutation, in one copy. A GPU waits for these."""
     rows, places = np.empty((len(order), *parts[0].shape[1:]), parts[0].dtype), np.argsort(order)
     for part in parts:
-        rows[places[: len(part)]], places = part, places[len(part) :]
+        rows[places[: len(part)]] = part
+        places = places[len(part) :]
     return rows
 
 

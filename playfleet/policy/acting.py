@@ -81,14 +81,15 @@ class Actor:
 
 class _Gaussian:
     def __init__(self, fixed: bool, rng: np.random.Generator | None) -> None:
-        """A `fixed` deviation does not depend on the state. Without `rng` there is no noise."""
+        """Only a deviation that is `fixed` for all states can be used ahead. No `rng`, no noise."""
         self._fixed, self._rng = fixed, rng
         self._offsets = self._log_probs = np.empty(0, np.float32)
 
     def sample(self, mean: Floats, log_std: Floats) -> tuple[Floats, Floats]:
         rows, size = mean.shape
         if len(self._offsets) < rows:
-            self._draw((max(rows, self._fixed * _DRAWS_AT_ONCE // size), size), log_std)
+            ahead = _DRAWS_AT_ONCE // size if self._fixed else 0
+            self._draw((max(rows, ahead), size), log_std)
         offsets, self._offsets = self._offsets[:rows], self._offsets[rows:]
         log_probs, self._log_probs = self._log_probs[:rows], self._log_probs[rows:]
         return mean + offsets, log_probs

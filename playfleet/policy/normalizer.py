@@ -9,7 +9,8 @@ from playfleet.core.specs import SensorSpec
 from playfleet.policy.layers import as_floats
 
 LIMIT = 5.0
-_CPU_ROWS, _GPU_ROWS = 1024, 32768  # at once; a CPU keeps their float64 copies in its cache
+_ROWS_AT_ONCE = 1024  # so that their float64 copies stay in a CPU's cache
+_GPU_VALUES_AT_ONCE = 1 << 22
 
 
 class Moments(nn.Module):
@@ -68,7 +69,8 @@ class Normalizer(nn.Module):
 
     def update(self, observations: Sequence[Tensor]) -> None:
         for index, moments in self._moments.items():
-            for rows in observations[index].split(_CPU_ROWS if moments.mean.is_cpu else _GPU_ROWS):
+            more = 0 if moments.mean.is_cpu else _GPU_VALUES_AT_ONCE // max(len(moments.mean), 1)
+            for rows in observations[index].split(max(_ROWS_AT_ONCE, more)):
                 moments.update(rows)
 
     def invert(self, normalized: Sequence[Tensor]) -> list[Tensor]:

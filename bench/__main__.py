@@ -1,9 +1,11 @@
 """`python -m bench NAME...`, on Linux, on a machine that is otherwise idle."""
 
 import argparse
+import compileall
 import sys
 
 from bench import ceiling, chaos, commands, memory, reproducible, scaling, unreal, updates, versus
+from bench.trial import ROOT
 
 MEASURES = {
     "memory": memory.measure,
@@ -25,6 +27,8 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100, help="in the chaos run")
     parser.add_argument("--seed", type=int, default=1, help="of the chaos run")
     options = parser.parse_args()
+    for package in ("actors", "cluster", "playfleet"):  # as pip does for users, and for the peers
+        compileall.compile_dir(ROOT / package, quiet=1)
     passed = True
     for name in options.names:
         if name == "chaos":

@@ -23,10 +23,10 @@ from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.settings.schema import RunSettings
 
 SPEC = BehaviorSpec("simulated", (SensorSpec("", (8,)),), ActionSpec(2))
-STEPS_IN_A_LEASE, WARM_SECONDS, SECONDS = 240, 10, 20
+STEPS_IN_A_LEASE = 240
 
 
-def measure(engines: int = 1000) -> None:
+def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> None:
     readings: list[tuple[float, float, int]] = []  # seconds, the driver's CPU seconds, leases
 
     def coordinate(start: Any, books: Any, _outside: Any) -> Any:
@@ -41,12 +41,12 @@ def measure(engines: int = 1000) -> None:
             if not run.ledger.accounts or not run.ledger.accounts[SPEC.name].accepted:
                 return None
             began.append(now := time.monotonic())
-            if now - began[0] > WARM_SECONDS and not run.ending:
+            if now - began[0] > warm_up and not run.ending:
                 readings.append((now, sum(psutil.Process().cpu_times()[:2]), run.ledger.granted))
-            return Ending("finished", 0) if now - began[0] > WARM_SECONDS + SECONDS else None
+            return Ending("finished", 0) if now - began[0] > warm_up + duration else None
 
         with (
-            mock.patch("cluster.coordinator.Nodes", _SharedActors),
+            mock.patch("cluster.crew.Nodes", _SharedActors),
             mock.patch("cluster.saver.Saver.save", mock.AsyncMock()),
             mock.patch("cluster.saver.Saver.due", lambda *_, **__: False),
         ):
@@ -97,7 +97,7 @@ class _SharedActors:
             def start_engine(self, *_: object) -> None:
                 """There is none."""
 
-            def stop_engine(self) -> list[Any]:
+            def stop_engine(self, *_: object) -> list[Any]:
                 return []
 
             @ray.method(num_returns=2)

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import url2pathname
 
 from playfleet.core.home import typed_path
 
@@ -16,6 +15,8 @@ def place(text: str | Path) -> Path | str:
     if isinstance(text, Path) or "://" not in text:
         return typed_path(text)
     if text.lower().startswith("file:///"):
+        from urllib.request import url2pathname  # here, since it brings in HTTP and TLS
+
         return Path(url2pathname(urlsplit(text).path))
     return text
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from playfleet.core.specs import BehaviorSpec
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
-LEASES_A_SECOND = 250  # in all; under half of what `python -m bench ceiling` finds
+LEASES_A_SECOND = 250  # in all; well under what `python -m bench ceiling` finds
 SHORTEST, LONGEST = 0.125, 1.25  # of the usual; shorter leases tell too little about speed
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256

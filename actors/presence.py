@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import ray
 
-PULSE = {"pulse": 1}  # a thread of its own, so that it answers during any other call
-
 
 @dataclass(frozen=True, slots=True)
 class Whereabouts:
@@ -23,7 +21,6 @@ class Present:
         node = ray.get_runtime_context().get_node_id()
         return Whereabouts(node, socket.gethostname(), os.getpid())
 
-    @ray.method(concurrency_group="pulse")
     def pulse(self) -> int:
         """A count that rises while a long call gets anywhere."""
         return self._beats

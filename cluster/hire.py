@@ -52,9 +52,15 @@ def outcome(future: "asyncio.Future[Any]") -> Any:
 class Hire:
     """Time is counted in ticks, so that our own suspension is not held against the actor."""
 
-    def __init__(self, actor: Any, place: Whereabouts, nearby: bool, silence: float) -> None:
-        """It is lost after `silence` seconds without a pulse. `nearby` is on our own node."""
+    def __init__(
+        self, actor: Any, place: Whereabouts, nearby: bool, silence: float, thread: str | None
+    ) -> None:
+        """It is lost after `silence` seconds without a pulse. `nearby` is on our own node.
+
+        A pulse with no `thread` of its own waits for the calls before it, which must be short.
+        """
         self.actor, self.place, self._silence = actor, place, silence
+        self._pulse = actor.pulse.options(concurrency_group=thread)
         self._process: psutil.Process | None = None
         with suppress(psutil.Error):
             self._process = psutil.Process(place.pid) if nearby else None
@@ -73,7 +79,7 @@ class Hire:
                 before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
                 stalled = stalled if before in (None, beats) else 0.0
             elif not pulse and not starting and silent >= overdue:
-                pulse = pending(self.actor.pulse.remote())
+                pulse = pending(self._pulse.remote())
             if pulse and silent >= self._silence:
                 raise Unreachable(f"did not answer for {silent:g} s")
             if stalled >= patience():
@@ -85,7 +91,7 @@ class Hire:
         try:
             await asyncio.wait_for(until.wait(), IDLE_SECONDS)
         except asyncio.TimeoutError:
-            await self.answer(self.actor.pulse.remote(), lambda: START_SECONDS)
+            await self.answer(self._pulse.remote(), lambda: START_SECONDS)
 
     def dismiss(self) -> None:
         """Ray takes 5 s to remove a frozen actor, whose port and game would be in the way."""

@@ -6,13 +6,13 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.presence import PULSE
 from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
 from cluster.placement import Needs, Resources, describe
 from playfleet.core.errors import PlayfleetError
@@ -25,6 +25,17 @@ FAR_WORKER_SECONDS, FAR_LEARNER_SECONDS = 5.0, 10.0  # of silence; a lost learne
 SHUNNED_SECONDS = 75.0  # Ray sends actors to a dead node until it notices, after 62 s
 TELL_AFTER_SECONDS = 15.0
 MOST_THREADS = 8  # the learner's matrices are small; more threads only contend
+
+
+@dataclass(frozen=True, slots=True)
+class _Post:
+    """The terms on which an actor is hired."""
+
+    who: str
+    needs: Resources
+    strategy: object
+    far_silence: float
+    pulse_thread: str | None = "pulse"
 
 
 class Nodes:
@@ -55,9 +66,8 @@ class Nodes:
         strategy = NodeAffinitySchedulingStrategy(self._here, True, _spill_on_unavailable=True)
         if not self._needs.learner:
             self._learner_placed.set()
-        async with self._hire(
-            "The learner", kind, (), needs, strategy, FAR_LEARNER_SECONDS
-        ) as hire:
+        post = _Post("The learner", needs, strategy, FAR_LEARNER_SECONDS)
+        async with self._hire(post, kind) as hire:
             self._learner_placed.set()
             yield hire
 
@@ -71,39 +81,35 @@ class Nodes:
     @asynccontextmanager
     async def worker(self, kind: type, *arguments: object) -> AsyncIterator[Hire]:
         await self._learner_placed.wait()
-        needs, silence = self._needs.engine, FAR_WORKER_SECONDS
-        async with self._hire("An engine", kind, arguments, needs, "SPREAD", silence) as hire:
+        # Beside a second thread, Ray takes Python's lock 100 times a second to look for signals,
+        # which costs a worker an eighth of its time. Only a lost node must be noticed mid-lease.
+        thread = "pulse" if self._settings.fleet_settings.address else None
+        post = _Post("An engine", self._needs.engine, "SPREAD", FAR_WORKER_SECONDS, thread)
+        async with self._hire(post, kind, *arguments) as hire:
             yield hire
 
     @asynccontextmanager
-    async def _hire(
-        self,
-        who: str,
-        kind: type,
-        arguments: tuple[object, ...],
-        needs: Resources,
-        strategy: object,
-        silence: float,
-    ) -> AsyncIterator[Hire]:
+    async def _hire(self, post: _Post, kind: type, *arguments: object) -> AsyncIterator[Hire]:
+        needs, remote = post.needs, _remote(kind, post.pulse_thread)
         options = {
             "num_cpus": needs.get("CPU", 0),
             "num_gpus": needs.get("GPU", 0),
             "resources": {key: n for key, n in needs.items() if key not in ("CPU", "GPU")},
-            "scheduling_strategy": strategy,
+            "scheduling_strategy": post.strategy,
         }
         place = None
         while place is None:  # asking again, if other nodes have come to be shunned meanwhile
             shunned = self._shunned_now()
             elsewhere = {"ray.io/node-id": f"!in({','.join(shunned)})"} if shunned else None
-            actor = _remote(kind).options(**options, label_selector=elsewhere).remote(*arguments)
+            actor = remote.options(**options, label_selector=elsewhere).remote(*arguments)
             try:
-                place = await self._await_place(actor, who, needs, shunned)
+                place = await self._await_place(actor, post.who, needs, shunned)
             finally:
                 if place is None:
                     ray.kill(actor)
         nearby = place.node == self._here
-        patience = self._settings.hang_timeout + GRACE_SECONDS if nearby else silence
-        hire = Hire(actor, place, nearby, patience)
+        silence = self._settings.hang_timeout + GRACE_SECONDS if nearby else post.far_silence
+        hire = Hire(actor, place, nearby, silence, post.pulse_thread)
         try:
             yield hire
         except Unreachable as lost:
@@ -147,8 +153,8 @@ class Nodes:
 
 
 @cache
-def _remote(kind: type) -> Any:
-    options: dict[str, Any] = {"concurrency_groups": PULSE}
+def _remote(kind: type, thread: str | None) -> Any:
+    options: dict[str, Any] = {"concurrency_groups": {thread: 1} if thread else {}}
     return ray.remote(**options)(kind)
 
 

@@ -20,8 +20,8 @@ def outcome_of_a_long_call(beats, silence):
             result.set_result("done")
         return SimpleNamespace(future=lambda: answer)
 
-    actor = SimpleNamespace(pulse=SimpleNamespace(remote=pulse))
-    waiting = hire.Hire(actor, None, nearby=False, silence=silence)
+    method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=pulse))
+    waiting = hire.Hire(SimpleNamespace(pulse=method), None, False, silence, "pulse")
     return asyncio.run(waiting.answer(SimpleNamespace(future=lambda: result), lambda: 0.05))
 
 

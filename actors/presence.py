@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from dataclasses import dataclass
 
 import ray
@@ -16,6 +17,19 @@ class Whereabouts:
 
 class Present:
     _beats = 0
+
+    def __new__(cls, *_: object) -> "Present":
+        """Ray calls this before it unpacks any argument, and so before it sets up its serializers.
+
+        It imports pyarrow for those if it can, which is 30 MB that no actor needs.
+        """
+        if "pyarrow" not in sys.modules:
+            sys.modules["pyarrow"] = None  # type: ignore[assignment]
+            try:
+                ray.util.deregister_serializer(cls)  # only to have them set up now
+            finally:
+                del sys.modules["pyarrow"]
+        return super().__new__(cls)
 
     def whereabouts(self) -> Whereabouts:
         node = ray.get_runtime_context().get_node_id()

@@ -21,7 +21,7 @@ class Present:
     def __new__(cls, *_: object) -> "Present":
         """Ray calls this before it unpacks any argument, and so before it sets up its serializers.
 
-        It imports pyarrow for those if it can, which is 30 MB that no actor needs.
+        It imports pyarrow for those if it can, which is 22 MB that no actor needs.
         """
         if "pyarrow" not in sys.modules:
             sys.modules["pyarrow"] = None  # type: ignore[assignment]

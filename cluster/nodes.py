@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -13,12 +12,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster.capacity import await_room
 from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
 from cluster.placement import Needs, Resources, describe
-from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
-
-log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 10.0  # beyond the hang timeout, for an actor on our own node
 FAR_WORKER_SECONDS, FAR_LEARNER_SECONDS = 5.0, 10.0  # of silence; a lost learner costs more
@@ -59,7 +56,7 @@ class Nodes:
     @asynccontextmanager
     async def learner(self, kind: type) -> AsyncIterator[Hire]:
         if first := next(self._learners) == 0:
-            await self._await_machines()
+            self._needs = await await_room(self._settings)
         # A waiting engine takes a lost learner's CPUs at once, so its successor asks for none.
         needs = {key: n for key, n in self._needs.learner.items() if first or key != "CPU"}
         # Our own node if it has room, since the others may be spot machines.
@@ -75,7 +72,7 @@ class Nodes:
         """Workers wait for the learner to take its place. Let them go, and keep nothing for it."""
         self._settings = self._settings.model_copy(deep=True)
         self._settings.fleet_settings.learner_cpus, self._settings.torch_settings.device = 0, "cpu"
-        await self._await_machines()
+        self._needs = await await_room(self._settings)
         self._learner_placed.set()
 
     @asynccontextmanager
@@ -133,21 +130,6 @@ class Nodes:
                 raise ActorLost(f"did not start within {waited:g} s")
         return outcome(future)
 
-    async def _await_machines(self) -> None:
-        """Without an autoscaler to say what may come, nodes get `timeout_wait` seconds to join."""
-        seconds = self._settings.env_settings.timeout_wait
-        for waited in itertools.count():
-            promised = _autoscaler_machines() if self._settings.fleet_settings.address else []
-            machines = [node["Resources"] for node in ray.nodes() if node["Alive"]] + promised
-            self._needs = Needs.of(self._settings, machines)
-            if (shortfall := self._needs.shortfall(machines)) is None:
-                return
-            if promised or waited >= seconds:
-                raise PlayfleetError(shortfall)
-            if not waited:
-                log.warning("%s Waiting %d s (--timeout-wait) for one to join.", shortfall, seconds)
-            await asyncio.sleep(1)
-
     def _shunned_now(self) -> list[str]:
         return [node for node, until in self._shunned.items() if until > time.monotonic()]
 
@@ -156,13 +138,3 @@ class Nodes:
 def _remote(kind: type, thread: str | None) -> Any:
     options: dict[str, Any] = {"concurrency_groups": {thread: 1} if thread else {}}
     return ray.remote(**options)(kind)
-
-
-def _autoscaler_machines() -> list[Resources]:
-    """The kinds of node that the autoscaler may add; two of each, if it may add several."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for _ in range(2 if group.max_count < 0 else min(group.max_count, 2))
-    ]

@@ -44,7 +44,7 @@ def progress_lines(summary: Summary) -> list[str]:
         f"{_time_left(b)} left, return {_score(b)}."
         for name, b in list(summary.behaviors.items())
     ]
-    return [*lines, _engines(summary).plain, *time_lines(summary)]
+    return [*lines, *filter(None, [_engines(summary).plain]), *time_lines(summary)]
 
 
 def result_lines(summary: Summary) -> list[str]:
@@ -84,7 +84,7 @@ def _engines(summary: Summary) -> Text:
     else:
         parts = [(f"#{index} {state}", state) for index, state in enumerate(states)]
     colored = (Text(label, _COLORS.get(state, "yellow")) for label, state in parts)
-    return Text("Engines: ") + Text(", ").join(colored)
+    return Text("Engines: ") + Text(", ").join(colored) if states else Text()
 
 
 def _time_left(behavior: BehaviorSummary) -> str:

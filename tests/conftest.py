@@ -20,6 +20,7 @@ NEED_POSIX = (
 )
 # Tests that need /dev/shm or a network namespace.
 NEED_LINUX = (
+    "deploy/test_autoscaling.py::*",
     "deploy/test_real_head.py::*",
     "fleet/test_hosts.py::*",
     "unreal/test_runs.py::*",

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from cluster.jobs import head as steps
+from tests.deploy.real_head import real_head
 
 
 class ImitatedHead(HTTPServer):
@@ -101,3 +102,9 @@ def imitated(tmp_path, monkeypatch):
     yield head
     head.shutdown()
     head.server_close()
+
+
+@pytest.fixture
+def head(tmp_path):
+    with real_head(tmp_path) as head:
+        yield head

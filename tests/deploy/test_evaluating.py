@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from tests.deploy.test_real_head import ADDRESS, head  # noqa: F401
+from tests.deploy.real_head import ADDRESS
 from tests.fleet.harness import PLAYFLEET
 from tests.shared import shared, standin
 
 
 @pytest.mark.slow
-def test_an_engine_without_a_cpu_leaves_its_share_to_the_others(head, tmp_path):  # noqa: F811
+def test_an_engine_without_a_cpu_leaves_its_share_to_the_others(head, tmp_path):
     """The head has two CPUs, and none of them is kept for a learner."""
     ball = shared("corpus/unity-models/3DBall.onnx")
     flags = ("--episodes=20", "--num-envs=3", "--no-graphics", "--address", ADDRESS)

@@ -1,118 +1,17 @@
 """One run on a real Ray head with its Jobs API: begun from a desk, and finished by the RayJob."""
 
-import json
-import os
-import secrets
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
-import time
-from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 
-from tests.deploy.manifests import needs, only, rendered
+from tests.deploy.manifests import only, rendered
+from tests.deploy.real_head import ADDRESS, steps_in, until
 from tests.fleet.harness import PATIENCE, SMALL
-from tests.shared import shared, standin
-
-ADDRESS = "http://127.0.0.1:8265"
-RAY_START = (
-    "ray start --head --block --num-cpus=2 --object-store-memory=100000000 "
-    "--node-ip-address=127.0.0.1 --disable-usage-stats"
-)
-
-
-def until(condition, explain):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, explain()
-        time.sleep(0.2)
-
-
-class Head:
-    """It has its own network and process table, where everything ends with the first process."""
-
-    def __init__(self, folder):
-        self.folder, self.token = folder, secrets.token_hex(32)
-        self._environment = {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "HOME": str(folder),
-            "STANDIN_PYTHON": sys.executable,
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": self.token,
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_worker_niceness": "0",
-        }
-        self._log = folder / "head.txt"
-        self._clients = []
-        apart = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-c"]
-        script = f'export RAY_TMPDIR="$HOME" TMPDIR="$HOME"; {RAY_START}; true'
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [shared("tools/loopback-only"), *apart, script],
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-
-    def await_start(self):
-        until(
-            lambda: self._process.poll() or "Ray runtime started" in self._log.read_text(),
-            self._log.read_text,
-        )
-        assert self._process.poll() is None, self._log.read_text()
-
-    def start(self, output, *command, **variables):
-        """A client that shares only the head's network."""
-        with output.open("wb") as log:
-            client = subprocess.Popen(
-                ["nsenter", "--net", f"--target={self._first_process().pid}", *map(str, command)],
-                cwd=self.folder,
-                env=self._environment | variables,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-        self._clients.append(client)
-        return client
-
-    def run(self, *command, expect, **variables):
-        output = self.folder / "output.txt"
-        code = self.start(output, *command, **variables).wait(PATIENCE)
-        assert code == expect, output.read_text()
-        return output.read_text()
-
-    def close(self):
-        for client in self._clients:
-            client.kill()
-            client.wait()
-        if self._process.poll() is None:
-            self._first_process().kill()
-        self._process.wait()
-
-    def _first_process(self):
-        return psutil.Process(self._process.pid).children()[0].children()[0]
-
-
-@pytest.fixture
-def head(tmp_path):
-    needs("ip", "unshare", "nsenter", "kubectl")
-    pytest.importorskip("aiohttp_cors", reason="a head needs the `cluster` extra")
-    if os.geteuid():
-        pytest.skip("a private network for the head needs root")
-    head = Head(tmp_path)
-    try:
-        head.await_start()
-        yield head
-    finally:
-        head.close()
+from tests.shared import standin
 
 
 def write_config(folder, config, max_steps):
@@ -120,12 +19,6 @@ def write_config(folder, config, max_steps):
     config["env_settings"] |= {"num_envs": 1, "env_path": str(standin("player.x86_64"))}
     (folder / "config").mkdir(exist_ok=True)
     (folder / "config" / "config.yaml").write_text(yaml.safe_dump(config))
-
-
-def steps_in(run):
-    path = run / "summary.json"
-    behaviors = json.loads(path.read_bytes())["behaviors"] if path.exists() else {}
-    return behaviors.get("3DBall", {}).get("steps", 0)
 
 
 @pytest.mark.slow

@@ -4,11 +4,9 @@ import json
 
 import pytest
 
-from tests.deploy.test_real_head import head  # noqa: F401
-
 
 @pytest.mark.slow
-def test_a_sweep_runs_as_a_job_and_its_trials_join_the_cluster(head):  # noqa: F811
+def test_a_sweep_runs_as_a_job_and_its_trials_join_the_cluster(head):
     (head.folder / "desk").mkdir()
     (head.folder / "desk" / "config.yaml").write_text("behaviors: {Pole: {max_steps: 1500}}")
     job = "ray", "job", "submit", "--address=http://127.0.0.1:8265", "--working-dir=desk", "--"

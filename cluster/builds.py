@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import typed_path
-from playfleet.engines import build_fingerprint, cache, engine_kind
+from playfleet.engines import PACKAGED, build_fingerprint, cache, engine_kind
 from playfleet.engines.recognition import recognize
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _NOT_SHIPPED = (".*", "__pycache__", "*_DoNotShip", "*_ButDontShipItWithYourGame", "*.log")
 _IMPORTED_ASSETS = (".godot", ".import")  # hidden, and a Godot project does not run without them
-_PACKAGED = ("unity", "unreal", "schola", "godot")  # to another engine, a .zip may be the game
 
 
 def locate(settings: RunSettings) -> str | None:
@@ -37,7 +36,8 @@ def locate(settings: RunSettings) -> str | None:
 
 
 def is_archive(path: str, settings: RunSettings) -> bool:
-    zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in _PACKAGED
+    """To an engine that has no builds, a .zip may be the game itself."""
+    zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in PACKAGED
     return zipped and os.path.isfile(typed_path(path))  # noqa: PTH113 (never raises)
 
 

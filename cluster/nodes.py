@@ -15,6 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from cluster.capacity import await_room
 from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
 from cluster.placement import Needs, Resources, describe
+from playfleet.engines import PACKAGED
 from playfleet.settings.schema import RunSettings
 
 GRACE_SECONDS = 10.0  # beyond the hang timeout, for an actor on our own node
@@ -79,8 +80,10 @@ class Nodes:
     async def worker(self, kind: type, *arguments: object) -> AsyncIterator[Hire]:
         await self._learner_placed.wait()
         # Beside a second thread, Ray takes Python's lock 100 times a second to look for signals,
-        # which costs a worker an eighth of its time. Only a lost node must be noticed mid-lease.
-        thread = "pulse" if self._settings.fleet_settings.address else None
+        # which costs a worker an eighth of its time. The thread is needed to notice a lost node
+        # in mid-lease, and where a user's code may make a call long.
+        fleet = self._settings.fleet_settings
+        thread = "pulse" if fleet.address or fleet.engine not in PACKAGED else None
         post = _Post("An engine", self._needs.engine, "SPREAD", FAR_WORKER_SECONDS, thread)
         async with self._hire(post, kind, *arguments) as hire:
             yield hire

@@ -7,6 +7,9 @@ from playfleet.settings.schema import RunSettings
 
 Resources = Mapping[str, float]
 
+_LEARNER_KEYS = "learner_cpus, or pass --torch-device cpu"
+_ENGINE_KEYS = "engine_cpus, engine_gpus or engine_resources"
+
 
 @dataclass(frozen=True, slots=True)
 class Needs:
@@ -27,8 +30,8 @@ class Needs:
     def shortfall(self, machines: Sequence[Resources]) -> str | None:
         """Why these machines cannot hold the learner and one engine, if they cannot."""
         for who, needs, keys in (
-            ("The learner", self.learner, "learner_cpus, or pass --torch-device cpu"),
-            ("An engine", self.engine, "engine_cpus, engine_gpus or engine_resources"),
+            ("The learner", self.learner, _LEARNER_KEYS),
+            ("An engine", self.engine, _ENGINE_KEYS),
         ):
             if not any(fits(needs, machine) for machine in machines):
                 most = {key: max((m.get(key, 0) for m in machines), default=0) for key in needs}
@@ -44,6 +47,16 @@ class Needs:
         return (
             f"Beside the learner's {describe(self.learner)}, no node has an engine's "
             f"{describe(self.engine)}. Add a node, or lower learner_cpus or engine_cpus."
+        )
+
+    def refusal(self) -> str:
+        """For when the autoscaler can add no nodes for these. It does not say for which."""
+        beside = f", beside the learner's {describe(self.learner)}" if self.learner else ""
+        more = f" For the learner, change fleet_settings.{_LEARNER_KEYS}." if self.learner else ""
+        return (
+            f"An engine needs {describe(self.engine)}{beside}. The nodes have no room for that, "
+            "and the autoscaler offers none that have. Add such a kind of node, or change "
+            f"fleet_settings.{_ENGINE_KEYS}.{more}"
         )
 
 

@@ -18,11 +18,12 @@ NEED_POSIX = (
     "fleet/test_sweeps.py::test_ctrl_c_*",
     "gym/test_gym.py::*segfault*",
 )
-# Tests that need /dev/shm or a network namespace.
+# Tests that need /proc, /dev/shm or a network namespace.
 NEED_LINUX = (
     "deploy/test_autoscaling.py::*",
     "deploy/test_real_head.py::*",
     "fleet/test_hosts.py::*",
+    "fleet/test_python.py::test_a_worker_leaves_pyarrow_*",
     "unreal/test_runs.py::*",
     "unreal/test_sessions.py::*",
 )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from playfleet.engines.launch import Launch
     from playfleet.settings.schema import RunSettings
 
-__all__ = ["EngineKind", "SelfActing", "build_fingerprint", "engine_kind"]
+__all__ = ["PACKAGED", "EngineKind", "SelfActing", "build_fingerprint", "engine_kind"]
 
 _BUILT_IN = {
     "unity": "playfleet.engines.unity:UNITY",
@@ -27,6 +27,8 @@ _BUILT_IN = {
     "godot": "playfleet.engines.godot:GODOT",
     "gym": "playfleet.engines.gym:GYM",
 }
+# Their games are builds, which run as programs of their own. Another engine's may be any code.
+PACKAGED = ("unity", "unreal", "schola", "godot")
 
 
 class EngineKind(Protocol):

@@ -35,6 +35,10 @@ def test_what_can_never_be_had_is_named(machines, keys, words):
     assert words in needs(machines, **keys).shortfall(machines)
 
 
+def test_an_evaluation_that_is_refused_hears_nothing_of_a_learner():
+    assert "learner" not in needs([SMALL], learner_cpus=0, engine_cpus=3).refusal()
+
+
 def test_room_for_one_engine_is_enough_to_start():
     assert needs([SMALL, SMALL]).shortfall([SMALL, SMALL]) is None
     assert needs([GPU, GPU], engine_gpus=0.25).shortfall([GPU, GPU]) is None

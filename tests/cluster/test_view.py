@@ -22,6 +22,10 @@ def test_the_panel_shows_progress_engines_and_time_and_names_stay_text():
     assert "The learner is the bottleneck" in shown.get()
 
 
+def test_a_run_that_has_no_engines_yet_says_nothing_of_them():
+    assert view.progress_lines(Summary()) == []
+
+
 def test_speed_is_that_of_the_last_half_minute():
     meter = RateMeter()
     rates = [meter.note(second, min(second, 50) * 10) for second in range(101)]

@@ -1,6 +1,7 @@
 """Ray's real autoscaler, whose provider starts its nodes as processes on this machine."""
 
 import signal
+import sys
 from collections import defaultdict
 from contextlib import suppress
 
@@ -13,6 +14,23 @@ from tests.fleet.harness import PATIENCE, PLAYFLEET, SMALL
 from tests.shared import standin
 
 COMMANDS = ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
+THREE_AT_ONCE = """
+import asyncio, ray
+from cluster.capacity import await_room
+from playfleet.settings.schema import RunSettings
+
+async def main():
+    run = RunSettings(
+        fleet_settings={"address": "auto"},
+        torch_settings={"device": "cuda"},
+        env_settings={"timeout_wait": 1},
+    )
+    rooms = await asyncio.gather(*(await_room(run) for _ in range(3)))
+    print([needs.learner["GPU"] for needs in rooms])
+
+ray.init("127.0.0.1:6379", log_to_driver=False)
+asyncio.run(main())
+"""
 
 
 def node_type(most, **resources):
@@ -21,8 +39,8 @@ def node_type(most, **resources):
 
 
 @pytest.fixture
-def head(tmp_path):
-    """It has no CPU to offer, and no other node to begin with."""
+def head(tmp_path, request):
+    """It has no CPU to offer, and no other node to begin with. The parameter counts GPU nodes."""
     from ray.autoscaler._private.fake_multi_node import node_provider as provider
 
     cluster = {
@@ -43,7 +61,7 @@ def head(tmp_path):
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": node_type(0, CPU=0),
-            "learner": node_type(1, CPU=1, GPU=1),
+            "learner": node_type(getattr(request, "param", 1), CPU=1, GPU=1),
             "engines": node_type(2, CPU=2),
         },
     }
@@ -80,15 +98,23 @@ def nodes(head, kind):
     return [found[name] for name in sorted(found)]
 
 
+def raylets(head):
+    every = [*nodes(head, "learner"), *nodes(head, "engines")]
+    with suppress(psutil.NoSuchProcess):
+        return [process for node in every for process in node if process.name() == "raylet"]
+    return raylets(head)
+
+
 def test_a_run_brings_up_a_gpu_node_and_engine_nodes_from_none(head):
     output, run = head.folder / "train.txt", head.folder / "results" / "run"
-    command = head.start(output, *training(head, 1501, "--timeout-wait=10"))
+    command = head.start(output, *training(head, 3001, "--timeout-wait=10"))
     until(lambda: command.poll() is not None or steps_in(run), output.read_text)
 
     assert command.poll() is None, output.read_text()
     assert any("Learner" in process.name() for process in nodes(head, "learner")[0])
+    assert any("Worker" in process.name() for process in nodes(head, "engines")[0])
     assert command.wait(PATIENCE) == 0, output.read_text()
-    assert steps_in(run) == 1501
+    assert steps_in(run) == 3001
 
 
 @pytest.mark.slow
@@ -116,15 +142,30 @@ def test_lost_nodes_are_replaced_and_all_are_given_back_at_the_end(head):
         process.suspend()
     until_it_trains(2, 1)
 
+    assert raylets(head)
     command.send_signal(signal.SIGINT)
     assert command.wait(PATIENCE) == 130, output.read_text()
-    until(lambda: " engines\n" not in head.run("ray", "status", expect=0), output.read_text)
+    until(lambda: not raylets(head), output.read_text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", [0], indirect=True)
+def test_where_no_gpu_can_be_added_the_learner_says_so_and_takes_a_cpu(head):
+    output = head.run(*training(head, 501, "--timeout-wait=10"), expect=0)
+    assert "so the learner uses the CPU" in output
+    assert steps_in(head.folder / "results" / "run") == 501
 
 
 @pytest.mark.slow
 def test_what_the_autoscaler_cannot_add_is_an_error(head):
-    flags = ("--torch-device=cpu", "--set=fleet_settings.engine_cpus=3", "--timeout-wait=1")
+    flags = ("--set=fleet_settings.engine_cpus=3", "--timeout-wait=1")
     output = head.run(*training(head, 500, *flags), expect=1)
-    assert "The learner needs 1 CPU, and an engine 3 CPU" in output
+    assert "An engine needs 3 CPU, beside the learner's 1 CPU" in output
     assert "the autoscaler offers none" in output
-    assert not nodes(head, "engines") and not nodes(head, "learner")
+
+
+@pytest.mark.slow
+def test_runs_that_want_the_only_gpu_node_while_it_boots_all_wait_for_it(head):
+    output = head.run(sys.executable, "-c", THREE_AT_ONCE, expect=0)
+    assert "for a node to join" in output  # so one was refused at first
+    assert output.endswith("[1.0, 1.0, 1.0]\n")

@@ -9,7 +9,9 @@ import yaml
 
 from cluster.cli.config import settings_for
 from cluster.cli.parser import parse
+from cluster.placement import Needs
 from playfleet.core.errors import UsageError
+from playfleet.settings.schema import RunSettings
 from tests.deploy.manifests import K8S, OVERLAYS, cluster_of, needs, only, pod_templates, rendered
 from tests.shared import shared
 
@@ -165,6 +167,19 @@ def test_clusters_are_private_sized_and_have_time_to_save(overlay):
     hook = " ".join(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"])
     stop = parse(shlex.split(hook.partition("playfleet ")[2].partition("&")[0]))
     assert 60 <= stop.timeout < pod["terminationGracePeriodSeconds"]
+
+
+@pytest.mark.parametrize("overlay", RAY_OVERLAYS)
+def test_the_pods_that_rays_autoscaler_can_add_hold_a_run(overlay):
+    reader = pytest.importorskip("ray.autoscaler._private.kuberay.autoscaling_config")
+    (cluster,) = [cluster_of(item) for item in rendered(overlay) if item["kind"].startswith("Ray")]
+    kinds = reader._generate_available_node_types_from_ray_cr_spec(cluster)
+    del kinds["headgroup"]
+    pods = [kind["resources"] for kind in kinds.values() if kind["max_workers"]]
+
+    run = Needs.of(RunSettings.model_validate({"fleet_settings": {"address": "auto"}}), pods)
+    assert run.shortfall(pods) is None
+    assert ("GPU" in run.learner) == ("gpu" in overlay)
 
 
 @pytest.mark.parametrize("overlay", [name for name in OVERLAYS if "gpu-spot" in name])

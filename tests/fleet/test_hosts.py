@@ -1,5 +1,6 @@
 """A real Ray cluster of three hosts, launched by `ray up`, with hosts that fail in mid-run."""
 
+import filecmp
 import json
 import os
 import re
@@ -133,3 +134,21 @@ def test_ray_submit_outlives_a_host_that_is_unplugged_and_comes_back(fleet, host
     hosts.submit(*submit, *greedy, *hosts.arguments("build/player"))
     assert fleet.process.wait(200) == 1
     assert "An engine needs a node with 1 CPU, 1 GPU" in fleet.output
+
+
+def test_a_build_of_over_4_gib_goes_from_a_desk_to_every_node(fleet, hosts):
+    """It needs 18 GB of disk."""
+    build_without_run_bits(fleet.folder)
+    assets = fleet.folder / "build" / "assets.pak"
+    with assets.open("wb") as file:
+        for gibibytes in range(5):  # the holes between cost nothing here, and little to upload
+            file.seek(gibibytes * 2**30)
+            file.write(secrets.token_bytes(1000))
+    train = ("playfleet", "train", fleet.config(LIMIT).name, "--address=http://head:8265")
+    hosts.submit(*train, *hosts.arguments("build/player"))
+    assert fleet.process.wait(500) == 0, fleet.output
+
+    assert (fleet.steps(), fleet.incidents) == (LIMIT, [])
+    copies = [*hosts.folder.glob("worker?/home/.cache/playfleet/builds/*/assets.pak")]
+    assert len(copies) == 2
+    assert all(filecmp.cmp(assets, copy, shallow=False) for copy in copies)

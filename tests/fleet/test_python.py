@@ -117,3 +117,20 @@ def test_a_segfault_in_an_environment_is_survived(fleet):
     fleet.wait()
     assert fleet.steps() == 4001
     assert fleet.incidents == ["engine_crash"] * 2
+
+
+@pytest.mark.slow
+def test_a_worker_leaves_pyarrow_unloaded_unless_its_environment_imports_it(fleet):
+    def loads_pyarrow(*game):
+        fleet.launch("train", fleet.config(10**9), "--run-id=run", "--force", *game)
+        fleet.until(lambda: "Step:" in fleet.output)
+        worker = psutil.Process(fleet.until(lambda: fleet.summary["engines"][0]["worker_pid"]))
+        found = any("libarrow" in part.path for part in worker.memory_maps())
+        fleet.process.terminate()
+        fleet.wait(143)
+        return found
+
+    source = "import gymnasium, pyarrow\ndef make(): return gymnasium.make('CartPole-v1')"
+    (fleet.folder / "tables.py").write_text(source)
+    assert not loads_pyarrow("--env=CartPole-v1")
+    assert loads_pyarrow("--env=tables.py:make", "--set=fleet_settings.in_process=true")

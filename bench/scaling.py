@@ -24,8 +24,11 @@ def measure() -> None:
     print(f"Answered at once: {_scaled(one, many)}")
     for _ in range(RUNS):
         one = _rate(PLAYFLEET, CONFIG, 1, STEP_MS)
-        many, uneven = _with_and_without_a_slow_one()
-        print(f"{_scaled(one, many)}; with one slow {uneven:,.0f}, {1 - uneven / many:.1%} less")
+        (many, uneven), (others, beside) = _with_and_without_a_slow_one()
+        print(
+            f"{_scaled(one, many)}; with one slow {uneven:,.0f}, {1 - uneven / many:.1%} less; "
+            f"the others play {beside / others:.1%} as much"
+        )
     print(f"That engine's own loss is {0.9 / ENGINES:.1%}")
 
 
@@ -40,16 +43,25 @@ def _scaled(one: float, many: float) -> str:
 
 def _rate(trainer: Sequence[str], config: Any, engines: int, step_ms: int, seed: int = 1) -> float:
     with _playing(trainer, config, engines, step_ms, seed) as run:
-        return _exchanges_a_second(run, 12)
+        return sum(_exchanges_a_second(run, 12).values())
 
 
-def _with_and_without_a_slow_one() -> tuple[float, float]:
-    """In turns within one run, since a machine's speed can drift by more than the difference."""
+def _with_and_without_a_slow_one() -> list[tuple[float, float]]:
+    """For all engines, and for the others alone.
+
+    In turns within one run, since a machine's speed can drift by more than the difference.
+    """
     with _playing(PLAYFLEET, CONFIG, ENGINES, STEP_MS, seed=1) as run:
-        hinder = partial(_hinder, psutil.Process(run.ledgers()[0]["pid"]))
+        player = psutil.Process(run.ledgers()[0]["pid"])
+        hinder = partial(_hinder, player)
         turns = (False, True, True, False) * 2  # so that a steady drift cancels
         rates = [_exchanges_a_second(run, 4, hinder if slow else time.sleep) for slow in turns]
-    return fmean(compress(rates, map(not_, turns))), fmean(compress(rates, turns))
+    every = [sum(turn.values()) for turn in rates]
+    others = [sum(turn.values()) - turn[player.pid] for turn in rates]
+    return [
+        (fmean(compress(each, map(not_, turns))), fmean(compress(each, turns)))
+        for each in (every, others)
+    ]
 
 
 def _hinder(player: psutil.Process, seconds: float) -> None:
@@ -78,8 +90,8 @@ def _playing(
 
 def _exchanges_a_second(
     run: Trial, seconds: float, wait: Callable[[float], None] = time.sleep
-) -> float:
-    """By the players' ledgers, once the pace has settled.
+) -> dict[int, float]:
+    """Each player's, by its ledger, once the pace has settled.
 
     Steps would flatter a larger fleet: it learns sooner, and longer episodes take fewer exchanges.
     """
@@ -89,4 +101,4 @@ def _exchanges_a_second(
         return {each["pid"]: (each["exchanges"], each["written_at"]) for each in run.ledgers()}
 
     first, last = reading(2.5), reading(seconds)
-    return sum((last[p][0] - first[p][0]) / (last[p][1] - first[p][1]) for p in first)
+    return {p: (last[p][0] - first[p][0]) / (last[p][1] - first[p][1]) for p in first}

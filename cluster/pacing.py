@@ -16,7 +16,11 @@ ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are r
 
 def lease_seconds(workers: int) -> float:
     """Longer in a larger fleet, where Ray's calls would take a real share of the cores."""
-    return max(LEASE_SECONDS, min(workers / 16, 1.0), workers / LEASES_A_SECOND)
+    return max(_affordable_seconds(workers), min(workers / 16, 1.0))
+
+
+def _affordable_seconds(workers: int) -> float:
+    return max(LEASE_SECONDS, workers / LEASES_A_SECOND)
 
 
 def deadline(workers: int) -> float:
@@ -95,6 +99,10 @@ def _sizes(paces: Sequence[Pace], behavior: str, update: int) -> list[int]:
     if update < SHORTEST * total:
         return [min(steps, -(-update // len(paces))) for steps in wanted]
     leases = math.ceil(update / total / LONGEST)
+    # With one lease for each update, all the room is handed out at once. With two, half of it
+    # goes to whoever is ready, so an engine that turns slow holds less and delays no update.
+    if update / total * seconds >= 2 * _affordable_seconds(len(paces)):
+        leases = max(leases, 2)
     return [-(-steps * update // (total * leases)) for steps in wanted]
 
 

@@ -75,3 +75,25 @@ class Fleet:
 )
 def test_games_hardly_wait_for_a_learner_that_keeps_up(rates, fill):
     assert Fleet(rates, fill).busy_share(seconds=100) > 0.95
+
+
+class Fitful(Fleet):
+    """Its first game is ten times slower for 13 s in every 26."""
+
+    others = 0
+
+    def _play(self, who):
+        self.rates[0] = self.rates[1] / (10 if self.now // 13 % 2 else 1)
+        super()._play(who)
+
+    def _deliver(self, who, steps, took):
+        self.others += steps if who else 0
+        super()._deliver(who, steps, took)
+
+
+@pytest.mark.parametrize("fill", [0.9, 1.2, 2])
+@pytest.mark.parametrize("engines", [16, 40])
+def test_an_engine_that_turns_slow_costs_the_others_nothing(engines, fill):
+    fleet = Fitful([400] * engines, fill)
+    fleet.busy_share(seconds=200)
+    assert fleet.others / fleet.now / (400 * (engines - 1)) > 0.99

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import ray
 
+PULSE = "pulse"  # the thread on which a pulse can answer during any other call
+
 
 @dataclass(frozen=True, slots=True)
 class Whereabouts:

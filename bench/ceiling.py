@@ -73,7 +73,7 @@ class _SharedActors:
     def __init__(self, *_: object) -> None:
         import ray
 
-        from actors.presence import Present
+        from actors.presence import PULSE, Present
 
         class Simulated(Present):
             held = learned = 0
@@ -108,7 +108,7 @@ class _SharedActors:
                 delivery = Delivery(steps, [Episode(steps, 1.0, 0.0, steps, False, 0.0)], 12)
                 return Receipt(status, {SPEC.name: delivery}, times=Times(game=0.4)), steps
 
-        options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {"pulse": 1}}
+        options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {PULSE: 1}}
         kind = ray.remote(**options)(Simulated)
         self._learner, self._worker = kind.remote(), kind.remote()
 
@@ -120,7 +120,7 @@ class _SharedActors:
 
     @asynccontextmanager
     async def _hire(self, actor: Any) -> AsyncIterator[Any]:
-        from actors.presence import Whereabouts
+        from actors.presence import PULSE, Whereabouts
         from cluster.hire import Hire
 
-        yield Hire(actor, Whereabouts("", "", 0), nearby=False, silence=60, thread="pulse")
+        yield Hire(actor, Whereabouts("", "", 0), nearby=False, silence=60, thread=PULSE)

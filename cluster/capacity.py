@@ -100,8 +100,9 @@ def _launches(status: Any) -> bool:
 
 def _autoscaler_answers() -> bool:
     """Nodes that were started by hand have no instance id, and nothing to add more."""
-    nodes = _status().cluster_resource_state.node_states
-    return is_autoscaler_v2() and any(node.instance_id for node in nodes)
+    return is_autoscaler_v2() and any(
+        node.instance_id for node in _status().cluster_resource_state.node_states
+    )
 
 
 def _status() -> Any:

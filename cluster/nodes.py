@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from actors.presence import PULSE
 from cluster.capacity import await_room
 from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
 from cluster.placement import Needs, Resources, describe
@@ -33,7 +34,7 @@ class _Post:
     needs: Resources
     strategy: object
     far_silence: float
-    pulse_thread: str | None = "pulse"
+    pulse_thread: str | None = PULSE
 
 
 class Nodes:
@@ -83,7 +84,7 @@ class Nodes:
         # which costs a worker an eighth of its time. The thread is needed to notice a lost node
         # in mid-lease, and where a user's code may make a call long.
         fleet = self._settings.fleet_settings
-        thread = "pulse" if fleet.address or fleet.engine not in PACKAGED else None
+        thread = PULSE if fleet.address or fleet.engine not in PACKAGED else None
         post = _Post("An engine", self._needs.engine, "SPREAD", FAR_WORKER_SECONDS, thread)
         async with self._hire(post, kind, *arguments) as hire:
             yield hire

@@ -19,6 +19,10 @@ _FORBIDDEN = np.float32(graph.FORBIDDEN)
 _CLIP_RANGE, _ONE, _MINUS_ONE = np.float32(graph.CLIP_RANGE), np.float32(1), np.float32(-1)
 _TAME = 1e6
 _DRAWS_AT_ONCE = 2048
+_NO_GPU = (
+    "a worker acts on the CPU, because onnxruntime-gpu could not use a GPU there. It needs CUDA's "
+    'libraries (pip install "onnxruntime-gpu[cuda,cudnn]"), and on a cluster engine_gpus above 0.'
+)
 
 
 @dataclass(slots=True)
@@ -36,8 +40,10 @@ class Actor:
     def __init__(self, weights: Weights, rng: np.random.Generator) -> None:
         self.weights = weights
         spec, noisy = weights.spec, None if weights.deterministic else rng
-        images = any(len(sensor.shape) == 3 for sensor in spec.sensors)
-        self._session = graph.open_session(weights.graph, images)
+        gpu = any(len(sensor.shape) == 3 for sensor in spec.sensors) and graph.has_gpu_build()
+        self._session = graph.open_session(weights.graph, gpu)
+        fell_back = gpu and graph.GPU not in self._session.get_providers()
+        self.notices = [f"{spec.name}: {_NO_GPU}"] if fell_back else []
         self._inputs = [graph.observation_name(i) for i in range(len(spec.sensors))]
         shapes = {output.name: output.shape for output in self._session.get_outputs()}
         self._outputs = list(shapes)

@@ -4,11 +4,14 @@ It takes float observations and memory, and gives what it has of MEAN, LOG_STD, 
 NEXT_MEMORY. Its operators are those that Unity imports, so an export only adds to it.
 """
 
+from functools import cache
 from typing import Any
 
 import onnxruntime
 
 OPSET, IR_VERSION = 9, 4
+
+GPU = "CUDAExecutionProvider"
 
 MEMORY = "memory"  # [agent, memory size]
 MEAN = "mean"  # [agent, continuous]
@@ -24,20 +27,29 @@ def observation_name(sensor: int) -> str:
     return f"obs_{sensor}"
 
 
-def open_session(graph: bytes, images: bool = False) -> Any:
+@cache
+def has_gpu_build() -> bool:
+    """Whether onnxruntime-gpu is installed. If so, this readies it."""
+    found = GPU in onnxruntime.get_available_providers()
+    if found and hasattr(onnxruntime, "preload_dlls"):  # since 1.21
+        onnxruntime.preload_dlls()  # without torch, nothing else finds the CUDA that pip brought
+    return found
+
+
+def open_session(graph: bytes, gpu: bool = False) -> Any:
     """A session on the calling thread alone, which leaves the other cores to the games.
 
-    One with `images` runs on a GPU where onnxruntime-gpu is installed.
+    If the `gpu` cannot be used, onnxruntime takes the CPU.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
     providers: list[Any] = ["CPUExecutionProvider"]
-    if images and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+    if gpu:
         # Every update brings a new session, which has no time to search for algorithms.
         exact_and_quick = {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-        providers.insert(0, ("CUDAExecutionProvider", exact_and_quick))
+        providers.insert(0, (GPU, exact_and_quick))
     return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 

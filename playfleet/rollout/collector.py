@@ -65,6 +65,8 @@ class Collector:
                 receipt.deliveries[name], fragment = self._recorders[name].deliver(quota)
                 if fragment:
                     fragments[name] = fragment
+        for _, actor in self._actors.values():
+            receipt.engine.notices.extend(actor.notices)
         receipt.engine_ended = self._engine is None
         receipt.incidents, self._screen.incidents = self._screen.incidents, []
         receipt.discarded = dict(self._screen.discarded)

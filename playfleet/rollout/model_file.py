@@ -12,6 +12,8 @@ from playfleet.policy.acting import Actor, Decisions
 
 
 class Acting(Protocol):
+    notices: list[str]  # for the user
+
     def act(
         self, observations: Observations, allowed: Bools | None, memory: Floats
     ) -> Decisions: ...

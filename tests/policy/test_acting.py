@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from playfleet.policy import graph
 from playfleet.policy.acting import Actor
 from playfleet.policy.distributions import squash
 from tests.policy.kinds import KINDS, disturb, make_policy, masks, observations
@@ -116,3 +118,18 @@ def test_small_batches_get_fresh_noise_and_their_own_log_probabilities(kind):
     if distribution.categorical:
         shares = np.bincount(discrete[:, 0]) / len(discrete)
         assert_allclose(shares, distribution.categorical.table[0, 0].exp(), atol=0.03)
+
+
+@pytest.mark.skipif("not (torch.cuda.is_available() and graph.has_gpu_build())")
+def test_a_process_without_torch_acts_on_the_gpu():
+    script = (
+        "import pickle, sys, numpy; from playfleet.policy.acting import Actor\n"
+        "weights, seen = pickle.load(sys.stdin.buffer)\n"
+        "actor = Actor(weights, numpy.random.default_rng())\n"
+        "actor.act(seen, None, numpy.zeros((2, 0), 'f'))\n"
+        "print(actor._session.get_providers()[0], actor.notices, 'torch' in sys.modules)"
+    )
+    policy = make_policy("simple")
+    given = pickle.dumps((policy.weights(0), observations(policy.spec, 2)))
+    said = subprocess.check_output([sys.executable, "-c", script], input=given).decode()
+    assert said.splitlines()[-1] == f"{graph.GPU} [] False"

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from playfleet.core.engine import EngineGone, EngineState, EngineStatus, Exchange, Reports
@@ -11,11 +12,13 @@ from playfleet.core.fragment import End
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Lease, Lesson
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.policy import graph
 from playfleet.policy.acting import Actor
 from playfleet.policy.network import Policy
 from playfleet.rollout.collector import Collector
 from playfleet.rollout.recorder import Recorder, Seat
 from playfleet.settings.behavior import NetworkSettings
+from tests.policy.kinds import make_policy
 
 SPEC = BehaviorSpec("a", (SensorSpec("clock", (2,)),), ActionSpec(1, (3,)))
 
@@ -223,3 +226,13 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
     assert closing.group_rewards.tolist() == [0, 0, 0.5]
     assert closing.allowed.sum(1).tolist() == [3, 3, 1]
     assert closing.successor_allowed.all()
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.skipif(graph.GPU in onnxruntime.get_available_providers(), reason="a GPU would act")
+@pytest.mark.parametrize(("kind", "told"), [("simple", 1), ("continuous", 0)])
+def test_a_camera_policy_that_cannot_have_its_gpu_says_so(kind, told, monkeypatch):
+    monkeypatch.setattr(graph, "has_gpu_build", lambda: True)
+    other = make_policy(kind).weights(0)
+    receipt, _ = start(Game()).collect(Lease(1, {"a": weights(), "Kind": other}, {"a": 5}, 9))
+    assert [n[:31] for n in receipt.engine.notices] == ["Kind: a worker acts on the CPU,"] * told

@@ -94,6 +94,7 @@ class UnityWeights(ModelFile):
 class _Actor:
     def __init__(self, weights: UnityWeights, rng: np.random.Generator) -> None:
         self._weights, self._rng = weights, rng
+        self.notices: list[str] = []
         self._session = graph.open_session(_seeded(weights.graph, rng))
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._outputs = [each.name for each in self._session.get_outputs()]

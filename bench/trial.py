@@ -71,8 +71,9 @@ class Trial:
 
     def finish(self) -> float:
         """Wait for a successful end. Returns the seconds since the launch."""
-        if self.process.wait():
-            raise RuntimeError(f"The trainer failed:\n{(self.folder / 'output.txt').read_text()}")
+        if code := self.process.wait():
+            output = (self.folder / "output.txt").read_text()
+            raise RuntimeError(f"The trainer failed with code {code}:\n{output}")
         return time.time() - self.started_at
 
     def interrupt(self) -> None:

@@ -31,14 +31,30 @@ _ENVIRONMENT = {
     "RAY_enable_metrics_collection": "0",
     "SPT_NOENV": "1",  # Ray's process titles would overwrite the mark
 }
+_DEFAULTS = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # or an older Ray prints a tip
+    "RAY_CLIENT_MODE": "0",  # Ray sets these two itself, late
+    "PYTHONBREAKPOINT": "",
+}
+
+
+def settle_environment(private: bool) -> None:
+    """Add every variable now. Call it before starting a thread that works in native code.
+
+    A new variable makes the C library free the list that such a thread may be reading.
+    """
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    if private:
+        os.environ.update(_ENVIRONMENT)
 
 
 def connect_quietly(address: str, **options: Any) -> None:
+    settle_environment(private=False)
     import ray
 
     # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
     vars(ray._private.worker)["_worker_logs_enabled"] = False
-    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # or an older Ray prints a tip
     ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
@@ -47,7 +63,7 @@ class LocalRay:
 
     def __init__(self, log: Path) -> None:
         self._log = log
-        os.environ.update(_ENVIRONMENT)
+        settle_environment(private=True)
         self._daemons: list[psutil.Process] = []
         self._launch()
 

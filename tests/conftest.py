@@ -1,5 +1,7 @@
+import os
 import sys
 from fnmatch import fnmatch
+from unittest import mock
 
 import pytest
 
@@ -37,5 +39,6 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+def _own_environment(tmp_path_factory):
+    with mock.patch.dict(os.environ, PLAYFLEET_CACHE=str(tmp_path_factory.getbasetemp() / "cache")):
+        yield

@@ -19,6 +19,7 @@ from cluster.ending import Ending, Interruptions, Outside, how_to_go_on
 from cluster.evaluation import inference
 from cluster.evaluation.pairs import Pair
 from cluster.joining import Ray, open_ray, ray_ending
+from cluster.local_ray import settle_environment
 from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs import files
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 
 def train(settings: RunSettings, notes: list[str]) -> int:
     check_run_id(settings.checkpoint_settings.run_id)
+    settle_environment(private=not settings.fleet_settings.address)
     with console.on_screen():
         for note in notes:
             log.warning("%s", note)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+import sys
 
 import psutil
 import pytest
@@ -96,3 +98,20 @@ def test_one_command_writes_a_run_and_another_can_watch_and_stop_it(fleet):
     fleet.wait(143)
     assert (fleet.run / "3DBall" / f"3DBall-{fleet.steps()}.pt").exists()
     assert "not running" in fleet.command("stop", "run")
+
+
+def test_the_environment_does_not_grow_under_other_threads(fleet):
+    """The C library then frees a list that their `getenv` may be reading, and the command dies."""
+    script = (
+        "import os, sys, threading\n"
+        "def watch(event, given):\n"
+        "    if event == 'os.putenv' and given[0] not in os.environb:\n"
+        "        print('added with threads:', threading.active_count(), given[0])\n"
+        "sys.addaudithook(watch)\n"
+        "from cluster.cli import main\n"
+        "sys.exit(main())"
+    )
+    config = fleet.config(200, "CartPole")
+    fleet.follow([sys.executable, "-c", script, "train", config, "--env=CartPole-v1"])
+    counts = re.findall(r"added with threads: (\d+)", fleet.wait())
+    assert set(counts) == {"1"}, fleet.output

@@ -1,7 +1,6 @@
 import os
 import sys
 from fnmatch import fnmatch
-from unittest import mock
 
 import pytest
 
@@ -40,5 +39,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _own_environment(tmp_path_factory):
-    with mock.patch.dict(os.environ, PLAYFLEET_CACHE=str(tmp_path_factory.getbasetemp() / "cache")):
-        yield
+    """`mock.patch.dict` would empty and refill it under threads that a test has left."""
+    os.environ["PLAYFLEET_CACHE"] = str(tmp_path_factory.getbasetemp() / "cache")
+    before = dict(os.environ)
+    yield
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update(before)

@@ -5,8 +5,8 @@ import os
 import shlex
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from cluster.evaluation.given import Config, config_file, plain
 from cluster.evaluation.sheets import Destination
 from cluster.jobs.luggage import as_config
 from cluster.joining import open_ray, ray_ending
+from cluster.local_ray import settle_environment
 from cluster.sweeps.plan import Plan, Trial, place_of
 from cluster.sweeps.record import BEST, REPORT, Record, begin
 from cluster.sweeps.space import Grid, combinations
@@ -30,6 +31,13 @@ from playfleet.settings.overrides import Override
 from playfleet.settings.uris import below
 
 log = logging.getLogger(__name__)
+
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # its own would end the trials before they have saved
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders hold all there is to know
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last result has no score
+    "RAY_AIR_NEW_OUTPUT": "0",  # which prints a banner even at verbose=0
+}
 
 
 @console.on_screen()
@@ -109,23 +117,33 @@ class Sweep:
         for note in self._plan.notes:
             log.warning("%s", note)
         patient = self._plan.base.checkpoint_settings.auto_resume
-        with open_run(self._place) as folder, folder.claimed(patient):
+        with (
+            _environment_for_tune(private=not self._plan.base.fleet_settings.address) as original,
+            open_run(self._place) as folder,
+            folder.claimed(patient),
+        ):
             record = begin(folder, self._plan, self._trials)
             interruptions = Interruptions(folder.stop_request)
             with (
                 interruptions.caught(),
                 tempfile.TemporaryDirectory(prefix="pf-", ignore_cleanup_errors=True) as scratch,
             ):
-                failures = self._train(record, interruptions, Path(scratch))
+                failures = self._train(record, interruptions, Path(scratch), original)
             return self._conclude(record, failures)
 
     def announce(self, rankings: Sequence[Ranking]) -> None:
         log.info("The config of %s is %s.", winner(rankings), self.best)
         log.info("The report is %s.", self.outputs.report)
 
-    def _train(self, record: Record, interruptions: Interruptions, scratch: Path) -> dict[str, str]:
+    def _train(
+        self,
+        record: Record,
+        interruptions: Interruptions,
+        scratch: Path,
+        environment: dict[str, str],
+    ) -> dict[str, str]:
         """With early stopping, first seeds go ahead, and the others follow those that last."""
-        search, environment = self._search, dict(os.environ)
+        search = self._search
         ahead = len(self._plan.combinations) if search.early_stopping else 0
 
         def drop(combination: str) -> None:
@@ -176,6 +194,22 @@ class Sweep:
         if dropped:
             return replace(run, status=STOPPED_EARLY, message="")
         return replace(run, status="failed", message=failure) if failure else run
+
+
+@contextmanager
+def _environment_for_tune(private: bool) -> Iterator[dict[str, str]]:
+    """Gives the environment as it was. The caller's own use of Tune is as before afterwards."""
+    original = dict(os.environ)
+    settle_environment(private)
+    os.environ.update(_TUNE_ENVIRONMENT)
+    try:
+        yield dict(original)
+    finally:
+        for name in _TUNE_ENVIRONMENT:
+            if name in original:
+                os.environ[name] = original[name]
+            else:
+                del os.environ[name]
 
 
 def _quoted_python() -> dict[str, str] | None:

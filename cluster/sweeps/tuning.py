@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,12 +23,6 @@ from playfleet.runs.opening import open_run
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-_TUNE_ENVIRONMENT = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # its own would end the trials before they have saved
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders hold all there is to know
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last result has no score
-    "RAY_AIR_NEW_OUTPUT": "0",  # which prints a banner even at verbose=0
-}
 
 
 class Unfinished(PlayfleetError):
@@ -136,6 +129,5 @@ def _beside_us() -> dict[str, float]:
 def _quiet_tune() -> Iterator[None]:
     """It would report in tracebacks, and name folders that are about to be deleted."""
     logger = logging.getLogger("ray.tune")
-    quiet = mock.patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False)
-    with mock.patch.dict(os.environ, _TUNE_ENVIRONMENT), quiet:
+    with mock.patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False):
         yield

@@ -104,7 +104,7 @@ class EngineStatus:
     state: EngineState
     pid: int | None = None
     memory: int = 0  # resident bytes, of the process and its children
-    notices: list[str] = field(default_factory=list)  # for the user; each is given once
+    notices: list[str] = field(default_factory=list)  # for the user, who is told each only once
 
 
 class EngineGone(Exception):

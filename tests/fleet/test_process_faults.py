@@ -100,7 +100,8 @@ def test_one_command_writes_a_run_and_another_can_watch_and_stop_it(fleet):
     assert "not running" in fleet.command("stop", "run")
 
 
-def test_the_environment_does_not_grow_under_other_threads(fleet):
+@pytest.mark.parametrize("command", [["train"], ["sweep", "--grid=beta=0.1", "--seeds=1"]])
+def test_the_environment_does_not_grow_under_other_threads(fleet, command):
     """The C library then frees a list that their `getenv` may be reading, and the command dies."""
     script = (
         "import os, sys, threading\n"
@@ -112,6 +113,6 @@ def test_the_environment_does_not_grow_under_other_threads(fleet):
         "sys.exit(main())"
     )
     config = fleet.config(200, "CartPole")
-    fleet.follow([sys.executable, "-c", script, "train", config, "--env=CartPole-v1"])
+    fleet.follow([sys.executable, "-c", script, *command, config, "--env=CartPole-v1"])
     counts = re.findall(r"added with threads: (\d+)", fleet.wait())
     assert set(counts) == {"1"}, fleet.output

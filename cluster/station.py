@@ -201,6 +201,9 @@ class Station:
         self.shown.state, self.shown.pid = status.state.value, status.pid
         for notice in status.notices:
             self._work.books.tell_once(notice)
+        if receipt.restart_reason:
+            log.info("Engine %d is restarted %s.", self.index, receipt.restart_reason)
+            life.worn_out = True
         if receipt.engine_ended:
             self.takes_leases = False
         elif status.state is EngineState.SILENT and before.state is not EngineState.SILENT:

@@ -55,6 +55,9 @@ class Reports:
     allowed: Bools | None = None  # [agent, sum of branches]; None if everything is
     groups: Ints | None = None  # [agent]; 0 or None for no group
     group_rewards: Floats | None = None  # [agent]
+    # [agent], with ends: 1 for a win, 0.5 for a draw, 0 for a loss. Without it, self-play goes by
+    # the sign of the last reward, and does not rate an episode that was truncated.
+    results: Floats | None = None
 
     @property
     def deciding(self) -> bool:
@@ -115,6 +118,13 @@ class EngineGone(Exception):
         self.incident = incident
 
 
+class NeedsRestart(Exception):
+    """Raised for an answer that only a new launch can obey, such as new parameters in Godot.
+
+    It is no incident. Its text completes the sentence "Engine N is restarted ...".
+    """
+
+
 class BadMessage(Exception):
     """Its text completes the sentence "Engine N sent ..."."""
 
@@ -127,7 +137,7 @@ class Engine(Protocol):
 
         It begins with `driver.act()` if the last call left the game waiting, unless a gap has
         come between. The driver is never called after the return, and its exceptions come out of
-        this call. Raises EngineGone.
+        this call. Raises EngineGone and NeedsRestart.
         """
 
     def status(self) -> EngineStatus:

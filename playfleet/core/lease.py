@@ -93,5 +93,6 @@ class Receipt:
     unfinished: bool = False  # a lease with `exchanges` was interrupted, and has delivered nothing
     engine_ended: bool = False
     cause_of_death: Incident | None = None  # None if someone who runs it by hand has stopped it
+    restart_reason: str | None = None  # the engine was ended on purpose, as NeedsRestart says
     logs: list[LogPiece] = field(default_factory=list)
     times: Times = field(default_factory=Times)

@@ -43,6 +43,8 @@ class BehaviorSpec:
     actions: ActionSpec
     layout: str = ""  # the engine's own names, order and bounds for these, which its model needs
     own: OwnModel | None = None
+    plugin: str = ""  # the version of the game's own plugin, where its model depends on that
+    masked: bool = False  # the game is known to send action masks, so its model takes them
 
     def fits(self, other: "BehaviorSpec") -> bool:
         """Whether one network serves both. Names do not matter, nor how images are stored."""

@@ -6,7 +6,15 @@ from time import perf_counter
 
 import numpy as np
 
-from playfleet.core.engine import Answer, Engine, EngineGone, EngineState, EngineStatus, Exchange
+from playfleet.core.engine import (
+    Answer,
+    Engine,
+    EngineGone,
+    EngineState,
+    EngineStatus,
+    Exchange,
+    NeedsRestart,
+)
 from playfleet.core.fragment import Fragment
 from playfleet.core.lease import Lease, Lesson, Receipt
 from playfleet.core.policy import Weights
@@ -117,6 +125,10 @@ class Collector:
             self._receipt.engine = engine.status()
         except EngineGone as gone:
             self._receipt.cause_of_death = gone.incident
+            self._receipt.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
+            self.close()
+        except NeedsRestart as reason:
+            self._receipt.restart_reason = str(reason)
             self._receipt.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
             self.close()
         self._receipt.times.game += perf_counter() - started

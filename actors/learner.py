@@ -1,7 +1,7 @@
 """The learner: holds every behavior's networks, on the GPU if there is one."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import ray
@@ -49,14 +49,18 @@ class LearnerActor(Present):
         return {lease: self._take(*each) for lease, each in leases.items() if each[0] in here}
 
     @ray.method(num_returns=2)
-    def update(self, behavior: str, is_best: bool) -> tuple[Updated, Weights]:
-        return self._learner.update(behavior, is_best), self._learner.weights(behavior)
+    def update(self, behavior: str, keep: Collection[int]) -> tuple[Updated, Weights]:
+        return self._learner.update(behavior, keep), self._learner.weights(behavior)
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
         return self._learner.snapshot(behavior, with_replay)
 
-    def best(self, behavior: str) -> Snapshot:
-        return self._learner.best(behavior)
+    def past(self, behavior: str, steps: int, state: bytes) -> Snapshot:
+        """An earlier policy, ready for export: from its `state`, or without one as it was kept."""
+        from playfleet.learning.checkpoint import restore_policy
+
+        state = state or self._learner.past(behavior, steps)
+        return Snapshot(steps, state, *restore_policy(state, f"{behavior} at step {steps}"))
 
     def _take(self, reference: Any, steps: Mapping[str, int]) -> bool:
         try:

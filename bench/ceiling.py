@@ -90,7 +90,7 @@ class _SharedActors:
                 return dict.fromkeys(references, True)
 
             @ray.method(num_returns=2)
-            def update(self, _behavior: str, _is_best: bool) -> tuple[Updated, bytes]:
+            def update(self, _behavior: str, _keep: object) -> tuple[Updated, bytes]:
                 self.learned, self.held = self.learned + self.held, 0
                 return Updated(self.learned, {}), b"weights"
 
@@ -105,7 +105,7 @@ class _SharedActors:
                 status, steps = EngineStatus(EngineState.PLAYING), lease.quotas.get(SPEC.name, 0)
                 if not steps:
                     return Receipt(status, newcomers=[(SPEC, 0)]), 0
-                delivery = Delivery(steps, [Episode(steps, 1.0, 0.0, steps, False, 0.0)], 12)
+                delivery = Delivery(steps, [Episode(steps, 1.0, 0.0, steps, False)], 12)
                 return Receipt(status, {SPEC.name: delivery}, times=Times(game=0.4)), steps
 
         options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {PULSE: 1}}

@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cluster.meters import RateMeter, TimeMeter
+from cluster.scoring import MAX_WINDOW, Scoreboard
 from playfleet.core.engine import Aggregation
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Delivery, Statistics
+from playfleet.core.tags import ELO, GROUP_RETURN, LESSON, RETURN
 from playfleet.runs.checkpoint import Best, Checkpoint, Score
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.periods import Period, Periods
@@ -27,9 +29,6 @@ from playfleet.settings.behavior import BehaviorSettings
 
 log = logging.getLogger(__name__)
 
-RETURN = "Environment/Cumulative Reward"
-GROUP_RETURN = "Environment/Group Cumulative Reward"
-ELO = "Self-play/ELO"
 LINES_A_SECOND = 10  # on the console; a small summary_freq would flood it
 
 
@@ -39,10 +38,16 @@ class Page:
 
     periods: Periods
     rate: RateMeter
+    board: Scoreboard
     score: Score
     learned_score: Score  # as of the last update, and so of a checkpoint
     extrinsic: float | None = None  # the strength of the game's own reward, if it is used
     grouped: bool = False
+
+    def read_board(self) -> None:
+        """Until the board has a window, the score of the checkpoint stands."""
+        if window := self.board.window:
+            self.score = replace(self.score, mean_return=window.mean)
 
 
 class Books:
@@ -64,6 +69,10 @@ class Books:
         """Make everything agree with a checkpoint: at the start, and after a rollback."""
         self.pages.clear()
         self.writer.cut(checkpoint.steps)
+        self.show(checkpoint)
+
+    def show(self, checkpoint: Checkpoint) -> None:
+        """Give the summary a checkpoint's counts, scores and best policies."""
         before, self.summary.behaviors = self.summary.behaviors, {}
         for name, saved in checkpoint.behaviors.items():
             limit = before[name].max_steps if name in before else saved.steps
@@ -71,8 +80,13 @@ class Books:
             if saved.best:
                 self.crown(name, saved.best)
 
-    def open(self, name: str, steps: int, score: Score, settings: BehaviorSettings) -> None:
-        self.pages[name] = Page(Periods(settings.summary_freq, steps), RateMeter(), score, score)
+    def open(
+        self, name: str, steps: int, score: Score, settings: BehaviorSettings, keep: int = 0
+    ) -> None:
+        """`keep` is the most episodes that a lesson is judged by."""
+        board = Scoreboard(score.recent, score.episodes - score.earlier, keep)
+        periods = Periods(settings.summary_freq, steps)
+        self.pages[name] = Page(periods, RateMeter(), board, score, score)
         if extrinsic := settings.reward_signals.get("extrinsic"):
             self.pages[name].extrinsic = extrinsic.strength
         self.pages[name].rate.note(time.monotonic(), steps)
@@ -82,7 +96,10 @@ class Books:
     def accept(
         self, name: str, before: int, engine: int, delivery: Delivery, latest: Mapping[str, float]
     ) -> None:
-        """Enter a delivery that follows step `before`. `latest` are values such as the lesson."""
+        """Enter a delivery that follows step `before`. `latest` are values such as the lesson.
+
+        One that counts toward the score has been added to the page's board already.
+        """
         page, steps = self.pages[name], before + delivery.steps
         episodes = [episode._replace(step=before + episode.step) for episode in delivery.episodes]
         page.grouped |= delivery.grouped
@@ -97,10 +114,15 @@ class Books:
         page.periods.advance(steps)
         for tag, value in latest.items():
             page.periods.add(tag, [value], Aggregation.LATEST)
-        page.score = page.score.after(episodes)
+        count = page.score.episodes + len(episodes)
+        page.score = replace(page.score, episodes=count, rating=latest.get(ELO))
+        page.read_board()
         self._enter(name, steps, self.summary.behaviors[name].max_steps, page.score)
         if episodes:
-            self.writer.episodes(name, engine, episodes)
+            lessons = sum(int(n) for tag, n in latest.items() if tag.startswith(LESSON))
+            self.writer.episodes(
+                name, engine, episodes, self.summary.behaviors[name].score, lessons
+            )
         self._report(name, page.periods.take())
 
     def game_statistics(self, statistics: Statistics) -> None:
@@ -111,18 +133,27 @@ class Books:
 
     def updated(self, name: str, metrics: Mapping[str, float]) -> None:
         page = self.pages[name]
-        page.learned_score = page.score
+        page.board.refresh()
+        page.read_board()
+        if window := page.board.window:
+            recent = tuple(sample.paid for sample in window.samples[:MAX_WINDOW])
+            page.score = replace(page.score, recent=recent)
+        page.learned_score, entry = page.score, self.summary.behaviors[name]
+        self._enter(name, entry.steps, entry.max_steps, page.score)
         for tag, value in metrics.items():
             page.periods.add(tag, [value])
 
     def crown(self, name: str, best: Best) -> None:
         entry = self.summary.behaviors[name]
-        entry.best = BestSummary(step=best.steps, mean_return=best.mean_return)
+        entry.best = BestSummary(step=best.steps, mean_return=best.mean_return, elo=best.rating)
 
-    def begin_lesson(self) -> None:
-        """The episodes so far say nothing of how well the next lesson is played."""
+    def score_anew(self) -> None:
+        """The episodes so far say nothing of how well another lesson or game is played."""
         for page in self.pages.values():
-            page.score = replace(page.score, earlier=page.score.episodes)
+            page.board = page.board.anew()
+            page.score, page.learned_score = page.score.anew(), page.learned_score.anew()
+        for entry in self.summary.behaviors.values():
+            entry.mean_return = entry.elo = entry.best = None
 
     def close_page(self, name: str) -> None:
         self._report(name, self.pages[name].periods.take(final=True))
@@ -178,7 +209,11 @@ class Books:
         entries = self.summary.behaviors
         entry = entries.get(name) or entries.setdefault(name, BehaviorSummary(steps=0, max_steps=0))
         entry.steps, entry.max_steps = steps, limit
-        entry.episodes, entry.mean_return = score.episodes, score.mean
+        entry.episodes, entry.mean_return, entry.elo = (
+            score.episodes,
+            score.mean_return,
+            score.rating,
+        )
 
     def _report(self, name: str, periods: list[Period]) -> None:
         if periods:

@@ -5,15 +5,19 @@ import logging
 import os
 import posixpath
 import shutil
+import threading
 import zipfile
 import zlib
+from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import typed_path
-from playfleet.engines import PACKAGED, build_fingerprint, cache, engine_kind
+from playfleet.engines import PACKAGED, cache, engine_kind
+from playfleet.engines.fingerprint import build_fingerprint, build_hash
 from playfleet.engines.recognition import recognize
+from playfleet.runs.checkpoint import BuildId
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
 
@@ -75,18 +79,54 @@ class Build:
         self.program = path
         if path and ("://" in path or is_archive(path, settings)):
             self.program = _fetch(path, settings)
-        self.fingerprint = self.program and build_fingerprint(self.program)
+        self.fingerprint = build_fingerprint(self.program) if self.program else None
+        self.revision = 0  # how often its content has changed since
+        self._hash: Future[str | None] | None = None
         is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
         wanted = fleet.ship_build or self.program != path
         self.travels = bool(fleet.address) and is_file and wanted
         if self.program and self.travels:
             files_of(Path(self.program))  # so that a misplaced build is refused up front
 
-    def report_change(self) -> None:
-        fingerprint = self.program and build_fingerprint(self.program)
-        if fingerprint != self.fingerprint:
-            self.fingerprint = fingerprint
-            log.warning("The build %s has changed on disk. New engines run it.", self.program)
+    def hash(self) -> "Future[str | None]":
+        """Of its content. It may hold gigabytes, so a thread reads it from the first call on."""
+        if self._hash is None:
+            self._hash = Future()
+            threading.Thread(target=self._read, args=[self._hash], daemon=True).start()
+        return self._hash
+
+    @property
+    def id(self) -> BuildId:
+        """As far as it is known by now."""
+        return BuildId(self.fingerprint, self.hash().result() if self.hash().done() else None)
+
+    def is_same(self, other: BuildId) -> bool | None:
+        """None if either has no files on this machine. It may wait for the hash."""
+        if not self.fingerprint or other == BuildId():
+            return None
+        if self.fingerprint == other.fingerprint:
+            return True
+        return other.hash is not None and self.hash().result() == other.hash
+
+    def look_again(self) -> bool:
+        """Whether its content has changed on disk. It reads files, and may take long."""
+        before = self.id
+        fingerprint = build_fingerprint(self.program) if self.program else None
+        if fingerprint == self.fingerprint:
+            return False
+        self.fingerprint, self._hash = fingerprint, None
+        changed = not self.is_same(before)
+        self.revision += changed
+        return changed
+
+    def _read(self, result: "Future[str | None]") -> None:
+        content = None
+        try:
+            content = build_hash(self.program) if self.program else None
+        except OSError as error:
+            log.warning("No hash of the build is recorded: %s.", error)
+        finally:
+            result.set_result(content)
 
 
 def _fetch(source: str, settings: RunSettings) -> str:

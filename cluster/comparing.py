@@ -38,7 +38,7 @@ def compare(
     """Rank runs at equal steps. Returns a row for each behavior and group of seeds, best first.
 
     `runs` are grouped by their settings, and `groups` as given. `metric` is a TensorBoard tag to
-    rank by in place of the return. `report` is an HTML file to write, and `out` one of the rows.
+    rank by in place of the score. `report` is an HTML file to write, and `out` one of the rows.
     """
     outputs = Outputs(report, out)
     rankings = rankings_of(runs, groups or {}, steps and int(steps), metric, str(results_dir))

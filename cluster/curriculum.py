@@ -1,9 +1,8 @@
 """Which lesson each environment parameter is at. One for the whole fleet; pure."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Mapping
 
+from cluster.scoring import Scoreboard
 from playfleet.core.engine import Parameters
 from playfleet.settings.parameters import CompletionCriteria
 from playfleet.settings.schema import RunSettings
@@ -16,7 +15,6 @@ class Curriculum:
             name: parameter.curriculum
             for name, parameter in (settings.environment_parameters or {}).items()
         }
-        self._windows: dict[str, deque[float]] = {}
         self._smoothed: dict[str, float] = {}
         self.resets = 0
         self.lessons: dict[str, int] = {}
@@ -33,7 +31,6 @@ class Curriculum:
             name: self._settings.parameter_value(name, index)
             for name, index in self.lessons.items()
         }
-        self._windows.clear()
         self._smoothed.clear()
 
     def watched(self) -> dict[str, int]:
@@ -46,16 +43,17 @@ class Curriculum:
                     sizes[criteria.behavior] = max(size, criteria.min_lesson_length)
         return sizes
 
-    def observe(self, behavior: str, returns: Sequence[float], progress: float) -> list[str]:
-        """Take in episodes of the current lessons. Returns a line for each lesson that begins."""
-        if behavior not in self._windows:
-            self._windows[behavior] = deque(maxlen=self.watched().get(behavior, 0))
-        self._windows[behavior].extend(returns)
+    def observe(self, behavior: str, board: Scoreboard, progress: float) -> list[str]:
+        """Judge by the current lessons' episodes. Returns a line for each lesson that begins."""
         lessons, lines = dict(self.lessons), []
         for name, index in self.lessons.items():
             course = self._courses[name]
             criteria = course[index].completion_criteria if index + 1 < len(course) else None
-            if criteria and criteria.behavior == behavior and self._met(name, criteria, progress):
+            if (
+                criteria
+                and criteria.behavior == behavior
+                and self._met(name, criteria, board, progress)
+            ):
                 lessons[name] += 1
                 self.resets += criteria.require_reset
                 lines.append(f"Parameter '{name}' is now in lesson '{course[index + 1].name}'.")
@@ -63,15 +61,15 @@ class Curriculum:
             self.go_to(lessons)
         return lines
 
-    def _met(self, name: str, criteria: CompletionCriteria, progress: float) -> bool:
-        window = self._windows[criteria.behavior]
-        if len(window) < criteria.min_lesson_length:
-            return False
+    def _met(
+        self, name: str, criteria: CompletionCriteria, board: Scoreboard, progress: float
+    ) -> bool:
+        """A threshold is for an agent's own return, without its group's, as in ML-Agents."""
         if criteria.measure == "progress":
-            return progress > criteria.threshold
-        if not window:
+            return board.count >= criteria.min_lesson_length and progress > criteria.threshold
+        reward = board.own_return(self.watched()[criteria.behavior], criteria.min_lesson_length)
+        if reward is None:
             return False
-        reward = fmean(window)
         if criteria.signal_smoothing:
             reward = self._smoothed[name] = 0.25 * self._smoothed.get(name, reward) + 0.75 * reward
         return reward > criteria.threshold

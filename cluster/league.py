@@ -31,6 +31,7 @@ class Member:
     opponent: Rated  # who plays its teams while they are not learning: `latest`, or from the pool
     teams: set[int] = field(default_factory=set)
     opponent_steps: int = 0
+    matches: int = 0  # that were rated since the start, or since the lesson or the game changed
 
 
 class League:
@@ -85,16 +86,20 @@ class League:
             if latest:
                 member.opponent = member.latest
 
+    def rating(self, name: str) -> float | None:
+        """None without self-play, or while the game has shown no second team to play against."""
+        teams = {team for member in self.members.values() for team in member.teams}
+        return self.members[name].latest.elo if name in self.members and len(teams) > 1 else None
+
     def count_learner(self, name: str, steps: int, episodes: Sequence[Episode]) -> None:
-        learner = self.members[name].latest
+        member = self.members[name]
         others = [m.opponent for m in self.members.values() if m.teams - {self.learning_team}]
-        for episode in episodes if others else ():
-            if not episode.truncated:
-                result = (1 + (episode.last_reward > 0) - (episode.last_reward < 0)) / 2
-                change = elo_change(learner.elo, fmean(other.elo for other in others), result)
-                learner.elo += change
-                for other in others:
-                    other.elo -= change
+        for result in (e.result for e in episodes if others and e.result is not None):
+            change = elo_change(member.latest.elo, fmean(other.elo for other in others), result)
+            member.latest.elo += change
+            member.matches += 1
+            for other in others:
+                other.elo -= change
         self.team_steps += steps
 
     def rotate(self, unfinished: Collection[str]) -> bool:

@@ -29,6 +29,8 @@ class Rounds(Run):
     ) -> list[tuple[int, dict[str, int]]]:
         if not everyone or any(pace.leases for pace in paces) or not self._learner_is_through():
             return []
+        if self.target_met:  # the run ends once that is saved, however long it takes
+            return []
         if self._reported or self._announced:
             self._close_round()
         if not self.wants_play or any(b.weights is None for b in self.behaviors.values()):

@@ -10,18 +10,22 @@ from typing import Any
 import ray
 
 from cluster import pacing, stops
-from cluster.books import ELO, Books
+from cluster.best import Candidate, Candidates, version_behind
+from cluster.books import Books
 from cluster.curriculum import Curriculum
+from cluster.ending import Ending
 from cluster.league import League, Rated
 from cluster.ledger import Ledger
-from cluster.start import Start
+from cluster.scoring import MIN_WINDOW
+from cluster.start import BEST_IS_KEPT, Start
 from cluster.work import Work
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Lease, Lesson, Statistics
-from playfleet.core.policy import Snapshot, Weights
+from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Score
+from playfleet.core.tags import ELO, LESSON
+from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Checkpoint, Score
 from playfleet.runs.names import file_name
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -43,8 +47,11 @@ class Behavior:
     numbered_at: int = 0  # the steps of its last numbered checkpoint, or at the start
     template: Weights | None = None  # self-play: what an opponent's graph is put into
     opponent: tuple[Rated, Any] | None = None  # self-play: the one drawn, and its reference
+    version: int = 0  # of its weights
+    candidates: Candidates = field(default_factory=Candidates)
     best: Best | None = None
-    unexported: Snapshot | None = None  # of the best, if it is newer than its model file
+    best_turn: int = 0  # self-play: the turn in which the best was rated
+    retired: tuple[Best, ...] = ()  # bests of other lessons or games, until the next save
 
 
 @dataclass(slots=True)
@@ -57,6 +64,8 @@ class Arrival:
     statistics: Statistics
     fragments: Any  # a reference
     stranded: bool = False  # its node may be gone, so it gets one try
+    revision: int = 0  # of the build that played it
+    seconds: float = 0.0  # of play, once the game had started
 
 
 class Run(Work):
@@ -70,6 +79,8 @@ class Run(Work):
         self.curriculum = Curriculum(self.settings, self.checkpoint.lessons)
         self.league = League(self.checkpoint, Random(self.settings.env_settings.seed))
         self.attended = False  # by a game that acts by itself, and that only its user can stop
+        self._epoch = self._revision = 0
+        self._was_stopped = False  # by hand, so the next Play may be of an edited game
 
     @property
     def awaited(self) -> set[str]:
@@ -94,12 +105,25 @@ class Run(Work):
     def game_stopped(self) -> None:
         if not (self.attended and not self.room()):
             log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
-        self.attended, self.save_wanted = False, True
+        self.attended, self.save_wanted, self._was_stopped = False, True, True
         self.changed()
+
+    def game_changed(self) -> None:
+        """Scores begin anew, and engines that still run the old build no longer add to them."""
+        self._revision += 1
+        self._leave_game("The build has changed")
 
     @property
     def lesson(self) -> Lesson:
-        return Lesson(self.curriculum.parameters, self.curriculum.resets + self.league.resets)
+        resets = self.curriculum.resets + self.league.resets
+        return Lesson(self.curriculum.parameters, resets, self._epoch)
+
+    @property
+    def target_met(self) -> Ending | None:
+        """By the best policies in memory. The run ends by it once they are on disk."""
+        joined = {name: b.best for name, b in self.behaviors.items() if b.weights is not None}
+        bests = dict.fromkeys(self.behaviors) | self.start.bests_in(self.checkpoint) | joined
+        return stops.at_target(self.settings, bests)
 
     def room(self) -> dict[str, int]:
         """How many more steps may be leased now, for each behavior that still wants any."""
@@ -147,23 +171,17 @@ class Run(Work):
             if arrived[name]
         )
 
-    def crown(self, name: str) -> bool:
-        """Whether the mean return makes the behavior's present weights its best.
+    def prepare_update(self, name: str) -> set[int]:
+        """Make the present weights a candidate. Returns the steps of all that must be kept.
 
-        Their state stays with the learner until the next save: while a policy improves, nearly
-        every update brings a new best.
+        A best policy stays with the learner until the next save: while a policy improves, nearly
+        every update brings a new one.
         """
-        behavior, lessons = self.behaviors[name], self.curriculum.lessons
-        mean = self.books.pages[name].score.full_mean
-        if mean is None or (behavior.best and not behavior.best.yields_to(mean, lessons)):
-            return False
-        learned = self.ledger.accounts[name].learned
-        behavior.best = Best(learned, WITH_THE_LEARNER, mean, dict(lessons))
-        self.books.crown(name, behavior.best)
-        bests = self.start.bests | {each: b.best for each, b in self.behaviors.items()}
-        if ending := stops.at_target(self.settings, bests):
-            self.end(ending)
-        return True
+        behavior, learned = self.behaviors[name], self.ledger.accounts[name].learned
+        window = self.books.pages[name].board.window
+        behavior.candidates.add(Candidate(behavior.version, learned), window)
+        bests = filter(None, (behavior.best, *behavior.retired))
+        return behavior.candidates.steps | {b.steps for b in bests if b.state == WITH_THE_LEARNER}
 
     def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         if spec.name not in self.behaviors:
@@ -192,9 +210,11 @@ class Run(Work):
         behavior.weights, behavior.numbered_at = weights, joined.steps
         behavior.update_size = max(behavior.update_size, joined.update_size)
         behavior.steps_per_agent = joined.steps_per_agent
-        behavior.best, behavior.unexported = saved.best if saved else None, None
+        behavior.version, behavior.candidates = joined.version, Candidates()
+        behavior.best, behavior.retired = (saved.best, saved.retired) if saved else (None, ())
         self.ledger.open(name, behavior.settings.max_steps, joined.steps)
-        self.books.open(name, joined.steps, saved.score if saved else Score(), behavior.settings)
+        score, keep = saved.score if saved else Score(), self.curriculum.watched().get(name, 0)
+        self.books.open(name, joined.steps, score, behavior.settings, keep)
         held, behavior.held = behavior.held, []
         for arrival in held:  # a slow game may have taken an hour over these
             delivery = arrival.deliveries[name]
@@ -229,6 +249,9 @@ class Run(Work):
         )
 
     def deliver(self, arrival: Arrival) -> None:
+        if self._was_stopped and any(each.steps for each in arrival.deliveries.values()):
+            self._was_stopped = False
+            self._leave_game("The game may have been edited since it was stopped")
         arrival.deliveries = {
             name: self._fit(name, delivery, arrival.lease.id)
             for name, delivery in arrival.deliveries.items()
@@ -245,29 +268,37 @@ class Run(Work):
             delivery, account = arrival.deliveries[name], self.ledger.accounts[name]
             self.behaviors[name].held.append(arrival)
             latest: dict[str, float] = {
-                f"Environment/Lesson Number/{parameter}": lesson
-                for parameter, lesson in self.curriculum.lessons.items()
+                LESSON + parameter: lesson for parameter, lesson in self.curriculum.lessons.items()
             }
             if name in self.league.members:
-                if arrival.lease.learning_team == self.league.learning_team:
-                    self.league.count_learner(name, delivery.steps, delivery.episodes)
-                latest[ELO] = self.league.members[name].latest.elo
+                latest |= self._rate(name, arrival)
+            board = self.books.pages[name].board
+            if (delivery.epoch, arrival.revision) == (self._epoch, self._revision):
+                board.add(arrival.engine, delivery)
             self.books.accept(name, before, arrival.engine, delivery, latest)
-            episodes = delivery.episodes if arrival.lease.lesson == self.lesson else []
-            returns = [episode.total for episode in episodes]
-            for line in self.curriculum.observe(name, returns, account.accepted / account.limit):
-                log.info("%s", line)
-        if arrival.lease.lesson.parameters != self.curriculum.parameters:
-            self.books.begin_lesson()
+            if lines := self.curriculum.observe(name, board, account.accepted / account.limit):
+                for line in lines:
+                    log.info("%s", line)
+                self._score_anew()
         self.books.game_statistics(arrival.statistics)
         self._pass_turn()
 
     def learn(self, name: str, updated: Updated, weights: Any) -> None:
         behavior = self.behaviors[name]
         self.ledger.learn(name, updated.steps)
-        behavior.weights, behavior.held = weights, []
+        behavior.weights, behavior.held, behavior.version = weights, [], behavior.version + 1
         behavior.lag = updated.metrics.get("Policy/Lag", 0.0)
         self.books.updated(name, updated.metrics)
+        self._update_best(name)
+
+    def retired_are_on_disk(self, written: Checkpoint) -> None:
+        """Let go of the retired policies that this checkpoint has given their own files."""
+        for name, saved in written.behaviors.items():
+            if behavior := self.behaviors.get(name):
+                behavior.retired = tuple(b for b in behavior.retired if b not in saved.retired)
+            left = self.checkpoint.behaviors[name]
+            retired = tuple(best for best in left.retired if best not in saved.retired)
+            self.checkpoint.behaviors[name] = replace(left, retired=retired)
 
     def lose(self, lease: int) -> None:
         self.ledger.void(lease)
@@ -282,11 +313,67 @@ class Run(Work):
         """Go back to the checkpoint. No lease is granted until the learner is there too."""
         self.ledger.roll_back(self.checkpoint.steps)
         self.arrivals.clear()
+        self._epoch += 1  # the episodes under way were played by weights that are gone
         self.books.go_back_to(self.checkpoint)
         self.curriculum.go_to(self.checkpoint.lessons)
         self.league.roll_back(self.checkpoint)
         for behavior in self.behaviors.values():
             behavior.weights = None
+
+    def _rate(self, name: str, arrival: Arrival) -> dict[str, float]:
+        """Count a self-play behavior's matches. Returns any rating, as a statistic."""
+        delivery = arrival.deliveries[name]
+        if arrival.lease.learning_team == self.league.learning_team:
+            self.league.count_learner(name, delivery.steps, delivery.episodes)
+        if (rating := self.league.rating(name)) is not None:
+            return {ELO: rating}
+        self.books.tell_once(
+            f"{name}: self_play has no effect, and there is no ELO, while the game shows only one "
+            "team. Give its opponents another team id, and self_play too."
+        )
+        return {}
+
+    def _update_best(self, name: str) -> None:
+        """If the score is the highest so far, the weights that earned it become the best."""
+        behavior, window = self.behaviors[name], self.books.pages[name].board.window
+        rating = self.league.rating(name)
+        if not (window and window.full):
+            return
+        if rating is not None and self.league.members[name].matches < MIN_WINDOW:
+            return
+        if not (weights := behavior.candidates.nearest(version_behind(window, rating is not None))):
+            return
+        old = behavior.best
+        new = Best(weights.steps, WITH_THE_LEARNER, window.mean, self.curriculum.lessons, rating)
+        # Where the sides differ, a rating falls as the other side learns, and as the game favors
+        # it. It then tells strength only within a turn, against opponents that stand still.
+        one_sided = rating is not None and len(behavior.teams) == 1
+        new_turn = one_sided and behavior.best_turn != self.league.resets and not self.ending
+        if old and not old.compares_with(new):
+            behavior.retired += (old,)
+        elif old and new.score <= old.score and not new_turn:
+            return
+        behavior.best, behavior.best_turn = new, self.league.resets
+        self.books.crown(name, new)
+
+    def _leave_game(self, why: str) -> None:
+        """A rollback, too, stays in the new game. An end that was reached in the old one stands."""
+        if not self.ending:
+            log.info("%s, so scores start anew. %s", why, BEST_IS_KEPT)
+            self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors)
+            self._score_anew()
+
+    def _score_anew(self) -> None:
+        """For another lesson or game. Each best policy is retired, and kept under its step."""
+        self._epoch += 1
+        self.books.score_anew()
+        joined = {name: b for name, b in self.behaviors.items() if b.weights is not None}
+        for behavior in joined.values():
+            behavior.retired += (behavior.best,) if behavior.best else ()
+            behavior.best, behavior.candidates = None, Candidates()
+        for member in self.league.members.values():
+            member.matches = 0
+        self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors.keys() - joined.keys())
 
     def _fit(self, name: str, delivery: Delivery, lease: int) -> Delivery:
         """A whole batch is cut to the limit. One that the game ended early counts as a full one."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -11,8 +11,8 @@ from cluster.models import make_model
 from cluster.run import Run
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Snapshot
-from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Checkpoint, Saved
-from playfleet.runs.writer import Export
+from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Checkpoint, Saved, Score
+from playfleet.runs.writer import Export, Models
 
 FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the run's state is in memory
 
@@ -22,15 +22,15 @@ class Saver:
         self,
         run: Run,
         take: Callable[[str, bool], Awaitable[Snapshot]],
-        take_best: Callable[[str], Awaitable[Snapshot]],
+        take_past: Callable[[str, Best], Awaitable[Snapshot]],
     ) -> None:
-        """These ask the learner for a behavior as it is (and its replay buffer), or at its best."""
-        self._run, self._take, self._take_best = run, take, take_best
+        """These ask the learner for a behavior as it is (and its replay buffer), or as it was."""
+        self._run, self._take, self._take_past = run, take, take_past
         self._saved_at = time.monotonic()
-        self._writing: Future[None] | None = None
+        self._writing: tuple[Future[None], Checkpoint] | None = None
         self._error: OSError | None = None
         self._failures = 0
-        self._exporting: dict[str, Snapshot] = {}  # the best policies that are being written
+        self._exported: dict[str, Best | None] = {}  # what the best model files are known to hold
 
     def due(self, first_update: bool) -> bool:
         """A learner's first update is saved at once, so that each of its lives gets somewhere."""
@@ -51,30 +51,27 @@ class Saver:
         ]
         if not (unsaved or numbered):
             return
-        behaviors, exports = dict(run.checkpoint.behaviors), {}
         # One that has yet to learn may have started from weights that a resume could not find.
-        for name in {*unsaved, *numbered, *(self._joined() - behaviors.keys())}:
-            snapshot = await self._take(name, name in numbered)
-            score = run.books.pages[name].learned_score
-            pool, best = run.league.pool(name), await self._best_of(name)
-            behaviors[name] = Saved(
-                snapshot.steps, snapshot.state, score, snapshot.replay, pool, best
-            )
+        fresh = {*unsaved, *numbered, *(self._joined() - run.checkpoint.behaviors.keys())}
+        latest = {name: await self._take(name, name in numbered) for name in sorted(fresh)}
+        past = {
+            key: await self._take_past(key[0], best) for key, best in self._unexported().items()
+        }
+        checkpoint = self._checkpoint(latest, past)
+        models = Models()
+        for name, saved in checkpoint.behaviors.items():
             if name in numbered:
-                exports[name] = self._export(snapshot, score.mean)
-        checkpoint = Checkpoint(
-            behaviors, dict(run.curriculum.lessons), run.league.learning_team, run.league.team_steps
-        )
-        self._writing = run.books.writer.checkpoint(checkpoint, exports)
-        for name, saved in behaviors.items():
-            behavior = run.behaviors.get(name)
-            if behavior and behavior.unexported and saved.best and saved.best is behavior.best:
-                export = self._export(behavior.unexported, saved.best.mean_return)
-                run.books.writer.best_model(name, export, self._writing)
-                self._exporting[name] = behavior.unexported
+                models.latest[name] = self._export(latest[name], saved.score.mean_return)
+                run.behaviors[name].numbered_at = saved.steps
+            for best in (each for each in (saved.best, *saved.retired) if each):
+                if snapshot := past.get((name, best.steps)):
+                    export = self._export(snapshot, best.mean_return)
+                    if best is saved.best:
+                        models.best[name] = export
+                    else:
+                        models.retired[name, best.steps] = export
         self._saved_at, run.checkpoint = time.monotonic(), checkpoint.without_replay()
-        for name in numbered:
-            run.behaviors[name].numbered_at = behaviors[name].steps
+        self._writing = run.books.writer.checkpoint(checkpoint, models), run.checkpoint
 
     async def settle(self) -> None:
         """Wait until the last checkpoint is on disk."""
@@ -82,12 +79,52 @@ class Saver:
         if self._error:
             raise self._failure()
 
-    async def _best_of(self, name: str) -> Best | None:
-        behavior = self._run.behaviors[name]
-        if behavior.best and behavior.best.state == WITH_THE_LEARNER:
-            behavior.unexported = snapshot = await self._take_best(name)
-            behavior.best = replace(behavior.best, state=snapshot.state)
-        return behavior.best
+    def _bests(self, name: str) -> tuple[Best | None, tuple[Best, ...]]:
+        """A behavior's best and retired policies, from the checkpoint if it has not joined."""
+        run = self._run
+        holder = run.behaviors[name] if name in self._joined() else run.checkpoint.behaviors[name]
+        return holder.best, holder.retired
+
+    def _unexported(self) -> dict[tuple[str, int], Best]:
+        """The best and retired policies whose model files are due, by behavior and step."""
+        due: dict[tuple[str, int], Best] = {}
+        for name in sorted({*self._joined(), *self._run.checkpoint.behaviors}):
+            best, retired = self._bests(name)
+            due |= {(name, each.steps): each for each in retired}
+            if best and best is not self._exported.get(name):
+                due[name, best.steps] = best
+        return due
+
+    def _checkpoint(
+        self, latest: Mapping[str, Snapshot], past: Mapping[tuple[str, int], Snapshot]
+    ) -> Checkpoint:
+        """The run as it stands. Its best policies take in the states that were fetched."""
+        run, behaviors = self._run, dict(self._run.checkpoint.behaviors)
+
+        def fetched(name: str, best: Best) -> Best:
+            if best.state != WITH_THE_LEARNER:
+                return best
+            return replace(best, state=past[name, best.steps].state)
+
+        for name in self._joined():
+            behavior = run.behaviors[name]
+            behavior.best = behavior.best and fetched(name, behavior.best)
+            behavior.retired = tuple(fetched(name, best) for best in behavior.retired)
+            if snapshot := latest.get(name):
+                pool = run.league.pool(name)
+                behaviors[name] = Saved(
+                    snapshot.steps, snapshot.state, Score(), snapshot.replay, pool
+                )
+            behaviors[name] = replace(
+                behaviors[name],
+                score=run.books.pages[name].learned_score,
+                best=behavior.best,
+                retired=behavior.retired,
+            )
+        league, lessons = run.league, dict(run.curriculum.lessons)
+        return Checkpoint(
+            behaviors, lessons, league.learning_team, league.team_steps, build=run.start.build.id
+        )
 
     def _export(self, snapshot: Snapshot, score: float | None) -> Export:
         policy = snapshot.weights, snapshot.probe
@@ -118,15 +155,15 @@ class Saver:
     async def _await_writer(self) -> None:
         if not self._writing:
             return
+        written, checkpoint = self._writing
         try:
-            await asyncio.shield(asyncio.wrap_future(self._writing))
+            await asyncio.shield(asyncio.wrap_future(written))
             self._error, self._failures = None, 0
-            for name, snapshot in self._exporting.items():
-                if self._run.behaviors[name].unexported is snapshot:
-                    self._run.behaviors[name].unexported = None
+            self._exported = {name: saved.best for name, saved in checkpoint.behaviors.items()}
+            self._run.retired_are_on_disk(checkpoint)
         except OSError as error:
             self._error, self._failures = error, self._failures + 1
-        self._writing, self._exporting = None, {}
+        self._writing = None
         if self._failures >= FAILURES_IN_A_ROW:
             raise self._failure()
 

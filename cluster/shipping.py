@@ -26,16 +26,34 @@ class Shipping:
         self._settings, self._build, self._logs = settings, build, logs
         self._digest: tuple[str | None, asyncio.Future[str]] | None = None
         self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._looking = asyncio.Lock()
         self.plugins = {
             reference: typed_path(source).read_bytes()
             for reference in settings.fleet_settings.side_channels
             if (source := reference.rpartition(":")[0]).lower().endswith(".py")
         }
 
+    @property
+    def revision(self) -> int:
+        """Of the build, as it was last seen."""
+        return self._build.revision
+
+    async def build_has_changed(self) -> bool:
+        """Engines that start together share one look at the build, and only one is told."""
+        if self._looking.locked():
+            async with self._looking:
+                return False
+        async with self._looking:
+            changed = await asyncio.to_thread(self._build.look_again)
+        if changed:
+            log.warning(
+                "The build %s has changed on disk. New engines run it.", self._build.program
+            )
+        return changed
+
     async def settings_for(self, worker: Hire) -> RunSettings:
         """The run's settings, with the build's path on that worker's node."""
         settings, program = self._settings, self._build.program
-        self._build.report_change()
         if program and self._build.travels:
             async with self._docks[worker.place.node]:
                 program = str(

@@ -5,17 +5,18 @@ import multiprocessing
 import pkgutil
 import secrets
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from cluster import stops
 from cluster.builds import Build, locate
+from cluster.game_changes import game_change, reward_change
 from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
 from playfleet.engines import SelfActing, engine_kind
-from playfleet.runs.checkpoint import Best, Checkpoint
+from playfleet.runs.checkpoint import Best, BuildId, Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder, model_files
 from playfleet.runs.origins import Origins, read_mlagents_run, read_mlagents_status
@@ -26,6 +27,8 @@ from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import place
 
 log = logging.getLogger(__name__)
+
+BEST_IS_KEPT = "Any best model so far is kept as BEHAVIOR/BEHAVIOR-STEP."
 
 _FIXED_KEYS = (
     "trainer_type",
@@ -43,6 +46,7 @@ class Start:
     resuming: bool
     checkpoint: Checkpoint  # empty, unless one of ours is resumed
     origins: Origins
+    on_disk: Checkpoint | None = None  # the same, with the scores of a game that has since changed
 
     @cached_property
     def unfinished(self) -> set[str]:
@@ -64,13 +68,12 @@ class Start:
         """Behaviors in the config that the resumed run has not trained."""
         return self.settings.behaviors.keys() - self.checkpoint.behaviors.keys()
 
-    @property
-    def bests(self) -> dict[str, Best | None]:
-        """Of the resumed behaviors that the config still has, and None for those it has gained."""
+    def bests_in(self, checkpoint: Checkpoint) -> dict[str, Best | None]:
+        """Of the saved behaviors that the config still has, and None for those it has gained."""
         settings = self.settings
         return dict.fromkeys(self.missing if self.checkpoint.behaviors else ()) | {
             name: saved.best
-            for name, saved in self.checkpoint.behaviors.items()
+            for name, saved in checkpoint.behaviors.items()
             if name in settings.behaviors or settings.default_settings or not settings.behaviors
         }
 
@@ -136,14 +139,25 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
         checkpoint, origins = _resume(settings, folder, checkpoints)
     else:
         checkpoint, origins = Checkpoint(), _read_origins(settings)
-    return Start(
-        settings,
-        Build(settings),
-        _read_demonstrations(settings),
-        resuming,
-        checkpoint,
-        origins,
-    )
+    build, demonstrations = Build(settings), _read_demonstrations(settings)
+    start = Start(settings, build, demonstrations, resuming, checkpoint, origins)
+    if not checkpoint.behaviors or start.finished:
+        return start
+    return _without_old_scores(start, RunSettings.model_validate(checkpoints.settings), folder)
+
+
+def _without_old_scores(start: Start, before: RunSettings, folder: RunFolder) -> Start:
+    """Scores from another game say nothing about this one, and must not meet its target."""
+    checkpoint, build = start.checkpoint, start.checkpoint.build
+    if build == BuildId() and (summary := folder.read_summary()) and summary.format_version == 1:
+        build = BuildId(hash=summary.build_hash)  # its manifests do not have it
+    changed = game_change(before, start.settings, checkpoint.lessons, start.build.is_same(build))
+    outdated = []
+    for name in checkpoint.behaviors:
+        if why := changed or reward_change(before, start.settings, name):
+            log.info("%s: %s, so its score starts anew. %s", name, why, BEST_IS_KEPT)
+            outdated.append(name)
+    return replace(start, checkpoint=checkpoint.unscored(outdated), on_disk=checkpoint)
 
 
 def _resume(

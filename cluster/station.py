@@ -34,6 +34,7 @@ class _Life:
     """Of an engine."""
 
     status: EngineStatus
+    revision: int = 0  # of the build that it runs
     steps: int = 0
     cause_of_death: Incident | None = None
     worn_out: bool = False
@@ -142,6 +143,9 @@ class Station:
     async def _run_engine(self) -> _Life:
         work, life = self._work, _Life(EngineStatus(EngineState.STARTING))
         self.shown.state = EngineState.STARTING.value
+        if await self._shipping.build_has_changed():
+            work.game_changed()
+        life.revision = self._shipping.revision
         settings = await self._shipping.settings_for(self._worker)
         seed = work.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
         lesson, logs = work.lesson, work.books.folder.logs.absolute()
@@ -179,6 +183,9 @@ class Station:
             self.give(lease)
         else:
             arrival = Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments)
+            arrival.revision = life.revision
+            if life.status.state is receipt.engine.state is EngineState.PLAYING:
+                arrival.seconds = receipt.times.game + receipt.times.acting
             work.deliver(arrival)
         if steps:
             self._statistics, self._played = {}, True

@@ -15,6 +15,7 @@ from cluster.supervisor import Budget, Retire
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import Joined, Updated
+from playfleet.runs.checkpoint import Best
 from playfleet.runs.summary import IncidentSummary
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ STALL_SECONDS = 600  # without one gradient step, while the learner has work to 
 REJECTIONS_IN_A_ROW = 10
 GATHERING_SECONDS = 0.25  # fragments that nothing waits for share a call to the learner
 
+_LOST_AT_THE_END = "A limit was reached, but the learner was lost before it had saved."
 _PLAYS_ON = (
     "The limit is reached, and the final model is saved. The game plays on with it, uncounted: "
     "press Stop in the editor to end the run."
@@ -34,7 +36,7 @@ class Tutor:
 
     def __init__(self, run: Run, nodes: Nodes) -> None:
         self._run, self._nodes = run, nodes
-        self._saver = Saver(run, self._snapshot, self._best)
+        self._saver = Saver(run, self._snapshot, self._past)
         self._changed = run.listen()
         self._in_order = run.settings.fleet_settings.reproducible
         self.awaits_learner = True  # and so has nothing to save
@@ -55,6 +57,8 @@ class Tutor:
                 message = f"The learner {lost}, so the run goes back ({steps or 'to its start'})."
                 incident = Incident(Kind.LEARNER_LOST, message, lost.evidence)
                 run.roll_back()
+                if run.ending and run.ending.status == "finished" and not run.target_met:
+                    run.end(Ending.failure(PlayfleetError(_LOST_AT_THE_END)))
                 self._recovering.append(run.books.incident(incident))
                 decision = budget.decide(time.monotonic(), fruitful=run.checkpoint is not before)
                 if isinstance(decision, Retire):
@@ -92,6 +96,11 @@ class Tutor:
             done = stopping or (run.finished and not run.attended)
             if newcomers and not run.ending:
                 await self._add(newcomers[0])
+            elif not run.ending and run.target_met:
+                await self._saver.save()
+                await self._saver.settle()
+                if ending := run.target_met:
+                    run.end(ending)
             elif self._saver.due(first_update=self._updates == 1):
                 await self._saver.save()
                 if run.finished and run.attended:
@@ -165,8 +174,7 @@ class Tutor:
     async def _update(self, name: str) -> None:
         run = self._run
         before = run.ledger.accounts[name].learned
-        is_best = run.crown(name)  # now, since the next weights are untried
-        call, weights = self._learner.actor.update.remote(name, is_best)
+        call, weights = self._learner.actor.update.remote(name, run.prepare_update(name))
         updated: Updated = await self._answer(call)
         await self._offer_to_league(name, weights, before, updated.steps)
         run.learn(name, updated, weights)
@@ -194,8 +202,8 @@ class Tutor:
     async def _snapshot(self, name: str, with_replay: bool) -> Any:
         return await self._answer(self._learner.actor.snapshot.remote(name, with_replay))
 
-    async def _best(self, name: str) -> Any:
-        return await self._answer(self._learner.actor.best.remote(name))
+    async def _past(self, name: str, best: Best) -> Any:
+        return await self._answer(self._learner.actor.past.remote(name, best.steps, best.state))
 
     async def _answer(self, call: Any) -> Any:
         """An update may take any time, as long as it keeps taking gradient steps."""

@@ -19,7 +19,7 @@ def panel(summary: Summary) -> RenderableType:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("behavior", style="bold")
     table.add_column("")
-    for heading in ("steps", "steps/s", "left", "return"):
+    for heading in ("steps", "steps/s", "left", "score"):
         table.add_column(heading, justify="right", no_wrap=True)
     for name, behavior in list(summary.behaviors.items()):
         table.add_row(
@@ -41,7 +41,7 @@ def panel(summary: Summary) -> RenderableType:
 def progress_lines(summary: Summary) -> list[str]:
     lines = [
         f"{name}: {b.steps:,} of {b.max_steps:,} steps, {b.steps_per_second:,.0f} steps/s, "
-        f"{_time_left(b)} left, return {_score(b)}."
+        f"{_time_left(b)} left, {_named_score(b)}."
         for name, b in list(summary.behaviors.items())
     ]
     return [*lines, *filter(None, [_engines(summary).plain]), *time_lines(summary)]
@@ -50,7 +50,7 @@ def progress_lines(summary: Summary) -> list[str]:
 def result_lines(summary: Summary) -> list[str]:
     lines = [
         f"{name}: {b.steps:,} of {b.max_steps:,} steps, {b.episodes:,} episodes, "
-        f"mean return {_score(b)}.{_best(b)}"
+        f"{_named_score(b)}.{_best(b)}"
         for name, b in summary.behaviors.items()
     ]
     return [*lines, *time_lines(summary), *filter(None, [faults_line(summary)])]
@@ -74,7 +74,7 @@ def faults_line(summary: Summary) -> str:
 
 def _best(behavior: BehaviorSummary) -> str:
     best = behavior.best
-    return f" Best: {_number(best.mean_return)} at step {best.step:,}." if best else ""
+    return f" Best: {_number(best.score)} at step {best.step:,}." if best else ""
 
 
 def _engines(summary: Summary) -> Text:
@@ -96,7 +96,11 @@ def _time_left(behavior: BehaviorSummary) -> str:
 
 
 def _score(behavior: BehaviorSummary) -> str:
-    return "-" if behavior.mean_return is None else _number(behavior.mean_return)
+    return "-" if behavior.score is None else _number(behavior.score)
+
+
+def _named_score(behavior: BehaviorSummary) -> str:
+    return f"{'mean return' if behavior.elo is None else 'ELO'} {_score(behavior)}"
 
 
 def _number(mean: float) -> str:

@@ -62,6 +62,10 @@ class Work(ABC):
         """Someone who runs the game by hand has stopped it."""
 
     @abstractmethod
+    def game_changed(self) -> None:
+        """The build is no longer the one that the work began with."""
+
+    @abstractmethod
     def lose(self, lease: int) -> None:
         """A lease will never be answered."""
 

@@ -74,6 +74,8 @@ def _overrides(flag: str, value: Any) -> Iterator[Override]:
         yield Override(FLAGS[flag].key, value, flag)
     if flag == "--base-port":
         yield Override("fleet_settings.fixed_ports", True, flag)
+    elif flag == "--sampled":
+        yield Override(FLAGS["--deterministic"].key, False, flag)
     elif flag == "--env-args":
         yield Override("env_settings.env_args", value, flag)
     elif flag == "--debug":

@@ -29,7 +29,7 @@ GROUPS = {
              "give the same weights however the processes are timed"),
         Flag("--max-steps", "N", "behaviors.*.max_steps", "the step limit of every behavior"),
         Flag("--target-return", "X", "fleet_settings.target_return",
-             "end sooner, once every behavior's mean return has reached this"),
+             "end sooner, once every behavior's score has reached this"),
         Flag("--time-limit", "TIME", "fleet_settings.time_limit",
              "end sooner, after this long in all: seconds, or like 90m or 8h"),
         Flag("--seed", "N", f"{_ENV}.seed", "seeds the games and the learner"),

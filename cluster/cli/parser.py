@@ -148,14 +148,15 @@ def _eval(command: Parser) -> None:
         limit.add_argument(f"--{unit}", metavar="N", type=count, help=help_text)
     add("--out", metavar="FILE", help="write the results: .json, .csv or .parquet")
     add("--episodes-out", metavar="FILE", help="write the single episodes, in the same formats")
-    add("--min-return", metavar="X", type=number, help="exit with 3 if a mean return is below this")
+    add("--min-return", metavar="X", type=number, help="exit with 3 if a score is below this")
     _add_results_dir(command)
     for name, help_text in (
-        ("--deterministic", "take the most likely action (default: sample)"),
-        ("--seed", "seeds the games and the actions, alike for every policy (default: 0)"),
+        ("--deterministic", "take the best action (default: as the engine plays the model)"),
+        ("--seed", "seeds the games and the actions, alike for every policy (default: 500000)"),
         ("--address", "evaluate on a cluster: auto, HOST:6379 or http://HOST:8265"),
     ):
         _add_flag(command, FLAGS[name]._replace(help=help_text))
+    _add_flag(command, Flag("--sampled", None, "", "draw each action from the policy"))
     _add_groups(command, "the games", "failures", but=["--env"])
 
 
@@ -183,7 +184,7 @@ def _sweep(command: Parser) -> None:
     add("--range", metavar="KEY=LOW:HIGH", action="append", default=[], help=help_text)
     help_text = "draws from the ranges, for each point of the grid (default: 8)"
     add("--samples", metavar="N", type=count, default=8, help=help_text)
-    help_text = "runs of each combination, with seeds from --seed on (default: 3)"
+    help_text = "runs of each combination, with seeds --num-envs apart from --seed on (default: 3)"
     add("--seeds", metavar="N", type=count, default=3, help=help_text)
     help_text = "trials at once (default: as many as the CPUs hold)"
     add("--parallel", metavar="N", type=count, help=help_text)
@@ -196,7 +197,7 @@ def _sweep(command: Parser) -> None:
 
 
 def _add_ranking(command: Parser) -> None:
-    help_text = "rank by this TensorBoard scalar, such as Self-play/ELO (default: the return)"
+    help_text = "rank by this TensorBoard scalar, such as Policy/Entropy (default: the score)"
     command.add_argument("--metric", metavar="TAG", help=help_text)
     command.add_argument("--out", metavar="FILE", help="write the table: .json, .csv or .parquet")
 

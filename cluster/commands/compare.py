@@ -30,7 +30,7 @@ def compare(options: Namespace) -> int:
 
 def show(rankings: Sequence[Ranking], metric: str | None) -> None:
     for ranking in rankings:
-        title = f"{ranking.behavior}: {metric or 'return'} at step {ranking.steps:,}"
+        title = f"{ranking.behavior}: {metric or 'score'} at step {ranking.steps:,}"
         console.show(Text(f"\n{title}", "bold"))
         for cells in filter(None, (wording.results(ranking), wording.settings(ranking))):
             table = Table(box=None, pad_edge=False, header_style="dim")

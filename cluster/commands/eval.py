@@ -10,7 +10,8 @@ from rich.text import Text
 from cluster import console
 from cluster.cli.config import overrides_in
 from cluster.evaluation.batch import Stopped, evaluate
-from cluster.evaluation.results import STATISTIC, Row
+from cluster.evaluation.results import CONDITIONS, STATISTIC, Row
+from playfleet.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ BELOW_MIN_RETURN = 3
 
 
 def eval(options: Namespace) -> int:
+    if {"--deterministic", "--sampled"} <= {flag for flag, _ in options.given}:
+        raise UsageError("--deterministic and --sampled exclude each other. Give one of them.")
     try:
         rows = evaluate(
             options.policies,
@@ -44,33 +47,38 @@ def verdict(rows: Sequence[Row], min_return: float | None) -> int:
         return 1
     if min_return is None:
         return 0
-    below = [r for r in rows if r["mean_return"] is None or r["mean_return"] < min_return]
+    below = [r for r in rows if r["score"] is None or r["score"] < min_return]
     for row in below:
         log.error(
-            "%s on %s: the mean return of %s is %s, and --min-return is %g.",
-            *(row["policy"], row["env"], row["behavior"], _number(row["mean_return"]), min_return),
+            "%s on %s: the score of %s is %s, and --min-return is %g.",
+            *(row["policy"], row["env"], row["behavior"], _number(row["score"]), min_return),
         )
     return BELOW_MIN_RETURN if below else 0
 
 
 def table(rows: Sequence[Row]) -> Table:
-    extras = [
-        "mean_group_return",
-        *(key for row in rows for key in row if key.startswith(STATISTIC)),
-    ]
-    extras = [key for key in dict.fromkeys(extras) if any(row.get(key) is not None for row in rows)]
-    result = Table("policy", "env", "behavior", box=None, pad_edge=False, header_style="dim")
-    headings = [key.removeprefix(STATISTIC).replace("mean_group_", "group ") for key in extras]
-    for heading in ("episodes", "steps", "mean return", "95% interval", "std", *headings):
+    """The conditions of play get columns where the rows differ in them."""
+    named = [row for row in rows if row["behavior"]]
+    differing = [key for key in CONDITIONS if len({row[key] for row in named}) > 1]
+    statistics = (key for row in rows for key in row if key.startswith(STATISTIC))
+    extras = {key: key.removeprefix(STATISTIC) for key in statistics}
+    if any(row["mean_group_return"] is not None for row in rows):
+        extras = {"mean_return": "own return", "mean_group_return": "group return"} | extras
+    result = Table("policy", "env", *differing, box=None, pad_edge=False, header_style="dim")
+    result.add_column("behavior")
+    result.add_column("actions")
+    for heading in ("episodes", "steps", "score", "95% interval", "std", *extras.values()):
         result.add_column(Text(heading), justify="right")
     for row in rows:
-        bounds = _number(row["ci_low"]), _number(row["ci_high"])
+        bounds = _number(row["score_ci_low"]), _number(row["score_ci_high"])
         cells = [
-            *(row["policy"], row["env"] or "Editor", row["behavior"] or "-"),
+            *(row["policy"], row["env"] or "Editor"),
+            *((row[key] or "-")[: 8 if key == "build_hash" else None] for key in differing),
+            *(row["behavior"] or "-", row["actions"] or "-"),
             *(f"{row['episodes']:,}", f"{row['steps']:,}"),
-            "failed" if row["error"] else _number(row["mean_return"]),
-            "-" if row["ci_low"] is None else " to ".join(bounds),
-            *(_number(row.get(key)) for key in ("std_return", *extras)),
+            "failed" if row["error"] else _number(row["score"]),
+            "-" if row["score_ci_low"] is None else " to ".join(bounds),
+            *(_number(row.get(key)) for key in ("score_std", *extras)),
         ]
         result.add_row(*map(Text, cells))
     return result

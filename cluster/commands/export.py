@@ -50,7 +50,7 @@ def export_run(
     for name in names:
         saved = checkpoint.behaviors[name]
         policy = restore_policy(saved.state, folder.show(folder.behavior(name)))
-        model = make_model(settings, *policy, saved.steps, saved.score.mean)
+        model = make_model(settings, *policy, saved.steps, saved.score.mean_return)
         stem = folder.best_model(name, "") if best and saved.best else folder.model(name, "")
         _write(folder, stem, out, model)
         if not (out or best) and folder.numbered(name, saved.steps).exists():

@@ -73,9 +73,9 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
             books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
             ending = _train(start, books, interruptions)
             steps = {name: entry.steps for name, entry in summary.behaviors.items() if entry.steps}
-            in_vain = ending.exit_code and steps.items() <= start.checkpoint.steps.items()
-            if trained_with and (in_vain or start.finished):
+            if trained_with and steps.items() <= start.checkpoint.steps.items():
                 books.writer.replace_configuration(trained_with)
+                books.show(start.on_disk or start.checkpoint)
             return _conclude(ending, books, settings)
 
 
@@ -88,6 +88,7 @@ def _configuration_of(start: Start, folder: RunFolder) -> bytes | None:
 def _infer(settings: RunSettings) -> int:
     settings = settings.model_copy(update={"torch_settings": TorchSettings()})  # no learner
     settings = keep_results_out_of_the_job(resolve(settings))
+    inference.act_as_shipped(settings)
     env = settings.env_settings.env_path
     pair = Pair(inference.policy_of(settings), env, settings, episodes=None)
     sinks, build = _sinks(settings), pair.build  # either may be refused, before anything is changed
@@ -147,8 +148,13 @@ def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
         log.info("This run has reached its limit. Raise max_steps to train it further.")
         return Ending("finished", 0)
     settings, job = start.settings, partial(_coordinate, start, books)
-    ended = stops.at_target(settings, start.bests) or stops.out_of_time(settings, books.seconds)
-    return ended or _on_ray(settings, start.build, books, interruptions, job)
+    ended = stops.at_target(settings, start.bests_in(start.checkpoint))
+    ended = ended or stops.out_of_time(settings, books.seconds)
+    ending = ended or _on_ray(settings, start.build, books, interruptions, job)
+    if ending.status == "finished" and not any(e.steps for e in books.summary.behaviors.values()):
+        cause = "The time limit was reached before any step was learned, so there is no model."
+        return Ending.failure(PlayfleetError(f"{cause} Raise --time-limit."))
+    return ending
 
 
 def _on_ray(
@@ -158,7 +164,8 @@ def _on_ray(
     interruptions: Interruptions,
     job: Callable[[Outside], Ending],
 ) -> Ending:
-    hashing = provenance.Hashing(build.program, books.summary)
+    books.summary.build_hash = None  # a resume may have another build
+    build.hash().add_done_callback(lambda read: setattr(books.summary, "build_hash", read.result()))
     try:
         if not settings.env_settings.env_path:
             log.info("No --env was given. Press Play in the Editor when it is awaited.")
@@ -174,7 +181,7 @@ def _on_ray(
             )
             books.refresh()  # the last reading, before Ray's shutdown can pass for idle time
         if ending.status == "finished":  # whoever stops a run wants no wait
-            hashing.join()
+            books.summary.build_hash = build.hash().result()
         return ending
     except KeyboardInterrupt:
         return Ending("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")
@@ -211,6 +218,13 @@ def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
                 log.warning("Could not write the model of %s: %s", name, error)
 
 
+def _name_missed_targets(summary: Summary, settings: RunSettings) -> None:
+    for name, target in stops.targets(settings, summary.behaviors).items():
+        best = summary.behaviors[name].best if name in summary.behaviors else None
+        if not best or best.score < target:
+            log.warning("%s has not reached its target of %g.", name, target)
+
+
 def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     summary, folder = books.summary, books.folder
     for name in books.pages:
@@ -226,6 +240,8 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     if ending.status == "finished":
         for name in settings.behaviors.keys() - summary.behaviors.keys():
             log.warning("%s is in the config, but no agent of the game had it.", name)
+        if ending.limit != "target_return" and not settings.checkpoint_settings.inference:
+            _name_missed_targets(summary, settings)
     for line in view.result_lines(summary):
         log.info("%s", line)
     saved = any(folder.checkpoints.glob("*.json"))

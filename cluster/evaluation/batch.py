@@ -114,7 +114,7 @@ def results_of(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
 
         return results_from_jobs(pairs)
     for pair in pairs:
-        _ = pair.build  # so that one that cannot be fetched or shipped is refused up front
+        pair.build.hash()  # one that cannot be fetched or shipped is refused up front
     return _play_all(pairs)
 
 
@@ -184,7 +184,7 @@ def _qualify(trial: Trial) -> None:
     for name, tally in trial.tallies.items():
         if tally.silent_slots:
             log.warning(
-                "%s: %d agents finished no episode within the steps, so long episodes are "
-                "missing from the mean. Give more steps, or use `playfleet eval --episodes`.",
+                "%s has no score: %d agents finished no episode within the steps, so a mean would "
+                "hold only short ones. Give more steps, or use `playfleet eval --episodes`.",
                 *(name, tally.silent_slots),
             )

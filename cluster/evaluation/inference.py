@@ -13,6 +13,7 @@ from cluster.evaluation.batch import play
 from cluster.evaluation.pairs import Pair
 from cluster.evaluation.policies import Policy
 from playfleet.core.errors import UsageError
+from playfleet.engines import samples_actions
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
@@ -30,6 +31,16 @@ def infer(pair: Pair, books: Books, outside: Outside) -> Ending:
     trial = play(pair, books, outside, recorded=True)
     assert trial.ending
     return trial.ending
+
+
+def act_as_shipped(settings: RunSettings) -> None:
+    """Take the best action where the engine's model would, whatever training did."""
+    if samples_actions(settings.fleet_settings.engine):
+        return
+    if not settings.behaviors:
+        settings.default_settings = settings.behavior("")
+    for behavior in filter(None, [*settings.behaviors.values(), settings.default_settings]):
+        behavior.network_settings.deterministic = True
 
 
 def policy_of(settings: RunSettings) -> Policy:

@@ -7,7 +7,10 @@ from typing import Any
 
 from cluster.builds import Build, locate
 from cluster.cli.config import join_own_cluster, suit_engine
+from cluster.curriculum import Curriculum
 from cluster.evaluation.policies import Policy
+from playfleet.core.engine import Parameters
+from playfleet.engines import samples_actions
 from playfleet.engines.recognition import recognize
 from playfleet.settings.checking import Config, check
 from playfleet.settings.overrides import Override, apply
@@ -15,7 +18,9 @@ from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
 
-SEED = 0  # not drawn, so that separate commands can be compared too
+# Not drawn, so that separate commands can be compared. Far from the seeds that people train with,
+# so that a policy is not measured on the very levels that it has learned.
+SEED = 500_000
 
 # What makes up a run's game. Its fleet, ports and seed are not a part of it.
 _GAME: dict[str, Any] = {
@@ -24,6 +29,7 @@ _GAME: dict[str, Any] = {
     "environment_parameters": True,
     "fleet_settings": {"engine", "transport", "side_channels", "hang_timeout"},
 }
+_ENGINE = {"transport"}  # what another game of the same engine takes over too
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,15 @@ class Pair:
     @cached_property
     def build(self) -> Build:
         return Build(self.settings)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """What the game is sent: the parameters at the lessons that the policy has reached."""
+        return Curriculum(self.settings, self.policy.lessons).parameters
+
+    def deterministic(self, behavior: str) -> bool:
+        """Whether it takes its best action, and does not sample."""
+        return self.settings.behavior(behavior).network_settings.deterministic
 
     def __str__(self) -> str:
         return f"{self.policy.name} on {self.env or 'the Editor'}"
@@ -58,15 +73,19 @@ def pair_up(
         if engine is None or (engine, as_trained.engine) == ("unreal", "schola"):
             engine = as_trained.engine
         data["env_settings"] = {"env_path": env}
-        data["fleet_settings"] = {"engine": engine, "transport": as_trained.transport}
-    sampled = Override("behaviors.*.network_settings.deterministic", False)
-    apply(data, [Override("env_settings.seed", SEED), sampled, *overrides])
+        data["fleet_settings"] = {"engine": engine}
+        if engine == as_trained.engine:
+            data["fleet_settings"] |= as_trained.model_dump(mode="json", include=_ENGINE)
+    apply(data, [Override("env_settings.seed", SEED), *overrides])
+    engine = check(Config(data, "command line"), []).fleet_settings.engine
+    as_shipped = Override("behaviors.*.network_settings.deterministic", not samples_actions(engine))
+    apply(data, [as_shipped, *overrides])  # again, so that the user's word is the last
     settings = check(Config(data, "command line"), [])
     given, fleet = settings.env_settings, settings.fleet_settings
     suit_engine(settings)
     join_own_cluster(settings)
     shown = given.env_path and without_credentials(given.env_path)
-    given.env_path, given.seed = locate(settings), max(given.seed, SEED)
+    given.env_path, given.seed = locate(settings), SEED if given.seed == -1 else given.seed
     given.num_envs = min(given.num_envs, episodes or given.num_envs)
     for reference in fleet.side_channels:
         load_class(reference)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cluster.scoring import PATIENCE
 from playfleet.core.lease import Delivery, Episode, Statistics
 from playfleet.rollout.slots import share
 from playfleet.runs.periods import Periods
@@ -19,6 +20,7 @@ class Tally:
         self.steps = 0
         self.episodes: list[tuple[int, Episode]] = []  # with their engines
         self.grouped = False
+        self.absent_for = [0.0] * engines  # seconds that each has played without a step of it
         self._agents: dict[int, int] = {}
 
     @property
@@ -27,29 +29,34 @@ class Tally:
 
     @property
     def silent_slots(self) -> int:
-        """Those whose first episode outlasted a limit in steps, and is missing from the mean."""
-        heard = {(engine, episode.slot) for engine, episode in self.episodes}
-        silent = max(0, sum(self._agents.values()) - len(heard))
-        return 0 if self.in_episodes else silent
+        """Those whose first episode outlasted a limit in steps. The others' mean would be biased.
 
-    def order(self, engine: int) -> tuple[int, int]:
-        """The most steps, and the most episodes, that this engine is to deliver."""
-        owed = self.owed[engine]
-        return (UNLIMITED, owed) if self.in_episodes else (owed, UNLIMITED)
+        As in training, slots are no longer waited for once the others have finished very many.
+        """
+        heard = {(engine, episode.start.slot) for engine, episode in self.episodes}
+        slots = sum(self._agents.values())
+        if self.in_episodes or len(self.episodes) > PATIENCE * slots:
+            return 0
+        return max(0, slots - len(heard))
+
+    def shown_by(self, engine: int) -> bool:
+        return engine in self._agents
 
     def enter(self, engine: int, delivery: Delivery) -> Delivery:
         """Returns the part that counts. A game that delivers whole batches sends too much."""
-        most_steps, most_episodes = self.order(engine)
-        steps = min(delivery.steps, most_steps)
-        episodes = delivery.head(steps).episodes[:most_episodes]
+        owed = self.owed[engine]
         if self.in_episodes:
-            steps = sum(episode.length for episode in episodes)
-        self.owed[engine] -= len(episodes) if self.in_episodes else steps
-        self.steps += steps
-        self.episodes += [(engine, episode) for episode in episodes]
+            episodes = delivery.episodes[:owed]
+            delivery = replace(delivery, episodes=episodes, steps=sum(e.length for e in episodes))
+        elif delivery.steps > owed:
+            delivery = delivery.head(owed)
+        self.owed[engine] -= len(delivery.episodes) if self.in_episodes else delivery.steps
+        self.steps += delivery.steps
+        self.episodes += [(engine, episode) for episode in delivery.episodes]
         self.grouped |= delivery.grouped
         self._agents[engine] = max(self._agents.get(engine, 0), delivery.agents)
-        return replace(delivery, steps=steps, episodes=episodes)
+        self.absent_for[engine] = 0.0
+        return delivery
 
     def hand_over(self, engine: int, heirs: Sequence[int]) -> None:
         left, self.owed[engine] = self.owed[engine], 0

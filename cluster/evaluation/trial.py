@@ -13,10 +13,9 @@ from cluster import pacing
 from cluster.books import Books
 from cluster.coordinator import TICK_SECONDS
 from cluster.crew import Crew
-from cluster.curriculum import Curriculum
 from cluster.ending import Ending, Outside
 from cluster.evaluation.pairs import Pair
-from cluster.evaluation.tally import GameStatistics, Tally
+from cluster.evaluation.tally import UNLIMITED, GameStatistics, Tally
 from cluster.run import Arrival
 from cluster.station import RETIRED, UNPLACED, Station
 from cluster.work import Work
@@ -29,6 +28,7 @@ log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS, SUMMARY_SECONDS = 10, 2
 PLACEMENT_SECONDS = 30  # an engine that a cluster has no room for then leaves its share to others
+ABSENCE_SECONDS = 10  # so does one that has played this long without showing a behavior
 
 
 class Trial(Work):
@@ -40,8 +40,9 @@ class Trial(Work):
         self.pair, self._recorded = pair, recorded
         self.tallies: dict[str, Tally] = {}
         self.statistics = GameStatistics()
-        self._lesson = Lesson(Curriculum(pair.settings, pair.policy.lessons).parameters)
+        self._lesson = Lesson(pair.parameters)
         self._weights: dict[str, Any] = {}  # references
+        self._whole_batches = False  # which come however seldom the game likes
         self._ids = itertools.count(1)
         self._placed_at: dict[int, float] = {}
         self._shown_at = time.monotonic()
@@ -77,12 +78,13 @@ class Trial(Work):
     def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         try:
             settings, episodes = self.settings.behavior(spec.name), self.pair.episodes
-            weights = self.pair.policy.weights(spec, settings.network_settings.deterministic)
+            weights = self.pair.policy.weights(spec, self.pair.deterministic(spec.name))
         except PlayfleetError as error:  # not raised, so that the games are asked to quit
             return self.end(Ending.failure(error))
         if spec.name not in self.tallies and not self.ending:
             engines = self.settings.env_settings.num_envs
             self.tallies[spec.name] = Tally(episodes or settings.max_steps, bool(episodes), engines)
+            self._whole_batches |= spec.own is not None
             self._weights[spec.name] = ray.put(weights)
             if self._recorded:
                 self.books.open(spec.name, 0, Score(), settings)
@@ -90,11 +92,16 @@ class Trial(Work):
 
     def deliver(self, arrival: Arrival) -> None:
         """The fragments are let go, since nothing learns from them."""
-        deliveries = {name: each for name, each in arrival.deliveries.items() if each.steps}
+        for tally in () if self._whole_batches else self.tallies.values():
+            tally.absent_for[arrival.engine] += arrival.seconds * bool(tally.owed[arrival.engine])
+        deliveries = {
+            n: each for n, each in arrival.deliveries.items() if each.steps or each.episodes
+        }
         for name, delivery in deliveries.items():
             before = self.tallies[name].steps
             counted = self.tallies[name].enter(arrival.engine, delivery)
             if self._recorded:
+                self.books.pages[name].board.add(arrival.engine, counted)
                 self.books.accept(name, before, arrival.engine, counted, {})
         if deliveries:  # until then, the station keeps the statistics
             self.statistics.add(arrival.statistics)
@@ -102,6 +109,10 @@ class Trial(Work):
 
     def game_stopped(self) -> None:
         log.info("The game was stopped. Press Play to go on, or Ctrl-C to end.")
+
+    def game_changed(self) -> None:
+        message = "The build changed during the evaluation, which would mix two games. Repeat it."
+        self.end(Ending.failure(PlayfleetError(message)))
 
     def lose(self, lease: int) -> None:
         """Nothing was set aside for it: its engine goes on owing what it did."""
@@ -114,13 +125,15 @@ class Trial(Work):
         self._relieve_absentees(stations)
         for station in stations:
             known, engine = station.pace.behaviors, station.index
-            orders = {n: t.order(engine) for n, t in self.tallies.items() if t.owed[engine]}
-            if station.takes_leases and not station.pace.leases and (orders or not known):
+            owed = {name: t.owed[engine] for name, t in self.tallies.items() if t.owed[engine]}
+            if station.takes_leases and not station.pace.leases and (owed or not known):
+                orders = {name: owed[name] for name in owed.keys() & known}
                 lease: Lease[Any] = Lease(
                     id=next(self._ids),
                     weights={name: self._weights[name] for name in known},
-                    quotas={name: orders[name][0] for name in orders.keys() & known},
-                    episodes={name: orders[name][1] for name in orders.keys() & known},
+                    quotas=dict.fromkeys(orders, UNLIMITED) if self.pair.episodes else orders,
+                    episodes=orders if self.pair.episodes else {},
+                    evaluating=True,
                     seconds=pacing.deadline(len(stations)),
                     lesson=self._lesson,
                 )
@@ -136,6 +149,22 @@ class Trial(Work):
             if heirs and (state == RETIRED or stuck):
                 for tally in self.tallies.values():
                     tally.hand_over(engine, heirs)
+        for name, tally in self.tallies.items():
+            self._reassign_absent(name, tally, heirs)
+
+    def _reassign_absent(self, name: str, tally: Tally, playing: list[int]) -> None:
+        """A game may choose its scene by its seed, and then never show a behavior."""
+        absent = [engine for engine in playing if tally.absent_for[engine] > ABSENCE_SECONDS]
+        heirs = [engine for engine in playing if tally.shown_by(engine) and engine not in absent]
+        for engine in (engine for engine in absent if tally.owed[engine]):
+            if heirs:
+                log.info("Engine %d shows no agent of %s, so others take its share.", engine, name)
+                tally.hand_over(engine, heirs)
+            elif tally.absent_for[engine] > self.settings.hang_timeout:
+                raise PlayfleetError(
+                    f"No engine has shown an agent of {name} for {tally.absent_for[engine]:.0f} s. "
+                    "If they come back so seldom, raise --hang-timeout; otherwise lower the limit."
+                )
 
     def _show_progress(self) -> None:
         now, books = time.monotonic(), self.books

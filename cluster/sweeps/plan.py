@@ -79,10 +79,15 @@ class Plan:
             name += f"~{len(self.combinations)}"  # one folder on Windows and macOS
         self.combinations[name] = settings
 
-    def trials(self, seeds: int) -> list[Trial]:
+    @property
+    def seed_step(self) -> int:
+        """Engine i gets the seed + i, so seeds this far apart share no game's."""
+        return max(settings.env_settings.num_envs for settings in self.combinations.values())
+
+    def trials(self, seeds: int, seed_step: int) -> list[Trial]:
         """Every combination's first seed comes first, so that an early look sees them all."""
-        trials, port = [], self.base.fixed_port
-        for seed in range(self.base.env_settings.seed, self.base.env_settings.seed + seeds):
+        trials, port, first = [], self.base.fixed_port, self.base.env_settings.seed
+        for seed in range(first, first + seeds * seed_step, seed_step):
             for combination, shared in self.combinations.items():
                 name, settings = (
                     f"{file_name(combination)}/seed-{seed}",

@@ -1,6 +1,5 @@
 """sweep.json: the little that a resume needs beside the trials' own folders."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,17 +23,21 @@ class Record(Versioned):
     settings: dict[str, Any] = {}  # those on which all trials must agree
     trials: list[str] = []  # their folders
     stopped_early: list[str] = []  # combinations
+    seed_step: int = 1  # between the seeds of a combination; a resume keeps it
 
     def save(self, sweep: Place) -> None:
         Destination(below(sweep, SWEEP), [".json"]).write(self.model_dump_json(indent=2).encode())
 
 
-def begin(folder: RunFolder, plan: Plan, trials: Sequence[Trial]) -> Record:
+def begin(folder: RunFolder, plan: Plan, seeds: int) -> tuple[Record, list[Trial]]:
     """Start, resume or replace the sweep in this folder, as the settings ask."""
     wishes, sweep, before = plan.base.checkpoint_settings, place_of(plan.base), _read(folder)
+    seed_step = before.seed_step if before and not wishes.force else plan.seed_step
+    trials = plan.trials(seeds, seed_step)
     record = Record(
         settings=plan.base.model_dump(mode="json", include=_DECISIVE),
         trials=[trial.name for trial in trials],
+        seed_step=seed_step,
     )
     if folder.holds_a_run():
         raise UsageError(f"{folder} holds a single run. Choose another --run-id for the sweep.")
@@ -57,7 +60,7 @@ def begin(folder: RunFolder, plan: Plan, trials: Sequence[Trial]) -> Record:
             "replace it with --force, or choose another --run-id."
         )
     record.save(sweep)
-    return record
+    return record, trials
 
 
 def _read(folder: RunFolder) -> Record | None:

@@ -108,7 +108,8 @@ class Sweep:
         seed = self._plan.base.env_settings.seed
         for values in combinations(search.grid, search.ranges, search.samples, search.seeds, seed):
             self._plan.add(values)
-        self._trials, self._place = self._plan.trials(search.seeds), place_of(self._plan.base)
+        self._trials = self._plan.trials(search.seeds, self._plan.seed_step)
+        self._place = place_of(self._plan.base)
         self._way_on = how_to_go_on(self._plan.base.checkpoint_settings)
         self.outputs = Outputs(below(self._place, REPORT), out)
         self.best = Destination(below(self._place, BEST), [".yaml"])
@@ -122,7 +123,7 @@ class Sweep:
             open_run(self._place) as folder,
             folder.claimed(patient),
         ):
-            record = begin(folder, self._plan, self._trials)
+            record, self._trials = begin(folder, self._plan, self._search.seeds)
             interruptions = Interruptions(folder.stop_request)
             with (
                 interruptions.caught(),
@@ -132,7 +133,10 @@ class Sweep:
             return self._conclude(record, failures)
 
     def announce(self, rankings: Sequence[Ranking]) -> None:
-        log.info("The config of %s is %s.", winner(rankings), self.best)
+        if name := winner(rankings):
+            log.info("The config of %s is %s.", name, self.best)
+        else:
+            log.warning("No trial has a score: some agents finished no episode. Raise max_steps.")
         log.info("The report is %s.", self.outputs.report)
 
     def _train(
@@ -180,12 +184,13 @@ class Sweep:
         runs = [run for group in groups.values() for run in group]
         if not any(run.status == "finished" for run in runs):
             raise PlayfleetError(f"No trial has finished. Remove the cause, and {self._way_on}.")
-        if not any(ranking.rows[0]["rank"] for ranking in rankings):
+        if not rankings:
             raise PlayfleetError(why_no_curve(runs, self._search.metric))
         self.outputs.write(rankings, self._search.metric)
-        best = self._plan.combinations[winner(rankings)].model_copy(deep=True)
-        best.checkpoint_settings.run_id = f"{self._plan.run_id}-best"
-        self.best.write(as_config(best).encode())
+        if name := winner(rankings):
+            best = self._plan.combinations[name].model_copy(deep=True)
+            best.checkpoint_settings.run_id = f"{self._plan.run_id}-best"
+            self.best.write(as_config(best).encode())
         return rankings
 
     def _history(self, trial: Trial, dropped: bool, failure: str | None) -> History:
@@ -220,8 +225,10 @@ def _quoted_python() -> dict[str, str] | None:
     )
 
 
-def winner(rankings: Sequence[Ranking]) -> str:
-    """Behaviors' scores have different scales, so their ranks are added."""
+def winner(rankings: Sequence[Ranking]) -> str | None:
+    """The best combination, if any is ranked. Behaviors' scales differ, so their ranks are added."""
+    if not any(ranking.rows[0]["rank"] for ranking in rankings):
+        return None
     ranks = [{row["group"]: row["rank"] for row in ranking.rows} for ranking in rankings]
     last = max(map(len, ranks)) + 1
     groups = dict.fromkeys(group for each in ranks for group in each)

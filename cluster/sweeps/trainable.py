@@ -1,5 +1,6 @@
 """A trial as Tune sees it: the `train` command, in a process beside the sweep's own."""
 
+import math
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from playfleet.runs.opening import open_run
 
 QUARTERS = (1, 2)  # of the steps, at which a trial may be stopped
 POLL_SECONDS = 1.0
+LESSON_BONUS = 1e9  # Tune ranks by one number, and a later lesson beats any score
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +91,11 @@ class Training(tune.Trainable):
         marks = self._marks(quarter, curves)
         if not marks or any(curves[name].reach < mark for name, mark in marks.items()):
             return None
-        return fmean(curves[name].score(mark) for name, mark in marks.items())
+        score = fmean(
+            curves[name].score(mark) + LESSON_BONUS * curves[name].lesson(mark)
+            for name, mark in marks.items()
+        )
+        return score if math.isfinite(score) else None
 
     def _failure(self, code: int) -> str:
         said = self._output.read_text(encoding="utf-8", errors="replace")

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from playfleet.comparison.curves import RETURN, Curve, Scalars
-from playfleet.comparison.statistics import Floats
+from playfleet.comparison.curves import Columns, Curve, Scalars, curve_of
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.tags import RETURN
 from playfleet.runs import tables
 from playfleet.runs.folder import EVENT_FILES, RunFolder
 from playfleet.runs.names import file_name
@@ -46,6 +44,7 @@ class History:
     incidents: list[IncidentSummary] = field(default_factory=list)  # the newest
     incident_count: int = 0
     tags: frozenset[str] = frozenset()
+    build_hash: str | None = None
 
     def settings_of(self, behavior: str) -> dict[str, Any]:
         """By dotted key, with the behavior's own keys at the top."""
@@ -57,7 +56,7 @@ class History:
         with suppress(PlayfleetError):  # a resume's config may have dropped it
             data = self.settings.behavior(behavior).model_dump(mode="json") | data
         kept = {key: value for key, value in flatten(data) if not key.endswith(_INCIDENTAL)}
-        return {"trainer": self.trainer} | kept
+        return {"trainer": self.trainer, "build": self.build_hash and self.build_hash[:8]} | kept
 
 
 def flatten(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -103,17 +102,17 @@ def _is_run(path: Path) -> bool:
 
 
 def read(place: Place, name: str, metric: str | None = None) -> History:
-    """`metric` is a TensorBoard tag. Without one, the curves are of the return."""
+    """`metric` is a TensorBoard tag. Without one, the curves are of the score."""
     try:
         with open_run(place) as run:
             run.survey()
-            return _read(run, name, metric or RETURN)
+            return _read(run, name, metric)
     except OSError as error:
         reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")
         raise UsageError(f"{name} cannot be read: {reason}. Check the path.") from error
 
 
-def _read(run: RunFolder, name: str, metric: str) -> History:
+def _read(run: RunFolder, name: str, metric: str | None) -> History:
     live = run.is_live()  # first: a run writes its last summary before it lets go
     ours = run.read_summary()
     summary = ours or Summary()
@@ -124,18 +123,18 @@ def _read(run: RunFolder, name: str, metric: str) -> History:
     reached = {
         b: each.steps for b, each in summary.behaviors.items() if summary.status != "running"
     }
-    episodes = _episodes(run) if metric.casefold() == RETURN.casefold() else {}
+    episodes = _episodes(run) if (metric or RETURN).casefold() == RETURN.casefold() else {}
     behaviors = {file_name(behavior): behavior for behavior in (*summary.behaviors, *episodes)}
     curves, tags = {}, set[str]()
     for folder in sorted({*behaviors, *(path.name for path in run.behavior_folders())}):
         behavior, scalars = behaviors.get(folder, folder), _scalars(run, run.path / folder)
         tags |= scalars.points.keys()
-        if len(points := _points(scalars, metric, episodes.get(behavior))):
-            curves[behavior] = Curve.of(points, scalars.starts, reached.get(behavior, 0))
+        if curve := curve_of(scalars, episodes.get(behavior), metric, reached.get(behavior, 0)):
+            curves[behavior] = curve
     return History(
         *(name, status, message, curves, _settings(run)),
         "playfleet" if ours else "mlagents-learn",
-        *(summary.incidents, summary.incident_count, frozenset(tags)),
+        *(summary.incidents, summary.incident_count, frozenset(tags), summary.build_hash),
     )
 
 
@@ -146,21 +145,17 @@ def _scalars(run: RunFolder, folder: Path) -> Scalars:
     return scalars
 
 
-def _points(scalars: Scalars, metric: str, episodes: Floats | None) -> Floats:
-    """Single episodes where there are any. A run taken over from mlagents-learn has both kinds."""
-    by_tag = {tag.casefold(): points for tag, points in scalars.points.items()}
-    means = np.array(by_tag.get(metric.casefold(), []), np.float64).reshape(-1, 3)
-    if episodes is None:
-        return means
-    return np.concatenate([means[means[:, 0] < episodes[:, 0].min()], episodes])
-
-
-def _episodes(run: RunFolder) -> dict[str, Floats]:
+def _episodes(run: RunFolder) -> dict[str, Columns]:
+    """By behavior. A null is NaN."""
     table = read_table(run, run.episodes, tables.EPISODES)
-    rows = np.column_stack([table[column].to_numpy() for column in ("step", "time", "return")])
+    wanted = "step", "time", "return", "group_return", "score", "lessons_done"
+    columns = {name: table[name].to_numpy().astype(float) for name in wanted}
     names = table["behavior"].combine_chunks().dictionary_encode()
     indices = names.indices.to_numpy()
-    return {name: rows[indices == i] for i, name in enumerate(names.dictionary.to_pylist())}
+    return {
+        behavior: {name: values[indices == index] for name, values in columns.items()}
+        for index, behavior in enumerate(names.dictionary.to_pylist())
+    }
 
 
 def _settings(run: RunFolder) -> RunSettings | None:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from playfleet.comparison.statistics import (
 Row = dict[str, Any]
 Groups = Mapping[str, Sequence[History]]  # by name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SETTING = "setting/"  # before each key that differs
 STOPPED_EARLY = "stopped early"
 _CUT_SHORT = ("failed", STOPPED_EARLY)  # such a run does not hold the others back to its step
@@ -76,18 +77,28 @@ def _rank(behavior: str, everything: Groups, steps: int | None) -> Ranking:
     }
     at = steps or _common_step(behavior, [run for runs in groups.values() for run in runs])
     counted = {name: [r for r in runs if _counts(r, behavior, at)] for name, runs in groups.items()}
+    # Scores of different lessons cannot be compared. A group is at the lesson of its median run.
+    lessons = {
+        name: median_low(run.curves[behavior].lesson(at) for run in runs)
+        for name, runs in counted.items()
+        if runs
+    }
+    for name, lesson in lessons.items():
+        counted[name] = [run for run in counted[name] if run.curves[behavior].lesson(at) == lesson]
     scores = {
         name: np.array([run.curves[behavior].score(at) for run in runs])
         for name, runs in counted.items()
         if runs
     }
-    ranked = sorted(scores, key=lambda name: -float(interquartile_mean(scores[name])))
+    ranked = sorted(
+        scores, key=lambda name: (-lessons[name], -float(interquartile_mean(scores[name])))
+    )
     groups = {name: groups[name] for name in (*ranked, *groups)}
     settings = _differing_settings(behavior, groups)
     rows = [
         {"behavior": behavior, "rank": place if name in scores else None, "group": name}
-        | {"runs": len(counted[name]), "steps": at}
-        | _estimate(name, scores, ranked)
+        | {"runs": len(counted[name]), "steps": at, "lessons_done": lessons.get(name)}
+        | _estimate(name, scores, ranked, lessons)
         | _costs(runs, counted[name], behavior, at)
         | settings[name]
         | {"format_version": FORMAT_VERSION}
@@ -109,7 +120,9 @@ def _counts(run: History, behavior: str, step: int) -> bool:
     return curve.reach >= step and math.isfinite(curve.score(step))
 
 
-def _estimate(name: str, scores: Mapping[str, Floats], ranked: Sequence[str]) -> Row:
+def _estimate(
+    name: str, scores: Mapping[str, Floats], ranked: Sequence[str], lessons: Mapping[str, int]
+) -> Row:
     row: Row = dict.fromkeys(("iqm", "ci_low", "ci_high", "difference", "noise", "verdict"))
     if name not in scores:
         return row
@@ -118,6 +131,8 @@ def _estimate(name: str, scores: Mapping[str, Floats], ranked: Sequence[str]) ->
         row["ci_low"], row["ci_high"] = map(float, bootstrap_interval(scores[name]))
     if name == ranked[0]:
         return row | {"verdict": "highest"}
+    if lessons[name] < lessons[ranked[0]]:
+        return row | {"verdict": "earlier lesson"}
     gap, noise = difference(scores[name], scores[ranked[0]])
     verdict = "too few seeds" if noise is None else "worse" if -gap > noise else "within noise"
     return row | {"difference": gap, "noise": noise, "verdict": verdict}
@@ -127,9 +142,7 @@ def _costs(runs: Sequence[History], counted: Sequence[History], behavior: str, s
     curves = [run.curves[behavior] for run in counted]
     speeds = [curve.steps_per_second for curve in curves if curve.steps_per_second]
     left_out = Counter(
-        run.status if run.status in _CUT_SHORT else "without a score at this step"
-        for run in runs
-        if not _counts(run, behavior, step)
+        _why_left_out(run, behavior, step) for run in runs if all(run is not c for c in counted)
     )
     return {
         "seconds": float(np.median([c.seconds_to(step) for c in curves])) if curves else None,
@@ -137,6 +150,12 @@ def _costs(runs: Sequence[History], counted: Sequence[History], behavior: str, s
         "incidents": sum(run.incident_count for run in runs),
         "left_out": ", ".join(f"{count} {why}" for why, count in left_out.items()) or None,
     }
+
+
+def _why_left_out(run: History, behavior: str, step: int) -> str:
+    if _counts(run, behavior, step):
+        return "at another lesson"
+    return run.status if run.status in _CUT_SHORT else "without a score at this step"
 
 
 def _differing_settings(behavior: str, groups: Groups) -> dict[str, Row]:

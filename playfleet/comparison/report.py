@@ -21,7 +21,6 @@ from playfleet.comparison.statistics import (
     Floats,
     bootstrap_interval,
     interquartile_mean,
-    trailing_mean,
 )
 
 Trace = dict[str, Any]
@@ -35,10 +34,10 @@ def page(rankings: Sequence[Ranking], metric: str | None = None) -> str:
     template: jinja2.Template = jinja2.Template(source, autoescape=True)
     return template.render(
         rankings=rankings,
-        metric=metric or "return",
+        metric=metric or "score",
         wording=wording,
         figures=lambda ranking: [
-            _markup(figure(ranking, axis, metric or "return")) for axis in (STEPS, MINUTES)
+            _markup(figure(ranking, axis, metric or "score")) for axis in (STEPS, MINUTES)
         ],
         plotly=get_plotlyjs(),
         version=__version__,
@@ -70,7 +69,7 @@ def figure(ranking: Ranking, axis: str, metric: str) -> dict[str, Any]:
 def _group(name: str, curves: Sequence[Curve], axis: str, color: str) -> Iterator[Trace]:
     """As far as all its runs go."""
     at = np.linspace(0, min(_end(curve, axis) for curve in curves), POINTS + 1)
-    scores = np.column_stack([trailing_mean(_along(c, axis), c.values, at) for c in curves])
+    scores = np.column_stack([c.scores(_along(c, axis), at) for c in curves])
     known = np.isfinite(scores).all(1)
     at, scores = at[known], scores[known]
     if len(curves) > 1:
@@ -83,11 +82,10 @@ def _group(name: str, curves: Sequence[Curve], axis: str, color: str) -> Iterato
 
 def _run(run: History, curve: Curve, axis: str, color: str) -> Iterator[Trace]:
     positions, at = _along(curve, axis), np.linspace(0, _end(curve, axis), POINTS + 1)
-    scores = trailing_mean(positions, curve.values, at)
+    scores = curve.scores(positions, at)
     yield _line(at, scores, color, width=0.7) | _label(run.name) | {"opacity": 0.45}
-    if run.incidents:
+    if run.incidents and (known := np.isfinite(scores)).any():
         when = np.interp([incident.time for incident in run.incidents], curve.times, positions)
-        known = np.isfinite(scores)
         yield _line(when, np.interp(when, at[known], scores[known]), color, width=0) | {
             "mode": "markers",
             "marker": {"symbol": "x", "size": 10, "color": color, "line": {"width": 1}},

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
-WINDOW = 0.1  # a score is the mean over this last part of the run so far
+WINDOW = 0.1  # a statistic is averaged over this last part of the run so far
 
 
 class Difference(NamedTuple):
@@ -17,10 +17,12 @@ class Difference(NamedTuple):
     margin: float | None  # noise alone gives a larger one in 1 of 20 cases; None for a single run
 
 
-def trailing_mean(positions: Floats, values: Floats, at: ArrayLike) -> Floats:
+def trailing_mean(
+    positions: Floats, values: Floats, at: ArrayLike, window: float = WINDOW
+) -> Floats:
     """The mean of the values in the window up to `at`, or else the last one before it, or NaN."""
     ends = np.searchsorted(positions, at, "right")
-    starts = np.searchsorted(positions, np.multiply(at, 1 - WINDOW) * (1 + 1e-12), "right")
+    starts = np.searchsorted(positions, np.multiply(at, 1 - window) * (1 + 1e-12), "right")
     starts = np.minimum(starts, ends - 1)
     sums = np.concatenate([[0], np.cumsum(values)])
     return np.where(ends > 0, (sums[ends] - sums[starts]) / (ends - starts), np.nan)

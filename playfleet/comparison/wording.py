@@ -1,5 +1,6 @@
 """A ranking in words and cells, the same on the terminal and in the report."""
 
+import math
 from datetime import timedelta
 
 from playfleet.comparison.ranking import SETTING, Ranking, Row
@@ -8,18 +9,22 @@ Cells = list[list[str]]  # the first row holds the headings
 
 
 def results(ranking: Ranking) -> Cells:
-    lines = [_result(row) for row in ranking.rows]
+    courses = any(row["lessons_done"] for row in ranking.rows)
+    lines = [_result(row, courses) for row in ranking.rows]
     headings = [heading for heading in lines[0] if any(line[heading] for line in lines)]
     return [headings, *([line[heading] for heading in headings] for line in lines)]
 
 
-def _result(row: Row) -> dict[str, str]:
+def _result(row: Row, courses: bool) -> dict[str, str]:
     bounds = number(row["ci_low"]), number(row["ci_high"])
     noise = "" if row["noise"] is None else f" ± {number(row['noise'])}"
     return {
         "rank": str(row["rank"] or "-"),
         "group": row["group"],
         "runs": str(row["runs"]),
+        "lessons done": str(row["lessons_done"])
+        if row["lessons_done"] is not None and courses
+        else "",
         "score": number(row["iqm"]),
         "95% interval": " to ".join(bounds) if all(bounds) else "",
         "to the highest": number(row["difference"]) + noise,
@@ -56,6 +61,7 @@ def conclusion(ranking: Ranking) -> str:
         return f"{'Only one' if ranked else 'No'} group has a score at this step."
     sentences = [f"{ranked[0]['group']} scores highest."]
     for verdict, sentence in (
+        ("earlier lesson", "It has reached a later lesson than {}."),
         ("worse", "Its lead over {} is beyond noise."),
         ("within noise", "Its lead over {} is within noise."),
         ("too few seeds", "Its lead over {} may be noise: to tell takes two seeds on each side."),
@@ -67,7 +73,13 @@ def conclusion(ranking: Ranking) -> str:
 
 
 def number(value: float | None) -> str:
-    return "" if value is None else f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+    return (
+        ""
+        if value is None or math.isnan(value)
+        else f"{value:.4g}"
+        if abs(value) < 1000
+        else f"{value:,.0f}"
+    )
 
 
 def speed(value: float | None) -> str:

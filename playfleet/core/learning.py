@@ -30,6 +30,7 @@ class Joined:
     update_size: int  # how many new steps it wants for each update
     steps_per_agent: int  # how many of those each live agent should have; 0 if it does not matter
     notices: list[str] = field(default_factory=list)
+    version: int = 0  # of its weights; each update adds one
 
 
 @dataclass(frozen=True, slots=True)

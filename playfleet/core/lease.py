@@ -1,6 +1,6 @@
 """What the coordinator and a worker say to each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,6 +17,7 @@ class Lesson:
 
     parameters: Parameters = field(default_factory=dict)
     resets: int = 0  # each rise makes every engine start its episodes anew
+    epoch: int = 0  # rises whenever the episodes under way must not count toward the score
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,29 +32,49 @@ class Lease(Generic[W]):
     opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
     learning_team: int | None = None  # in those, every other team is an opponent
     episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
+    evaluating: bool = False
     # With this limit, `seconds` only interrupt it: it is given again, until it ends by itself.
     exchanges: int | None = None
 
 
+class Start(NamedTuple):
+    """Where and when an episode began. `playfleet.rollout.slots` explains the terms."""
+
+    slot: int = 0
+    generation: int = 0  # distinct among a fleet's engines
+    exchange: int = 0
+
+
 class Episode(NamedTuple):
+    """An episode that was played from its start to its end."""
+
     step: int  # the number of its last step: within a delivery, and later within the run
     total: float
     group_total: float
     length: int
     truncated: bool
-    last_reward: float  # own and group; its sign is the result of a match
-    slot: int = 0  # evaluation: the place of its agent, which a successor takes over
+    result: float | None = None  # as a match: 1 for a win, 0.5 or 0; None if it is undecided
+    version: float = 0.0  # of the weights that played it, as a mean over its steps
+    start: Start = Start()
+
+    @property
+    def paid(self) -> float:
+        """All that the agent earned: its own return and its group's."""
+        return self.total + self.group_total
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """What a fragment holds, without its rows."""
+    """What a fragment holds, without its rows, and where its agents stood at the end."""
 
     steps: int
     episodes: list[Episode]
     agents: int  # the most that took counted steps at once
     grouped: bool = False
     opponent_steps: int = 0
+    epoch: int = 0  # of the lesson that the game was set to
+    generation: int = 0  # episodes that began in another are not of that lesson for certain
+    playing: Sequence[int] = ()  # the slots that have an episode under way
 
     def head(self, steps: int) -> "Delivery":
         """What its first `steps` rows hold."""

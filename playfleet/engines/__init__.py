@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from playfleet.core import registry
-from playfleet.engines.fingerprint import build_fingerprint
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from playfleet.engines.launch import Launch
     from playfleet.settings.schema import RunSettings
 
-__all__ = ["PACKAGED", "EngineKind", "SelfActing", "build_fingerprint", "engine_kind"]
+__all__ = ["PACKAGED", "EngineKind", "SelfActing", "engine_kind", "samples_actions"]
 
 _BUILT_IN = {
     "unity": "playfleet.engines.unity:UNITY",
@@ -73,3 +72,11 @@ class SelfActing(Protocol):
 def engine_kind(name: str) -> EngineKind:
     """One of our own, or one from another package's `playfleet.engines` entry point."""
     return cast(EngineKind, registry.load("engines", name, _BUILT_IN))
+
+
+def samples_actions(engine: str) -> bool:
+    """Whether its games draw a model's actions at random, and do not take the best one.
+
+    An EngineKind says so with `samples_actions = True`. A plain model gives only the best.
+    """
+    return bool(getattr(engine_kind(engine), "samples_actions", False))

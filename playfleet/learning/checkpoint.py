@@ -19,7 +19,7 @@ from playfleet.policy.models import own_model
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings, NetworkSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 POLICY = "model.policy."  # how the names of the policy's tensors begin
 
 _Counter = Annotated[int, Field(ge=0, lt=2**63)]
@@ -112,10 +112,10 @@ def unpack(packed: bytes, source: str) -> dict[str, Any]:
         )
     if not isinstance(content, dict) or "format_version" not in content:
         raise _damaged(source, "it was not written by playfleet")
-    if content["format_version"] != FORMAT_VERSION:
+    if content["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise PlayfleetError(
             f"{source} has checkpoint format {content['format_version']}, and this playfleet "
-            f"reads format {FORMAT_VERSION}. Upgrade playfleet."
+            f"reads up to {FORMAT_VERSION}. Upgrade playfleet."
         )
     return content
 

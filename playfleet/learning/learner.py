@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -42,7 +42,7 @@ class _Behavior:
     steps: int = 0
     updates: int = 0
     held: list[Fragment] = field(default_factory=list)
-    best: Checkpoint | None = None
+    past: dict[int, Checkpoint] = field(default_factory=dict)  # by steps
 
     @property
     def own_policy(self) -> OwnPolicy:
@@ -86,7 +86,8 @@ class Learner:
         notices = _load(behavior, origin) if origin else []
         self._behaviors[spec.name] = behavior
         algorithm = behavior.algorithm
-        return Joined(behavior.steps, algorithm.update_size, algorithm.steps_per_agent, notices)
+        sizes = algorithm.update_size, algorithm.steps_per_agent
+        return Joined(behavior.steps, *sizes, notices, behavior.updates)
 
     def accept(self, behavior: str, fragment: Fragment | Batch) -> None:
         state = self._behaviors[behavior]
@@ -95,10 +96,10 @@ class Learner:
         if len(fragment):
             state.held.append(fragment)
 
-    def update(self, behavior: str, is_best: bool = False) -> Updated:
+    def update(self, behavior: str, keep: Collection[int] = ()) -> Updated:
         """Learn from every step that is held. An update that is not finite is undone.
 
-        If the policy `is_best` as it stands, it is kept for `best`.
+        `keep` has the steps of the policies that `past` may be asked for, the present one's too.
         """
         state = self._behaviors[behavior]
         if not state.held:
@@ -107,8 +108,10 @@ class Learner:
         self._seed(behavior, state.steps)
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
-        if is_best:
-            state.best = Checkpoint(state.header(), before)
+        state.past[state.steps] = Checkpoint(
+            state.header(), loading.without_optimizers(state.algorithm, before)
+        )
+        state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
         with within_memory(behavior), self._products.quick(state.algorithm.settings):
             state.algorithm.update(fragment, state.steps, metrics)
@@ -140,12 +143,9 @@ class Learner:
             replay=state.algorithm.save_replay() if with_replay else None,
         )
 
-    def best(self, behavior: str) -> Snapshot:
-        kept = self._behaviors[behavior].best
-        assert kept
-        content = kept.to_bytes()
-        policy = restore_policy(content, f"The best policy of {behavior}")
-        return Snapshot(kept.header.steps, content, *policy)
+    def past(self, behavior: str, steps: int) -> bytes:
+        """A checkpoint file of a policy that `update` was told to keep. It has no optimizer."""
+        return self._behaviors[behavior].past[steps].to_bytes()
 
     def _build(self, spec: BehaviorSpec, demonstrations: Demonstrations) -> Algorithm:
         settings = self._settings.behavior_for(spec)

@@ -74,6 +74,12 @@ def initialize(module: nn.Module, now: Header, saved: Checkpoint, source: str) -
     return notices
 
 
+def without_optimizers(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of the module's tensors, those that `initialize` takes: about a third of their size."""
+    skipped = _optimizer_state(module)
+    return {name: tensor for name, tensor in tensors.items() if name not in skipped}
+
+
 def _check_unchanged(now: Header, saved: Header, source: str) -> None:
     cure = "or start a new run from its weights with --initialize-from."
     if not now.spec.fits(saved.spec):

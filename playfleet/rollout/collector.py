@@ -70,7 +70,8 @@ class Collector:
         receipt.unfinished = bool(lease.exchanges and self._engine and self._may_play())
         for name, quota in lease.quotas.items():
             if name in self._recorders and not receipt.unfinished:
-                receipt.deliveries[name], fragment = self._recorders[name].deliver(quota)
+                recorder, epoch = self._recorders[name], self._lesson.epoch
+                receipt.deliveries[name], fragment = recorder.deliver(quota, epoch)
                 if fragment:
                     fragments[name] = fragment
         for _, actor in self._actors.values():
@@ -114,6 +115,9 @@ class Collector:
             name = request.reports.spec.name
             seat = self._seat(name, request.reports.team)
             answer.actions.append(self._recorders[name].act(request, seat, self._exchanges))
+        if self._lesson.epoch != before.epoch and not answer.reset:
+            for recorder in self._recorders.values():
+                recorder.change_lesson()
         self._receipt.times.game -= perf_counter() - started
         return answer
 
@@ -123,12 +127,11 @@ class Collector:
             if self._may_play():
                 engine.play(self, self._lease.seconds)
             self._receipt.engine = engine.status()
-        except EngineGone as gone:
-            self._receipt.cause_of_death = gone.incident
-            self._receipt.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
-            self.close()
-        except NeedsRestart as reason:
-            self._receipt.restart_reason = str(reason)
+        except (EngineGone, NeedsRestart) as end:
+            if isinstance(end, EngineGone):
+                self._receipt.cause_of_death = end.incident
+            else:
+                self._receipt.restart_reason = str(end)
             self._receipt.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
             self.close()
         self._receipt.times.game += perf_counter() - started

@@ -10,7 +10,7 @@ from playfleet.core.lease import Delivery
 from playfleet.rollout.model_file import Acting
 from playfleet.rollout.roster import Roster
 from playfleet.rollout.screen import Spoiled
-from playfleet.rollout.slots import Slots
+from playfleet.rollout.slots import QuotaSlots, Slots
 from playfleet.rollout.tape import NO_STREAM, Tape
 
 
@@ -41,7 +41,7 @@ class Recorder:
         self._tape = Tape(numbers_from)
         self._agents = 0
         self._uncounted = 0
-        self._slots: Slots | None = None  # in an evaluation
+        self._slots = Slots(generation=numbers_from)
 
     @property
     def steps(self) -> int:
@@ -49,12 +49,13 @@ class Recorder:
 
     @property
     def episodes_owed(self) -> int:
-        return self._slots.owed if self._slots else 0
+        return self._slots.owed if isinstance(self._slots, QuotaSlots) else 0
 
     def owe(self, episodes: int) -> None:
         """From now on, report only the episodes that the slots' shares call for."""
-        self._slots = self._slots or Slots()
-        self._slots.owed = episodes
+        if not isinstance(self._slots, QuotaSlots):
+            self._slots = QuotaSlots(self._slots.generation)
+        self._slots.owe(episodes)
 
     def observe(self, reports: Reports, spoiled: Spoiled | None) -> Request | None:
         """Complete the steps that these agents were taking."""
@@ -65,8 +66,8 @@ class Recorder:
         self._tape.answer(reports, streams)
         if reports.deciding:
             return Request(reports, streams, spoiled)
-        for agent, stream in zip(reports.ids, streams, strict=True):
-            self._end(reports.team, agent, stream)
+        for agent, stream, result in zip(reports.ids, streams, _results(reports), strict=True):
+            self._end(reports.team, agent, stream, result)
         return None
 
     def act(self, request: Request, seat: Seat, exchange: int) -> Actions:
@@ -80,7 +81,7 @@ class Recorder:
         if seat.counted:
             if NO_STREAM in streams:
                 streams = [
-                    self._begin(reports.team, agent) if stream == NO_STREAM else stream
+                    self._begin(reports.team, agent, exchange) if stream == NO_STREAM else stream
                     for agent, stream in zip(reports.ids, streams, strict=True)
                 ]
                 self._agents = max(self._agents, self._alive())
@@ -99,18 +100,24 @@ class Recorder:
     def forget_agents(self) -> None:
         """After a reset or the engine's death. Steps that are complete stay."""
         self._rosters.clear()
-        if self._slots:
-            self._slots.vacate()
+        self._slots.vacate()
 
-    def deliver(self, quota: int) -> tuple[Delivery, Fragment | None]:
+    def change_lesson(self) -> None:
+        """The episodes under way belong to the lesson that has just ended."""
+        self._slots.change_lesson()
+
+    def deliver(self, quota: int, epoch: int) -> tuple[Delivery, Fragment | None]:
         live = [stream for roster in self._rosters.values() for stream in roster.streams.values()]
         fragment, episodes = self._tape.take(quota, live)
         delivery = Delivery(
             steps=len(fragment) if fragment else 0,
-            episodes=episodes,
+            episodes=self._slots.release(episodes),
             agents=self._agents,
             grouped=fragment is not None and bool(fragment.groups.any()),
             opponent_steps=self._uncounted,
+            epoch=epoch,
+            generation=self._slots.generation,
+            playing=self._slots.playing,
         )
         self._agents, self._uncounted = len(live), 0
         return delivery, fragment
@@ -118,17 +125,29 @@ class Recorder:
     def _alive(self) -> int:
         return sum(len(roster.streams) for roster in self._rosters.values())
 
-    def _begin(self, team: int, agent: int) -> int:
+    def _begin(self, team: int, agent: int, exchange: int) -> int:
         roster = self._rosters[team]
-        if self._slots and not self._slots.begin((team, agent), agent not in roster.unreported):
+        if not self._slots.begin((team, agent), agent not in roster.unreported, exchange):
             roster.unreported.add(agent)
         roster.streams[agent] = stream = next(self._streams)
         return stream
 
-    def _end(self, team: int, agent: int, stream: int) -> None:
+    def _end(self, team: int, agent: int, stream: int, result: float | None) -> None:
         roster = self._rosters[team]
         whole = agent not in roster.unreported
-        slot = self._slots.end((team, agent), whole) if self._slots else 0
-        if whole and stream != NO_STREAM:
-            self._tape.report(stream, slot)
+        start = self._slots.end((team, agent), whole)
+        if whole and start and stream != NO_STREAM:
+            self._tape.report(stream, start, result)
         roster.release(agent)
+
+
+def _results(ends: Reports) -> list[float | None]:
+    """Each agent's result in its match: as the engine gives it, or else by ML-Agents' rule."""
+    if ends.results is not None:
+        return list(ends.results.tolist())
+    assert ends.truncated is not None
+    rewards = ends.rewards if ends.group_rewards is None else ends.rewards + ends.group_rewards
+    return [
+        None if truncated else (1 + (reward > 0) - (reward < 0)) / 2
+        for reward, truncated in zip(rewards.tolist(), ends.truncated.tolist(), strict=True)
+    ]

@@ -1,14 +1,17 @@
-"""Which episodes an evaluation counts. That is settled as each begins, before its length is known.
+"""Slots: the places in which a game's agents play one episode after another.
 
-The first N episodes to finish hold too many short ones. So the N are dealt out to the agents'
-slots beforehand, and each slot contributes its own first ones, however long they take.
+The first episodes to finish hold too many short ones, since the long ones are still under way.
+Giving every slot the same weight, however many episodes it finishes, removes that bias. Training's
+score does so with each slot's latest episodes, and an evaluation deals its episodes out in advance.
 """
 
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import takewhile
 
-PATIENCE = 20  # episodes for every slot, after which one that has stayed empty is given to another
+from playfleet.core.lease import Episode, Start
+
+DESERTED_AFTER = 20  # episodes for every slot, after which an empty slot's share goes to another
 
 
 def share(total: int, parts: int, index: int) -> int:
@@ -19,67 +22,148 @@ def share(total: int, parts: int, index: int) -> int:
 @dataclass(slots=True, eq=False)
 class _Slot:
     index: int
+    freed_in: int  # the generation in which its last episode ended
     agent: Hashable = None  # the latest to play in it
-    taken: int = 0  # of its share; the episode under way included
-    counting: bool = False
+    start: Start | None = None  # of the episode under way
+    taken: int = 0  # evaluation: of its share, the episode under way included
+    counting: bool = False  # evaluation: the episode under way is one of its share
 
 
 class Slots:
-    """An agent keeps its slot from episode to episode, and a new agent takes over an empty one."""
+    """An agent keeps its slot from episode to episode, and a new agent takes over an empty one.
 
-    def __init__(self) -> None:
-        self.owed = 0  # episodes that have yet to end
-        self._empty: dict[_Slot, int] = {}  # since how many episodes had begun; oldest first
-        self._of: dict[Hashable, _Slot] = {}
-        self._count = self._begun = self._ended = self._under_way = 0
+    A generation is a stretch of play without a reset, a restart or a change of lesson.
+    """
 
-    def begin(self, agent: Hashable, whole: bool) -> bool:
-        """Whether this agent's episode will count. It is not `whole` if its start was missed."""
+    def __init__(self, generation: int) -> None:
+        self.generation = generation
+        self._clear()
+
+    @property
+    def playing(self) -> list[int]:
+        """The slots that have an episode under way."""
+        return [slot.index for slot in self._slots if slot.start]
+
+    def begin(self, agent: Hashable, whole: bool, exchange: int) -> bool:
+        """Whether this agent's episode will be reported. It is not `whole` if we missed its start.
+
+        A game may set an episode up as soon as the last one ends, long before it asks for a
+        decision. So the episode belongs to the generation in which its slot became free.
+        """
         self.end(agent, whole=False)  # if a bad number has cut its last one
         self._begun += 1
-        slot = self._seat(agent)
+        slot = self._choose_slot(agent)
+        self._empty.pop(slot, None)
+        self._of.pop(slot.agent, None)
+        self._of[agent] = slot
+        slot.agent, slot.start = agent, Start(slot.index, slot.freed_in, exchange)
+        return whole
+
+    def end(self, agent: Hashable, whole: bool) -> Start | None:
+        """Free the agent's slot. Returns how its episode began, or None if it had none."""
+        slot = self._of.get(agent)
+        if slot is None or slot.start is None:
+            return None
+        start, slot.start, slot.freed_in = slot.start, None, self.generation
+        self._empty[slot] = self._begun
+        return start
+
+    def change_lesson(self) -> None:
+        """Begin a generation. The episodes under way stay in the last one."""
+        self.generation += 1
+
+    def vacate(self) -> None:
+        """Begin a generation with no agents, as after a reset."""
+        self.generation += 1
+        self._clear()
+
+    def release(self, finished: list[Episode]) -> list[Episode]:
+        """The episodes to report now, given those that have just finished."""
+        return finished
+
+    def _clear(self) -> None:
+        self._slots: list[_Slot] = []
+        self._empty: dict[_Slot, int] = {}  # since how many episodes had begun; oldest first
+        self._of: dict[Hashable, _Slot] = {}
+        self._begun = 0
+
+    def _choose_slot(self, agent: Hashable) -> _Slot:
+        """New agents tend to come in the order in which their forerunners left."""
+        if slot := self._of.get(agent) or next(iter(self._empty), None):
+            return slot
+        self._slots.append(_Slot(len(self._slots), self.generation))
+        return self._slots[-1]
+
+
+class QuotaSlots(Slots):
+    """Slots that report a fixed number of episodes: each its own first ones, however long.
+
+    An episode is held back until all that began no later have finished. A crash cuts the long
+    episodes, and would otherwise leave their short contemporaries in the result.
+    """
+
+    def __init__(self, generation: int) -> None:
+        super().__init__(generation)
+        self.owed = 0  # episodes that have yet to end
+        self._held: list[Episode] = []
+        self._cut_at: dict[int, float] = {}  # by generation: when its oldest cut episode began
+
+    def owe(self, episodes: int) -> None:
+        """Set how many more episodes are to be reported."""
+        self.owed = episodes - len(self._held)
+
+    def begin(self, agent: Hashable, whole: bool, exchange: int) -> bool:
+        super().begin(agent, whole, exchange)
+        slot = self._of[agent]
         slot.counting = whole and self._has_share(slot)
         slot.taken += slot.counting
         self._under_way += slot.counting
         return slot.counting
 
-    def end(self, agent: Hashable, whole: bool) -> int:
-        """The agent's slot. An episode that was not seen whole is owed again."""
-        slot = self._of.get(agent)
-        if slot is None:
-            return 0
-        if slot.counting:
+    def end(self, agent: Hashable, whole: bool) -> Start | None:
+        """An episode that was not seen whole is owed again."""
+        if (slot := self._of.get(agent)) and slot.counting:
+            slot.counting = False
             self._under_way -= 1
             self._ended += whole
             self.owed -= whole
             slot.taken -= not whole
-        slot.counting = False
-        self._empty.setdefault(slot, self._begun)
-        return slot.index
+        return super().end(agent, whole)
 
     def vacate(self) -> None:
-        """Every agent has gone. What is still owed is dealt out anew."""
-        self._empty, self._of = {}, {}
-        self._count = self._begun = self._ended = self._under_way = 0
+        """What is still owed is dealt out anew."""
+        self._cut_at[self.generation] = self._oldest_start()
+        super().vacate()
+
+    def release(self, finished: list[Episode]) -> list[Episode]:
+        oldest = self._cut_at | {self.generation: self._oldest_start()}
+        released, waiting = list[Episode](), list[Episode]()
+        for episode in self._held + finished:
+            if episode.start.exchange < oldest[episode.start.generation]:
+                released.append(episode)
+            elif episode.start.generation == self.generation:
+                waiting.append(episode)
+        self._held, self._cut_at = waiting, {}
+        return released
+
+    def _oldest_start(self) -> float:
+        starts = (slot.start.exchange for slot in self._slots if slot.counting and slot.start)
+        return min(starts, default=float("inf"))
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._ended = self._under_way = 0
 
     def _has_share(self, slot: _Slot) -> bool:
-        due = share(self._ended + self.owed, self._count, slot.index)
+        due = share(self._ended + self.owed, len(self._slots), slot.index)
         return slot.taken < due and self._under_way < self.owed
 
-    def _seat(self, agent: Hashable) -> _Slot:
-        slot = self._of.get(agent)
-        if slot is None:  # agents tend to come in the order in which their forerunners left
-            slot = next(iter(self._empty), None) or self._new_slot()
-        elif not self._has_share(slot):
-            long_ago = self._begun - PATIENCE * self._count
-            deserted = takewhile(lambda each: self._empty[each] <= long_ago, self._empty)
-            own, slot = slot, next(filter(self._has_share, deserted), slot)
-            own.agent = None
-        self._empty.pop(slot, None)
-        self._of.pop(slot.agent, None)
-        slot.agent, self._of[agent] = agent, slot
-        return slot
-
-    def _new_slot(self) -> _Slot:
-        self._count += 1
-        return _Slot(self._count - 1)
+    def _choose_slot(self, agent: Hashable) -> _Slot:
+        """An agent that has used up its share takes over a deserted slot that has not."""
+        own = self._of.get(agent)
+        if own is None or self._has_share(own):
+            return super()._choose_slot(agent)
+        long_ago = self._begun - DESERTED_AFTER * len(self._slots)
+        deserted = takewhile(lambda each: self._empty[each] <= long_ago, self._empty)
+        own.agent = None
+        return next(filter(self._has_share, deserted), own)

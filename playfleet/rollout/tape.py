@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from playfleet.core.arrays import Bools, Bytes, Floats, Ints, Observations
 from playfleet.core.engine import Reports
 from playfleet.core.fragment import End, Fragment
-from playfleet.core.lease import Episode
+from playfleet.core.lease import Episode, Start
 from playfleet.policy.acting import Decisions
 
 NO_STREAM = -1
@@ -63,8 +63,8 @@ class Tape:
         self._answering: list[int] = []
         self._questions: Questions | None = None  # what the last fragment left
         self._outcomes: Outcomes | None = None
-        self._delivered: dict[int, Sequence[float]] = {}  # by stream: steps, and both returns
-        self._slots: dict[int, int] = {}  # by stream, for those that are episodes to report
+        self._delivered: dict[int, Sequence[float]] = {}  # by stream: the sums in `_add_up`
+        self._whole: dict[int, tuple[Start, float | None]] = {}  # by stream: episodes to report
         self.steps = 0  # complete, and not yet taken
 
     def ask(self, asked: Asked, streams: list[int]) -> None:
@@ -78,9 +78,9 @@ class Tape:
             self._answering += streams
             self.steps += steps
 
-    def report(self, stream: int, slot: int) -> None:
+    def report(self, stream: int, start: Start, result: float | None) -> None:
         """This stream has just ended, and is a whole episode."""
-        self._slots[stream] = slot
+        self._whole[stream] = start, result
 
     def take(self, most: int, live: list[int]) -> tuple[Fragment | None, list[Episode]]:
         """The oldest complete steps. The surplus stays, and so do the `live` streams' questions."""
@@ -131,24 +131,26 @@ class Tape:
         """The episodes that end in it. `numbers` count its rows from 1, as they happened."""
         last = np.flatnonzero(fragment.ends)
         streams, pieces = fragment.streams[last], np.searchsorted(last, np.arange(len(fragment)))
-        rewards = fragment.rewards.astype(float), fragment.group_rewards.astype(float)
-        sums = self._so_far(streams)
+        sums = self._so_far(streams)  # steps, rewards, group rewards and versions
         sums[:, 0] = fragment.ages[last] + 1
-        for column, values in enumerate(rewards, 1):  # one by one, wherever leases have cut them
+        summed = np.array([fragment.rewards, fragment.group_rewards, fragment.versions], float)
+        for column, values in enumerate(summed, 1):  # one by one, wherever leases have cut them
             np.add.at(sums[:, column], pieces, values)
         self._delivered.update(zip(streams.tolist(), sums.tolist(), strict=True))
 
-        episodes, finals = [], (rewards[0] + rewards[1])[last]
-        columns = streams, numbers[last], fragment.ends[last], finals
-        for stream, step, end, final in zip(*(c.tolist() for c in columns), strict=True):
-            if end != End.OPEN and (slot := self._slots.pop(stream, None)) is not None:
-                length, total, group_total = self._delivered[stream]
-                cut = end == End.TRUNCATED
-                episodes.append(Episode(step, total, group_total, int(length), cut, final, slot))
+        episodes, columns = [], (streams, numbers[last], fragment.ends[last])
+        for stream, step, end in zip(*(c.tolist() for c in columns), strict=True):
+            if end != End.OPEN and stream in self._whole:
+                start, result = self._whole.pop(stream)
+                length, total, group_total, versions = self._delivered[stream]
+                cut, version = end == End.TRUNCATED, versions / length
+                episodes.append(
+                    Episode(step, total, group_total, int(length), cut, result, version, start)
+                )
         return sorted(episodes)
 
     def _so_far(self, streams: Ints) -> NDArray[np.float64]:
-        return np.array([self._delivered.get(s, (0, 0, 0)) for s in streams.tolist()], float)
+        return np.array([self._delivered.get(s, (0, 0, 0, 0)) for s in streams.tolist()], float)
 
 
 def _match(asking: Ints, answering: Ints) -> tuple[Ints, Ints]:

@@ -1,33 +1,24 @@
 """All that a run needs in order to go on, as it is held in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 
-from playfleet.core.lease import Episode
-
-SCORE_EPISODES = 100
 WITH_THE_LEARNER = b""  # the state of a new best, until the next save fetches it
 
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    episodes: int = 0
-    recent: tuple[float, ...] = ()  # returns, oldest first
-    earlier: int = 0  # how many of the episodes belong to lessons before the present one
+    """How well a behavior has lately played the present lesson of the present game."""
 
-    @property
-    def mean(self) -> float | None:
-        return fmean(self.recent) if self.recent else None
+    episodes: int = 0  # in the whole run
+    mean_return: float | None = None  # own and group
+    recent: tuple[float, ...] = ()  # the returns behind that mean, newest first
+    earlier: int = 0  # how many of the episodes belong to other lessons or games
+    rating: float | None = None  # in self-play, where it is the score
 
-    @property
-    def full_mean(self) -> float | None:
-        """Only a full window, all of one lesson, is evidence of a policy's strength."""
-        return self.mean if self.episodes - self.earlier >= SCORE_EPISODES else None
-
-    def after(self, episodes: list[Episode]) -> "Score":
-        recent = (*self.recent, *(episode.total for episode in episodes[-SCORE_EPISODES:]))
-        return Score(self.episodes + len(episodes), recent[-SCORE_EPISODES:], self.earlier)
+    def anew(self) -> "Score":
+        """For another lesson or game, of which the episodes so far say nothing."""
+        return Score(self.episodes, earlier=self.episodes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +29,25 @@ class Best:
     state: bytes
     mean_return: float
     lessons: dict[str, int] = field(default_factory=dict)
+    rating: float | None = None
+    # Format 1 chose it by a plain mean of own returns, so it meets no target and is soon replaced.
+    trusted: bool = True
 
-    def yields_to(self, mean_return: float, lessons: Mapping[str, int]) -> bool:
-        """A later lesson is another task, so its first policy wins whatever it scores."""
-        return dict(lessons) != self.lessons or mean_return > self.mean_return
+    @property
+    def score(self) -> float:
+        return self.mean_return if self.rating is None else self.rating
+
+    def compares_with(self, other: "Best") -> bool:
+        """Whether both scores were measured in the same way."""
+        return self.trusted and other.trusted and (self.rating is None) == (other.rating is None)
+
+
+@dataclass(frozen=True, slots=True)
+class BuildId:
+    """Tells whether a resume has the same build. See `playfleet.engines.fingerprint`."""
+
+    fingerprint: str | None = None
+    hash: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +74,12 @@ class Saved:
     replay: bytes | None = None
     pool: Pool | None = None
     best: Best | None = None
+    retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files
+
+    def unscored(self) -> "Saved":
+        """For another lesson or game. The best policy is retired."""
+        retired = (*self.retired, self.best) if self.best else self.retired
+        return replace(self, score=self.score.anew(), best=None, retired=retired)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +89,16 @@ class Checkpoint:
     learning_team: int | None = None
     team_steps: int = 0  # since that team's turn began
     ratings: dict[str, float] = field(default_factory=dict)  # taken over from mlagents-learn
+    build: BuildId = BuildId()
 
     @property
     def steps(self) -> dict[str, int]:
         return {name: saved.steps for name, saved in self.behaviors.items()}
+
+    def unscored(self, names: Collection[str]) -> "Checkpoint":
+        """With the scores of these behaviors begun anew."""
+        changed = {name: self.behaviors[name].unscored() for name in names}
+        return replace(self, behaviors=self.behaviors | changed)
 
     def without_replay(self) -> "Checkpoint":
         """As a recovery point is held: a replay buffer would double the run's memory."""

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
-from playfleet.runs.checkpoint import SCORE_EPISODES, Best, Checkpoint, Opponent, Pool, Saved, Score
+from playfleet.runs.checkpoint import Best, BuildId, Checkpoint, Opponent, Pool, Saved, Score
 from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder, model_files
 from playfleet.runs.manifest import (
     BehaviorEntry,
@@ -44,12 +44,13 @@ class Checkpoints:
         if not bests:
             raise UsageError(
                 f"{self._folder} has no best policy: that takes a run of playfleet's that has "
-                f"saved after {SCORE_EPISODES} episodes. Check the name, or leave out @best."
+                "saved after 100 episodes of its present lesson and game. Check the name, or "
+                "leave out @best."
             )
         behaviors = dict(latest.behaviors)
         for name, best in bests.items():
             behaviors[name] = Saved(
-                best.steps, best.state, Score(0, (best.mean_return,)), best=best
+                best.steps, best.state, Score(mean_return=best.mean_return), best=best
             )
         for name in behaviors.keys() - bests.keys():
             log.warning("%s has no best policy yet, so its latest stands in.", name)
@@ -99,6 +100,8 @@ class Checkpoints:
             learning_team=checkpoint.learning_team,
             team_steps=checkpoint.team_steps,
             settings=settings.model_dump(mode="json"),
+            build_fingerprint=checkpoint.build.fingerprint,
+            build_hash=checkpoint.build.hash,
         )
         number = max((int(path.stem) for path in self._paths()), default=0) + 1
         path = self._folder.checkpoints / f"{number:08}.json"
@@ -121,12 +124,24 @@ class Checkpoints:
             behaviors[name] = Saved(
                 steps=entry.steps,
                 state=entry.state.read(run),
-                score=Score(entry.episodes, tuple(entry.recent_returns), entry.earlier_episodes),
+                score=Score(
+                    entry.episodes,
+                    entry.mean_return,
+                    tuple(entry.recent_returns),
+                    entry.earlier_episodes,
+                    entry.rating,
+                ),
                 best=self._read_best(entry.best) if entry.best else None,
                 replay=self._read_replay(entry),
                 pool=None if entry.elo is None else Pool(entry.elo, opponents),
             )
-        return Checkpoint(behaviors, manifest.lessons, manifest.learning_team, manifest.team_steps)
+        return Checkpoint(
+            behaviors,
+            manifest.lessons,
+            manifest.learning_team,
+            manifest.team_steps,
+            build=BuildId(manifest.build_fingerprint, manifest.build_hash),
+        )
 
     def _read_replay(self, entry: BehaviorEntry) -> bytes | None:
         try:
@@ -142,12 +157,18 @@ class Checkpoints:
         except (OSError, ValueError) as error:
             log.warning("The saved best policy is left out: %s", error)
             return None
-        return Best(entry.steps, state, entry.mean_return, entry.lessons)
+        return Best(
+            entry.steps, state, entry.mean_return, entry.lessons, entry.rating, entry.trusted
+        )
 
     def _best_entry(self, best: Best) -> BestEntry:
-        state = self._store_by_content(best.state, ".pt")
         return BestEntry(
-            steps=best.steps, state=state, mean_return=best.mean_return, lessons=best.lessons
+            steps=best.steps,
+            state=self._store_by_content(best.state, ".pt"),
+            mean_return=best.mean_return,
+            lessons=best.lessons,
+            rating=best.rating,
+            trusted=best.trusted,
         )
 
     def _entry(self, name: str, saved: Saved, numbering: RunSettings | None) -> BehaviorEntry:
@@ -161,15 +182,22 @@ class Checkpoints:
             kept = [*others, state][-numbering.behavior(name).keep_checkpoints :]
         else:
             state = self._store_by_content(saved.state, ".pt")
+        for best in saved.retired:
+            if not (path := self._folder.numbered(name, best.steps)).exists():
+                self._store(best.state, path)
+        retired = sorted({*(before.retired if before else ()), *(b.steps for b in saved.retired)})
         replay = before.replay if before else None
         return BehaviorEntry(
             steps=saved.steps,
             state=state,
             episodes=saved.score.episodes,
+            mean_return=saved.score.mean_return,
             recent_returns=list(saved.score.recent),
             earlier_episodes=saved.score.earlier,
             best=self._best_entry(saved.best) if saved.best else None,
+            rating=saved.score.rating,
             kept=kept,
+            retired=retired,
             replay=self._store_by_content(saved.replay, ".replay") if saved.replay else replay,
             elo=saved.pool.elo if saved.pool else None,
             opponents=[
@@ -195,7 +223,10 @@ class Checkpoints:
         return Stored(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
 
     def _rotate(self, newest: Manifest) -> None:
-        """Keep the numbered checkpoints that the settings ask for, and two recovery points."""
+        """Keep the numbered checkpoints that the settings ask for, and two recovery points.
+
+        A retired best policy is kept for good.
+        """
         run = self._folder.path
         kept = {stored.path for entry in newest.behaviors.values() for stored in entry.kept}
         expired = {
@@ -218,7 +249,12 @@ class Checkpoints:
         for path in sorted(self._folder.checkpoints.iterdir(), key=lambda p: p.suffix != ".json"):
             if path not in needed and re.fullmatch(CHECKPOINT_FILES, path.name):
                 files.delete(path)
-        for name in expired:
+        retired = {
+            self._folder.numbered(name, steps)
+            for name, entry in newest.behaviors.items()
+            for steps in entry.retired
+        }
+        for name in (name for name in expired if run / name not in retired):
             for path in (run / name, *model_files((run / name).with_suffix(""))):
                 files.delete(path)
 

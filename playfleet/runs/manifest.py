@@ -2,16 +2,17 @@
 
 import hashlib
 from pathlib import PurePosixPath
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from playfleet.core.errors import UsageError
 
 if TYPE_CHECKING:
     from playfleet.runs.folder import RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Versioned(BaseModel):
@@ -60,16 +61,21 @@ class BestEntry(BaseModel):
     state: Stored
     mean_return: float
     lessons: dict[str, int]
+    rating: float | None = None
+    trusted: bool = False  # format 1 has no such key
 
 
 class BehaviorEntry(BaseModel):
     steps: int
     state: Stored
     episodes: int
+    mean_return: float | None = None
     recent_returns: list[float]
-    earlier_episodes: int = 0  # of lessons before the present one
+    earlier_episodes: int = 0  # of other lessons or games
+    rating: float | None = None
     best: BestEntry | None = None
     kept: list[Stored] = []  # the numbered checkpoints, oldest first
+    retired: list[int] = []  # the steps of best policies of other lessons or games
     replay: Stored | None = None
     elo: float | None = None
     opponents: list[OpponentEntry] = []
@@ -82,6 +88,16 @@ class Manifest(Versioned):
     learning_team: int | None
     team_steps: int
     settings: dict[str, Any]
+    build_fingerprint: str | None = None
+    build_hash: str | None = None
+
+    @model_validator(mode="after")
+    def _from_format_1(self) -> "Manifest":
+        """Its returns lack group rewards and favor short episodes, so no score builds on them."""
+        for entry in self.behaviors.values() if self.format_version == 1 else ():
+            entry.mean_return = fmean(entry.recent_returns) if entry.recent_returns else None
+            entry.recent_returns, entry.earlier_episodes = [], entry.episodes
+        return self
 
 
 def digest(content: bytes) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from playfleet.runs import tables
 from playfleet.runs.folder import RunFolder
@@ -38,8 +37,7 @@ def read_table(run: RunFolder, dataset: Path, schema: pa.Schema) -> pa.Table:
     parts = [schema.empty_table()]
     for path in sorted(dataset.glob("part-*.parquet")):
         try:
-            file = pq.ParquetFile(pa.BufferReader(run.read(path)))
-            parts.append(file.read(schema.names, use_threads=False))
+            parts.append(tables.decode(run.read(path), schema))
         except (pa.ArrowException, OSError):
             log.warning("%s cannot be read, so its %s are missing.", run.show(path), dataset.name)
     return pa.concat_tables(parts)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, computed_field
 
 from playfleet.runs.manifest import Versioned
 
@@ -15,15 +15,27 @@ Limit = Literal["max_steps", "target_return", "time_limit"]
 class BestSummary(BaseModel):
     step: int
     mean_return: float
+    elo: float | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def score(self) -> float:
+        return self.mean_return if self.elo is None else self.elo
 
 
 class BehaviorSummary(BaseModel):
     steps: int
     max_steps: int
     episodes: int = 0
-    mean_return: float | None = None
+    mean_return: float | None = None  # own and group
+    elo: float | None = None  # in self-play
     steps_per_second: float = 0.0
     best: BestSummary | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def score(self) -> float | None:
+        return self.mean_return if self.elo is None else self.elo
 
 
 class Restarts(BaseModel):

@@ -31,10 +31,22 @@ EPISODES = pa.schema(
         ("length", pa.int64()),
         ("truncated", pa.bool_()),
         ("engine", pa.int32()),
+        ("score", pa.float64()),  # the behavior's, once this episode was in
+        ("lessons_done", pa.int32()),  # of all parameters, at that time
     ],
     _STAMP,
 )
 METRICS = pa.schema([*_COMMON, ("tag", pa.string()), ("value", pa.float64())], _STAMP)
+
+
+def decode(content: bytes, schema: Any) -> Any:
+    """A file's table. Columns that its format did not have yet are null."""
+    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    columns = [
+        table[column.name] if column.name in table.schema.names else pa.nulls(len(table))
+        for column in schema
+    ]
+    return pa.table(columns, schema=schema)
 
 
 class Dataset:
@@ -79,7 +91,7 @@ class Dataset:
         path = self._path(number)
         content = path.read_bytes()
         try:
-            table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+            table = decode(content, self._schema)
         except (pa.ArrowException, OSError):
             log.warning("%s is damaged, and is set aside.", path)
             path.replace(path.with_name(f"_damaged-{path.name}"))

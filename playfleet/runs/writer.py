@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from playfleet.core.lease import Episode
 from playfleet.runs import events, files
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
-from playfleet.runs.folder import INCIDENT_FOLDERS, RunFolder
+from playfleet.runs.folder import INCIDENT_FOLDERS, RunFolder, model_files
 from playfleet.runs.names import file_name
 from playfleet.runs.periods import Period
 from playfleet.runs.sinks import Feeder
@@ -32,6 +33,15 @@ Export = Callable[[], Mapping[str, bytes]]
 
 COMPLAIN_EVERY_SECONDS = 600
 STORED_EVENT_BYTES = 2**20  # a store cannot append, so a file that grows is sent whole each time
+
+
+@dataclass(frozen=True, slots=True)
+class Models:
+    """The model files that go with a checkpoint, by behavior."""
+
+    latest: dict[str, Export] = field(default_factory=dict)  # these get a numbered checkpoint
+    best: dict[str, Export] = field(default_factory=dict)  # only those that have changed
+    retired: dict[tuple[str, int], Export] = field(default_factory=dict)  # by step too
 
 
 class Writer:
@@ -71,10 +81,17 @@ class Writer:
     def begin(self, behavior: str, steps: int) -> None:
         self._soon("TensorBoard events", self._open_events, behavior, steps)
 
-    def episodes(self, behavior: str, engine: int, episodes: Sequence[Episode]) -> None:
-        now = time.time()
+    def episodes(
+        self,
+        behavior: str,
+        engine: int,
+        episodes: Sequence[Episode],
+        score: float | None,
+        lessons_done: int,
+    ) -> None:
+        now, standing = time.time(), (engine, score, lessons_done)
         rows = [
-            (behavior, e.step, now, e.total, e.group_total, e.length, e.truncated, engine)
+            (behavior, e.step, now, e.total, e.group_total, e.length, e.truncated, *standing)
             for e in episodes
         ]
         self._soon("the episodes", self._episodes.append, rows)
@@ -99,14 +116,10 @@ class Writer:
         self._soon("the metrics", self._metrics.flush)
         self._soon("TensorBoard events", self._each_events, events.Events.flush)
 
-    def checkpoint(self, checkpoint: Checkpoint, exports: Mapping[str, Export]) -> "Future[None]":
-        """The behaviors in `exports` get a numbered checkpoint, with the model that each makes."""
+    def checkpoint(self, checkpoint: Checkpoint, models: Models) -> "Future[None]":
+        """Write a checkpoint, and then its models."""
         self.flush()
-        return self._thread.submit(self._steadily, partial(self._save, checkpoint, exports))
-
-    def best_model(self, behavior: str, export: Export, checkpoint: "Future[None]") -> None:
-        """Unless the checkpoint that holds this policy could not be written."""
-        self._soon(f"the best model of {behavior}", self._export_best, behavior, export, checkpoint)
+        return self._thread.submit(self._steadily, partial(self._save, checkpoint, models))
 
     def close(self) -> None:
         self._soon("the episodes", self._episodes.finish)
@@ -119,11 +132,12 @@ class Writer:
     def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> None:
         self._thread.submit(self._steadily, partial(self._try, what, partial(job, *arguments)))
 
-    def _steadily(self, job: Callable[[], None]) -> None:
+    def _steadily(self, job: Callable[[], object]) -> None:
         with self._folder.steady:
             job()
 
-    def _try(self, what: str, job: Callable[[], object], cure: str = "") -> None:
+    def _try(self, what: str, job: Callable[[], object], cure: str = "") -> bool:
+        """Returns whether the job was done."""
         try:
             job()
         except Exception as error:
@@ -132,31 +146,45 @@ class Writer:
                 self._complained[what] = now + COMPLAIN_EVERY_SECONDS
                 reason = str(error).rstrip(".")
                 log.warning("Could not write %s: %s.%s", what, reason, cure, exc_info=error)
+            return False
+        return True
 
-    def _save(self, checkpoint: Checkpoint, exports: Mapping[str, Export]) -> None:
+    def _save(self, checkpoint: Checkpoint, models: Models) -> None:
+        folder = self._folder
+        set_aside = {  # first, since no later save comes back to these
+            name
+            for (name, steps), export in models.retired.items()
+            if self._export(name, export, folder.numbered_model(name, steps, ""))
+        }
         try:
-            self._checkpoints.save(checkpoint, exports.keys(), self._settings)
+            self._checkpoints.save(checkpoint, models.latest.keys(), self._settings)
         except OSError as error:
             log.warning("Could not write a checkpoint: %s. The earlier ones are unharmed.", error)
             raise
-        for behavior, export in exports.items():
-            steps = checkpoint.behaviors[behavior].steps
-            self._try(
-                f"the model of {behavior}",
-                partial(self._export, behavior, steps, export),
-                f' The checkpoint is safe; try again with: playfleet export "{self._folder}"',
+        for name, export in models.latest.items():
+            steps = checkpoint.behaviors[name].steps
+            # The numbered files come last, since they say that the export is done.
+            self._export(
+                name, export, folder.model(name, ""), folder.numbered_model(name, steps, "")
             )
+        for name in set_aside:
+            self._try(f"the best model of {name}", partial(self._delete_best_model, name))
+        for name, export in models.best.items():
+            self._export(name, export, folder.best_model(name, ""))
 
-    def _export(self, behavior: str, steps: int, export: Export) -> None:
-        model = export()
-        for ending, content in model.items():  # first: the numbered ones say "done"
-            files.write(self._folder.model(behavior, ending), content)
-        for ending, content in model.items():
-            files.write(self._folder.numbered_model(behavior, steps, ending), content)
+    def _export(self, behavior: str, export: Export, *stems: Path) -> bool:
+        def write() -> None:
+            model = export()
+            for stem in stems:
+                for ending, content in model.items():
+                    files.write(stem.with_name(stem.name + ending), content)
 
-    def _export_best(self, behavior: str, export: Export, checkpoint: "Future[None]") -> None:
-        for ending, content in () if checkpoint.exception() else export().items():
-            files.write(self._folder.best_model(behavior, ending), content)
+        cure = f' The checkpoint is safe; try again with: playfleet export "{self._folder}"'
+        return self._try(f"the model of {behavior}", write, cure)
+
+    def _delete_best_model(self, behavior: str) -> None:
+        for path in model_files(self._folder.best_model(behavior, "")):
+            files.delete(path)
 
     def _open_events(self, behavior: str, steps: int) -> None:
         settings = self._shown.behavior(behavior).model_dump(mode="json")

@@ -1,5 +1,6 @@
 """Lease sizing, restart budgets, lessons and self-play: pure, and worked out by hand."""
 
+from collections import defaultdict
 from random import Random
 
 import pytest
@@ -7,9 +8,10 @@ import pytest
 from cluster.curriculum import Curriculum
 from cluster.league import League, elo_change
 from cluster.pacing import Pace, plan
+from cluster.scoring import Scoreboard
 from cluster.supervisor import Budget, Restart, Retire
 from playfleet.core.engine import Sampler
-from playfleet.core.lease import Episode
+from playfleet.core.lease import Delivery, Episode
 from playfleet.runs.checkpoint import Checkpoint, Saved
 from playfleet.settings.behavior import SelfPlaySettings
 from playfleet.settings.schema import RunSettings
@@ -86,7 +88,20 @@ def curriculum(lessons=None, **criteria):
         {"name": "last", "value": last, "completion_criteria": criteria},
     ]
     settings = RunSettings.model_validate({"environment_parameters": {"x": {"curriculum": course}}})
-    return Curriculum(settings, lessons or {})
+    return OneAgent(settings, lessons or {})
+
+
+class OneAgent(Curriculum):
+    """Takes the returns of one agent, and keeps a scoreboard as a run does."""
+
+    def go_to(self, lessons):
+        super().go_to(lessons)
+        self.boards = defaultdict(Scoreboard)
+
+    def observe(self, behavior, returns, progress):
+        episodes = [Episode(1, total, 0.0, 1, False) for total in returns]
+        self.boards[behavior].add(0, Delivery(1, episodes, 1))
+        return super().observe(behavior, self.boards[behavior], progress)
 
 
 def test_a_lesson_ends_on_a_full_window_of_its_own_episodes():
@@ -122,8 +137,8 @@ def league(teams, checkpoint=None, **keys):
     return made
 
 
-def match(reward, truncated=False):
-    return Episode(1, 0.0, 0.0, 1, truncated, reward)
+def match(result):
+    return Episode(1, 0.0, 0.0, 1, False, result)
 
 
 def test_elo_by_hand():
@@ -137,7 +152,7 @@ def test_beating_a_snapshot_counts_and_beating_oneself_does_not():
     assert games.pool("a").elo == 1200
     games.add_snapshot("a", b"old")
     games.count_opponent("a", 5)
-    games.count_learner("a", 1, [match(3), match(-1, truncated=True)])
+    games.count_learner("a", 1, [match(1), match(None)])
     assert (games.pool("a").elo, games.pool("a").opponents[0].elo) == (1200.5, 1199.5)
 
 

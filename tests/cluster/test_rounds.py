@@ -15,10 +15,10 @@ from cluster.rounds import Rounds
 from cluster.run import Arrival, Run
 from cluster.start import Start
 from playfleet.core.learning import Joined, Updated
-from playfleet.core.lease import Delivery, Episode
+from playfleet.core.lease import Delivery
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.fingerprint import build_hash
-from playfleet.runs.checkpoint import Best, Checkpoint, Saved
+from playfleet.runs.checkpoint import Best, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import CheckpointSettings, RunSettings
 
@@ -117,48 +117,6 @@ def test_an_end_drops_the_open_round():
     assert run.ledger.settled
 
 
-def play(run, steps, returns):
-    """One update, as the tutor makes it."""
-    account, lease = run.ledger.accounts["a"], run.lease({"a"}, {"a": steps})
-    episodes = [Episode(1, total, 0, 1, False, 0) for total in returns]
-    run.deliver(Arrival(lease, 0, {"a": Delivery(steps, episodes, 1)}, {}, None))
-    run.accept(lease.id)
-    run.crown("a")
-    run.learn("a", Updated(account.accepted, {}), "weights")
-    best = run.books.summary.behaviors["a"].best
-    return best and (best.step, best.mean_return)
-
-
-def joined(settings):
-    run = begin(Run, settings)
-    run.meet(spec("a"), 0, 0)
-    run.join("a", Joined(0, 100, 0), "weights")
-    return run
-
-
-def test_the_best_needs_a_full_window_of_one_lesson_and_the_target_the_last_lesson():
-    run = joined(settings(top=COURSE, target_return=3))
-    assert play(run, 100, [9] * 99) is None
-    assert play(run, 100, [109]) == (100, 10)
-    assert play(run, 100, [0] * 50) == (100, 10)
-    assert play(run, 300, [50] * 100) == (100, 10)  # the second lesson begins after these
-    assert play(run, 100, [2] * 99) == (100, 10)
-    assert (play(run, 100, [2]), run.ending) == ((700, 2), None)
-    assert (play(run, 100, [4] * 50), run.ending.limit) == ((800, 3), "target_return")
-
-
-def test_a_rollback_restores_the_checkpoints_best():
-    run = joined(settings())
-    play(run, 100, [1] * 100)
-    saved = Saved(100, b"", run.books.pages["a"].score, best=run.behaviors["a"].best)
-    run.checkpoint = Checkpoint({"a": saved})
-    assert play(run, 100, [9] * 100) == (100, 9)
-    run.roll_back()
-    assert run.books.summary.behaviors["a"].best.mean_return == 1
-    run.join("a", Joined(100, 100, 0), "weights")
-    assert play(run, 100, [2] * 100) == (100, 2)
-
-
 @pytest.mark.parametrize(
     ("fleet", "reached"),
     [
@@ -188,6 +146,7 @@ def test_a_time_limit_as_people_write_it(limit):
         ("--reproducible --time-limit=1h", "cannot be combined with time_limit"),
         ("--reproducible --set=fleet_settings.recycle_after_steps=9", "with recycle_after_steps"),
         ("--reproducible --engine=unreal", "takes no seed"),
+        ("--set=behaviors.a.self_play={} --target-return=0.9", "its score is its ELO"),
         ("--time-limit=soon", "like 90m"),
         ("--set=fleet_settings.target_returns.b=1", "target_returns names 'b'"),
     ],

@@ -1,21 +1,26 @@
 """The coordinator's state, through the events that change it."""
 
-from unittest.mock import Mock
+from unittest.mock import MagicMock
 
 import pytest
 
+from cluster.books import Books
 from cluster.run import Arrival, Run
 from cluster.start import Start
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
 
 
 def begin(behaviors, checkpoint):
     settings = RunSettings.model_validate({"behaviors": behaviors})
-    return Run(Start(settings, None, {}, True, checkpoint, None), Mock())
+    return Run(
+        Start(settings, None, {}, True, checkpoint, None),
+        Books(MagicMock(), MagicMock(), Summary()),
+    )
 
 
 def meet(run, name, team, steps):

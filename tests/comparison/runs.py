@@ -20,8 +20,10 @@ RETURN = "Environment/Cumulative Reward"
 DAWN = 1_700_000_000
 
 
-def write_run(path, returns, seed=0, behavior="Ball", beta=0.01, resume=(0, 0), **summary):
-    """`returns` is by step. A step takes 10 ms. `resume` is a step and the pause before it."""
+def write_run(
+    path, returns, seed=0, behavior="Ball", beta=0.01, resume=(0, 0), lessons=0, **summary
+):
+    """`returns` are scores by step, which takes 10 ms. `resume` is a step and a pause before it."""
     behaviors = {behavior: {"hyperparameters": {"beta": beta}}}
     settings = RunSettings.model_validate({"behaviors": behaviors, "env_settings": {"seed": seed}})
     settings.checkpoint_settings.inference = path.name.endswith("-inference")
@@ -38,23 +40,22 @@ def write_run(path, returns, seed=0, behavior="Ball", beta=0.01, resume=(0, 0), 
         writer.cut({behavior: start})
         writer.begin(behavior, start)
         for step, value in returns.items():
-            episode = Episode._make([0] * len(Episode._fields))
-            writer.episodes(
-                behavior, 0, [episode._replace(step=step, total=value, truncated=False)]
-            )
+            writer.episodes(behavior, 0, [Episode(step, 0.0, 0.0, 1, False)], value, lessons)
+            value = value or 0
             writer.periods(behavior, [Period(step, {RETURN: value, "Self-play/ELO": -value}, {})])
         entries = {behavior: BehaviorSummary(steps=max(returns), max_steps=max(returns))}
         writer.summary(Summary(**{"status": "finished", "behaviors": entries, **summary}))
     return path
 
 
-def write_mlagents_events(folder, returns, begun, number=0):
+def write_mlagents_events(folder, returns, begun, number=0, also=()):
     """As mlagents-learn does: a file for each command, and means at `summary_freq`."""
     folder.mkdir(parents=True, exist_ok=True)
     with mock.patch("time.time", return_value=begun):
         writer = EventsWriter(str(folder / "events"), f".{number}")
     for second, (step, value) in enumerate(returns.items(), 1):
-        values = Values(value=[Values.Value(tag=RETURN, simple_value=value)])
+        tags = {RETURN: value, **dict(also)}
+        values = Values(value=[Values.Value(tag=t, simple_value=v) for t, v in tags.items()])
         writer.write_event(Event(wall_time=begun + second, step=step, summary=values))
     writer.close()
     return max(folder.iterdir())

@@ -13,6 +13,7 @@ from cluster.cli import main
 from cluster.comparing import compare, rankings_of
 from playfleet.comparison.report import MINUTES, STEPS, figure
 from playfleet.core.errors import UsageError
+from playfleet.core.tags import ELO, GROUP_RETURN
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.summary import IncidentSummary
 from tests.comparison.runs import DAWN, write_mlagents_events, write_run
@@ -73,6 +74,40 @@ def test_a_failed_run_holds_nobody_back_and_a_live_one_does(results):
     killed = compare(["a", "c"])
     assert pick(killed, "rank", "steps", "left_out") == [(1, 300, None), (None, 300, "1 failed")]
     assert pick(compare(["a", "b"], steps=100), "runs", "iqm") == [(2, 5)]
+
+
+def test_a_later_lesson_outranks_a_higher_score(results, capsys):
+    for seed, lessons in enumerate([2, 2, 1]):
+        write_run(results / f"far-{seed}", {100: 9 - 4 * lessons}, seed, lessons=lessons)
+    write_run(results / "stuck", {100: 9}, beta=0.5)
+    assert pick(compare(["results"]), "lessons_done", "iqm", "verdict", "left_out") == [
+        (2, 1, "highest", "1 at another lesson"),
+        (0, 9, "earlier lesson", None),
+    ]
+    assert main(["compare", "results"]) == 0
+    assert "It has reached a later lesson than" in capsys.readouterr().out
+
+
+def test_a_run_whose_agents_have_not_all_finished_an_episode_is_not_ranked(results):
+    write_run(results / "a", {100: None}, incidents=[crash(1)])
+    write_run(results / "b", {100: 3}, beta=0.5)
+    rows = compare(["a", "b"], report="page.html")
+    assert pick(rows, "rank", "left_out") == [(1, None), (None, "1 without a score at this step")]
+
+
+def test_runs_on_different_builds_are_not_seeds_of_each_other(results):
+    for seed, build in enumerate(["a" * 64, "a" * 64, "b" * 64]):
+        write_run(results / str(seed), {100: seed}, seed, build_hash=build)
+    assert pick(compare(["results"]), "runs", "setting/build") == [(1, "b" * 8), (2, "a" * 8)]
+
+
+@pytest.mark.parametrize(
+    ("tags", "score"),
+    [({}, 1), ({GROUP_RETURN: 5}, 6), ({GROUP_RETURN: 5, ELO: 1250}, 1250)],
+)
+def test_a_run_of_mlagents_is_scored_with_its_group_reward_or_by_its_elo(results, tags, score):
+    write_mlagents_events(results / "theirs" / "Ball", {100: 1}, DAWN, also=tags)
+    assert pick(compare(["theirs"]), "iqm") == [(score,)]
 
 
 def test_groups_and_the_metric_can_be_chosen(results):
@@ -174,7 +209,7 @@ def hostile_page(results):
 def test_names_stay_text(capsys, hostile_page):
     page = hostile_page.read_text(encoding="utf-8")
     assert HOSTILE in capsys.readouterr().out
-    assert "<h1>&lt;script&gt;: return" in page
+    assert "<h1>&lt;script&gt;: score" in page
     assert "<script>document.title" not in page
     with Path("rows.csv").open(newline="") as file:
         assert pick(csv.DictReader(file), "behavior", "group")[0] == ("<script>", "'=1+1")

@@ -53,11 +53,11 @@ def test_trials_share_no_folder_and_no_port():
     values = [{"learning_rate": rate, "hidden_units": 8} for rate in ("1e-3", "0.001", "1e-4")]
     fixed = {"env_settings__base_port": 6000, "env_settings__num_envs": 2, "env_settings__seed": 7}
 
-    trials = plan(*values, **fixed).trials(seeds=2)
+    trials = (made := plan(*values, **fixed)).trials(2, made.seed_step)
 
     assert [trial.place for trial in trials] == [
         Path(f"results/sweep/learning_rate={rate},hidden_units=8/seed-{seed}")
-        for seed in (7, 8)
+        for seed in (7, 9)  # each has the game seeds of two engines
         for rate in ("1e-3", "1e-4")
     ]
     assert [trial.settings.fixed_port for trial in trials] == [6000, 6002, 6004, 6006]
@@ -69,9 +69,19 @@ def test_trials_share_no_folder_and_no_port():
 
 def test_a_value_cannot_lead_out_of_the_sweeps_folder():
     values = [{"env_settings.env_args": [word]} for word in ("../../a", "../../A")]
-    places = [trial.place for trial in plan(*values).trials(1)]
+    places = [trial.place for trial in plan(*values).trials(1, 1)]
     assert {place.parent.parent for place in places} == {Path("results/sweep")}
     assert len({str(place).lower() for place in places}) == 2
+
+
+def test_a_sweep_of_format_1_keeps_its_consecutive_seeds():
+    folder = RunFolder(Path("results/sweep"))
+    made = plan({}, env_settings__num_envs=4, checkpoint_settings__auto_resume=True)
+    record, trials = begin(folder, made, 2)
+    assert [trial.name for trial in trials] == ["config/seed-0", "config/seed-4"]
+    old = record.model_copy(update={"format_version": 1, "trials": []})
+    (folder.path / "sweep.json").write_text(old.model_dump_json(exclude={"seed_step"}))
+    assert [trial.name for trial in begin(folder, made, 2)[1]] == ["config/seed-0", "config/seed-1"]
 
 
 def test_a_sweep_is_resumed_or_replaced_only_when_asked():
@@ -79,7 +89,7 @@ def test_a_sweep_is_resumed_or_replaced_only_when_asked():
 
     def start(mode, **settings):
         made = plan({"beta": 0.1}, **settings, **{f"checkpoint_settings__{m}": True for m in mode})
-        return begin(folder, made, made.trials(1))
+        return begin(folder, made, 1)[0]
 
     with pytest.raises(UsageError, match="no sweep to resume"):
         start(["resume"])
@@ -103,7 +113,7 @@ def test_stop_ends_a_sweep_and_exits_0(capsys):
     folder, made = RunFolder(Path("results/sweep")), plan({"beta": 0.1})
     with ThreadPoolExecutor() as pool:
         with folder.claimed():
-            begin(folder, made, made.trials(1))
+            begin(folder, made, 1)
             stop = pool.submit(main, ["stop", "sweep"])
             while not (folder.stop_request.exists() or stop.done()):
                 time.sleep(0.01)

@@ -15,7 +15,7 @@ def test_a_sweep_runs_as_a_job_and_its_trials_join_the_cluster(head):
 
     output = head.run(*job, "playfleet", "sweep", "config.yaml", *flags, expect=0)
 
-    assert "Pole: return at step 1,500" in output
+    assert "Pole: score at step 1,500" in output
     trials = sorted((head.folder / "results" / "sweep").glob("*/seed-0"))
     assert len(trials) == 2
     for trial in trials:

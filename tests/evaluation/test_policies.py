@@ -95,7 +95,7 @@ def test_the_runs_game_is_the_default_and_a_named_one_is_the_same_for_all(run):
     policy = resolve("my run")
     own = pair_up(policy, None, 5, []).settings
     assert (own.env_settings.env_args, own.parameter_value("prize", 0)) == (["a"], 2)
-    assert (own.env_settings.seed, own.env_settings.num_envs) == (0, 1)
+    assert (own.env_settings.seed, own.env_settings.num_envs) == (500_000, 1)
     wishes = [Override("environment_parameters.wind", "3"), Override("env_settings.num_envs", 8)]
     named = pair_up(policy, str(standin("player.x86_64")), 5, wishes).settings
     assert (named.env_settings.env_args, list(named.environment_parameters)) == (None, ["wind"])

@@ -10,13 +10,16 @@ from rich.console import Console
 
 from cluster.commands.eval import table, verdict
 from cluster.evaluation.estimate import Estimate, estimate, student_quantile
+from cluster.evaluation.results import CONDITIONS
 from cluster.evaluation.sheets import Sheet
 from cluster.evaluation.tally import GameStatistics
 from playfleet.core.engine import Aggregation
 
 ROW = {
     **{"policy": "=1+1", "env": "[bold]game", "behavior": "<script>", "error": None},
-    **{"episodes": 2, "steps": 2**40, "mean_return": -1.5, "ci_low": None, "ci_high": None},
+    **{"episodes": 2, "steps": 2**40, "mean_return": -1.5, "mean_group_return": None},
+    **{"score": -1.5, "score_ci_low": None, "score_ci_high": None, "actions": "sampled"},
+    **dict.fromkeys(CONDITIONS),
 }
 
 
@@ -61,7 +64,19 @@ def test_the_table_reads_no_markup():
     assert all(text in shown.get() for text in ("[bold]game", "[red]Goals", "-1.500", "2.000"))
 
 
+def test_the_table_shows_the_conditions_in_which_rows_differ():
+    def shown(*rows):
+        with (console := Console(width=200)).capture() as captured:
+            console.print(table([{**ROW, **row} for row in rows]))
+        return captured.get()
+
+    easy, hard = {"lessons": "size: easy", "env_args": "-fog"}, {"lessons": "size: hard"}
+    assert all(text in shown(easy, hard) for text in ("size: easy", "size: hard", "-fog"))
+    assert "size" not in shown(easy, easy)
+
+
 def test_the_gate():
+    assert verdict([{**ROW, "mean_return": 0, "mean_group_return": 2, "score": 2}], 1) == 0
     assert [verdict([ROW], bound) for bound in (None, -1.5, -1.4)] == [0, 0, 3]
-    assert verdict([ROW, {**ROW, "mean_return": None}], -9) == 3
+    assert verdict([ROW, {**ROW, "score": None}], -9) == 3
     assert verdict([ROW, {**ROW, "error": "It died."}], 0) == 1

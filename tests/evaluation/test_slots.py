@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from cluster.evaluation.estimate import equal_slots, estimate
-from cluster.evaluation.tally import Tally
+from cluster.evaluation.tally import UNLIMITED, Tally
 from playfleet.core.engine import EngineState, EngineStatus, Exchange, Reports
 from playfleet.core.lease import Delivery, Episode, Lease, Lesson
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy.network import Policy
 from playfleet.rollout.collector import Collector
+from playfleet.rollout.slots import Slots
 from playfleet.settings.behavior import NetworkSettings
 
 SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
@@ -70,8 +71,9 @@ def evaluate(game, limit, in_episodes=True):
     collector.collect(Lease(0, {}, {}, 5))
     while not tally.finished:
         assert game.tick < 5000
-        steps, episodes = tally.order(0)
-        lease = Lease(1, {"a": weights()}, {"a": steps}, 5, episodes={"a": episodes})
+        owed = {"a": tally.owed[0]}
+        quotas, episodes = ({"a": UNLIMITED}, owed) if in_episodes else (owed, {})
+        lease = Lease(1, {"a": weights()}, quotas, 5, episodes=episodes)
         tally.enter(0, collector.collect(lease)[0].deliveries["a"])
     return tally, [episode.total for _, episode in tally.episodes]
 
@@ -94,12 +96,17 @@ def test_the_mean_is_unbiased_where_the_first_to_finish_are_not(new_ids):
     assert np.mean(first) < 5 - 3 * 0.4
 
 
+def test_a_fault_that_cuts_the_long_episodes_leaves_no_short_ones_behind():
+    returns = [r for seed in range(60) for r in evaluate(Game(12, coin(seed), gap_at=5), 12)[1]]
+    assert np.mean(returns) == pytest.approx(5, abs=0.45)
+
+
 def test_within_a_number_of_steps_the_mean_over_slots_is_unbiased():
     ours, plain = [], []
     for seed in range(60):
         tally, returns = evaluate(Game(12, coin(seed)), 12 * LONG, in_episodes=False)
         assert (tally.steps, tally.silent_slots) == (12 * LONG, 0)
-        ours.append(estimate(returns, equal_slots([e.slot for _, e in tally.episodes])).mean)
+        ours.append(estimate(returns, equal_slots([e.start.slot for _, e in tally.episodes])).mean)
         plain.append(np.mean(returns))
     assert np.mean(ours) == pytest.approx(5, abs=0.45)
     assert np.mean(plain) < 5 - 0.45
@@ -119,6 +126,18 @@ def test_an_agent_with_short_episodes_gets_only_its_share(trouble):
     assert game.finished.count(LONG) == 3 + ("nan_at" in trouble or "gap_at" in trouble)
 
 
+def test_an_episode_that_was_set_up_before_a_new_lesson_belongs_to_the_old_one():
+    slots = Slots(generation=0)
+    slots.begin("a", whole=True, exchange=1)
+    slots.end("a", whole=True)
+    slots.change_lesson()
+    starts = []
+    for exchange in (5, 6):
+        slots.begin("a", whole=True, exchange=exchange)
+        starts.append(slots.end("a", whole=True))
+    assert [start.generation for start in starts] == [0, 1]
+
+
 def test_the_share_of_an_agent_that_has_left_for_good_goes_to_another():
     lengths = [itertools.repeat(2), iter([3, 0])]
     assert sorted(evaluate(Game(2, lambda seat: next(lengths[seat])), 6)[1]) == [2] * 5 + [3]
@@ -127,7 +146,7 @@ def test_the_share_of_an_agent_that_has_left_for_good_goes_to_another():
 def test_engines_owe_fixed_shares_and_a_surplus_is_cut_off():
     tally = Tally(50, True, 3)
     assert tally.owed == [17, 17, 16]
-    tally.enter(2, Delivery(99, [Episode(2 * n, 1.0, 0.0, 2, False, 0.0) for n in range(20)], 1))
+    tally.enter(2, Delivery(99, [Episode(2 * n, 1.0, 0.0, 2, False) for n in range(20)], 1))
     assert (tally.owed, len(tally.episodes), tally.steps) == ([17, 17, 0], 16, 32)
     tally.hand_over(0, [1, 2])
     assert tally.owed == [0, 26, 8]

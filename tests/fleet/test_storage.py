@@ -47,7 +47,7 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
     assert len(pq.read_table("runs/r/run/episodes", filesystem=minio.files)) > 0
 
     limit = printed_steps() + 2345
-    output = fleet.train(fleet.config(limit, **keys), *flags)
+    output = fleet.train(fleet.config(limit, **keys), *flags, game=("--step-ms", 20))
     resumed = int(re.search(r"resumes at step (\d+)", output)[1])
     assert resumed >= during
     assert "damaged" not in output

@@ -145,15 +145,17 @@ def test_a_full_gpu_is_named(monkeypatch):
         learn(learner)
 
 
-def test_the_best_policy_is_the_one_from_before_its_update():
+def test_a_past_policy_is_kept_for_as_long_as_it_is_wanted():
     learner = trained()
     then = learner.snapshot("Game")
-    learner.accept("Game", played(learner))
-    learner.update("Game", is_best=True)
+    for _ in range(2):
+        learner.accept("Game", played(learner))
+        learner.update("Game", keep={then.steps})
+    past, _ = restore_policy(learner.past("Game", then.steps), "the past")
+    assert past.graph == then.weights.graph != learner.weights("Game").graph
     learn(learner)
-    best = learner.best("Game")
-    assert (best.steps, best.weights.graph) == (then.steps, then.weights.graph)
-    assert best.weights.graph != learner.weights("Game").graph
+    with pytest.raises(KeyError):
+        learner.past("Game", then.steps)
 
 
 def test_the_seed_decides_the_weights():
@@ -257,7 +259,7 @@ def test_damaged_and_foreign_files_are_named():
         saved({"format_version": 1, "header": Trap()}): "another kind of file",
         saved([1, 2]): "not written by playfleet",
         saved({"format_version": 1, "header": "{}"}): "missing or invalid",
-        saved({"format_version": 2}): "format 2.*Upgrade",
+        saved({"format_version": 99}): "format 99.*Upgrade",
         poisoned.to_bytes(): "log_std is not finite",
     }
     for content, finding in cases.items():

@@ -214,7 +214,7 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
     for exchange, reports in enumerate(script):
         if request := recorder.observe(reports, None):
             recorder.act(request, seat, exchange)
-    (first, opening), (second, closing) = recorder.deliver(1), recorder.deliver(9)
+    (first, opening), (second, closing) = recorder.deliver(1, 0), recorder.deliver(9, 0)
 
     assert (first.episodes, opening.successor_allowed.tolist()) == ([], mask.tolist())
     assert second.episodes == [(2, 5, 1, 2, True, 4.5, 0), (3, 10, 0, 2, False, 8, 0)]

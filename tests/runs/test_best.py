@@ -46,10 +46,25 @@ def test_the_best_outlives_rotation_and_resumes_and_its_forerunners_do_not(tmp_p
         before = checkpoints.load()
         assert step == 1 or before.behaviors["a"].best == best
         best = Best(step, b"best %d" % step, step / 2) if step <= 5 else best
-        saved = Saved(step, b"at %d" % step, Score(3, (1.0,), earlier=2), best=best)
+        saved = Saved(step, b"at %d" % step, Score(3, 1.0, (1.0,), earlier=2), best=best)
         checkpoints.save(Checkpoint({"a": saved}), ["a"], KEEP_ONE)
     assert Checkpoints(folder).load().behaviors == {"a": saved}
     assert [path.read_bytes() for path in folder.checkpoints.glob("*.pt")] == [b"best 5"]
+
+
+def test_a_retired_best_is_kept_under_its_step_for_good(tmp_path):
+    folder = RunFolder(tmp_path)
+
+    def save(step, **keys):
+        (checkpoints := Checkpoints(folder)).load()
+        checkpoints.save(Checkpoint({"a": Saved(step, b"at %d" % step, **keys)}), ["a"], KEEP_ONE)
+
+    save(5)
+    save(9, retired=(Best(3, b"best 3", 1.0), Best(5, b"best 5", 1.0)))
+    for step in (10, 11, 12):
+        save(step)
+    kept = {path.name: path.read_bytes() for path in folder.behavior("a").iterdir()}
+    assert kept == {"a-3.pt": b"best 3", "a-5.pt": b"at 5", "a-12.pt": b"at 12"}
 
 
 def test_a_damaged_best_does_not_cost_the_checkpoint(tmp_path, caplog):

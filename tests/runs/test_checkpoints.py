@@ -24,7 +24,7 @@ def folder(tmp_path):
 
 def test_everything_comes_back_after_a_move(folder):
     pool = Pool(1.5, (Opponent(b"graph", 2.5),))
-    saved = Saved(2**62 + 1, b"state", Score(3, (0.1, 0.2)), b"replay", pool)
+    saved = Saved(2**62 + 1, b"state", Score(3, 0.15, (0.1, 0.2)), b"replay", pool)
     checkpoint = Checkpoint({"a/b: c": saved}, {"gravity": 2}, learning_team=1, team_steps=9)
     Checkpoints(folder).save(checkpoint, {"a/b: c"}, SETTINGS)
 
@@ -79,7 +79,7 @@ def test_a_save_that_is_cut_off_leaves_the_last_checkpoint(folder, monkeypatch, 
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda m: m.update(format_version=2, behaviors=0), "Upgrade playfleet"),
+        (lambda m: m.update(format_version=99, behaviors=0), "Upgrade playfleet"),
         (lambda m: m["behaviors"]["a"]["state"].update(path="../x"), "Every checkpoint"),
     ],
 )

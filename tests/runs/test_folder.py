@@ -5,7 +5,7 @@ from playfleet.runs.checkpoint import Checkpoint, Saved
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import check_run_id, file_name
-from playfleet.runs.writer import Writer
+from playfleet.runs.writer import Models, Writer
 from playfleet.settings.schema import RunSettings
 
 
@@ -62,7 +62,7 @@ def test_a_failed_export_or_statistics_write_costs_no_checkpoint(tmp_path, caplo
     folder.episodes.touch()  # in the way of the dataset
     writer = Writer(folder, Checkpoints(folder), RunSettings())
     writer.cut({})
-    writer.checkpoint(checkpoint, {"a": lambda: 1 / 0}).result()
+    writer.checkpoint(checkpoint, Models({"a": lambda: 1 / 0})).result()
     writer.close()
 
     assert Checkpoints(folder).load() == checkpoint

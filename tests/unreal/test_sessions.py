@@ -136,7 +136,7 @@ def test_the_games_own_first_batch_is_no_measure_of_a_trained_policy(session, ev
     session.start("socket", "--episodes=5")
     session.until("newcomers")
     own, _ = session.weights.graph, session.update()
-    delivery = session.until("deliveries", episodes={"Agent": 9} if evaluating else {}).deliveries
+    delivery = session.until("deliveries", evaluating=evaluating).deliveries
     assert (delivery["Agent"].steps, len(delivery["Agent"].episodes)) == (20, 5 * evaluating)
     assert session.batches["Agent"].played_with == (session.weights.graph if evaluating else own)
 

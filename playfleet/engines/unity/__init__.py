@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Unity:
+    samples_actions = True
+
     def find_build(self, env_path: str) -> Path:
         from playfleet.engines.programs import find_build
 

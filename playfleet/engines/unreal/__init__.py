@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Unreal(Packaged):
+    samples_actions = True
+
     def check(self, settings: RunSettings) -> None:
         from playfleet.engines.unreal.refusals import check
 

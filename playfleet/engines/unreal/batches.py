@@ -60,10 +60,10 @@ def arrange(played: Played, kept: Bools, first_stream: int) -> tuple[Fragment, l
     modifiers, finals = experience["ActionModifiers"], experience["EpisodeFinalObservations"][kept]
     count, lasts = len(rewards), lengths.cumsum() - 1
     totals = np.add.reduceat(rewards.astype(np.float64), lasts + 1 - lengths)
-    columns = (lasts + 1, totals, lengths, truncated, rewards[lasts])
+    columns = (lasts + 1, totals, lengths, truncated)
     episodes = [
-        Episode(step, total, 0.0, length, cut, last)
-        for step, total, length, cut, last in zip(*(c.tolist() for c in columns), strict=True)
+        Episode(step, total, 0.0, length, cut, version=played.version or 0)
+        for step, total, length, cut in zip(*(c.tolist() for c in columns), strict=True)
     ]
     if len(rows) == played.capacity and kept[-1] and truncated[-1]:
         # It may have been cut to fit, and would then carry the final observation of its uncut end.

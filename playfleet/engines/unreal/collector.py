@@ -32,10 +32,11 @@ class UnrealCollector:
         self._index, self._streams = index, serial * STREAMS_FOR_EACH_WORKER
         self._game: Game | None = None
         self._session: _Session | None = None
+        self._epoch = 0  # of the lease that the batch under way began with
         self._idle_since = perf_counter()
 
-    def attach(self, game: Game, _lesson: Lesson) -> None:
-        self._game, self._session = game, None
+    def attach(self, game: Game, lesson: Lesson) -> None:
+        self._game, self._session, self._epoch = game, None, lesson.epoch
 
     def collect(self, lease: Lease[Weights]) -> tuple[Receipt, dict[str, Batch]]:
         started = perf_counter()
@@ -73,7 +74,7 @@ class UnrealCollector:
                 _check_fit(session.spec.own.networks, weights)
                 session.late = weights.graph != session.spec.own.networks
             if session.awaits_answer:
-                session.awaits_answer = False
+                session.awaits_answer, self._epoch = False, lease.lesson.epoch
                 game.answer(weights)
         news = game.listen(lease.seconds)
         if isinstance(news, BehaviorSpec):
@@ -81,7 +82,9 @@ class UnrealCollector:
             receipt.newcomers.append((news, 0))
         elif news and session:
             session.awaits_answer = True
-            warming_up = lease.episodes and news.version is None  # not the policy under evaluation
+            warming_up = (
+                lease.evaluating and news.version is None
+            )  # not the policy under evaluation
             if session.spec.name in lease.quotas and not warming_up:
                 return self._deliver(game, session, news, receipt)
         return {}
@@ -96,7 +99,8 @@ class UnrealCollector:
         self._streams += len(kept)
         if played.version is None and session.late:
             episodes = []  # their returns say nothing about the run's policy
-        receipt.deliveries[session.spec.name] = Delivery(len(fragment), episodes, agents=0)
+        delivery = Delivery(len(fragment), episodes, agents=0, epoch=self._epoch)
+        receipt.deliveries[session.spec.name] = delivery
         return {session.spec.name: Batch(fragment, played.graph)}
 
     def _screen(self, game: Game, session: _Session, played: Played, receipt: Receipt) -> Bools:

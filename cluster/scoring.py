@@ -1,0 +1,183 @@
+"""A behavior's score in training: the mean of what its agents were paid in recent episodes.
+
+The episodes that finish first are the short ones, so a plain mean of the latest is biased. Here
+every slot (see `playfleet.rollout.slots`) has the same weight, as in an evaluation, and the score
+waits until each slot has finished an episode. Pure.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from statistics import fmean
+from typing import NamedTuple
+
+from playfleet.core.lease import Delivery, Episode
+from playfleet.rollout.slots import DESERTED_AFTER
+
+# The window is the last tenth of the episodes, within these bounds. It grows because the highest
+# of many means is too high by a few of their standard errors, and a long run makes many.
+MIN_WINDOW, MAX_WINDOW = 100, 1000
+# A slot is left out once its episode has lasted this many times the mean, and an engine once the
+# others have each delivered this often without it.
+PATIENCE = 100
+UNKNOWN_VERSION = -1.0
+
+
+class Sample(NamedTuple):
+    """One episode's part in a score."""
+
+    paid: float
+    own: float = 0.0  # without the group's rewards
+    version: float = UNKNOWN_VERSION  # of the weights that played it
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The episodes behind a score, and their mean."""
+
+    mean: float
+    samples: list[Sample]  # newest first, taking the slots in turn
+    size: float  # how many equally weighted episodes would give so exact a mean (Kish's size)
+
+    @property
+    def full(self) -> bool:
+        """Whether it is evidence enough to name a best policy."""
+        return round(self.size) >= MIN_WINDOW
+
+
+@dataclass(slots=True)
+class _Slot:
+    since: float  # by its engine's clock: when it appeared, or last finished an episode
+    playing: bool = False
+    samples: list[Sample] = field(default_factory=list)  # oldest first
+    held: list[Sample] = field(default_factory=list)  # until its engine's slots all have one
+
+
+@dataclass(slots=True)
+class _Engine:
+    generation: int | None = None
+    clock: float = 0.0  # steps for each slot
+    delivered_at: int = 0  # by the scoreboard's count of deliveries
+    holding: bool = True
+    slots: dict[int, _Slot] = field(default_factory=dict)
+
+
+class Scoreboard:
+    """The episodes of one behavior, in one lesson of one game."""
+
+    def __init__(self, carried: Sequence[float] = (), earlier: int = 0, keep: int = 0) -> None:
+        """`carried` is the window of a checkpoint, made after `earlier` episodes of this lesson.
+
+        New episodes push it out. `keep` is the most episodes that `own_return` will be asked for.
+        """
+        self.count = 0  # episodes that were added
+        self.window: Window | None = None
+        self._carried, self._earlier = [Sample(paid) for paid in carried], earlier
+        self._keep = max(keep, MAX_WINDOW)
+        self._engines: dict[int, _Engine] = {}
+        self._deliveries = self._slot_count = self._refreshed_at = 0
+        self._mean_length = math.inf  # of late
+        self._counted: list[list[Sample]] = []  # by slot, as of the last refresh
+
+    def anew(self) -> "Scoreboard":
+        """An empty one, for another lesson or game."""
+        return Scoreboard(keep=self._keep)
+
+    def add(self, engine: int, delivery: Delivery) -> None:
+        """Take in a delivery from an engine that is set to this lesson."""
+        table = self._engines.setdefault(engine, _Engine())
+        self._deliveries = table.delivered_at = self._deliveries + 1
+        table.clock += delivery.steps / max(len(table.slots), len(delivery.playing), 1)
+        if table.generation != delivery.generation:
+            self._restart(table, delivery.generation)
+        for episode in delivery.episodes:
+            if episode.start.generation == table.generation:
+                self._count(episode, table)
+        for slot in table.slots.values():
+            slot.playing = False
+        for index in delivery.playing:
+            self._slot(table, index).playing = True
+        self._release(table)
+        if self.count - self._refreshed_at >= self._slot_count / MIN_WINDOW:
+            self.refresh()  # it visits every slot, so a large fleet does it less often
+
+    def refresh(self) -> None:
+        """Bring `window` up to date, unless a slot has yet to finish its first episode."""
+        self._refreshed_at = self.count
+        size = min(max((self._earlier + self.count) // 10, MIN_WINDOW), MAX_WINDOW)
+        slots = list(self._live_slots())
+        if any(slot.playing and not slot.samples for slot in slots):
+            return
+        if counted := [slot.samples for slot in slots if slot.samples]:
+            for samples in counted:
+                del samples[: -math.ceil(self._keep / len(counted))]
+            self._counted = [list(samples) for samples in counted]
+            self.window = self._window(size)
+
+    def own_return(self, episodes: int, at_least: int) -> float | None:
+        """The mean of about that many episodes without group rewards, as lessons are judged."""
+        if not self._counted or sum(map(len, self._counted)) < at_least:
+            return None
+        return fmean(fmean(s.own for s in latest) for latest in self._latest(episodes))
+
+    def _latest(self, episodes: int) -> list[list[Sample]]:
+        """Each slot's equal share of so many episodes, as far as it has them."""
+        each = math.ceil(episodes / len(self._counted))
+        return [samples[-each:] for samples in self._counted]
+
+    def _window(self, episodes: int) -> Window:
+        slots = self._latest(episodes)
+        turns = zip_longest(*map(reversed, slots))
+        samples = [sample for turn in turns for sample in turn if sample is not None]
+        size = len(slots) ** 2 / sum(1 / len(latest) for latest in slots)
+        total = size * fmean(fmean(sample.paid for sample in latest) for latest in slots)
+        self._carried = carried = self._carried[: max(0, math.ceil(episodes - size))]
+        total, size = total + sum(sample.paid for sample in carried), size + len(carried)
+        return Window(total / size, samples + carried, size)
+
+    def _count(self, episode: Episode, table: _Engine) -> None:
+        self.count += 1
+        slot = self._slot(table, episode.start.slot)
+        slot.since = table.clock
+        slot.held.append(Sample(episode.paid, episode.total, episode.version))
+        mean = self._mean_length if self.count > 1 else 0.0
+        self._mean_length = mean + (episode.length - mean) / min(self.count, MAX_WINDOW)
+
+    def _slot(self, table: _Engine, index: int) -> _Slot:
+        if index not in table.slots:
+            table.slots[index] = _Slot(table.clock)
+            self._slot_count += 1
+        return table.slots[index]
+
+    def _restart(self, table: _Engine, generation: int) -> None:
+        """Its episodes all begin at once again, and the short ones will again come first."""
+        table.generation, table.holding = generation, True
+        for slot in table.slots.values():
+            slot.since, slot.held = table.clock, []
+
+    def _release(self, table: _Engine) -> None:
+        awaited = (
+            slot for slot in table.slots.values() if slot.playing and not self._overdue(table, slot)
+        )
+        if table.holding and not all(slot.held for slot in awaited):
+            return
+        table.holding = False
+        for slot in table.slots.values():
+            slot.samples += slot.held
+            slot.held = []
+
+    def _overdue(self, table: _Engine, slot: _Slot) -> bool:
+        """Whether it is stuck in an episode, or has been empty for long."""
+        lengths = PATIENCE if slot.playing else DESERTED_AFTER
+        return table.clock - slot.since > lengths * self._mean_length
+
+    def _live_slots(self) -> Iterator[_Slot]:
+        """The others forget their episodes, which are from long ago."""
+        for table in self._engines.values():
+            absent = self._deliveries - table.delivered_at > PATIENCE * len(self._engines)
+            for slot in table.slots.values():
+                if absent or self._overdue(table, slot):
+                    slot.samples = []
+                else:
+                    yield slot

@@ -1,0 +1,6 @@
+"""ML-Agents' TensorBoard tags that one part of playfleet writes and another reads."""
+
+RETURN = "Environment/Cumulative Reward"
+GROUP_RETURN = "Environment/Group Cumulative Reward"
+ELO = "Self-play/ELO"
+LESSON = "Environment/Lesson Number/"  # before a parameter's name

@@ -1,6 +1,7 @@
 """The files of an incident's folder, other than the replay record."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,6 +20,8 @@ _LOG_BYTES = 64 << 10
 _STACK_BYTES = 1 << 20
 _STACK_SECONDS = 5
 _MEMORY_ROWS = 512
+_EXCEPTION = re.compile(r"(Unhandled [Ee]xception[.:] )?[\w.]*(Error|Exception)(: .*|$)")
+_EXCEPTION_LINES = 20  # from a log's end; some runtimes print the stack after the exception
 
 
 def timestamp(when: float) -> str:
@@ -37,7 +40,16 @@ def end_of(log: Path | None) -> bytes:
 
 def last_line(log: Path) -> str:
     """Fit for a console: short, and with no control characters."""
-    line = end_of(log).decode(errors="replace").strip().rpartition("\n")[2]
+    return _printable(end_of(log).decode(errors="replace").strip().rpartition("\n")[2])
+
+
+def last_exception(log: Path) -> str:
+    """The line such as `ValueError: ...` that a log ends with or nearly so, or else nothing."""
+    lines = end_of(log).decode(errors="replace").splitlines()[-_EXCEPTION_LINES:]
+    return _printable(next(filter(_EXCEPTION.match, reversed(lines)), ""))
+
+
+def _printable(line: str) -> str:
     return "".join(filter(str.isprintable, line[:200]))
 
 

@@ -2,14 +2,13 @@
 
 import threading
 import time
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 
 from playfleet.core.engine import (
     Actions,
     Answer,
-    BadMessage,
     Driver,
     EngineGone,
     EngineStatus,
@@ -19,8 +18,10 @@ from playfleet.core.engine import (
     Sampler,
 )
 from playfleet.core.incident import Incident, Kind
+from playfleet.engines.faults import CAUGHT, PASSED_ON, Fault, describe
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
+from playfleet.engines.reports import first_allowed, tidy
 from playfleet.engines.watch import Watch
 
 CHECK_INTERVAL = 0.05
@@ -31,7 +32,7 @@ class Disconnected(Exception):
 
 
 class Game(Protocol):
-    """One game's protocol. `receive` and `send` raise Disconnected and BadMessage."""
+    """One game's protocol. Disconnected, BadMessage and unforeseen exceptions are incidents."""
 
     longest_pause: float | None  # seconds that it waits for an answer; None for ever
 
@@ -42,10 +43,12 @@ class Game(Protocol):
         """Answer the exchange that was received last."""
 
     def close(self) -> None:
-        """Ask the game to quit, without waiting long and without raising."""
+        """Ask the game to quit, without waiting long."""
 
 
 class SteppedEngine:
+    """Runs a Game's exchanges. Its exceptions become incidents, and the driver's are passed on."""
+
     def __init__(self, game: Game, watch: Watch, notices: Notices) -> None:
         self._game, self._watch, self._notices = game, watch, notices
         self._unanswered: Exchange | None = None
@@ -54,6 +57,7 @@ class SteppedEngine:
         self._turn = threading.Lock()
         self._idle_since = time.monotonic()
         self._closed = threading.Event()
+        self.closing_incident: Incident | None = None
         if game.longest_pause is not None:
             pause = game.longest_pause
             threading.Thread(target=self._keep_alive, args=[pause], daemon=True).start()
@@ -64,10 +68,6 @@ class SteppedEngine:
                 if self._fault:
                     raise self._fault
                 self._play(driver, time.monotonic() + seconds)
-            except Disconnected:
-                self._watch.said_goodbye()
-            except BadMessage as error:
-                self._watch.fail(Kind.BAD_MESSAGE, f"sent {error}")
             finally:
                 self._idle_since = time.monotonic()
 
@@ -80,6 +80,11 @@ class SteppedEngine:
                 self._closed.set()
                 try:
                     self._game.close()
+                except Disconnected:
+                    pass  # it has already quit
+                except CAUGHT as error:
+                    if not self._watch.down:  # otherwise it follows from the fault that ended it
+                        self.closing_incident = self._incident(Fault.of(error).on_closing())
                 finally:
                     self._watch.close()
 
@@ -102,15 +107,35 @@ class SteppedEngine:
                 return
 
     def _receive(self) -> Exchange | None:
-        self._unanswered = self._game.receive()
-        if self._unanswered is not None:
-            self._watch.heard(self._unanswered)
-        return self._unanswered
+        try:
+            self._unanswered = exchange = self._game.receive()
+            if exchange is not None:
+                for reports in exchange.reports:
+                    tidy(reports, self._notices)
+                self._watch.heard(exchange)
+        except CAUGHT as error:
+            self._fail(error)
+        return exchange
 
     def _answer(self, answer: Answer) -> None:
         self._unanswered = None
         self._watch.answered(answer)
-        self._game.send(answer)
+        try:
+            self._game.send(answer)
+        except CAUGHT as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        if isinstance(error, PASSED_ON):
+            raise error
+        if isinstance(error, Disconnected):
+            cause = error.__cause__
+            self._watch.said_goodbye(str(error) or (describe(cause) if cause else ""))
+        raise EngineGone(self._incident(Fault.of(error))) from None
+
+    def _incident(self, fault: Fault) -> Incident:
+        kind = fault.kind(self._watch.playing)
+        return fault.add_stack_to(self._watch.incident(kind, fault.predicate))
 
     def _keep_alive(self, longest_pause: float) -> None:
         """Between plays, answer with idle actions each time half of the pause has gone by."""
@@ -127,8 +152,11 @@ class SteppedEngine:
 
 
 def _idle(reports: Reports) -> Actions:
+    """The middle of each range, and the first choice that is allowed."""
     agents, spec = len(reports.ids), reports.spec.actions
     discrete = np.zeros((agents, len(spec.branches)), np.int64)
+    if reports.allowed is not None:
+        discrete = first_allowed(reports.allowed, spec.branches)
     return Actions(np.zeros((agents, spec.continuous), np.float32), discrete)
 
 

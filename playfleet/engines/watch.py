@@ -22,7 +22,7 @@ class Watch:
     """The game's thread tells it what happens. The thread that plays asks it, and gets faults."""
 
     def __init__(self, launch: Launch, process: GameProcess | None, start_hint: str) -> None:
-        """`process` is None for a game run by hand. `start_hint` is for one that never connects."""
+        """`process` is None if we launched none. `start_hint` is for a game that never connects."""
         self._launch, self._process, self._start_hint = launch, process, start_hint
         self._hang_timeout = launch.settings.hang_timeout
         self._recorder = record.Recorder(launch)
@@ -35,6 +35,16 @@ class Watch:
         self._halfway: tuple[float, Usage] | None = None  # through a silence
         self._usage, self._usage_due = Usage(), 0.0
         self._memory = evidence.MemoryHistory()
+
+    @property
+    def playing(self) -> bool:
+        """Whether the game has asked for a decision."""
+        return self._playing
+
+    @property
+    def down(self) -> bool:
+        """Whether the game has failed, been stopped or been closed."""
+        return self._down
 
     def connected(self) -> None:
         self._connected, self._waited, self._turn_began = True, 0.0, time.monotonic()
@@ -53,12 +63,14 @@ class Watch:
         self._turn_began, self._games_turn = time.monotonic(), True
 
     def check(self) -> None:
-        """Raises EngineGone if a game that we launched has exited, or has been silent too long."""
+        """Raises EngineGone if the game has exited or been silent too long, unless run by hand."""
         now = time.monotonic()
         if self._games_turn:
             self._waited += min(now - self._checked, now - self._turn_began, _LONGEST_TICK)
         self._checked = now
         if self._process is None:
+            if not self._launch.by_hand and self._waited >= self._patience and self._games_turn:
+                self._timed_out()
             return
         if (code := self._process.exit_code()) is not None:
             self._exited(describe_exit(code))
@@ -68,14 +80,17 @@ class Watch:
         elif self._halfway is None:
             self._halfway = now, self._process.usage()
         elif self._waited >= self._patience and self._games_turn:
-            self._timed_out(self._process, *self._halfway)
+            self._froze(self._process, *self._halfway)
 
-    def said_goodbye(self) -> NoReturn:
-        if self._process is None:
-            self._down = True
-            raise EngineGone
-        code = self._process.exit_code(wait=1.0)
-        self._exited(describe_exit(code) if code else "quit by itself")
+    def said_goodbye(self, cause: str = "") -> NoReturn:
+        """The game has hung up, which is an incident unless someone runs it by hand."""
+        if self._process is not None:
+            code = self._process.exit_code(wait=1.0)
+            self._exited(describe_exit(code) if code else "quit by itself", cause)
+        if not self._launch.by_hand:
+            self._exited("hung up", cause)
+        self._down = True
+        raise EngineGone
 
     def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
         raise EngineGone(self.incident(kind, predicate, stack_of))
@@ -106,6 +121,8 @@ class Watch:
         if process is not None:
             self._measure(process)
             return EngineStatus(state, process.pid, self._usage.memory, notices)
+        if not self._launch.by_hand:
+            return EngineStatus(state, notices=notices)
         if not self._connected:
             state = EngineState.AWAITED
         elif self._waited >= self._hang_timeout:
@@ -133,30 +150,37 @@ class Watch:
             if self._usage.memory:
                 self._memory.add(age, self._usage.memory)
 
-    def _exited(self, how: str) -> NoReturn:
+    def _exited(self, how: str, cause: str = "") -> NoReturn:
+        process = self._process
+        clue = f": {cause.rstrip('.')}" if cause else ""
+        if process and process.exit_code() and (raised := evidence.last_exception(process.output)):
+            clue = f"; the last exception in its output was '{raised}'"
         if self._playing:
-            self.fail(Kind.ENGINE_CRASH, f"{how} after {self._exchanges:,} exchanges.")
+            self.fail(Kind.ENGINE_CRASH, f"{how} after {self._exchanges:,} exchanges{clue}.")
         stage = "asked for a decision" if self._connected else "connected"
-        said = evidence.last_line(self._process.output) if self._process else ""
-        clue = f"; its last output was '{said}'" if said else ""
+        if not clue and process is not None and (said := evidence.last_line(process.output)):
+            clue = f"; its last output was '{said}'"
         self.fail(Kind.ENGINE_START, f"{how} at start-up, before it {stage}{clue}.")
 
-    def _timed_out(self, process: GameProcess, then: float, before: Usage) -> NoReturn:
+    def _froze(self, process: GameProcess, then: float, before: Usage) -> NoReturn:
         self._frozen = True
         usage = process.usage()
         share = (usage.cpu_seconds - before.cpu_seconds) / max(time.monotonic() - then, 1e-3)
         doing = f"{'spinning' if share >= _SPINNING else 'blocked'} ({share:.0%} of a core)"
-        doing = "suspended" if usage.suspended else doing
-        limit = f"{self._patience:g} s"
+        self._timed_out("suspended" if usage.suspended else doing, usage.largest)
+
+    def _timed_out(self, doing: str = "", stack_of: int | None = None) -> NoReturn:
+        limit, state = f"{self._patience:g} s", f", and was {doing}" if doing else ""
         if self._playing:
             silence = f"sent nothing for {limit} after our answer to exchange {self._exchanges:,}"
-            self.fail(Kind.ENGINE_HANG, f"{silence}, and was {doing}.", usage.largest)
+            self.fail(Kind.ENGINE_HANG, f"{silence}{state}.", stack_of)
         if self._connected:
-            fault = f"connected but asked for no decision within {limit}, and was {doing}"
+            fault = f"connected but asked for no decision within {limit}{state}"
             hint = "check that the scene has an active agent that is set to train"
         else:
-            fault, hint = f"did not connect within {limit}, and was {doing}", self._start_hint
-        self.fail(Kind.ENGINE_START, f"{fault}: {hint}, or raise --timeout-wait.", usage.largest)
+            fault, hint = f"did not connect within {limit}{state}", self._start_hint
+        cure = f"{hint}, or raise --timeout-wait" if hint else "raise --timeout-wait"
+        self.fail(Kind.ENGINE_START, f"{fault}: {cure}.", stack_of)
 
     def _diagnosis(self, message: str) -> bytes:
         now = time.monotonic()

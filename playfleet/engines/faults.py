@@ -1,0 +1,70 @@
+"""The one mapping from an exception of a game, or of an engine's code, to an incident."""
+
+import traceback
+from dataclasses import dataclass
+
+from playfleet.core.engine import BadMessage, EngineGone, NeedsRestart
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.incident import Incident, Kind
+
+CAUGHT = (Exception, SystemExit)  # a game that calls sys.exit() must not end its worker
+# These already say what is to happen: a restart, or the end of a run that no restart would help.
+PASSED_ON = (EngineGone, NeedsRestart, PlayfleetError)
+
+_LONGEST_TEXT = 500  # of an exception, in an incident's sentence; the traceback has all of it
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """An exception as text, in which form it can leave the process that raised it."""
+
+    predicate: str  # completes the sentence "Engine N ..."
+    stack: str
+    bad_message: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Fault":
+        if isinstance(error, RemoteError):
+            return error.fault
+        stack = "".join(traceback.format_exception(error))
+        if isinstance(error, BadMessage):
+            return cls(f"sent {error}", stack, bad_message=True)
+        return cls(f"raised {describe(error)}", stack)
+
+    def kind(self, playing: bool) -> Kind:
+        """`playing` is whether the game has asked for a decision."""
+        if self.bad_message:
+            return Kind.BAD_MESSAGE
+        return Kind.ENGINE_CRASH if playing else Kind.ENGINE_START
+
+    def on_closing(self) -> "Fault":
+        return Fault(f"failed to close: it {self.predicate}", self.stack, self.bad_message)
+
+    def add_stack_to(self, incident: Incident) -> Incident:
+        """End the incident's `output.txt` with the traceback, unless the game has printed it."""
+        output, stack = (
+            incident.evidence.get("output.txt", b""),
+            self.stack.encode(errors="replace"),
+        )
+        incident.evidence["output.txt"] = output if stack in output else output + stack
+        return incident
+
+    def incident(self, engine: int, playing: bool) -> Incident:
+        """The incident of an engine that has no Watch to add more evidence."""
+        return self.add_stack_to(Incident(self.kind(playing), f"Engine {engine} {self.predicate}"))
+
+
+class RemoteError(Exception):
+    """Stands for an exception that a game has raised in a process of its own."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+def describe(error: BaseException) -> str:
+    """`ValueError: its text`, on one line. An error with no text is described by its cause."""
+    text = " ".join(str(error).split())[:_LONGEST_TEXT]
+    if not text and error.__cause__:
+        text = describe(error.__cause__)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

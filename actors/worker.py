@@ -15,7 +15,7 @@ from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident
 from playfleet.core.lease import Lease, Lesson, LogPiece, Receipt
 from playfleet.core.policy import Weights
-from playfleet.engines import EngineKind, SelfActing, cache, engine_kind
+from playfleet.engines import EngineKind, SelfActing, cache, engine_kind, guard
 from playfleet.engines.launch import Launch
 from playfleet.engines.outpost import Outpost
 
@@ -27,6 +27,7 @@ class RolloutWorker(Present):
         self._index, self._serial, self._seed = index, serial, seed
         self._collector: Collector[Any] | None = None  # which one, the first launch says
         self._batches: BatchCollector[Any] | None = None
+        self._game: object = None
         self._weights: dict[Any, Weights] = {}
         self._outpost = Outpost()
         self._arriving = cache.Arriving()
@@ -49,10 +50,14 @@ class RolloutWorker(Present):
         kind = engine_kind(launch.settings.fleet_settings.engine)
         self._collector = self._collector or self._make_collector(kind)
         try:
-            game = kind.connect(launch) if isinstance(kind, SelfActing) else kind.start(launch)
+            if isinstance(kind, SelfActing):
+                with guard.guarded_start(launch):
+                    self._game = kind.connect(launch)
+            else:
+                self._game = guard.start_engine(launch)
         except EngineGone as gone:
             return gone.incident
-        self._collector.attach(game, lesson)
+        self._collector.attach(self._game, lesson)
         return None
 
     @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
@@ -63,13 +68,19 @@ class RolloutWorker(Present):
         receipt.logs = self._outpost.logs()
         return receipt, fragments
 
-    def stop_engine(self, final: Mapping[str, Any] | None = None) -> list[LogPiece]:
-        """`final` has the weights of a run that has reached its limit."""
+    def stop_engine(
+        self, final: Mapping[str, Any] | None = None
+    ) -> tuple[list[LogPiece], Incident | None]:
+        """Close the game, and return the end of its logs and any incident in closing it.
+
+        `final` has the weights of a run that has reached its limit.
+        """
         if final and self._batches:
             self._batches.finish(self._fetch(Lease(0, final, {}, 0)).weights)
         if self._collector:
             self._collector.close()
-        return self._outpost.logs(last=True)
+        game, self._game = self._game, None
+        return self._outpost.logs(last=True), guard.closing_incident(game)
 
     def _make_collector(self, kind: EngineKind) -> Collector[Any]:
         if isinstance(kind, SelfActing):

@@ -97,8 +97,8 @@ class _SharedActors:
             def start_engine(self, *_: object) -> None:
                 """There is none."""
 
-            def stop_engine(self, *_: object) -> list[Any]:
-                return []
+            def stop_engine(self, *_: object) -> tuple[list[Any], None]:
+                return [], None
 
             @ray.method(num_returns=2)
             def collect(self, lease: Lease[Any]) -> tuple[Receipt, int]:

@@ -159,7 +159,10 @@ class Station:
                 self._woken.clear()
         self.takes_leases = False
         call = self._worker.actor.stop_engine.remote(work.final_weights)
-        self._shipping.keep_logs(await self._worker.answer(call, self._patience))
+        last_logs, closing_incident = await self._worker.answer(call, self._patience)
+        self._shipping.keep_logs(last_logs)
+        if closing_incident:
+            work.books.incident(closing_incident)
         self.has_engine, self.shown.state, self.shown.pid = False, EngineState.DOWN.value, None
         return life
 

@@ -12,6 +12,7 @@ from playfleet.core.engine import Answer, Engine, EngineGone, EngineState, Excha
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.incident import Incident, Kind
 from playfleet.engines import engine_kind
+from playfleet.engines.guard import start_engine
 from playfleet.engines.launch import Launch
 from playfleet.engines.record import Record, checksum, read_record
 
@@ -32,7 +33,7 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
             game = shlex.join([env.env_path, *(env.env_args or ())])
         say(f"Replaying {record.kept:,} exchanges with seed {launch.seed} to {game}")
         try:
-            engine = engine_kind(launch.settings.fleet_settings.engine).start(launch)
+            engine = start_engine(launch)
         except EngineGone as gone:
             raise PlayfleetError(str(gone)) from None
         with closing(engine):

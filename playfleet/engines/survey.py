@@ -10,7 +10,7 @@ import yaml
 
 from playfleet.core.engine import Actions, Answer, Exchange, Reports
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines import engine_kind
+from playfleet.engines.guard import start_engine
 from playfleet.engines.launch import Launch
 
 
@@ -39,7 +39,7 @@ class Survey:
 def survey(launch: Launch, seconds: float) -> Survey:
     """Play for `seconds` from the game's first decision on. Raises EngineGone."""
     player = _RandomPlayer(launch.seed)
-    with closing(engine_kind(launch.settings.fleet_settings.engine).start(launch)) as engine:
+    with closing(start_engine(launch)) as engine:
         while player.began is None:
             engine.play(player, 0.1)
         engine.play(player, player.began + seconds - time.perf_counter())

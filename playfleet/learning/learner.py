@@ -50,6 +50,13 @@ class _Behavior:
         assert isinstance(policy, OwnPolicy)
         return policy
 
+    def mark_masked(self) -> None:
+        """Record that the game sends masks, which some do only now and then, for the exports."""
+        policy = self.algorithm.model.policy
+        policy.spec = replace(policy.spec, masked=True)
+        if self.best:
+            self.best.header.spec = replace(self.best.header.spec, masked=True)
+
     def header(self) -> Header:
         policy, settings = self.algorithm.model.policy, self.algorithm.settings
         return Header(
@@ -94,6 +101,8 @@ class Learner:
             fragment = replace(fragment.steps, log_probs=state.own_policy.log_probs(fragment))
         if len(fragment):
             state.held.append(fragment)
+        if not state.algorithm.model.policy.spec.masked and not fragment.allowed.all():
+            state.mark_masked()
 
     def update(self, behavior: str, is_best: bool = False) -> Updated:
         """Learn from every step that is held. An update that is not finite is undone.
@@ -191,6 +200,8 @@ def _load(behavior: _Behavior, origin: Origin) -> list[str]:
         return notices + loading.initialize(algorithm, now, saved, origin.source)
     notices += loading.resume(algorithm, now, saved, origin.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
+    if saved.header.spec.masked:
+        behavior.mark_masked()
     return notices + algorithm.resume(behavior.steps, origin.replay)
 
 

@@ -32,6 +32,10 @@ _PACKED_AT_ONCE = 16  # answers; one at a time, with cold caches, costs three ti
 _ENTRY = struct.Struct("<I?HI")  # the exchange's checksum, reset, behaviors, parameters' length
 _SHAPE = struct.Struct("<III")  # agents, continuous actions, branches
 _LAUNCH_SETTINGS = {"env_settings", "engine_settings", "fleet_settings"}
+_LAUNCH_SETTINGS |= {
+    "behaviors",
+    "default_settings",
+}  # self_play divides a PettingZoo game's agents
 
 
 def checksum(exchange: Exchange) -> int:

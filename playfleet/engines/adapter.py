@@ -1,5 +1,6 @@
 """Model files: the policy's graph between a game's own inputs and outputs, and their check."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -16,13 +17,24 @@ from playfleet.core.engine import Actions
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Probe, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.spaces import Box, Choices, Flags, Head, Leaf, Spaces, shape_of
+from playfleet.engines.spaces import (
+    MASK_NAMES,
+    Box,
+    Choices,
+    Flags,
+    Head,
+    Leaf,
+    Spaces,
+    image_shape,
+    shape_of,
+)
 from playfleet.policy import graph
 from playfleet.policy.acting import Actor
 from playfleet.policy.writer import BATCH, GraphWriter
 
 TOLERANCE = 1e-4
 STATE_IN, STATE_OUT = "state_in", "state_out"
+MASK = "action_mask"
 LABEL_VERSION = 1
 INNER = "policy/"  # keeps the policy's tensors apart from whatever a game calls its own
 
@@ -70,15 +82,32 @@ class Adapter:
         writer, columns = self.writer, head.columns
         means = writer.slice(INNER + graph.MEAN, 1, columns.start, columns.stop)
         best = squash(writer, self.weights, means)
-        if head.scale is None:
-            return best
-        scaled = writer.node("Mul", best, writer.constant(head.scale))
-        return writer.node("Add", scaled, writer.constant(head.offset))
+        if head.scale is not None:
+            best = writer.node("Mul", best, writer.constant(head.scale))
+            best = writer.node("Add", best, writer.constant(head.offset))
+        if head.whole:
+            best = writer.node("Floor", writer.node("Add", best, writer.constant(0.5)))
+        if head.bounds is not None:
+            low, high = map(writer.constant, head.bounds)
+            best = writer.node("Min", writer.node("Max", best, low), high)
+        return best
 
-    def logits(self, head: Head) -> list[str]:
-        """For each of a discrete head's branches."""
-        spans = list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))
-        return [self.writer.slice(INNER + graph.LOGITS, 1, *span) for span in spans[head.columns]]
+    def logits(self, head: Head, mask: str | None = None) -> list[str]:
+        """For each of a discrete head's branches. `mask` has a float 0 or 1 for every choice."""
+        writer, branches = self.writer, []
+        for span in list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))[
+            head.columns
+        ]:
+            logits = writer.slice(INNER + graph.LOGITS, 1, *span)
+            if mask:
+                allowed = writer.slice(mask, 1, *span)
+                # As in training, a branch that allows nothing is left open.
+                has_choice = writer.node("ReduceMax", allowed, axes=[1], keepdims=1)
+                forbidden = writer.node("Sub", has_choice, allowed)
+                penalty = writer.node("Mul", forbidden, writer.constant(graph.FORBIDDEN))
+                logits = writer.node("Add", logits, penalty)
+            branches.append(logits)
+        return branches
 
     def finish(self, metadata: Mapping[str, str]) -> bytes:
         weights, policy = self.weights, self._policy
@@ -101,16 +130,20 @@ class Adapter:
             whole = writer.node("Cast", source, to=TensorProto.INT64)
             owners = np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)
             choices = np.concatenate([np.arange(size) for size in leaf.sizes])
+            choices += np.array(leaf.starts)[owners] if leaf.starts else 0
             rows = writer.reshape(whole, [-1, len(leaf.sizes)])
             spread = writer.node("Gather", rows, writer.constant(owners, np.int64), axis=1)
             source = writer.node("Equal", spread, writer.constant(choices, np.int64))
         if not isinstance(leaf, Box):
-            return writer.node("Cast", source, to=TensorProto.FLOAT)
-        if len(leaf.shape) != 3:
-            return writer.reshape(source, [-1, int(np.prod(leaf.shape))])
-        image = writer.reshape(source, [-1, *leaf.shape])
+            floats = writer.node("Cast", source, to=TensorProto.FLOAT)
+            is_grid = isinstance(leaf, Flags) and leaf.shape
+            return writer.reshape(floats, [-1, math.prod(leaf.shape)]) if is_grid else floats
+        if (shape := image_shape(leaf)) is None:
+            return writer.reshape(source, [-1, math.prod(leaf.shape)])
         if leaf.channels_last:
-            image = writer.node("Transpose", image, perm=[0, 3, 1, 2])
+            frames = writer.reshape(source, [-1, *leaf.shape[-3:]])
+            source = writer.node("Transpose", frames, perm=[0, 3, 1, 2])
+        image = writer.reshape(source, [-1, *shape])
         return writer.node("Div", image, writer.constant(255)) if leaf.pixels else image
 
 
@@ -121,12 +154,16 @@ class Trial:
     and the model to that graph's answers for the nearest observations that a game can send.
     """
 
-    def __init__(self, weights: Weights, probe: Probe) -> None:
+    def __init__(self, weights: Weights, probe: Probe, mask: Leaf | None = None) -> None:
+        """If `mask` is an observed leaf, its input allows everything, as the probe does."""
         self._weights, self._spaces = weights, Spaces.of(weights.spec)
         actor = Actor(replace(weights, deterministic=True), np.random.default_rng(0))
         decided = actor.act(list(probe.observations), None, probe.memory)
         self._compare(probe, decided.actions, decided.memory)
-        self.inputs = list(map(_as_sent, self._spaces.observed, probe.observations))
+        self.inputs = [
+            _as_sent(leaf, np.ones_like(sensed) if leaf == mask else sensed)
+            for leaf, sensed in zip(self._spaces.observed, probe.observations, strict=True)
+        ]
         sensed = [
             np.divide(values, 255 if values.dtype == np.uint8 else 1, dtype=np.float32)
             for values in self._spaces.observations(self.inputs)
@@ -141,11 +178,10 @@ class Trial:
         actions = Actions(np.empty_like(probe.continuous), np.empty_like(probe.discrete))
         for head, values in zip(self._spaces.heads, answers, strict=True):
             values = values.reshape(len(values), -1)
-            if head.scale is not None and head.offset is not None:
-                # Equal bounds, or narrow ones far from 0, must not magnify float32's rounding.
-                error = values - (probe.continuous[:, head.columns] * head.scale + head.offset)
-                reach = np.maximum(head.scale + np.abs(head.offset), 1)
-                values = probe.continuous[:, head.columns] + error / reach
+            if isinstance(head.leaf, Box):
+                values = _unstretched(head, values, probe.continuous[:, head.columns])
+            elif isinstance(head.leaf, Choices) and head.leaf.starts:
+                values = values - head.leaf.starts
             table = actions.continuous if isinstance(head.leaf, Box) else actions.discrete
             table[:, head.columns] = values
         self._compare(probe, actions, memory)
@@ -160,30 +196,36 @@ class Trial:
         require_close(self._weights, errors)
 
 
-def plain_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+def plain_model(
+    weights: Weights, probe: Probe, metadata: Mapping[str, str], *, optional_mask: bool = False
+) -> bytes:
     """An input for each observed leaf and an output for each head, named and shaped as they are.
 
-    Boxes are float32, choices int64 and flags bool. Memory goes through STATE_IN and STATE_OUT.
+    Observed Boxes are float32, choices int64 and flags bool. Memory goes through STATE_IN and
+    STATE_OUT. The model of a masked behavior takes MASK. With `optional_mask` any model takes it,
+    and allows everything if it is left out.
     """
     adapter = Adapter(weights)
     writer, observed = adapter.writer, adapter.spaces.observed
-    for leaf in observed:
-        shape: list[int | str] = [BATCH, *shape_of(leaf)]
-        described = onnx.helper.make_tensor_value_info(leaf.name, _TYPES[type(leaf)], shape)
-        writer.graph.input.append(described)
-    inputs = [leaf.name for leaf in observed]
+    inputs = [_declare(writer, leaf) for leaf in observed]
+    takes_mask = weights.spec.actions.branches and (weights.spec.masked or optional_mask)
+    mask = _mask_leaf(adapter.spaces) if takes_mask else None
+    allowed = _read_mask(adapter, mask, not weights.spec.masked) if mask else None
     state = writer.input(STATE_IN, [weights.memory_size]) if weights.memory_size else None
     adapter.attach(inputs, state)
     for head in adapter.spaces.heads:
-        name = head.leaf.name + "_out" * (head.leaf.name in inputs)
-        shape = [BATCH, *shape_of(head.leaf)]
-        writer.output(name, _best(adapter, head), shape, _TYPES[type(head.leaf)])
+        taken = [value.name for value in writer.graph.input]
+        name = head.leaf.name + "_out" * (head.leaf.name in taken)
+        best = _best(adapter, head, allowed)
+        writer.output(name, best, [BATCH, *shape_of(head.leaf)], _output_type(head))
     if state:
         writer.output(STATE_OUT, INNER + graph.NEXT_MEMORY, [BATCH, weights.memory_size])
     content = adapter.finish(metadata)
 
-    trial = Trial(weights, probe)
+    trial = Trial(weights, probe, mask)
     feed = dict(zip(inputs, trial.inputs, strict=True)) | ({state: probe.memory} if state else {})
+    if mask and mask.name not in feed:
+        feed[mask.name] = np.ones((len(probe.memory), *shape_of(mask)), bool)
     answers = graph.open_session(content).run(None, feed)
     memory = answers.pop() if state else probe.memory
     trial.judge(answers, memory)
@@ -220,22 +262,76 @@ def require_close(weights: Weights, errors: Mapping[str, Floats]) -> None:
             )
 
 
-def _best(adapter: Adapter, head: Head) -> str:
-    writer, shape = adapter.writer, [-1, *shape_of(head.leaf)]
-    if isinstance(head.leaf, Box):
-        return writer.reshape(adapter.means(head), shape)
-    choices = [writer.node("ArgMax", logits, axis=1, keepdims=1) for logits in adapter.logits(head)]
-    joined = writer.reshape(writer.node("Concat", *choices, axis=1), shape)
-    return writer.node("Cast", joined, to=_TYPES[type(head.leaf)])
+def _declare(writer: GraphWriter, leaf: Leaf, rows: str = BATCH) -> str:
+    shape: list[int | str] = [rows, *shape_of(leaf)]
+    described = onnx.helper.make_tensor_value_info(leaf.name, _TYPES[type(leaf)], shape)
+    writer.graph.input.append(described)
+    return leaf.name
+
+
+def _mask_leaf(spaces: Spaces) -> Leaf:
+    """The observed leaf that is the whole mask, or else a new leaf for it."""
+    choices = sum(spaces.spec.actions.branches)
+    for leaf in spaces.observed:
+        fits = not isinstance(leaf, Choices) and math.prod(shape_of(leaf)) == choices
+        if leaf.name in MASK_NAMES and fits:
+            return leaf
+    is_taken = any(leaf.name == MASK for leaf in spaces.observed)
+    return Flags(f"{MASK}_in" if is_taken else MASK, choices)
+
+
+def _read_mask(adapter: Adapter, leaf: Leaf, optional: bool) -> str:
+    """Declare the mask's input, unless it is observed, and return its values as floats."""
+    writer, choices = adapter.writer, math.prod(shape_of(leaf))
+    if leaf not in adapter.spaces.observed:
+        _declare(writer, leaf, f"{BATCH}_or_1" if optional else BATCH)
+        if optional:  # in ONNX, an initializer with an input's name is that input's default
+            everything = np.ones((1, choices), bool)
+            writer.graph.initializer.append(onnx.numpy_helper.from_array(everything, leaf.name))
+    return writer.reshape(writer.node("Cast", leaf.name, to=TensorProto.FLOAT), [-1, choices])
+
+
+def _best(adapter: Adapter, head: Head, mask: str | None) -> str:
+    """The twin of `Head.values`, for the best action."""
+    writer, leaf = adapter.writer, head.leaf
+    if isinstance(leaf, Box):
+        best = adapter.means(head)
+    else:
+        branches = adapter.logits(head, mask)
+        choices = [writer.node("ArgMax", logits, axis=1, keepdims=1) for logits in branches]
+        best = writer.node("Concat", *choices, axis=1)
+    if isinstance(leaf, Choices) and leaf.starts:
+        best = writer.node("Add", best, writer.constant(leaf.starts, np.int64))
+    return writer.node("Cast", writer.reshape(best, [-1, *shape_of(leaf)]), to=_output_type(head))
+
+
+def _output_type(head: Head) -> int:
+    """The action's own type, except that float32 serves for float64, whose spaces contain it."""
+    dtype = np.dtype(np.float32) if head.dtype == np.float64 else head.dtype
+    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def _unstretched(head: Head, values: NDArray[Any], expected: Floats) -> NDArray[Any]:
+    """A Box's actions back in [-1, 1]: `expected`, plus whatever rounding does not explain."""
+    scale, offset = (
+        (1.0, 0.0) if head.scale is None or head.offset is None else (head.scale, head.offset)
+    )
+    exact = expected * scale + offset
+    rounding = 0.5 if head.whole else np.abs(exact) * np.finfo(head.dtype).eps
+    error = np.maximum(np.abs(values - exact) - rounding, 0)
+    # Equal bounds, or narrow ones far from 0, must not magnify float32's rounding.
+    unstretched: NDArray[Any] = expected + error / np.maximum(scale + np.abs(offset), 1)
+    return unstretched
 
 
 def _as_sent(leaf: Leaf, sensed: Floats) -> NDArray[Any]:
     if isinstance(leaf, Flags):
-        return sensed > 0
+        return (sensed > 0).reshape(len(sensed), *shape_of(leaf))
     if isinstance(leaf, Choices):
         parts = np.split(sensed, np.cumsum(leaf.sizes)[:-1], axis=1)
-        sensed = np.stack([part.argmax(axis=1) for part in parts], axis=1)
-    elif len(leaf.shape) == 3:
-        sensed = sensed.transpose(0, 2, 3, 1) if leaf.channels_last else sensed
+        sensed = np.stack([part.argmax(axis=1) for part in parts], axis=1) + (leaf.starts or 0)
+    elif image_shape(leaf):
+        if leaf.channels_last:
+            sensed = sensed.reshape(-1, leaf.shape[-1], *leaf.shape[-3:-1]).transpose(0, 2, 3, 1)
         sensed = (sensed.clip(0, 1) * 255).round() if leaf.pixels else sensed
-    return sensed.reshape(len(sensed), *shape_of(leaf))
+    return sensed.reshape(-1, *shape_of(leaf))

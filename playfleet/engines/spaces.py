@@ -7,7 +7,7 @@ and each acted one a head: some columns of the continuous actions, or some branc
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from playfleet.core.arrays import Floats, Observations
 from playfleet.core.engine import Actions, BadMessage
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 
+MASK_NAMES = ("action_mask", "action_masks")  # what games call their masks
 MOST_VALUES = 1 << 24  # in one leaf, counting each choice
 MOST_LEAVES = 1024
 _UNBOUNDED = 1e30  # games write the largest float for "no bound"
@@ -24,7 +25,7 @@ _UNBOUNDED = 1e30  # games write the largest float for "no bound"
 
 @dataclass(frozen=True, slots=True)
 class Box:
-    """Real numbers. Observed in three dimensions they are an image, and otherwise a vector."""
+    """Real numbers. By default they are observed as an image if they have three dimensions."""
 
     name: str
     shape: tuple[int, ...]
@@ -32,15 +33,22 @@ class Box:
     high: tuple[float, ...] = (1.0,)
     pixels: bool = False  # an image of bytes, 0 to 255
     channels_last: bool = False
+    # If True, two dimensions are a grey image, and more than three a stack of frames, whose
+    # channels are joined. If False, it is a vector whatever its shape.
+    image: bool | None = None
+    dtype: str = ""  # of an action, if not float32; for an integer type it is rounded
 
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """Whole numbers, each from 0 to below its size. They are observed one-hot."""
+    """Whole numbers, each one of as many as its size. They are observed one-hot."""
 
     name: str
     sizes: tuple[int, ...]
     scalar: bool = False  # one number, and not a list of one
+    starts: tuple[int, ...] = ()  # the lowest value of each, if not 0
+    shape: tuple[int, ...] = ()  # if they are not a flat list
+    dtype: str = ""  # of an action, if not int64
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +57,14 @@ class Flags:
 
     name: str
     count: int
+    shape: tuple[int, ...] = ()  # if they are not a flat list
+    dtype: str = ""  # of an action, if not bool
 
 
 Leaf = Box | Choices | Flags
 _LEAVES: dict[str, type[Leaf]] = {"Box": Box, "Choices": Choices, "Flags": Flags}
+_DTYPES = {Box: "float32", Choices: "int64", Flags: "bool"}
+_ALWAYS_STORED = {"low", "high", "pixels", "channels_last", "scalar"}
 
 
 class Head:
@@ -64,17 +76,27 @@ class Head:
         self.columns = slice(start, start + size)
         self.scale: Floats | None = None
         self.offset: Floats | None = None
+        self.bounds: tuple[Floats, Floats] | None = None  # where rounding could pass them
+        self.dtype = np.dtype(leaf.dtype or _DTYPES[type(leaf)])
+        self.whole = isinstance(leaf, Box) and self.dtype.kind != "f"
         if isinstance(leaf, Box):
             self.scale, self.offset = _stretch(leaf, size)
+            self.bounds = None if self.scale is None else _bounds_in_float32(leaf, size)
+        self._shape = shape_of(leaf)
 
     def values(self, actions: Actions) -> NDArray[Any]:
+        """The twin of the model's output for this head."""
         table = actions.continuous if isinstance(self.leaf, Box) else actions.discrete
         values: NDArray[Any] = table[:, self.columns]
         if self.scale is not None:
             values = values * self.scale + self.offset
-        elif isinstance(self.leaf, Flags):
-            values = values.astype(bool)
-        return values.reshape(len(values), *shape_of(self.leaf))
+        if self.whole:
+            values = np.floor(values + 0.5)
+        if self.bounds is not None:
+            values = np.minimum(np.maximum(values, self.bounds[0]), self.bounds[1])
+        if isinstance(self.leaf, Choices) and self.leaf.starts:
+            values = values + self.leaf.starts
+        return values.astype(self.dtype).reshape(len(values), *self._shape)
 
 
 class Spaces:
@@ -89,9 +111,7 @@ class Spaces:
             self.heads.append(Head(leaf, continuous if isinstance(leaf, Box) else len(branches)))
             continuous += _width(leaf) if isinstance(leaf, Box) else 0
             branches += _branches(leaf)
-        layout = [
-            [[type(leaf).__name__, asdict(leaf)] for leaf in leaves] for leaves in (observed, acted)
-        ]
+        layout = [list(map(_stored, leaves)) for leaves in (observed, acted)]
         actions = ActionSpec(continuous, tuple(branches))
         self.spec = BehaviorSpec(name, tuple(map(_sensor, observed)), actions, json.dumps(layout))
 
@@ -99,7 +119,7 @@ class Spaces:
     def of(cls, spec: BehaviorSpec) -> "Spaces":
         """The spaces that a spec was made from, as an export needs them."""
         observed, acted = (
-            [_LEAVES[kind](**_with_tuples(fields)) for kind, fields in leaves]
+            [_LEAVES[kind](**_with_tuples(stored)) for kind, stored in leaves]
             for leaves in json.loads(spec.layout)
         )
         return cls(spec.name, observed, acted)
@@ -109,13 +129,15 @@ class Spaces:
         return [self._sense(leaf, each) for leaf, each in zip(self.observed, values, strict=True)]
 
     def actions(self, actions: Actions) -> list[NDArray[Any]]:
-        """One [agent, ...] for each head, in the leaf's shape and within its bounds."""
+        """One [agent, ...] for each head, in the leaf's shape, type and bounds. Always copies."""
         return [head.values(actions) for head in self.heads]
 
     def _sense(self, leaf: Leaf, values: ArrayLike) -> NDArray[Any]:
         size = len(leaf.sizes) if isinstance(leaf, Choices) else _width(leaf)
+        image = image_shape(leaf)
+        dtype: Any = np.uint8 if image and isinstance(leaf, Box) and leaf.pixels else np.float32
         try:
-            rows = np.array(values, np.uint8 if _is_bytes(leaf) else np.float32)
+            rows = np.array(values, np.float64 if isinstance(leaf, Choices) else dtype)
             rows = rows.reshape(len(rows), size)
         except (ValueError, TypeError, OverflowError):
             raise BadMessage(
@@ -123,18 +145,29 @@ class Spaces:
                 "each agent, as it had announced."
             ) from None
         if isinstance(leaf, Choices):
-            return _one_hot(rows, leaf.sizes)
-        if isinstance(leaf, Box) and len(leaf.shape) == 3:
-            rows = rows.reshape(len(rows), *leaf.shape)
-            return rows.transpose(0, 3, 1, 2).copy() if leaf.channels_last else rows
-        return rows
+            return _one_hot(rows - leaf.starts if leaf.starts else rows, leaf.sizes)
+        if image and isinstance(leaf, Box) and leaf.channels_last:
+            rows = rows.reshape(-1, *leaf.shape[-3:]).transpose(0, 3, 1, 2).copy()
+        return rows.reshape(-1, *image) if image else rows
 
 
 def shape_of(leaf: Leaf) -> tuple[int, ...]:
     """Of one agent's value, as the game has it."""
+    if isinstance(leaf, Box) or leaf.shape:
+        return leaf.shape
     if isinstance(leaf, Choices):
         return () if leaf.scalar else (len(leaf.sizes),)
-    return leaf.shape if isinstance(leaf, Box) else (leaf.count,)
+    return (leaf.count,)
+
+
+def image_shape(leaf: Leaf) -> tuple[int, int, int] | None:
+    """(channels, height, width) as the policy sees an observed leaf, or None if it is a vector."""
+    if not isinstance(leaf, Box) or not (
+        len(leaf.shape) == 3 if leaf.image is None else leaf.image
+    ):
+        return None
+    height, width = leaf.shape[-3:-1] if leaf.channels_last else leaf.shape[-2:]
+    return math.prod(leaf.shape) // (height * width), height, width
 
 
 def _branches(leaf: Leaf) -> tuple[int, ...]:
@@ -149,15 +182,20 @@ def _width(leaf: Leaf) -> int:
     return sum(leaf.sizes) if isinstance(leaf, Choices) else leaf.count
 
 
-def _is_bytes(leaf: Leaf) -> bool:
-    return isinstance(leaf, Box) and leaf.pixels and len(leaf.shape) == 3
+def _stored(leaf: Leaf) -> list[Any]:
+    """A leaf in a spec's layout. Unused options are left out, so new ones change no layout."""
+    values = {
+        field.name: getattr(leaf, field.name)
+        for field in fields(leaf)
+        if field.name in _ALWAYS_STORED or getattr(leaf, field.name) != field.default
+    }
+    return [type(leaf).__name__, values]
 
 
 def _sensor(leaf: Leaf) -> SensorSpec:
-    if not isinstance(leaf, Box) or len(leaf.shape) != 3:
-        return SensorSpec(leaf.name, (_width(leaf),))
-    shape = (leaf.shape[2], *leaf.shape[:2]) if leaf.channels_last else leaf.shape
-    return SensorSpec(leaf.name, shape, "uint8" if leaf.pixels else "float32")
+    if isinstance(leaf, Box) and (image := image_shape(leaf)):
+        return SensorSpec(leaf.name, image, "uint8" if leaf.pixels else "float32")
+    return SensorSpec(leaf.name, (_width(leaf),))
 
 
 def _stretch(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
@@ -169,6 +207,18 @@ def _stretch(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
     if (low == -1).all() and (high == 1).all():
         return None, None
     return ((high - low) / 2).astype(np.float32), ((high + low) / 2).astype(np.float32)
+
+
+def _bounds_in_float32(box: Box, size: int) -> tuple[Floats, Floats]:
+    """The bounds, rounded inward: float32(0.1) is above 0.1."""
+
+    def inward(bound: tuple[float, ...], toward: float) -> Floats:
+        exact = np.broadcast_to(np.clip(bound, -_UNBOUNDED, _UNBOUNDED), size)
+        rounded = exact.astype(np.float32)
+        outside = (exact - rounded) * toward > 0
+        return np.where(outside, np.nextafter(rounded, np.float32(toward * np.inf)), rounded)
+
+    return inward(box.low, 1), inward(box.high, -1)
 
 
 def _one_hot(rows: NDArray[Any], sizes: tuple[int, ...]) -> Floats:
@@ -192,5 +242,5 @@ def _check(behavior: str, role: str, leaves: Sequence[Leaf]) -> None:
             )
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()}
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}

@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 
 DEFAULT_BASE_PORT = 5005
 
+ImageLayout = Literal["channels_first", "channels_last", "vector"]
+Autoreset = Literal["next_step", "same_step", "disabled"]
+
 
 class EnvSettings(Block):
     env_path: str | None = setting(None, "The built game. Without one, the Editor is awaited.")
@@ -92,6 +95,15 @@ class FleetSettings(Block):
     )
     in_process: Flag | None = setting(
         None, "Step Gymnasium environments inside the worker. Null: Gymnasium's own classic ones."
+    )
+    autoreset: Annotated[Autoreset | None, AnyCase] = setting(
+        None, "When a Gymnasium vector environment resets a copy. Null: as it declares."
+    )
+    image_layouts: dict[Name, Annotated[ImageLayout, AnyCase]] = setting(
+        {}, "Gymnasium, Schola: `channels_first`, `channels_last` or `vector`, by observation."
+    )
+    teams: dict[Name, SizeOrZero] = setting(
+        {}, "PettingZoo with `self_play`: the number of each agent's or behavior's team."
     )
     reproducible: Flag = setting(False, "Give the same weights however the processes are timed.")
     target_return: float | None = setting(

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from playfleet.core.engine import Answer, EngineState
+from playfleet.core.errors import UsageError
 from playfleet.core.fragment import End
 from playfleet.core.incident import Kind
 from playfleet.core.lease import Lease, Lesson
@@ -72,6 +73,7 @@ def test_every_space_travels_both_ways_and_an_early_end_counts_once(schola, tmp_
     assert [s.name for s in final.spec.sensors] == ["drive.gears", "drive.speed", "lamps"]
     assert [v[0].tolist() for v in final.observations] == [[0, 1, 0, 0, 0, 1], [17.5], [1, 1]]
     assert first.observations[1].tolist() == [[4], [4]]
+    assert "cannot bind a model with the key 'drive.gears'" in "".join(engine.status().notices)
 
     player.next_answer = Answer([], parameters={"speed": 6.0})
     lesson = play(engine, 1, player).exchanges[-1]
@@ -101,6 +103,26 @@ def test_an_agent_that_joins_in_mid_episode_plays_in_every_episode():
         assert read(a=False, b=False) == [([0, 1], True)]
         assert read(a=True, b=True, resets=True) == [([0, 1], False), ([0], True)]
         assert read(a=False, b=True) == [([0], True)]  # the plugin repeats its last state
+
+
+def test_images_are_read_by_their_shapes_or_by_the_setting():
+    def sensor(*shape, **layouts):
+        seen = Space(box={"shape": shape}).SerializeToString()
+        doors = Space(discrete={"size": 3}).SerializeToString()
+        defined = [{"key": "a", "value": {"observed": seen, "acted": doors}}]
+        settings = RunSettings.model_validate({"fleet_settings": {"image_layouts": layouts}})
+        agents = Agents(Definition(environments=[{"agents": defined}]), settings, Notices())
+        values = np.zeros(shape, np.float32).tobytes()
+        first = {"key": "a", "value": {"observations": {"box": {"values": values}}}}
+        state = State(initial={"environments": [{"value": {"agents": [first]}}]})
+        return agents.read(state).reports[0].observations[0].shape[1:]
+
+    assert sensor(3, 8, 12) == sensor(8, 12, 3) == (3, 8, 12)
+    assert sensor(24, 24, 27) == (27, 24, 24)
+    assert sensor(4, 3, 20, 24) == (12, 20, 24)
+    with pytest.raises(UsageError, match="image_layouts"):
+        sensor(8, 12, 6)
+    assert sensor(8, 12, 6, obs="channels_last") == (6, 8, 12)
 
 
 @pytest.mark.parametrize(("believed", "survives"), [(1.0, True), (1000.0, False)])

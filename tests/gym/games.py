@@ -121,3 +121,20 @@ class Misshapen(gymnasium.Wrapper):
 
     def close(self):
         raise SystemExit
+
+
+class Sticky(Echo):
+    def close(self):
+        raise OSError("the door is stuck")
+
+
+class Board(gymnasium.Env):
+    """Its shape does not show which axis holds its planes."""
+
+    observation_space, action_space = spaces.Box(0, 1, (24, 32, 27)), spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return np.zeros((24, 32, 27), np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), True, False, {}

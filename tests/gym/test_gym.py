@@ -1,33 +1,22 @@
-from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformReward
 
 from playfleet.core.engine import Actions, Answer, EngineState, Sampler
-from playfleet.core.errors import UsageError
+from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
 from playfleet.engines.gym import kinds, naming
-from playfleet.engines.launch import Launch
 from playfleet.policy.graph import open_session
-from playfleet.settings.schema import RunSettings
 from tests.engines.support import Player, incident_of, play
 from tests.learning.harness import start as start_learner
 
 GAMES = Path(__file__).with_name("games.py")
 GYM = engine_kind("gym")
-
-
-@pytest.fixture
-def start(tmp_path):
-    def make(reference, *arguments, copies=1, parameters=None, **blocks):
-        env = {"env_path": reference, "env_args": list(arguments), "num_areas": copies}
-        settings = RunSettings.model_validate({"env_settings": env, **blocks})
-        return closing(GYM.start(Launch(settings, 0, 5, tmp_path, parameters or {})))
-
-    return make
 
 
 def test_a_native_vector_environment_gives_whole_episodes_and_no_step_across_a_reset(start):
@@ -86,7 +75,7 @@ def test_pettingzoo_agents_are_sorted_into_behaviors_and_leave_one_by_one(start)
     ("fault", "kind", "words", "evidence"),
     [
         ("segfault", Kind.ENGINE_CRASH, "SIGSEGV", b"games.py"),
-        ("raise", Kind.ENGINE_CRASH, "code 1", b"the pole has snapped"),
+        ("raise", Kind.ENGINE_CRASH, "ValueError: the pole has snapped", b"games.py"),
         ("hang", Kind.ENGINE_HANG, "sent nothing for 2 s", b"in step"),
     ],
 )
@@ -124,9 +113,12 @@ def test_an_environment_inside_the_worker_shares_no_array_with_it(start):
     assert not np.shares_memory(given, chosen.discrete)
 
 
-def test_a_space_that_cannot_be_used_is_named(start):
-    with start(f"{GAMES}:wordy") as engine:
-        assert "'mission' is a Text space" in incident_of(engine).message
+def test_a_space_that_cannot_be_used_is_named_and_brings_no_restart(start):
+    with (
+        start(f"{GAMES}:wordy") as engine,
+        pytest.raises(PlayfleetError, match="'mission' is a Text space"),
+    ):
+        play(engine, 1)
 
 
 @pytest.mark.parametrize(
@@ -153,3 +145,89 @@ def test_arguments_are_read_as_people_type_them():
     expected = {"size": 8, "slippery": False, "rate": 3e-4, "map": "4x4", "goal": [1, 2]}
     assert naming.keywords(given) == expected
     assert naming.keywords(["a=None", "b=.5", "c=true"]) == {"a": None, "b": 0.5, "c": True}
+
+
+def test_an_id_is_what_make_makes_whatever_its_vector_entry_point_does(start, monkeypatch):
+    cartpole = gymnasium.spec("CartPole-v1")
+    other_game = lambda num_envs, **_: gymnasium.make_vec("Pendulum-v1", num_envs)  # noqa: E731
+    halving = TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 2).spec
+    variants = {
+        "Other-v0": (replace(cartpole, vector_entry_point=other_game), 1),
+        "Halved-v0": (replace(halving, vector_entry_point=cartpole.vector_entry_point), 0.5),
+    }
+    for name, (spec, reward) in variants.items():
+        monkeypatch.setitem(gymnasium.registry, name, replace(spec, id=name))
+        with start(name, copies=2) as engine:
+            second = play(engine, 2).reports[1]
+        assert second.spec.sensors[0].shape == (4,) and second.rewards.tolist() == [reward] * 2
+
+
+@pytest.mark.parametrize(("limit", "cut"), [("3", True), ("-1", False)])
+def test_keywords_go_to_make(start, limit, cut):
+    with start("CartPole-v1", f"max_episode_steps={limit}", "disable_env_checker=true") as engine:
+        ends = [r.truncated[0] for r in play(engine, 20).reports if not r.deciding]
+    assert set(ends) == {cut}
+
+
+def test_an_id_with_no_version_is_the_latest():
+    assert str(GYM.find_build("CartPole")) == "CartPole"
+
+
+def test_atari_is_as_gymnasium_makes_it(start):
+    pytest.importorskip("ale_py")
+    with start("ale_py:ALE/Pong-v5", "obs_type=ram") as engine:
+        assert play(engine, 2).reports[0].spec.sensors[0].shape == (128,)
+    with start("ale_py:ALE/Pong-v5") as engine:
+        assert play(engine, 2).reports[0].spec.sensors[0].shape == (3, 210, 160)
+
+
+@pytest.mark.parametrize("reward", [np.array([2.5]), np.array(2.5), np.float16(2.5), [2.5]])
+def test_a_reward_is_any_one_number(engine_of, reward):
+    engine = engine_of(lambda: TransformReward(gymnasium.make("CartPole-v1"), lambda _: reward))
+    assert play(engine, 2).reports[1].rewards.tolist() == [2.5]
+
+
+@pytest.mark.parametrize("reward", [np.zeros(2), None])
+def test_any_other_reward_is_named(engine_of, reward):
+    engine = engine_of(lambda: TransformReward(gymnasium.make("CartPole-v1"), lambda _: reward))
+    assert f"sent the reward {reward!r}, which is not one number" in incident_of(engine).message
+
+
+@pytest.mark.parametrize("in_process", [False, True])
+@pytest.mark.parametrize("place", ["import", "make", "reset", "step", "close"])
+def test_an_exception_gives_the_same_incident_in_either_process(start, tmp_path, place, in_process):
+    source = f"""
+import gymnasium
+
+class Jammed(Exception):
+    pass
+
+def meet(place):
+    if place == {place!r}:
+        raise Jammed("in " + place)
+
+class Game(gymnasium.Wrapper):
+    def __init__(self):
+        meet("make"), super().__init__(gymnasium.make("CartPole-v1"))
+
+    def reset(self, **keywords):
+        return meet("reset") or super().reset(**keywords)
+
+    def step(self, action):
+        return meet("step") or super().step(action)
+
+    def close(self):
+        meet("close")
+
+meet("import")
+"""
+    (tmp_path / "game.py").write_text(source)
+    with start(f"{tmp_path / 'game.py'}:Game", fleet_settings={"in_process": in_process}) as engine:
+        incident = play(engine, 2) if place == "close" else incident_of(engine)
+    if place == "close":
+        incident = engine.closing_incident
+    else:
+        assert engine.closing_incident is None
+    assert incident.kind == (Kind.ENGINE_CRASH if place in ("step", "close") else Kind.ENGINE_START)
+    assert incident.message.endswith(f" raised Jammed: in {place}")
+    assert incident.evidence["output.txt"].count(b"in meet") == 1

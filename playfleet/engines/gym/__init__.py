@@ -9,7 +9,10 @@ from playfleet.engines.gym.naming import locate
 from playfleet.engines.plain import PlainKind
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from playfleet.core.engine import Engine
+    from playfleet.core.policy import Probe, Weights
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
@@ -25,6 +28,18 @@ class Gym(PlainKind):
         from playfleet.engines.gym.game import start
 
         return start(launch)
+
+    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+        """playfleet 0.1.0 obeyed masks for a single branch, and did not store whether it met any.
+
+        Its checkpoints name no action's type. Their models take a mask, which may be left out.
+        """
+        from playfleet.engines.adapter import plain_model
+        from playfleet.engines.spaces import Spaces
+
+        unrecorded = not any(head.leaf.dtype for head in Spaces.of(weights.spec).heads)
+        optional_mask = unrecorded and len(weights.spec.actions.branches) == 1
+        return plain_model(weights, probe, metadata, optional_mask=optional_mask)
 
 
 GYM: EngineKind = Gym()

@@ -8,14 +8,17 @@ import pickle
 import secrets
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import Any
 
-from playfleet.core.engine import Answer, BadMessage, Engine, Exchange, Reports
+from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
 from playfleet.core.errors import UsageError
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.frames import Frames
 from playfleet.engines.gym.naming import is_classic, keywords
-from playfleet.engines.gym.orders import Orders, as_configured, pack
+from playfleet.engines.gym.orders import Orders, as_exchange, pack
+from playfleet.engines.images import name_unused_layouts
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
@@ -23,15 +26,22 @@ from playfleet.engines.stepping import SteppedEngine, not_started
 from playfleet.engines.watch import Watch
 
 _START_HINT = "check that the environment can be made and reset in plain Python"
+_CLOSING_SECONDS = 5.0
 
 
 class Apart:
     longest_pause: float | None = None
 
     def __init__(
-        self, launch: Launch, frames: Frames, watch: Watch, password: bytes, orders: Path
+        self,
+        launch: Launch,
+        frames: Frames,
+        watch: Watch,
+        notices: Notices,
+        password: bytes,
+        orders: Path,
     ) -> None:
-        self._launch, self._frames, self._watch = launch, frames, watch
+        self._launch, self._frames, self._watch, self._notices = launch, frames, watch, notices
         self._password, self._orders = password, orders
         self._greeted = False
         self._specs: list[BehaviorSpec] = []
@@ -44,18 +54,31 @@ class Apart:
         if not self._greeted:
             return self._greet(message)
         if not self._specs:
-            self._specs = as_configured(pickle.loads(message), self._launch.settings)
+            self._specs = _unpack(message)
+            layouts = self._launch.settings.fleet_settings.image_layouts
+            name_unused_layouts(layouts, self._specs, self._notices)
             return None
-        specs = self._specs
-        return Exchange([Reports(specs[index], 0, *rest) for index, *rest in pickle.loads(message)])
+        return as_exchange(_unpack(message), self._specs)
 
     def send(self, answer: Answer) -> None:
         actions = [(each.continuous, each.discrete) for each in answer.actions]
         self._frames.send(pack((actions, answer.parameters, answer.reset)))
 
     def close(self) -> None:
-        self._frames.close()  # which tells it to close its environments and exit
-        self._orders.unlink(missing_ok=True)
+        try:
+            if self._specs and not self._watch.down:
+                self._await_closing()
+        finally:
+            self._frames.close()  # which also tells it to close its environments and exit
+            self._orders.unlink(missing_ok=True)
+
+    def _await_closing(self) -> None:
+        """Have it close its environments. It then sends any exception, or else hangs up."""
+        self._frames.send(b"")
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while time.monotonic() < deadline:
+            if (message := self._frames.receive()) is not None:
+                _unpack(message)
 
     def _greet(self, password: bytearray) -> Exchange | None:
         """Anyone on this machine can reach the port, so nothing is unpickled before this."""
@@ -66,20 +89,27 @@ class Apart:
         return None
 
 
+def _unpack(message: bytearray) -> Any:
+    """Raises the exception that the message holds, if it holds one."""
+    content = pickle.loads(message)
+    if isinstance(content, Exception):
+        raise content
+    return content
+
+
 def start(launch: Launch) -> Engine:
     settings, env = launch.settings, launch.settings.env_settings
     if env.env_path is None:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
-    arguments, parameters = keywords(env.env_args or ()), launch.parameters
-    orders = Orders(
-        env.env_path, arguments, env.num_areas, launch.seed, parameters, settings.hang_timeout
-    )
+    arguments = keywords(env.env_args or ())
+    orders = Orders(env.env_path, arguments, launch.seed, launch.parameters, settings)
     in_process = settings.fleet_settings.in_process
     if in_process or (in_process is None and is_classic(env.env_path)):
         from playfleet.engines.gym.inside import Inside
 
-        watch = Watch(launch, None, _START_HINT)
-        return SteppedEngine(Inside(launch, orders, watch), watch, Notices())
+        watch, notices = Watch(launch, None, _START_HINT), Notices()
+        watch.connected()
+        return SteppedEngine(Inside(orders, notices), watch, notices)
     return _start_apart(launch, orders)
 
 
@@ -93,5 +123,6 @@ def _start_apart(launch: Launch, orders: Orders) -> Engine:
     except OSError as error:
         frames.close()
         raise not_started(launch, f"could not be launched: {error}") from None
-    watch = Watch(launch, process, _START_HINT)
-    return SteppedEngine(Apart(launch, frames, watch, password, Path(file.name)), watch, Notices())
+    watch, notices = Watch(launch, process, _START_HINT), Notices()
+    game = Apart(launch, frames, watch, notices, password, Path(file.name))
+    return SteppedEngine(game, watch, notices)

@@ -6,13 +6,15 @@ import socket
 import sys
 import threading
 import time
-from contextlib import closing
+from collections.abc import Callable
 from pathlib import Path
 
-from playfleet.core.engine import Actions, Answer, BadMessage
+from playfleet.core.engine import Actions, Answer
 from playfleet.core.errors import PlayfleetError
+from playfleet.engines.faults import CAUGHT, Fault, RemoteError
+from playfleet.engines.gym.making import make_world
 from playfleet.engines.gym.orders import Orders, pack
-from playfleet.engines.gym.worlds import make_world
+from playfleet.engines.gym.worlds import World
 
 
 class Host:
@@ -22,17 +24,39 @@ class Host:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._incoming = self._socket.makefile("rb")
         self._busy_since: float | None = None
+        self._world: World | None = None
 
-    def serve(self) -> None:
-        """Until the worker hangs up."""
+    def serve(self) -> bool:
+        """Until the worker sends nothing. False if an exception was sent to it instead."""
         threading.Thread(target=self._show_stalls, daemon=True).start()
         self._send(self._password)
-        with closing(make_world(self._orders)) as world:
-            self._send(pack([kind.spaces.spec for kind in world.kinds]))
-            reports = world.reset()
-            while answer := self._ask(pack(reports)):
-                actions, parameters, reset = pickle.loads(answer)
-                reports = world.obey(Answer([Actions(*a) for a in actions], parameters, reset))
+        played = self._reporting_errors(self._play)
+        return self._reporting_errors(self._close) and played
+
+    def _play(self) -> None:
+        self._world = world = make_world(self._orders)
+        reports = world.reset()
+        self._send(pack(world.specs()))
+        while answer := self._ask(pack(reports)):
+            actions, parameters, reset = pickle.loads(answer)
+            reports = world.obey(Answer([Actions(*a) for a in actions], parameters, reset))
+
+    def _close(self) -> None:
+        if self._world:
+            self._world.close()
+
+    def _reporting_errors(self, work: Callable[[], None]) -> bool:
+        """Send the worker any exception, for it to raise. Its own class may not exist there."""
+        try:
+            work()
+        except CAUGHT as error:
+            fault = Fault.of(error)
+            print(fault.stack, end="", file=sys.stderr)
+            refused = isinstance(error, PlayfleetError)
+            # Wait for the worker to read it. Had we exited, it might notice that first.
+            self._ask(pack(PlayfleetError(str(error)) if refused else RemoteError(fault)))
+            return False
+        return True
 
     def _ask(self, message: bytes) -> bytes:
         self._busy_since = None
@@ -49,7 +73,7 @@ class Host:
 
     def _show_stalls(self) -> None:
         """Put Python's stack in the log, which becomes the evidence if the stall is a hang."""
-        pause, shown = self._orders.hang_timeout / 3, None
+        pause, shown = self._orders.settings.hang_timeout / 3, None
         while True:
             time.sleep(pause)
             since = self._busy_since
@@ -62,12 +86,7 @@ def main(path: Path) -> None:
     faulthandler.enable()
     host = Host(*pickle.loads(path.read_bytes()))
     path.unlink()
-    try:
-        host.serve()
-    except PlayfleetError as error:
-        sys.exit(str(error))
-    except BadMessage as error:
-        sys.exit(f"The environment gave {error}")
+    sys.exit(0 if host.serve() else 1)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,12 @@
 """Environments that the worker steps itself, which makes a small one three times as fast."""
 
-import traceback
-from collections.abc import Callable
-from contextlib import suppress
-
-from playfleet.core.engine import Answer, BadMessage, EngineGone, Exchange, Reports
-from playfleet.core.errors import PlayfleetError
-from playfleet.core.incident import Kind
+from playfleet.core.engine import Answer, Exchange
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.gym.orders import Orders, Told, as_configured
-from playfleet.engines.gym.worlds import make_world
-from playfleet.engines.launch import Launch
-from playfleet.engines.watch import Watch
+from playfleet.engines.gym.making import make_world
+from playfleet.engines.gym.orders import Orders, as_exchange
+from playfleet.engines.gym.worlds import World
+from playfleet.engines.images import name_unused_layouts
+from playfleet.engines.notices import Notices
 
 
 class Inside:
@@ -19,38 +14,25 @@ class Inside:
 
     longest_pause: float | None = None
 
-    def __init__(self, launch: Launch, orders: Orders, watch: Watch) -> None:
-        self._settings, self._orders, self._watch = launch.settings, orders, watch
+    def __init__(self, orders: Orders, notices: Notices) -> None:
+        self._orders, self._notices = orders, notices
+        self._world: World | None = None
         self._specs: list[BehaviorSpec] = []
-        self._next: Callable[[], list[Told]] = self._begin
-        watch.connected()
+        self._answer = Answer([])
 
     def receive(self) -> Exchange:
-        try:
-            told = self._next()
-        except BadMessage:
-            raise
-        except (Exception, SystemExit) as error:
-            raise self._failure(error) from None
-        return Exchange([Reports(self._specs[each[0]], 0, *each[1:]) for each in told])
+        if self._world:
+            return as_exchange(self._world.obey(self._answer), self._specs)
+        self._world = make_world(self._orders)
+        told, self._specs = self._world.reset(), self._world.specs()
+        layouts = self._orders.settings.fleet_settings.image_layouts
+        name_unused_layouts(layouts, self._specs, self._notices)
+        return as_exchange(told, self._specs)
 
     def send(self, answer: Answer) -> None:
-        self._next = lambda: self._world.obey(answer)
+        self._answer = answer
 
     def close(self) -> None:
-        with suppress(Exception, SystemExit):
-            self._world.close()
-
-    def _begin(self) -> list[Told]:
-        self._world = make_world(self._orders)
-        specs = [kind.spaces.spec for kind in self._world.kinds]
-        told = self._world.reset()
-        self._specs = as_configured(specs, self._settings)
-        return told
-
-    def _failure(self, error: BaseException) -> EngineGone:
-        kind = Kind.ENGINE_CRASH if self._specs else Kind.ENGINE_START
-        name = "" if isinstance(error, PlayfleetError) else f" {type(error).__name__}"
-        incident = self._watch.incident(kind, f"raised{name}: {error}")
-        incident.evidence["output.txt"] = traceback.format_exc().encode(errors="replace")
-        return EngineGone(incident)
+        world, self._world = self._world, None
+        if world:
+            world.close()

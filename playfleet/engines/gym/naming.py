@@ -54,6 +54,13 @@ def title(reference: str) -> str:
     return re.sub(r"-v\d+$", "", name.rpartition("/")[2])
 
 
+def is_registered(name: str) -> bool:
+    """Whether `gymnasium.make` knows this id. Without a version it takes the latest."""
+    import gymnasium
+
+    return any(name in (key, re.sub(r"-v\d+$", "", key)) for key in gymnasium.registry)
+
+
 def is_classic(reference: str) -> bool:
     """One of Gymnasium's own in plain Python, which neither crashes nor hangs."""
     if split(reference)[0]:
@@ -83,7 +90,8 @@ def _require_registered(name: str) -> None:
     import gymnasium
 
     try:
-        gymnasium.spec(name)
+        if not is_registered(name):
+            gymnasium.spec(name)  # which says what is wrong with it
     except gymnasium.error.Error as error:
         raise UsageError(
             f"--env {name}: {error} One that a package registers is named as package:{name}."

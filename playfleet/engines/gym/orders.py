@@ -1,35 +1,29 @@
 """What a worker and its environments tell each other."""
 
 import pickle
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from playfleet.core.arrays import Bools, Floats, Observations
-from playfleet.core.engine import Parameters
+from playfleet.core.engine import Exchange, Parameters, Reports
 from playfleet.core.specs import BehaviorSpec
+from playfleet.settings.schema import RunSettings
 
-if TYPE_CHECKING:
-    from playfleet.settings.schema import RunSettings
-
-Told = tuple[int, list[int], Observations, Floats, Bools | None, Bools | None]
-"""A kind's index, and then the fields of Reports from `ids` on."""
+Told = tuple[int, int, list[int], Observations, Floats, Bools | None, Bools | None, Floats | None]
+"""A kind's index, the fields of Reports from `team` to `allowed`, and its `results`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Orders:
     reference: str
     keywords: dict[str, Any]
-    copies: int
     seed: int
     parameters: Parameters
-    hang_timeout: float
+    settings: RunSettings
 
 
-def as_configured(specs: list[BehaviorSpec], settings: "RunSettings") -> list[BehaviorSpec]:
-    """A lone kind of agent takes the config's only behavior."""
-    if len(specs) > 1:
-        return specs
-    return [replace(specs[0], name=settings.sole_behavior(specs[0].name))]
+def as_exchange(told: list[Told], specs: list[BehaviorSpec]) -> Exchange:
+    return Exchange([Reports(specs[each[0]], *each[1:7], results=each[7]) for each in told])
 
 
 def pack(message: object) -> bytes:

@@ -1,16 +1,17 @@
 """A game's environments and their agents: states in, steps out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from playfleet.core.engine import Actions, BadMessage, Exchange, Reports
+from playfleet.engines.images import name_unused_layouts
 from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.protos import Proto
 from playfleet.engines.schola.messages import Update
-from playfleet.engines.schola.points import Points
+from playfleet.engines.schola.points import Points, describe_spaces
 from playfleet.settings.schema import RunSettings
 
 UNNAMED = "Agent"
@@ -34,6 +35,15 @@ class Agents:
         self.environments = len(definition.environments)
         self._agents = _read_agents(definition, settings)
         self._cameras = {agent.points: CameraCheck(notices) for agent in self._agents.values()}
+        specs = [points.spaces.spec for points in self._cameras]
+        name_unused_layouts(settings.fleet_settings.image_layouts, specs, notices)
+        for points in self._cameras:
+            if key := points.unbindable_key():
+                notices.add(
+                    f"{points.spaces.spec.name} trains, but Schola's policy cannot bind a model "
+                    f"with the key '{key}'. Use no Dict within a Dict, and no key that is both "
+                    "observed and acted."
+                )
         self._asking: _States = {}
         # By environment. What these report until it resets depends on the game.
         self._ended: dict[int, set[str]] = defaultdict(set)
@@ -106,8 +116,8 @@ def _read_agents(definition: Proto, settings: RunSettings) -> dict[tuple[int, st
         )
     if not 1 <= len(defined) <= MOST_AGENTS:
         raise BadMessage(f"{len(defined):,} agents to train: give the level 1 to {MOST_AGENTS:,}.")
-    layouts = {place: Points(place[1], each).spaces.spec.layout for place, each in defined.items()}
-    alike = len({layouts[place] for place, agent in defined.items() if not agent.type}) == 1
+    spaces = {place: describe_spaces(agent) for place, agent in defined.items()}
+    alike = len({spaces[place] for place, agent in defined.items() if not agent.type}) == 1
     names = {
         place: agent.type.decode(errors="replace") or (UNNAMED if alike else place[1])
         for place, agent in sorted(defined.items(), key=lambda item: item[0])
@@ -115,11 +125,12 @@ def _read_agents(definition: Proto, settings: RunSettings) -> dict[tuple[int, st
     if len(set(names.values())) == 1:
         names = {place: settings.sole_behavior(name) for place, name in names.items()}
     behaviors: dict[str, Points] = {}
+    spaces_of: dict[str, Hashable] = {}  # by behavior
     agents: dict[tuple[int, str], _Agent] = {}
     for place, name in names.items():
         if name not in behaviors:
-            behaviors[name] = Points(name, defined[place])
-        if layouts[place] != behaviors[name].spaces.spec.layout:
+            behaviors[name] = Points(name, defined[place], settings.fleet_settings.image_layouts)
+        if spaces_of.setdefault(name, spaces[place]) != spaces[place]:
             raise BadMessage(
                 f"agents of '{name}' whose spaces differ, first '{place[1]}' in environment "
                 f"{place[0]}: give each kind of agent its own type."

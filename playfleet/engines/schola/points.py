@@ -1,15 +1,17 @@
 """Schola's spaces as leaves, and its points as arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from playfleet.core.arrays import Observations
 from playfleet.core.engine import Actions, BadMessage
+from playfleet.engines.images import SMALLEST_SIDE, ImageLayouts
 from playfleet.engines.protos import Proto
 from playfleet.engines.schola.messages import UINT8, Space
 from playfleet.engines.spaces import Box, Choices, Flags, Leaf, Spaces
+from playfleet.settings.schema import ImageLayout
 
 Keys = tuple[str, ...]  # the way to a leaf, through dictionaries
 
@@ -17,15 +19,22 @@ Keys = tuple[str, ...]  # the way to a leaf, through dictionaries
 class Points:
     """Reads one behavior's observations, and writes its actions."""
 
-    def __init__(self, name: str, definition: Proto) -> None:
+    def __init__(self, name: str, definition: Proto, layouts: Mapping[str, ImageLayout]) -> None:
+        images = ImageLayouts(layouts, name)
         observed = dict(_branches(Space.FromString(definition.observed)))
         acted = dict(_branches(Space.FromString(definition.acted)))
         self._observed, self._acted = list(observed), list(acted)
         self.spaces = Spaces(
             name,
-            [_leaf(".".join(keys) or "obs", space, False) for keys, space in observed.items()],
-            [_leaf(".".join(keys) or "action", space, True) for keys, space in acted.items()],
+            [_observed(".".join(keys) or "obs", space, images) for keys, space in observed.items()],
+            [_acted(".".join(keys) or "action", space) for keys, space in acted.items()],
         )
+
+    def unbindable_key(self) -> str | None:
+        """The first key, if any, for which the plugin's policy would find no tensor in a model."""
+        nested = [keys for keys in [*self._observed, *self._acted] if len(keys) > 1]
+        shared = [keys for keys in self._acted if keys and keys in self._observed]
+        return next((".".join(keys) for keys in nested + shared), None)
 
     def read(self, points: Sequence[Proto]) -> Observations:
         return self.spaces.observations(
@@ -43,6 +52,16 @@ class Points:
                 _fill(head.leaf, _make(point, keys), value)
 
 
+def describe_spaces(definition: Proto) -> Hashable:
+    """A value that is equal for agents that can share a policy. Observations' bounds may differ."""
+    observed = tuple(
+        (keys, _discrete("", space) or (_shape(space.box), space.box.dtype == UINT8))
+        for keys, space in _branches(Space.FromString(definition.observed))
+    )
+    acted = _branches(Space.FromString(definition.acted))
+    return observed, tuple(_acted(".".join(keys) or "action", space) for keys, space in acted)
+
+
 def _branches(space: Proto, keys: Keys = ()) -> Iterator[tuple[Keys, Proto]]:
     """Sorted by key, since a map has no order on the wire."""
     if not space.HasField("dict"):
@@ -51,18 +70,32 @@ def _branches(space: Proto, keys: Keys = ()) -> Iterator[tuple[Keys, Proto]]:
         yield from _branches(entry.value, (*keys, entry.key))
 
 
-def _leaf(name: str, space: Proto, acted: bool) -> Leaf:
+def _discrete(name: str, space: Proto) -> Leaf | None:
     if space.HasField("discrete"):
         return Choices(name, (space.discrete.size,), scalar=True)
     if space.HasField("multi_discrete"):
         return Choices(name, tuple(space.multi_discrete.values))
     if space.HasField("multi_binary"):
         return Flags(name, space.multi_binary.size)
-    box = space.box
-    shape = tuple(box.shape) or (len(box.bounds),)
-    if not acted:
-        channels_last = len(shape) == 3 and shape[2] <= 4 < shape[0]
-        return Box(name, shape, pixels=box.dtype == UINT8, channels_last=channels_last)
+    return None
+
+
+def _shape(box: Proto) -> tuple[int, ...]:
+    return tuple(box.shape) or (len(box.bounds),)
+
+
+def _observed(name: str, space: Proto, images: ImageLayouts) -> Leaf:
+    if leaf := _discrete(name, space):
+        return leaf
+    shape = _shape(space.box)
+    smallest_side = 1 if len(shape) == 3 else SMALLEST_SIDE  # a camera may have any size
+    return images.box(name, shape, space.box.dtype == UINT8, smallest_side=smallest_side)
+
+
+def _acted(name: str, space: Proto) -> Leaf:
+    if leaf := _discrete(name, space):
+        return leaf
+    box, shape = space.box, _shape(space.box)
     if len(box.bounds) != np.prod(shape):
         raise BadMessage(f"the action '{name}' with {len(box.bounds)} bounds for {list(shape)}.")
     return Box(name, shape, tuple(b.low for b in box.bounds), tuple(b.high for b in box.bounds))

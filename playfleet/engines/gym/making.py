@@ -1,0 +1,74 @@
+"""Makes the environments that `--env` names."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from playfleet.core.errors import UsageError
+from playfleet.engines.gym import naming
+from playfleet.engines.gym.copies import Alone, Copies
+from playfleet.engines.gym.orders import Orders
+from playfleet.engines.gym.teams import refuse_self_play
+from playfleet.engines.gym.vector import Vector
+from playfleet.engines.gym.worlds import World
+from playfleet.settings.plugins import load_source
+
+# Entry points whose vector twin is known to be the same game, and to reset on the next step. Others
+# need not be: Atari's shrinks and stacks its frames, and clips its rewards.
+_VECTOR_TWINS = {
+    "gymnasium.envs.classic_control.cartpole:CartPoleEnv": (
+        "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
+    ),
+}
+
+
+def make_world(orders: Orders) -> World:
+    source, name = naming.split(orders.reference)
+    sys.path.append(str(Path.cwd()))  # for a package that lies there
+    module = _import(source, orders.reference) if source else None
+    if name not in gymnasium.registry and callable(factory := getattr(module, name, None)):
+        return _world_of(partial(factory, **orders.keywords), orders)
+    if module and name.isidentifier() and not naming.is_registered(name):
+        raise UsageError(f"--env {orders.reference}: {source} has no function {name}.")
+    if _has_vector_twin(name) and not (orders.keywords or orders.parameters):
+        copies = orders.settings.env_settings.num_areas
+        return Vector(gymnasium.make_vec(name, copies), orders, "next_step")
+    return _world_of(partial(gymnasium.make, name, **orders.keywords), orders)
+
+
+def _import(source: str, reference: str) -> ModuleType:
+    try:
+        return load_source(source, reference)
+    except UsageError as error:
+        raise error.__cause__ or error from None  # the game's own exception is an incident
+
+
+def _has_vector_twin(name: str) -> bool:
+    """Whether `make_vec` gives what `make` does. Anyone can register CartPole with changes."""
+    spec = gymnasium.registry.get(name)
+    if spec is None or spec.kwargs or spec.additional_wrappers or not spec.max_episode_steps:
+        return False
+    return spec.vector_entry_point == _VECTOR_TWINS.get(str(spec.entry_point), "")
+
+
+def _world_of(make: Callable[[], Any], orders: Orders) -> World:
+    first, settings = make(), orders.settings
+    if isinstance(first, VectorEnv):
+        return Vector(first, orders, settings.fleet_settings.autoreset)
+    parallel = hasattr(first, "possible_agents") and not hasattr(first, "agent_iter")
+    if not parallel and not isinstance(first, gymnasium.Env):
+        raise UsageError(
+            f"--env {orders.reference} gives a {type(first).__name__}. Return a gymnasium.Env, "
+            "a gymnasium.vector.VectorEnv, or PettingZoo's parallel_env()."
+        )
+    name = naming.title(orders.reference)
+    if not parallel:
+        refuse_self_play(settings, settings.sole_behavior(name))
+    envs = [first, *(make() for _ in range(settings.env_settings.num_areas - 1))]
+    return Copies(envs if parallel else [Alone(env, name) for env in envs], orders)

@@ -1,0 +1,94 @@
+"""Finds the action masks of a vector environment's copies."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from playfleet.core.arrays import Bools
+from playfleet.core.engine import BadMessage
+from playfleet.engines.gym.kinds import Kind
+from playfleet.engines.gym.masks import METHOD, ask_for_mask
+from playfleet.engines.spaces import MASK_NAMES
+
+GYMNASIUMS_OWN = (SyncVectorEnv, AsyncVectorEnv)
+
+
+class VectorMasks:
+    """Each method gives [copy, choice], with everything allowed outside `rows`, or None."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], kind: Kind) -> None:
+        self._env, self._kind = env, kind
+        self.method = _find_method(env) if kind.masks.width else None
+        kind.masked = kind.masked or self.method is not None
+
+    def read(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
+        """From the observations, the info and `action_masks()`."""
+        return both(self.given(batch, info, rows), self.asked(rows))
+
+    def given(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
+        """From the observations and the info."""
+        kind, allowed = self._kind, None
+        if not kind.masks.width or not (info or isinstance(batch, Mapping)):
+            return None
+        found = [(masks, None) for masks in kind.masks_in(batch, batched=True)]
+        for name in MASK_NAMES:
+            if (masks := in_info(info, name)) is not None:
+                found.append((masks, in_info(info, f"_{name}")))
+        for masks, present in found:
+            allowed, kind.masked = both(allowed, kind.masks.read_batch(masks, present, rows)), True
+        return allowed
+
+    def asked(self, rows: Bools) -> Bools | None:
+        """From `action_masks()`."""
+        return self._kind.masks.read_batch(self.method(rows), None, rows) if self.method else None
+
+    def of_finished(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
+        """Of copies whose episodes have ended. No decision needs these, so they may be junk.
+
+        Gymnasium's own vector environments give such a copy no action, so it is not asked.
+        """
+        with suppress(BadMessage):
+            if isinstance(self._env.unwrapped, GYMNASIUMS_OWN):
+                return self.given(batch, info, rows)
+            return self.read(batch, info, rows)
+        return None
+
+
+def both(first: Bools | None, second: Bools | None) -> Bools | None:
+    """What two masks allow. None allows everything."""
+    if first is None or second is None:
+        return second if first is None else first
+    return np.logical_and(first, second)
+
+
+def in_info(info: Any, key: str) -> Any:
+    """Every copy's value, or None. DictInfoToList makes the info a list with a dict for each."""
+    if isinstance(info, Mapping):
+        return info.get(key)
+    return [each.get(key) for each in info] if any(key in each for each in info or ()) else None
+
+
+def copies_have(env: VectorEnv[Any, Any, Any], attribute: str) -> bool:
+    """Whether the copies inside one of Gymnasium's own vector environments have this."""
+    base = env.unwrapped
+    return isinstance(base, GYMNASIUMS_OWN) and all(base.call("has_wrapper_attr", attribute))
+
+
+def _find_method(env: VectorEnv[Any, Any, Any]) -> Callable[[Bools], Any] | None:
+    """A function that gives every copy's `action_masks()`, or at least those of some rows."""
+    layer: Any = env
+    while layer is not env.unwrapped and not hasattr(layer, METHOD):
+        layer = layer.env
+    if callable(method := getattr(layer, METHOD, None)):
+        return lambda _: method()
+    if not copies_have(env, METHOD):
+        return None
+    if isinstance(layer, SyncVectorEnv):
+        return lambda rows: [
+            ask_for_mask(copy) if wanted else None
+            for copy, wanted in zip(layer.envs, rows, strict=True)
+        ]
+    return lambda _: list(layer.call(METHOD))

@@ -14,7 +14,7 @@ from cluster.builds import Build, locate
 from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
-from playfleet.engines import SelfActing, engine_kind
+from playfleet.engines import SelfActing, engine_kind, images
 from playfleet.runs.checkpoint import Best, Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder, model_files
@@ -152,6 +152,7 @@ def _resume(
     """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
     checkpoint, adopted = checkpoints.load(), read_mlagents_run(folder, resume=True)
     if checkpoint:
+        _keep_image_layouts(checkpoints, checkpoint, settings)
         _compare(checkpoints, checkpoint, settings)
     if checkpoint or adopted:
         return checkpoint or read_mlagents_status(folder), Origins(adopted, {})
@@ -201,6 +202,20 @@ def _ended_at_once(folder: RunFolder) -> bool:
     )
 
 
+def _keep_image_layouts(
+    checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings
+) -> None:
+    """Go on reading images as the run has. In a run of 0.1.0, only its policies say how."""
+    fleet, stored = settings.fleet_settings, checkpoints.settings.get("fleet_settings", {})
+    if "image_layouts" in stored:
+        fleet.image_layouts = stored["image_layouts"] | fleet.image_layouts
+    elif fleet.engine in images.ENGINES:
+        from playfleet.learning.checkpoint import Checkpoint as PolicyFile  # it imports torch
+
+        files = [PolicyFile.from_bytes(s.state, name) for name, s in checkpoint.behaviors.items()]
+        images.keep_layouts(settings, [file.header.spec for file in files])
+
+
 def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings) -> None:
     """Say what a resume changes, and refuse a network that the weights cannot fit."""
     before = RunSettings.model_validate(checkpoints.settings)
@@ -213,7 +228,7 @@ def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSett
                     f"{name} cannot be resumed with another network ({'; '.join(fixed)}). Undo "
                     "that, or start a new run with --initialize-from, which takes what fits."
                 )
-    for change in changes(checkpoints.settings, settings.model_dump(mode="json")):
+    for change in changes(before.model_dump(mode="json"), settings.model_dump(mode="json")):
         if not change.startswith("env_settings.seed"):
             log.info("Changed since the checkpoint: %s", change)
 

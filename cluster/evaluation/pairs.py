@@ -8,6 +8,7 @@ from typing import Any
 from cluster.builds import Build, locate
 from cluster.cli.config import join_own_cluster, suit_engine
 from cluster.evaluation.policies import Policy
+from playfleet.engines.images import keep_layouts
 from playfleet.engines.recognition import recognize
 from playfleet.settings.checking import Config, check
 from playfleet.settings.overrides import Override, apply
@@ -22,7 +23,7 @@ _GAME: dict[str, Any] = {
     "env_settings": {"env_path", "env_args", "num_areas", "timeout_wait"},
     "engine_settings": True,
     "environment_parameters": True,
-    "fleet_settings": {"engine", "transport", "side_channels", "hang_timeout"},
+    "fleet_settings": {"engine", "transport", "side_channels", "hang_timeout", "autoreset"},
 }
 
 
@@ -32,6 +33,9 @@ class Pair:
     env: str | None  # as it was given, without credentials; None for the Editor
     settings: RunSettings
     episodes: int | None  # of each behavior; None to stop at its max_steps
+
+    def __post_init__(self) -> None:
+        keep_layouts(self.settings, [network.spec for network in self.policy.networks.values()])
 
     @cached_property
     def build(self) -> Build:

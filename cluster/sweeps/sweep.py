@@ -226,7 +226,7 @@ def _quoted_python() -> dict[str, str] | None:
 
 
 def winner(rankings: Sequence[Ranking]) -> str | None:
-    """The best combination, if any is ranked. Behaviors' scales differ, so their ranks are added."""
+    """The best combination, if any. Behaviors' scales differ, so their ranks are added."""
     if not any(ranking.rows[0]["rank"] for ranking in rankings):
         return None
     ranks = [{row["group"]: row["rank"] for row in ranking.rows} for ranking in rankings]

@@ -188,6 +188,7 @@ class Run(Work):
             self._check_name(spec.name)
             self.behaviors[spec.name] = Behavior(spec, self.settings.behavior_for(spec))
             log.info("%s: %s.", spec.name, spec.describe())
+            self._name_unused_settings(self.behaviors[spec.name])
             if spec.own:
                 self.books.tell_once(spec.own.notice)
                 self.books.writer.configuration(spec.name, self.behaviors[spec.name].settings)
@@ -396,6 +397,15 @@ class Run(Work):
             weights = replace(behavior.template, graph=member.opponent.graph)
             behavior.opponent = member.opponent, ray.put(weights)
         return behavior.opponent[1]
+
+    def _name_unused_settings(self, behavior: Behavior) -> None:
+        """mlagents-learn takes these for any game, so they are not refused."""
+        name, network = behavior.spec.name, behavior.settings.network_settings
+        ranks = {len(sensor.shape) for sensor in behavior.spec.sensors}
+        if network.vis_encode_type != "simple" and 3 not in ranks:
+            self.books.tell_once(f"{name}: vis_encode_type has no effect, as it sees no image.")
+        if network.normalize and 1 not in ranks:
+            self.books.tell_once(f"{name}: normalize has no effect, as it sees no vector.")
 
     def _check_name(self, name: str) -> None:
         for other in self.behaviors:

@@ -15,7 +15,7 @@ from cluster.game_changes import game_change, reward_change
 from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
-from playfleet.engines import SelfActing, engine_kind, images
+from playfleet.engines import SelfActing, engine_kind, images, unused_settings
 from playfleet.runs.checkpoint import Best, BuildId, Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder, model_files
@@ -91,6 +91,8 @@ def resolve(settings: RunSettings) -> RunSettings:
         kind.check(settings)
     stops.check_targets(settings)
     _check_reproducible(settings)
+    for note in unused_settings.check(settings):
+        log.warning("%s", note)
     env.env_path = locate(settings)
     if env.seed == -1:
         env.seed = secrets.randbelow(10_000)

@@ -10,9 +10,11 @@ from cluster.cli.config import join_own_cluster, suit_engine
 from cluster.curriculum import Curriculum
 from cluster.evaluation.policies import Policy
 from playfleet.core.engine import Parameters
+from playfleet.core.errors import UsageError
 from playfleet.engines import samples_actions
 from playfleet.engines.images import keep_layouts
 from playfleet.engines.recognition import recognize
+from playfleet.engines.unused_settings import refusals
 from playfleet.settings.checking import Config, check
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.plugins import load_class
@@ -30,7 +32,7 @@ _GAME: dict[str, Any] = {
     "environment_parameters": True,
     "fleet_settings": {"engine", "transport", "side_channels", "hang_timeout", "autoreset"},
 }
-_ENGINE = {"transport"}  # what another game of the same engine takes over too
+_ENGINE = {"transport", "autoreset"}  # what another game of the same engine takes over too
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,9 @@ def pair_up(
     settings = check(Config(data, "command line"), [])
     given, fleet = settings.env_settings, settings.fleet_settings
     suit_engine(settings)
+    as_in_training = set(refusals(trained))  # a run of 0.1.0 may hold some, and must still play
+    if reason := next((r for r in refusals(settings) if r not in as_in_training), None):
+        raise UsageError(reason)
     join_own_cluster(settings)
     shown = given.env_path and without_credentials(given.env_path)
     given.env_path, given.seed = locate(settings), SEED if given.seed == -1 else given.seed

@@ -7,12 +7,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from cluster import stops
 from cluster.builds import locate
 from cluster.cli.config import join_own_cluster, settings_from
 from cluster.jobs import is_jobs_api
 from cluster.start import keep_results_out_of_the_job
 from playfleet.comparison.history import Place, flatten
 from playfleet.core.errors import UsageError
+from playfleet.engines import unused_settings
 from playfleet.runs.names import check_run_id, file_name
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
@@ -68,6 +70,8 @@ class Plan:
         settings.env_settings.seed = self.base.env_settings.seed
         settings.fleet_settings.address = self.base.fleet_settings.address
         settings.checkpoint_settings.results_dir = self.base.checkpoint_settings.results_dir
+        self.notes += [n for n in unused_settings.check(settings) if n not in self.notes]
+        stops.check_targets(settings)
         if not (build := locate(settings)):
             raise UsageError("Trials cannot share the Editor. Give a build with --env.")
         settings.env_settings.env_path = build

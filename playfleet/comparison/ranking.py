@@ -179,6 +179,8 @@ def _differs(key: str, everyone: Sequence[Mapping[str, Any]]) -> bool:
     """A block that only some have, such as `gail`, is one difference and not one for each key."""
     block = "" if key.startswith("environment_parameters") else key.rpartition(".")[0]
     having = [settings for settings in everyone if not block or settings.get(block) == BLOCK]
+    if key == "build":  # null where it is not known
+        having = [settings for settings in having if settings.get(key)]
     values = {_text(settings.get(key)) for settings in having}
     return len(values) > 1 and not (BLOCK in values and key.startswith("environment_parameters"))
 

@@ -107,7 +107,7 @@ class FleetSettings(Block):
     )
     reproducible: Flag = setting(False, "Give the same weights however the processes are timed.")
     target_return: float | None = setting(
-        None, "End the run once every behavior's best mean return has reached this."
+        None, "End the run once every behavior's best score has reached this."
     )
     target_returns: dict[Name, float] = setting({}, "The same by behavior; these come first.")
     time_limit: Duration | None = setting(

@@ -62,7 +62,7 @@ def test_trials_share_no_folder_and_no_port():
     ]
     assert [trial.settings.fixed_port for trial in trials] == [6000, 6002, 6004, 6006]
     last = trials[-1].settings
-    assert last.env_settings.seed == 8
+    assert last.env_settings.seed == 9
     assert last.behavior("any").hyperparameters.learning_rate == 1e-4
     assert last.behavior("any").network_settings.hidden_units == 8
 

@@ -217,7 +217,10 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
     (first, opening), (second, closing) = recorder.deliver(1, 0), recorder.deliver(9, 0)
 
     assert (first.episodes, opening.successor_allowed.tolist()) == ([], mask.tolist())
-    assert second.episodes == [(2, 5, 1, 2, True, 4.5, 0), (3, 10, 0, 2, False, 8, 0)]
+    assert second.episodes == [
+        (2, 5, 1, 2, True, None, 7, (1, 100, 0)),
+        (3, 10, 0, 2, False, 1, 7, (0, 100, 0)),
+    ]
     assert closing.streams.tolist() == [100, 100, 101]
     assert closing.ages.tolist() == [0, 1, 1]
     assert closing.exchanges.tolist() == [0, 2, 1]

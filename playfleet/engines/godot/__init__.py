@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Godot(PlainKind):
+    uses = ("base_port", "no_graphics", "no_graphics_monitor", "time_scale", "capture_frame_rate")
+
     def find_build(self, env_path: str) -> Path:
         from playfleet.engines.godot.builds import find_build
 

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 
 class Gym(PlainKind):
+    uses = (
+        *("self_play", "samplers", "editor_parameters", "teams", "image_layouts"),
+        *("in_process", "autoreset", "num_areas", "no_graphics", "no_graphics_monitor"),
+    )
+
     def find_build(self, env_path: str) -> Path:
         return Path(locate(env_path, installed_here=True))
 

@@ -103,8 +103,9 @@ def start(launch: Launch) -> Engine:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
     arguments = keywords(env.env_args or ())
     orders = Orders(env.env_path, arguments, launch.seed, launch.parameters, settings)
-    in_process = settings.fleet_settings.in_process
-    if in_process or (in_process is None and is_classic(env.env_path)):
+    fleet = settings.fleet_settings
+    recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # which takes a process
+    if fleet.in_process or (fleet.in_process is None and not recycled and is_classic(env.env_path)):
         from playfleet.engines.gym.inside import Inside
 
         watch, notices = Watch(launch, None, _START_HINT), Notices()

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 
 
 class Schola(Packaged, PlainKind):
+    uses = (
+        *("editor_parameters", "image_layouts", "capture_frame_rate"),
+        *("base_port", "no_graphics", "no_graphics_monitor"),
+    )
+
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.schola.game import start
 

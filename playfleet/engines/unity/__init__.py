@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 class Unity:
     samples_actions = True
+    uses = (
+        *("self_play", "samplers", "editor_parameters", "side_channels", "listen_host"),
+        *("base_port", "no_graphics", "no_graphics_monitor", "num_areas", "width", "height"),
+        *("quality_level", "time_scale", "target_frame_rate", "capture_frame_rate"),
+    )
 
     def find_build(self, env_path: str) -> Path:
         from playfleet.engines.programs import find_build

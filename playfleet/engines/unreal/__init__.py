@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 class Unreal(Packaged):
     samples_actions = True
+    uses = ("transport", "listen_host", "base_port", "no_graphics", "no_graphics_monitor")
 
     def check(self, settings: RunSettings) -> None:
         from playfleet.engines.unreal.refusals import check

@@ -25,7 +25,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import psutil
 
-from cluster import head
+from cluster import head, printer
 from playfleet.core.errors import PlayfleetError, UsageError
 
 Arguments = ParamSpec("Arguments")
@@ -124,6 +124,8 @@ def _obey(name: str, folder: Path, caller: int) -> None:
     (folder / "outcome").write_bytes(pickle.dumps(result))
     if orphaned.is_set():
         shutil.rmtree(folder, ignore_errors=True)
+    if not printer.drain():
+        os._exit(0)
 
 
 if __name__ == "__main__":

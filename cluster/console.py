@@ -7,16 +7,18 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from importlib.metadata import distributions
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from rich.console import Console, RenderableType
+from rich.file_proxy import FileProxy
 from rich.live import Live
 from rich.text import Text
 
-from cluster import view
+from cluster import printer, view
 from playfleet import __version__
 from playfleet.runs import files
 from playfleet.runs.summary import Summary
@@ -34,8 +36,8 @@ _console = Console(highlight=False, soft_wrap=True)
 class _Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else ""
-        with suppress(OSError):  # a terminal that has gone must not keep the run from saving
-            _console.print(Text(f"[{record.levelname}] {record.getMessage()}", style))
+        line = Text(f"[{record.levelname}] {record.getMessage()}", style)
+        printer.OUT.submit(partial(_console.print, line))
 
 
 class _LogFile(RotatingFileHandler):
@@ -60,8 +62,20 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def on_screen() -> Iterator[None]:
-    with _logging_to(_Screen()):
+    """Show messages. Meanwhile, nothing that is printed waits for the terminal."""
+    if isinstance(sys.stdout, printer.QueuedStream):
         yield
+        return
+    printer.OUT.submit(partial(setattr, _console, "file", sys.stdout), droppable=False)
+    try:
+        with (
+            _logging_to(_Screen()),
+            redirect_stdout(printer.QueuedStream(sys.stdout, printer.OUT)),
+            redirect_stderr(printer.QueuedStream(sys.stderr, printer.ERR)),
+        ):
+            yield
+    finally:
+        printer.drain()
 
 
 @contextmanager
@@ -77,14 +91,8 @@ def in_file(logs: Path) -> Iterator[None]:
 def live(summary: Summary) -> Iterator[None]:
     """A panel below the messages on a terminal, and a few plain lines now and then elsewhere."""
     if _console.is_interactive:
-        panel = Live(console=_console, get_renderable=lambda: view.panel(summary), transient=True)
-        panel.refresh_per_second = 2
-        panel.start()
-        try:
+        with _panel(summary):
             yield
-        finally:
-            with suppress(OSError):
-                panel.stop()
         return
     over = threading.Event()
 
@@ -98,6 +106,26 @@ def live(summary: Summary) -> Iterator[None]:
         yield
     finally:
         over.set()
+
+
+@contextmanager
+def _panel(summary: Summary) -> Iterator[None]:
+    """What else is printed meanwhile goes above it."""
+    panel = Live(
+        console=_console,
+        get_renderable=lambda: view.panel(summary),
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    above = printer.QueuedStream(FileProxy(_console, sys.stdout), printer.OUT)
+    printer.OUT.submit(panel.start, droppable=False)
+    try:
+        with redirect_stdout(above), redirect_stderr(above if sys.stderr.isatty() else sys.stderr):
+            yield
+    finally:
+        printer.OUT.submit(panel.stop, droppable=False)
 
 
 def show(table: RenderableType) -> None:

@@ -1,9 +1,11 @@
 """Everything that is checked and read before a run starts a process or changes a file."""
 
+import io
 import logging
 import multiprocessing
 import pkgutil
 import secrets
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,9 +18,11 @@ from cluster.jobs import inside_a_job
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, Origin
 from playfleet.engines import SelfActing, engine_kind, images, unused_settings
+from playfleet.policy.header import Header, outline
+from playfleet.runs import contents
 from playfleet.runs.checkpoint import Best, BuildId, Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
-from playfleet.runs.folder import RunFolder, model_files
+from playfleet.runs.folder import RunFolder
 from playfleet.runs.origins import Origins, read_mlagents_run, read_mlagents_status
 from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
@@ -29,13 +33,6 @@ from playfleet.settings.uris import place
 log = logging.getLogger(__name__)
 
 BEST_IS_KEPT = "Any best model so far is kept as BEHAVIOR/BEHAVIOR-STEP."
-
-_FIXED_KEYS = (
-    "trainer_type",
-    "hyperparameters.shared_critic",
-    *(f"network_settings.{key}:" for key in ("hidden_units", "num_layers", "normalize", "memory")),
-    "network_settings.memory.memory_size",
-)
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ class Start:
 
     def origin(self, behavior: str, checkpoint: Checkpoint) -> Origin | None:
         if saved := checkpoint.behaviors.get(behavior):
-            return Origin(f"the checkpoint at step {saved.steps}", saved.state, True, saved.replay)
+            return Origin(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
         return self.origins.find(behavior, self.settings)
 
 
@@ -121,9 +118,10 @@ def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
 
 def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) -> Start:
     """Decide between starting and resuming, and read what either needs. Raises UsageError."""
-    wishes, exists = settings.checkpoint_settings, folder.holds_a_run()
+    wishes = settings.checkpoint_settings
+    exists = folder.holds_a_run() or bool(contents.models(folder))
     resuming = wishes.resume or (wishes.auto_resume and exists)
-    if not exists and folder.holds_a_sweep():
+    if not folder.holds_a_run() and folder.holds_a_sweep():
         raise UsageError(
             f"{folder} holds a sweep. Go on with it by playfleet sweep, or choose another --run-id."
         )
@@ -132,11 +130,8 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
             f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
             "or leave out --resume to start one."
         )
-    if exists and not (resuming or wishes.force or _ended_at_once(folder)):
-        raise UsageError(
-            f"{folder} already holds a run. Continue it with --resume, "
-            "replace it with --force, or choose another --run-id."
-        )
+    if not (resuming or wishes.force) and (results := contents.results(folder)):
+        raise _occupied(folder, results[0])
     if resuming:
         checkpoint, origins = _resume(settings, folder, checkpoints)
     else:
@@ -146,6 +141,18 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
     if not checkpoint.behaviors or start.finished:
         return start
     return _without_old_scores(start, RunSettings.model_validate(checkpoints.settings), folder)
+
+
+def _occupied(folder: RunFolder, result: Path) -> UsageError:
+    if contents.checkpoints(folder):
+        return UsageError(
+            f"{folder} already holds a run. Continue it with --resume, "
+            "replace it with --force, or choose another --run-id."
+        )
+    return UsageError(
+        f"{folder} already holds a run's results, such as {folder.show(result)}. "
+        "Choose another --run-id, or give them up with --force."
+    )
 
 
 def _without_old_scores(start: Start, before: RunSettings, folder: RunFolder) -> Start:
@@ -168,23 +175,15 @@ def _resume(
     """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
     checkpoint, adopted = checkpoints.load(), read_mlagents_run(folder, resume=True)
     if checkpoint:
-        _keep_image_layouts(checkpoints, checkpoint, settings)
-        _compare(checkpoints, checkpoint, settings)
+        headers = {
+            name: Header.of(outline(io.BytesIO(saved.state), name), f"The checkpoint of {name}")
+            for name, saved in checkpoint.behaviors.items()
+        }
+        _keep_image_layouts(checkpoints, headers, settings)
+        _compare(checkpoints, headers, settings)
     if checkpoint or adopted:
         return checkpoint or read_mlagents_status(folder), Origins(adopted, {})
-    summary = folder.read_summary()
-    killed = summary is not None and summary.status == "running"  # perhaps in its first save
-    if not killed and (stray := next(folder.path.glob("*/*.pt"), None)):
-        raise UsageError(
-            f"{folder} has lost the manifests in its checkpoints folder, and cannot be resumed. "
-            f"Restore them, or start a new run with init_path: {folder.show(stray.parent)}"
-        )
-    trained = [name for name, entry in summary.behaviors.items() if entry.steps] if summary else []
-    if not killed and any(model_files(folder.model(name, "")) for name in trained):
-        raise UsageError(
-            f"{folder} has models and no checkpoint, as the copy of a cluster's run does. Resume "
-            "it with the --address that trained it, or copy its whole folder here."
-        )
+    _refuse_to_start_over(folder)
     log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
     return Checkpoint(), _read_origins(settings)
 
@@ -209,41 +208,49 @@ def _try_device(device: str | None) -> None:
     pkgutil.resolve_name("playfleet.learning.device:choose_device")(device)
 
 
-def _ended_at_once(folder: RunFolder) -> bool:
-    """A wrong behavior name, say, should not cost a --force on the next try."""
-    summary = folder.read_summary()
-    has_checkpoint = folder.checkpoints.exists() or any(folder.path.glob("*/*.pt"))
-    return (
-        summary is not None and summary.status in ("failed", "interrupted") and not has_checkpoint
+def _refuse_to_start_over(folder: RunFolder) -> None:
+    """Only a run that was killed before its first checkpoint has nothing to lose by it."""
+    summary, models = folder.read_summary(), contents.models(folder)
+    killed_early = summary is not None and summary.status == "running" and not summary.saved
+    if not contents.results(folder) or (killed_early and not models):
+        return
+    if stray := next(
+        (p for p in contents.checkpoints(folder) if p.parent != folder.checkpoints), None
+    ):
+        raise UsageError(
+            f"{folder} has lost the manifests in its checkpoints folder, and cannot be resumed. "
+            f"Restore them, or start a new run with init_path: {folder.show(stray.parent)}"
+        )
+    if models and not folder.behavior_folders():
+        raise UsageError(
+            f"{folder} has models and no checkpoint, as the copy of a cluster's run does. Resume "
+            "it with the --address that trained it, or copy its whole folder here."
+        )
+    raise UsageError(
+        f"{folder} has {'models' if models else 'statistics'} and no checkpoint, so it cannot be "
+        "resumed. Restore its checkpoints folder and .pt files, or choose another --run-id."
     )
 
 
 def _keep_image_layouts(
-    checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings
+    checkpoints: Checkpoints, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
     """Go on reading images as the run has. In a run of 0.1.0, only its policies say how."""
     fleet, stored = settings.fleet_settings, checkpoints.settings.get("fleet_settings", {})
     if "image_layouts" in stored:
         fleet.image_layouts = stored["image_layouts"] | fleet.image_layouts
     elif fleet.engine in images.ENGINES:
-        from playfleet.learning.checkpoint import Checkpoint as PolicyFile  # it imports torch
-
-        files = [PolicyFile.from_bytes(s.state, name) for name, s in checkpoint.behaviors.items()]
-        images.keep_layouts(settings, [file.header.spec for file in files])
+        images.keep_layouts(settings, [header.spec for header in headers.values()])
 
 
-def _compare(checkpoints: Checkpoints, checkpoint: Checkpoint, settings: RunSettings) -> None:
+def _compare(
+    checkpoints: Checkpoints, headers: Mapping[str, Header], settings: RunSettings
+) -> None:
     """Say what a resume changes, and refuse a network that the weights cannot fit."""
     before = RunSettings.model_validate(checkpoints.settings)
-    ours = not isinstance(engine_kind(settings.fleet_settings.engine), SelfActing)
-    for name in checkpoint.behaviors:
-        if ours and all(name in s.behaviors or s.default_settings for s in (before, settings)):
-            old, new = (s.behavior(name).model_dump(mode="json") for s in (before, settings))
-            if fixed := [c for c in changes(old, new) if c.startswith(_FIXED_KEYS)]:
-                raise UsageError(
-                    f"{name} cannot be resumed with another network ({'; '.join(fixed)}). Undo "
-                    "that, or start a new run with --initialize-from, which takes what fits."
-                )
+    for name, header in headers.items():
+        if name in settings.behaviors or settings.default_settings or not settings.behaviors:
+            header.check_resumable_with(settings.behavior_for(header.spec))
     for change in changes(before.model_dump(mode="json"), settings.model_dump(mode="json")):
         if not change.startswith("env_settings.seed"):
             log.info("Changed since the checkpoint: %s", change)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 from actors.learner import LearnerActor
@@ -64,7 +65,7 @@ class Tutor:
                 if isinstance(decision, Retire):
                     raise PlayfleetError(
                         f"The learner {lost}, and {decision.reason}. If memory ran out, lower "
-                        "buffer_size or batch_size; otherwise try playfleet doctor."
+                        "buffer_size, batch_size or hidden_units; otherwise try playfleet doctor."
                     ) from lost
                 run.books.summary.restarts.learner += not run.ending
                 await asyncio.sleep(decision.delay)
@@ -126,6 +127,9 @@ class Tutor:
     async def _add(self, name: str) -> None:
         run = self._run
         origin, demonstrations = run.start.origin(name, run.checkpoint), run.start.demonstrations
+        if origin and name in run.checkpoint.behaviors:
+            replay = await asyncio.wrap_future(run.books.writer.read_replay(name))
+            origin = replace(origin, replay=replay)
         if origin is None and run.start.checkpoint.behaviors:
             run.books.tell_once(f"{name} is not in the checkpoint, and starts untrained.")
         call, weights = self._learner.actor.add.remote(

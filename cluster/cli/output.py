@@ -44,7 +44,8 @@ class _Forgiving:
 @contextmanager
 def forgiving_output() -> Iterator[None]:
     streams = sys.stdout, sys.stderr
-    sys.stdout, sys.stderr = map(_Forgiving, streams)
+    # A stream is None if it was closed before the start, or under pythonw.
+    sys.stdout, sys.stderr = (_Forgiving(stream or io.StringIO()) for stream in streams)
     try:
         yield
     finally:

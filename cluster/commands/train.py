@@ -5,8 +5,8 @@ import logging
 import os
 import shutil
 import socket
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import psutil
@@ -22,7 +22,7 @@ from cluster.joining import Ray, open_ray, ray_ending
 from cluster.local_ray import settle_environment
 from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
 from playfleet.core.errors import PlayfleetError
-from playfleet.runs import files
+from playfleet.runs import contents, files, replacement
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import check_run_id
@@ -60,13 +60,17 @@ def train(settings: RunSettings, notes: list[str]) -> int:
 
 
 def _train_in(folder: RunFolder, settings: RunSettings) -> int:
+    if replacement.is_under_way(folder):  # a kill has cut it short
+        replacement.conclude(folder)
+        folder.store_changes()
     checkpoints = Checkpoints(folder)
     start = prepare(settings, folder, checkpoints)
     sinks = _sinks(settings)
     interruptions = Interruptions(folder.stop_request)
     with interruptions.caught():
         trained_with = _configuration_of(start, folder)
-        summary = _open(folder, start)
+        with _refusing_what_cannot_be_written(folder):
+            summary = _open(folder, start)
         with console.in_file(folder.logs):
             if settings.fleet_settings.address or folder.is_remote:
                 log.info("The run is kept in %s.", _whereabouts(folder, settings))
@@ -95,7 +99,8 @@ def _infer(settings: RunSettings) -> int:
     with inference.records_folder(settings) as folder:
         interruptions = Interruptions(folder.stop_request)
         with interruptions.caught():
-            summary = _begin(folder, settings, Summary())
+            with _refusing_what_cannot_be_written(folder):
+                summary = _begin(folder, settings, Summary())
             with console.in_file(folder.logs):
                 log.info("Acting with %s, without learning.", pair.policy.name)
                 books = Books(folder, Writer(folder, Checkpoints(folder), settings, sinks), summary)
@@ -117,23 +122,45 @@ def _whereabouts(folder: RunFolder, settings: RunSettings) -> str:
     return str(folder)
 
 
+@contextmanager
+def _refusing_what_cannot_be_written(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        with suppress(OSError):
+            replacement.conclude(folder)
+        raise PlayfleetError(
+            f"{folder} cannot be written to: {error}. Free some space, mend the folder's "
+            "permissions, or close the program that holds the file open."
+        ) from error
+
+
 def _open(folder: RunFolder, start: Start) -> Summary:
     """The first changes to the folder."""
     before = folder.read_summary() if start.resuming else None
-    folder.fetch_records() if start.resuming else folder.clear()
+    if start.resuming:
+        folder.fetch_records()
+    elif contents.results(folder):
+        replacement.begin(folder)
+    else:
+        contents.delete_run(folder)
     if start.resuming and not (before or folder.checkpoints.exists() or folder.originals.exists()):
         for path in [*folder.path.glob("*.onnx"), *folder.path.glob("*.yaml")]:
             files.write(folder.originals / path.name, folder.read(path))
         if folder.logs.exists():
             shutil.copytree(folder.logs, folder.originals / folder.logs.name)
-    return _begin(folder, start.settings, before.carried_over() if before else Summary())
+    summary = before.carried_over() if before else Summary()
+    summary.saved = bool(start.checkpoint.behaviors)
+    return _begin(folder, start.settings, summary)
 
 
 def _begin(folder: RunFolder, settings: RunSettings, summary: Summary) -> Summary:
     summary.seed, summary.pid = settings.env_settings.seed, os.getpid()
     summary.versions = provenance.versions()
     files.write(folder.summary, summary.model_dump_json(indent=2).encode())
-    files.write(folder.configuration, dump(settings).encode())
+    if not replacement.is_under_way(folder):
+        files.write(folder.configuration, dump(settings).encode())
+    folder.logs.mkdir(exist_ok=True)
     folder.begin()
     return summary
 
@@ -218,6 +245,14 @@ def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
                 log.warning("Could not write the model of %s: %s", name, error)
 
 
+def _keep_the_old_run(folder: RunFolder, saved: bool) -> None:
+    """Should this fail, on a full disk, the next command does it."""
+    with suppress(OSError), folder.steady:
+        replacement.conclude(folder)
+    if not saved:
+        log.info("This run has no checkpoint, so the one that --force was to replace is kept.")
+
+
 def _name_missed_targets(summary: Summary, settings: RunSettings) -> None:
     for name, target in stops.targets(settings, summary.behaviors).items():
         best = summary.behaviors[name].best if name in summary.behaviors else None
@@ -237,6 +272,9 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
     books.writer.summary(summary)
     books.writer.close()
     files.delete(folder.stop_request)
+    saved = books.writer.has_checkpoint
+    if replacement.is_under_way(folder):
+        _keep_the_old_run(folder, saved)
     if ending.status == "finished":
         for name in settings.behaviors.keys() - summary.behaviors.keys():
             log.warning("%s is in the config, but no agent of the game had it.", name)
@@ -244,7 +282,6 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
             _name_missed_targets(summary, settings)
     for line in view.result_lines(summary):
         log.info("%s", line)
-    saved = any(folder.checkpoints.glob("*.json"))
     if saved:
         _export_missing_models(summary, folder)
     resume = f" To go on from the last checkpoint, {how_to_go_on(settings.checkpoint_settings)}."

@@ -12,9 +12,9 @@ from cluster.evaluation import policies
 from cluster.evaluation.batch import play
 from cluster.evaluation.pairs import Pair
 from cluster.evaluation.policies import Policy
-from playfleet.core.errors import UsageError
+from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines import samples_actions
-from playfleet.runs import files
+from playfleet.runs import contents, replacement
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import open_run
@@ -75,14 +75,29 @@ def records_folder(settings: RunSettings) -> Iterator[RunFolder]:
     while _is_trained(below(results, run_id)):
         run_id += SUFFIX
     with open_run(below(results, run_id)) as folder, folder.claimed():
-        # Event files can stand side by side. Rows would mix with those of an earlier time.
-        for dataset in (folder.episodes, folder.metrics):
-            for part in list(dataset.glob("*part-*.parquet")):
-                files.delete(part)
+        _set_records_aside(folder)
         yield folder
+
+
+def _set_records_aside(folder: RunFolder) -> None:
+    """Event files can stand side by side, but rows would mix with the new."""
+    parts = [path for path in contents.statistics(folder) if path.suffix == ".parquet"]
+    records = [*parts, *(p for p in (folder.summary, folder.configuration) if p.exists())]
+    try:
+        contents.set_aside(folder, records)
+    except OSError as error:
+        raise PlayfleetError(
+            f"The earlier records in {folder} cannot be set aside: {error}. Free some space, close "
+            "any program that holds them open, or choose another --run-id."
+        ) from error
 
 
 def _is_trained(run: Path | str) -> bool:
     with open_run(run) as folder:
         folder.survey()
-        return any(any(folder.path.glob(each)) for each in ("checkpoints/*", "*/*.pt", "*.onnx"))
+        if folder.holds_a_sweep():
+            raise UsageError(
+                f"{folder} holds a sweep. Give one of its trials, or a new name, as --run-id."
+            )
+        trained = contents.checkpoints(folder) or contents.models(folder)
+        return bool(trained) or replacement.is_under_way(folder)

@@ -18,7 +18,7 @@ from cluster.jobs.luggage import Luggage
 from cluster.jobs.pieces import Order, Piece, in_packs, name_of, pack
 from cluster.jobs.remote import Step
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.runs import files
+from playfleet.runs import contents, files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import split_best
 from playfleet.settings.schema import RunSettings
@@ -141,10 +141,22 @@ def _bring_back(api: JobsApi, luggage: Luggage) -> None:
         return
     try:
         copies = Step(api, "collect", run.results_dir, run.run_id).answer()
-        for name, content in copies.items():
-            files.write(here.path / Path(name).name, base64.b64decode(content))
+        _keep_copies(
+            here, {Path(n).name: base64.b64decode(c) for n, c in copies.items()}, run.force
+        )
     except (PlayfleetError, OSError) as error:
         log.warning("%s Its models could not be copied here: %s", there, error)
         return
     if copies:
         log.info("%s Copied to %s: %s.", there, here.path, ", ".join(copies))
+
+
+def _keep_copies(here: RunFolder, copies: dict[str, bytes], force: bool) -> None:
+    """The models that are here may be all that is left of a run on another cluster."""
+    present = [here.path / name for name in copies if (here.path / name).exists()]
+    models = set(contents.models(here)).intersection(present)
+    if not force and any(path.read_bytes() != copies[path.name] for path in models):
+        contents.set_aside(here, present)
+        log.info("The copies that were here before are now in %s.", here.earlier)
+    for name, content in copies.items():
+        files.write(here.path / name, content)

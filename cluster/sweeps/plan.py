@@ -15,7 +15,9 @@ from cluster.start import keep_results_out_of_the_job
 from playfleet.comparison.history import Place, flatten
 from playfleet.core.errors import UsageError
 from playfleet.engines import unused_settings
+from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.names import check_run_id, file_name
+from playfleet.runs.opening import open_run
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
@@ -34,10 +36,22 @@ class Trial:
     combination: str
     name: str  # of its folder, from the sweep's
     settings: RunSettings
+    given_up: int | None = None  # the last checkpoint of an earlier sweep's run in its folder
 
     @property
     def place(self) -> Place:
         return place_of(self.settings)
+
+    def holds_the_earlier_run(self) -> bool:
+        """Until this trial's first checkpoint has replaced it."""
+        return self.given_up is not None and last_checkpoint(self.place) == self.given_up
+
+
+def last_checkpoint(place: Place) -> int:
+    """The number of a run's newest manifest, or 0. A run that replaces it counts on from there."""
+    with open_run(place) as run:
+        run.survey()
+        return Checkpoints(run).last_number
 
 
 def place_of(settings: RunSettings) -> Place:

@@ -1,13 +1,15 @@
 """sweep.json: the little that a resume needs beside the trials' own folders."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from cluster.evaluation.sheets import Destination
-from cluster.sweeps.plan import Plan, Trial, place_of
+from cluster.sweeps.plan import Plan, Trial, last_checkpoint, place_of
 from playfleet.comparison.history import Place
 from playfleet.core.errors import UsageError
+from playfleet.runs import contents, replacement
 from playfleet.runs.folder import SWEEP, RunFolder
 from playfleet.runs.manifest import Versioned
 from playfleet.runs.names import check_run_id
@@ -24,6 +26,9 @@ class Record(Versioned):
     trials: list[str] = []  # their folders
     stopped_early: list[str] = []  # combinations
     seed_step: int = 1  # between the seeds of a combination; a resume keeps it
+    # From --force until the earlier sweep is deleted: its record, and each trial's last checkpoint.
+    replaces: "Record | None" = None
+    given_up: dict[str, int] = {}
 
     def save(self, sweep: Place) -> None:
         Destination(below(sweep, SWEEP), [".json"]).write(self.model_dump_json(indent=2).encode())
@@ -45,22 +50,47 @@ def begin(folder: RunFolder, plan: Plan, seeds: int) -> tuple[Record, list[Trial
         if wishes.resume:
             raise UsageError(f"There is no sweep to resume in {folder}. Check --run-id.")
     elif wishes.force:
-        for name in before.trials:
-            check_run_id(name)
-            _clear(below(sweep, name))
-        for name in (REPORT, BEST):  # they would pass for this sweep's, if it ends early
-            Destination(below(sweep, name), [".html", ".yaml"]).delete()
+        record.replaces = before.model_copy(update={"replaces": None, "given_up": {}})
+        for name in dict.fromkeys([*before.trials, *before.given_up]):
+            record.given_up[name] = last_checkpoint(below(sweep, name))
     elif wishes.resume or wishes.auto_resume:
         _require_same(before, record)
         record.trials = list(dict.fromkeys([*before.trials, *record.trials]))
         record.stopped_early = before.stopped_early
+        record.replaces = before.replaces
+        record.given_up = {
+            name: old
+            for name, old in before.given_up.items()
+            if last_checkpoint(below(sweep, name)) == old
+        }
     else:
         raise UsageError(
             f"{folder} already holds a sweep. Continue it with --resume, "
             "replace it with --force, or choose another --run-id."
         )
     record.save(sweep)
-    return record, trials
+    return record, [replace(trial, given_up=record.given_up.get(trial.name)) for trial in trials]
+
+
+def conclude_replacement(record: Record, sweep: Place) -> bool:
+    """Delete the earlier sweep if a trial has a checkpoint, and otherwise restore its record.
+
+    Returns whether the folder now holds this sweep.
+    """
+    if not record.replaces:
+        return True
+    now = {name: last_checkpoint(below(sweep, name)) for name in {*record.trials, *record.given_up}}
+    if all(now[name] == record.given_up.get(name, 0) for name in record.trials):
+        record.replaces.save(sweep)
+        return False
+    for name, old in record.given_up.items():
+        if now[name] == old:
+            _delete(below(sweep, name))
+    for name in (REPORT, BEST):  # they would pass for this sweep's, if it ends early
+        Destination(below(sweep, name), [".html", ".yaml"]).delete()
+    record.replaces, record.given_up = None, {}
+    record.save(sweep)
+    return True
 
 
 def _read(folder: RunFolder) -> Record | None:
@@ -68,11 +98,14 @@ def _read(folder: RunFolder) -> Record | None:
         return None
     try:
         Record.check(folder.show(path), content := folder.read(path))
-        return Record.model_validate_json(content)
+        record = Record.model_validate_json(content)
     except ValidationError:
         raise UsageError(
             f"{folder.show(path)} is damaged. Delete it; the trials go on from their own folders."
         ) from None
+    for name in (*record.trials, *record.given_up):
+        check_run_id(name)
+    return record
 
 
 def _require_same(before: Record, now: Record) -> None:
@@ -83,8 +116,9 @@ def _require_same(before: Record, now: Record) -> None:
         )
 
 
-def _clear(trial: Place) -> None:
+def _delete(trial: Place) -> None:
     with open_run(trial) as run, run.claimed():
-        run.clear()
+        replacement.conclude(run)
+        contents.delete_run(run)
         run.begin()
         run.settle()

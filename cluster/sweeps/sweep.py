@@ -20,7 +20,7 @@ from cluster.jobs.luggage import as_config
 from cluster.joining import open_ray, ray_ending
 from cluster.local_ray import settle_environment
 from cluster.sweeps.plan import Plan, Trial, place_of
-from cluster.sweeps.record import BEST, REPORT, Record, begin
+from cluster.sweeps.record import BEST, REPORT, Record, begin, conclude_replacement
 from cluster.sweeps.space import Grid, combinations
 from playfleet.comparison import history
 from playfleet.comparison.history import History
@@ -125,11 +125,21 @@ class Sweep:
         ):
             record, self._trials = begin(folder, self._plan, self._search.seeds)
             interruptions = Interruptions(folder.stop_request)
-            with (
-                interruptions.caught(),
-                tempfile.TemporaryDirectory(prefix="pf-", ignore_cleanup_errors=True) as scratch,
-            ):
-                failures = self._train(record, interruptions, Path(scratch), original)
+            try:
+                with (
+                    interruptions.caught(),
+                    tempfile.TemporaryDirectory(
+                        prefix="pf-", ignore_cleanup_errors=True
+                    ) as scratch,
+                ):
+                    failures = self._train(record, interruptions, Path(scratch), original)
+            finally:
+                has_begun = conclude_replacement(record, self._place)
+            if not has_begun:
+                raise PlayfleetError(
+                    "No trial has a checkpoint, so the sweep that --force was to replace is kept. "
+                    "Remove the cause, and repeat the command."
+                )
             return self._conclude(record, failures)
 
     def announce(self, rankings: Sequence[Ranking]) -> None:

@@ -46,10 +46,11 @@ class Training(tune.Trainable):
         run = self._trial.settings.checkpoint_settings  # whose URIs a file has without credentials
         command = ["-m", "cluster", "train", str(settings), f"--results-dir={run.results_dir}"]
         command += [f"--initialize-from={run.initialize_from}"] if run.initialize_from else []
+        command += ["--force" if self._trial.holds_the_earlier_run() else "--auto-resume"]
         mark = {MARK: os.environ[MARK]} if MARK in os.environ else {}
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(
-                [sys.executable, *command, "--auto-resume"],
+                [sys.executable, *command],
                 env={**errand.environment, **mark, "PYTHONIOENCODING": "utf-8"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -77,6 +78,8 @@ class Training(tune.Trainable):
         return {name: settings.behavior(name).max_steps * quarter // 4 for name in behaviors}
 
     def _has_passed(self, quarter: int) -> bool:
+        if self._trial.holds_the_earlier_run():
+            return False
         with open_run(self._trial.place) as run:
             summary = run.read_summary()
         behaviors = summary.behaviors if summary else {}

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from playfleet.comparison.statistics import WINDOW, Floats, trailing_mean
 from playfleet.core.tags import ELO, GROUP_RETURN, LESSON, RETURN
 from playfleet.runs import events
+from playfleet.runs.folder import OUR_EVENTS
 
 Point = tuple[int, float, float]  # step, Unix seconds, value
 Columns = dict[str, Floats]  # of a behavior's episodes
@@ -28,7 +29,7 @@ class Scalars:
 
     def add_file(self, name: str, content: bytes) -> None:
         """Oldest first. Steps that mlagents-learn repeats after a resume replace the earlier."""
-        foreign = not name.endswith(events.SUFFIX)
+        foreign = not name.endswith(OUR_EVENTS)
         for number, event in enumerate(_events_in(content)):
             if number == 0 if foreign else event.HasField("session_log"):
                 self.starts.append(event.wall_time)

@@ -6,6 +6,8 @@ from typing import Literal
 from playfleet.core.arrays import Floats, Ints
 from playfleet.core.specs import BehaviorSpec
 
+Squash = Literal["clip", "tanh"]  # how a sampled action is brought into [-1, 1]
+
 
 @dataclass(frozen=True, slots=True)
 class Weights:
@@ -15,7 +17,7 @@ class Weights:
     version: int  # how many updates made them
     graph: bytes  # ONNX, from raw observations and memory to distribution parameters and memory;
     # for `spec.own`, the game's networks in its own format
-    squash: Literal["clip", "tanh"]  # how a sampled action is brought into [-1, 1]
+    squash: Squash
     memory_size: int
     deterministic: bool
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from playfleet.core.fragment import End, Fragment
+from playfleet.core.policy import Squash
 from playfleet.learning.steps import Steps, Transitions
 from playfleet.policy.body import sequence_length
-from playfleet.policy.distributions import Squash
 from playfleet.settings.behavior import BehaviorSettings
 
 _SWEEP_ROWS = 1024  # at a time without gradients, unless the batch is larger; bounds the memory

@@ -5,7 +5,8 @@ them: every call writes into the tensor that it made the first time, and views a
 again. On a GPU the list becomes one CUDA graph.
 
 A step that is to be recorded depends on tensors alone, which change in place and keep their
-shapes. One that reads a tensor's value on the host is noticed, and runs as it is written.
+shapes. One that reads a tensor's value on the host is noticed, and runs as it is written. So does one
+whose recording fails in any way.
 """
 
 import warnings
@@ -52,8 +53,12 @@ class Captured(Generic[Inputs]):
         tensors = _tensors(inputs)
         shapes = tuple(tensor.shape for tensor in tensors)
         if recording := self._recordings.get(shapes):
-            torch._foreach_copy_(recording.inputs, tensors)
-            recording.repeat()
+            try:
+                torch._foreach_copy_(recording.inputs, tensors)
+                recording.repeat()
+            except Exception as error:  # at worst, one of its optimizers steps twice
+                self._give_up(_first_line(error), metrics)
+                return self._step(inputs, metrics)
             return metrics.add_all(recording.tags, recording.values.clone())
         self._sightings[shapes] += 1
         if self._sightings[shapes] < REPAID_AFTER or tensors[0].device.type not in MOST_BYTES:
@@ -61,8 +66,17 @@ class Captured(Generic[Inputs]):
         self._sightings.clear()
         if len(self._recordings) == MOST_RECORDINGS:
             self._recordings.clear()  # a graph that goes takes its stream's cuBLAS workspace along
-        with self._aside(tensors[0].device):
-            return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
+        try:
+            with self._aside(tensors[0].device):
+                return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
+        except Exception as error:  # if the step itself is at fault, it raises again
+            self._give_up(_first_line(error), metrics)
+        return self._step(inputs, metrics)
+
+    def _give_up(self, obstacle: str, metrics: Metrics) -> None:
+        self._recordable = False
+        self._recordings.clear()
+        metrics.notices.append(f"Gradient steps are not recorded, and so are slower: {obstacle}.")
 
     def _aside(self, device: torch.device) -> AbstractContextManager[None]:
         if device.type != "cuda":
@@ -82,7 +96,7 @@ class Captured(Generic[Inputs]):
                 self._recordings[shapes] = _Recording(tensors, repeat, tags, values)
                 return
             except Exception as error:  # a capture runs nothing, so no step is left half done
-                recorder.obstacle = str(error).partition("\n")[0]
+                recorder.obstacle = _first_line(error)
         self._recordable = False
         if values.is_cuda:
             metrics.notices.append(
@@ -114,8 +128,13 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if self.obstacle is None:
-            # Aliases, so that autograd forgets them and a later `squeeze_` cannot reach them.
-            self._note(func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result)))
+            try:
+                # Aliases, so that autograd forgets them and a later `squeeze_` cannot reach them.
+                self._note(
+                    func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
+                )
+            except Exception as error:  # the step goes on, as it is written
+                self._give_up(f"{func} cannot be recorded ({_first_line(error)})")
         return result
 
     def repeat(self) -> None:
@@ -145,6 +164,10 @@ class _Recorder(TorchDispatchMode):
 
     def _give_up(self, obstacle: str) -> None:
         self.obstacle, self._calls = obstacle, []
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def _replay(graph: torch.cuda.CUDAGraph, kept_alive: object) -> None:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from playfleet.core.learning import Demonstrations
+from playfleet.core.policy import Squash
 from playfleet.learning.adam import Adam
 from playfleet.learning.algorithm import Auxiliary
 from playfleet.learning.demonstrations import demonstrated_steps
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.steps import mean_over
 from playfleet.policy.body import memory_size, sequence_length
-from playfleet.policy.distributions import Distribution, Squash, one_hot
+from playfleet.policy.distributions import Distribution, one_hot
 from playfleet.policy.graph import CLIP_RANGE
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings

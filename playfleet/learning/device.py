@@ -2,8 +2,6 @@
 
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -51,17 +49,6 @@ def choose_device(requested: str | None) -> tuple[str, list[str]]:
         f"The device '{requested}' cannot be used. {error} To go on without it, "
         "pass --torch-device cpu."
     )
-
-
-@contextmanager
-def within_memory(behavior: str) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise PlayfleetError(
-            f"{behavior}: the GPU ran out of memory. Lower buffer_size or batch_size, end other "
-            "programs that nvidia-smi shows on the card, or pass --torch-device cpu."
-        ) from error
 
 
 def diagnose_gpu() -> GpuDiagnosis:

@@ -18,18 +18,18 @@ from playfleet.learning import loading, mlagents
 from playfleet.learning.algorithm import ALGORITHMS, AUXILIARIES, Algorithm, Parts
 from playfleet.learning.checkpoint import (
     Checkpoint,
-    Header,
     MLAgentsCheckpoint,
     first_non_finite,
     restore_policy,
 )
-from playfleet.learning.device import within_memory
+from playfleet.learning.memory import Need, check_room, needs_of, within_memory
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.products import Products
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
 from playfleet.learning.steps import stitch
 from playfleet.learning.threads import Threads
+from playfleet.policy.header import Header
 from playfleet.policy.models import OwnPolicy, own_model
 from playfleet.settings.schema import RunSettings
 
@@ -82,16 +82,21 @@ class Learner:
         self._settings, self._device, self._on_progress = settings, device, on_progress
         self._products = Products(device, threads)
         self._behaviors: dict[str, _Behavior] = {}
+        self._needs: dict[str, list[Need]] = {}
 
     def add(
         self, spec: BehaviorSpec, origin: Origin | None, demonstrations: Demonstrations
     ) -> Joined:
         """Take on a behavior, in place of any of the same name."""
         self._seed(spec.name, 0)
-        with within_memory(spec.name), torch.device(self._device):
-            behavior = _Behavior(self._build(spec, demonstrations))
-        notices = _load(behavior, origin) if origin else []
+        needs = {spec.name: needs_of(spec, self._settings.behavior_for(spec), self._device)}
+        check_room([need for each in (self._needs | needs).values() for need in each])
+        with within_memory(spec.name):
+            with torch.device(self._device):
+                behavior = _Behavior(self._build(spec, demonstrations))
+            notices = _load(behavior, origin) if origin else []
         self._behaviors[spec.name] = behavior
+        self._needs |= needs
         algorithm = behavior.algorithm
         sizes = algorithm.update_size, algorithm.steps_per_agent
         return Joined(behavior.steps, *sizes, notices, behavior.updates)
@@ -113,7 +118,8 @@ class Learner:
         state = self._behaviors[behavior]
         if not state.held:
             return Updated(state.steps, {})
-        fragment, state.held = stitch(state.held), []
+        with within_memory(behavior):
+            fragment, state.held = stitch(state.held), []
         self._seed(behavior, state.steps)
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
@@ -144,12 +150,14 @@ class Learner:
         state = self._behaviors[behavior]
         content = Checkpoint(state.header(), state.algorithm.state_dict()).to_bytes()
         Checkpoint.from_bytes(content, f"The new checkpoint of {behavior}")
+        with within_memory(behavior):
+            replay = state.algorithm.save_replay() if with_replay else None
         return Snapshot(
             steps=state.steps,
             state=content,
             weights=self.weights(behavior),
             probe=state.algorithm.model.policy.probe(),
-            replay=state.algorithm.save_replay() if with_replay else None,
+            replay=replay,
         )
 
     def past(self, behavior: str, steps: int) -> bytes:
@@ -198,6 +206,7 @@ def _load(behavior: _Behavior, origin: Origin) -> list[str]:
         saved, notices = mlagents.convert(theirs.content, origin, now, algorithm.state_dict())
     if not origin.resume:
         return notices + loading.initialize(algorithm, now, saved, origin.source)
+    saved.header.check_resumable_with(algorithm.settings)
     notices += loading.resume(algorithm, now, saved, origin.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
     if saved.header.spec.masked:

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import SensorSpec
 from playfleet.learning.adam import Adam
-from playfleet.learning.checkpoint import POLICY, Checkpoint, Header
-from playfleet.policy.body import memory_size
+from playfleet.learning.checkpoint import POLICY, Checkpoint
+from playfleet.policy.header import Header
 from playfleet.policy.layers import Dense, TwinDense
-from playfleet.settings.behavior import NetworkSettings
 
 _SENSOR = re.compile(r"(?<=sensors\.)\d+")
 
@@ -26,7 +25,7 @@ def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
 
 def resume(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
     """Load everything. Parts that the settings have added since start fresh, with a notice."""
-    _check_unchanged(now, saved.header, source)
+    _check_same_game(now, saved.header, source)
     state = module.state_dict()
     fresh = [name for name in state if not _copy(state[name], saved.tensors.get(name))]
     if any(name.startswith(POLICY) for name in fresh):
@@ -80,39 +79,13 @@ def without_optimizers(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict
     return {name: tensor for name, tensor in tensors.items() if name not in skipped}
 
 
-def _check_unchanged(now: Header, saved: Header, source: str) -> None:
-    cure = "or start a new run from its weights with --initialize-from."
+def _check_same_game(now: Header, saved: Header, source: str) -> None:
     if not now.spec.fits(saved.spec):
         raise PlayfleetError(
             f"{now.spec.name}: the game has {now.spec.describe()}, and {source} has "
-            f"{saved.spec.describe()}. Use the build that it was trained with, {cure}"
+            f"{saved.spec.describe()}. Use the build that it was trained with, "
+            "or start a new run from its weights with --initialize-from."
         )
-    ours, theirs = _shape(now), _shape(saved)
-    changes = [
-        f"{key} is {ours[key]} in the config and {theirs[key]} in {source}"
-        for key in ours
-        if ours[key] != theirs[key]
-    ]
-    if changes:
-        raise PlayfleetError(f"{now.spec.name}: {'; '.join(changes)}. Change it back, {cure}")
-
-
-def _shape(header: Header) -> dict[str, object]:
-    """The settings that a resume cannot change."""
-    network, sensors = header.network, header.spec.sensors
-    if header.spec.own:
-        network = NetworkSettings()  # the game's decides, and its spec has been compared
-    has_image, has_goal = any(len(s.shape) == 3 for s in sensors), any(s.goal for s in sensors)
-    return {
-        "trainer_type": header.trainer_type,
-        "shared_critic": header.shared_critic,
-        "normalize": network.normalize,
-        "hidden_units": network.hidden_units,
-        "num_layers": max(network.num_layers, 1),
-        "memory_size": memory_size(network),
-        "vis_encode_type": has_image and network.vis_encode_type,
-        "goal_conditioning_type": has_goal and network.goal_conditioning_type,
-    }
 
 
 def _match_sensors(old: Sequence[SensorSpec], new: Sequence[SensorSpec]) -> dict[int, int]:

@@ -12,9 +12,10 @@ import torch
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import Origin
-from playfleet.learning.checkpoint import POLICY, Checkpoint, Header, first_non_finite
+from playfleet.learning.checkpoint import POLICY, Checkpoint, first_non_finite
 from playfleet.learning.mlagents_names import Tensors, distinct, trainer_of, translate
 from playfleet.policy.graph import CLIP_RANGE
+from playfleet.policy.header import Header
 
 Content = Mapping[str, Any]
 

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from playfleet.core.fragment import End, Fragment
+from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
-from playfleet.policy.distributions import Squash, squash
+from playfleet.policy.distributions import squash
 
 
 def stitch(fragments: Sequence[Fragment]) -> Fragment:

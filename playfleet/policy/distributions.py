@@ -3,17 +3,15 @@
 import math
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from playfleet.core.policy import Squash
 from playfleet.core.specs import ActionSpec
 from playfleet.policy.graph import CLIP_RANGE, FORBIDDEN, branch_grid
 from playfleet.policy.layers import join
-
-Squash = Literal["clip", "tanh"]
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 

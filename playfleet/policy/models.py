@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from playfleet.core import registry
 from playfleet.core.arrays import Floats
 from playfleet.core.fragment import Batch
+from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.body import Body
-from playfleet.policy.distributions import Distribution, Squash
+from playfleet.policy.distributions import Distribution
 from playfleet.policy.layers import join
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings

@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from playfleet.core.policy import Probe, Weights
+from playfleet.core.policy import Probe, Squash, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy import graph
 from playfleet.policy.body import Body, memory_size
-from playfleet.policy.distributions import Branches, Distribution, Gaussian, Squash, squash
+from playfleet.policy.distributions import Branches, Distribution, Gaussian, squash
 from playfleet.policy.layers import Dense
 from playfleet.policy.lowering import EXAMPLE_ROWS, LoweredGraph
 from playfleet.policy.normalizer import Normalizer

@@ -71,7 +71,7 @@ class Saved:
     steps: int
     state: bytes
     score: Score = Score()
-    replay: bytes | None = None
+    replay: bytes | None = None  # only on its way to the disk
     pool: Pool | None = None
     best: Best | None = None
     retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files

@@ -13,12 +13,15 @@ from filelock import FileLock, Timeout
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.home import typed_path
 from playfleet.runs import files
+from playfleet.runs.backlog import Backlog
 from playfleet.runs.names import check_run_id, file_name
 from playfleet.runs.summary import Summary
 
 BEST = "best"
 SWEEP = "sweep.json"  # in a folder whose runs are a sweep's trials
+REPLACING = "replacing.json"  # while --force waits for the new run's first checkpoint
 EVENT_FILES = "events.out.tfevents.*"
+OUR_EVENTS = ".playfleet"  # how their names end; other programs' event files are never cut
 CHECKPOINT_FILES = r"\d+\.json|[0-9a-f]{16}\.(pt|replay|opponent)"
 MODEL_ENDINGS = r"\.onnx|_[a-z]+\.bin"  # a model is one file, or one for each of its networks
 INCIDENT_FOLDERS = "[0-9]" * 6 + "*-*_*"
@@ -27,8 +30,21 @@ DEAD_HOST_SECONDS = 120  # an NFS server keeps a dead machine's lock for 90
 
 def model_files(stem: Path) -> list[Path]:
     """The files of the model whose names begin as `stem` does."""
-    names = re.compile(f"{re.escape(stem.name)}({MODEL_ENDINGS})")
-    return [path for path in stem.parent.glob("*") if names.fullmatch(path.name)]
+    return [path for path in stem.parent.glob("*") if _is_model_file(path, stem)]
+
+
+def _is_model_file(path: Path, stem: Path) -> bool:
+    names = f"{re.escape(stem.name)}({MODEL_ENDINGS})"
+    return path.parent == stem.parent and bool(re.fullmatch(names, path.name))
+
+
+def _is_a_behaviors(folder: Path) -> bool:
+    numbered = rf"{re.escape(folder.name)}-\d+(\.pt|{MODEL_ENDINGS})"
+    names = re.compile(
+        rf"events\.out\.tfevents\..*|checkpoint\.pt|{numbered}|{BEST}({MODEL_ENDINGS})"
+    )
+    is_a_nested_run = (folder / "summary.json").exists()
+    return not is_a_nested_run and any(names.fullmatch(path.name) for path in folder.glob("*"))
 
 
 class RunFolder:
@@ -46,9 +62,12 @@ class RunFolder:
         self.incidents = path / "incidents"
         self.logs = path / "run_logs"
         self.originals = path / "mlagents"  # what a resume of mlagents-learn's run would replace
+        self.earlier = path / "earlier"  # the records that --inference has set aside
+        self.replacing = path / REPLACING
         self.stop_request = path / ".stop"
         self._lock = path / ".lock"
         self.steady = threading.Lock()  # held while files change that belong together
+        self.backlog = Backlog()
 
     @staticmethod
     def of(results_dir: str, run_id: str) -> "RunFolder":
@@ -83,13 +102,15 @@ class RunFolder:
         places = self.model(behavior, ""), self.numbered_model(behavior, steps, "")
         return all(map(model_files, places))
 
+    def delete_model(self, stem: Path) -> None:
+        """Its files, and those of them that are still waiting to be written."""
+        unwritten = [path for path in self.backlog.unwritten() if _is_model_file(path, stem)]
+        for path in (*model_files(stem), *unwritten):
+            self.backlog.delete(path)
+
     def behavior_folders(self) -> list[Path]:
         """Those that we made, or that mlagents-learn did."""
-        return [
-            folder
-            for folder in sorted(self.path.glob("*"))
-            if any(folder.glob(EVENT_FILES)) or (folder / "checkpoint.pt").is_file()
-        ]
+        return [folder for folder in sorted(self.path.glob("*")) if _is_a_behaviors(folder)]
 
     def holds_a_run(self) -> bool:
         return self.summary.exists() or self.checkpoints.exists() or bool(self.behavior_folders())
@@ -106,7 +127,7 @@ class RunFolder:
             )
 
     def read(self, path: Path) -> bytes:
-        return path.read_bytes()
+        return files.read(path)
 
     def write(self, path: Path, content: bytes) -> None:
         files.write(path, content)
@@ -137,13 +158,7 @@ class RunFolder:
         self.stop_request.touch()
 
     def is_live(self) -> bool:
-        if not self._lock.exists():
-            return False
-        try:
-            with FileLock(self._lock, timeout=0):
-                return False
-        except Timeout:
-            return True
+        return files.is_locked(self._lock)
 
     @contextmanager
     def claimed(self, patient: bool = False) -> Iterator[None]:
@@ -164,8 +179,9 @@ class RunFolder:
                 "Choose another --results-dir or --run-id."
             ) from error
         try:
-            for leftover in (self.stop_request, *self.path.glob(f"*/{files.DRAFTS}")):
-                files.delete(leftover)
+            files.delete(self.stop_request)
+            for draft in (*self.path.glob(files.DRAFTS), *self.path.glob(f"*/{files.DRAFTS}")):
+                self.backlog.delete(draft)
             yield
         finally:
             lock.release()
@@ -190,11 +206,17 @@ class RunFolder:
     def survey(self) -> None:
         """Make the run's files known by name. Those that are wanted are then `read`."""
 
+    def survey_again(self) -> None:
+        """Learn of the files that another command has saved since the `survey`."""
+
     def fetch_records(self) -> None:
         """Have the statistics and logs at hand, for a resume to cut back and add to."""
 
     def begin(self) -> None:
         """Store what has been changed, and from now on whatever changes."""
+
+    def store_changes(self) -> None:
+        """Wait until what has changed is stored, so that no later change can overtake it."""
 
     def trouble(self) -> PlayfleetError | None:
         """Why nothing more can be stored."""
@@ -205,26 +227,3 @@ class RunFolder:
 
     def close(self) -> None:
         """Tidy up on this machine."""
-
-    def clear(self) -> None:
-        """Delete the run, and nothing else: the folder may also hold notes, or nested runs."""
-        for incident in self.incidents.glob(INCIDENT_FOLDERS):
-            files.delete_folder(incident)
-        parts = r"_?part-\d+\.parquet"
-        logs = r"(Player|Godot|Gym|Schola)-.*\.log|(playfleet|ray)\.log.*|error-\d+\.txt"
-        logs += r"|(timers|training_status)\.json"
-        ours = {self.checkpoints: CHECKPOINT_FILES, self.episodes: parts, self.metrics: parts}
-        for folder in self.behavior_folders():
-            numbered = rf"{re.escape(folder.name)}-\d+(\.pt|{MODEL_ENDINGS})"
-            best = f"{BEST}({MODEL_ENDINGS})"
-            ours[folder] = rf"{numbered}|{best}|checkpoint\.pt|events\.out\.tfevents\..*"
-            for path in model_files(folder):
-                files.delete(path)
-        for folder, names in {**ours, self.logs: logs}.items():
-            for path in list(folder.glob("*")):
-                if re.fullmatch(names, path.name):
-                    files.delete(path)
-        for folder in (*ours, self.logs, self.incidents):
-            with suppress(OSError):
-                folder.rmdir()
-        files.delete(self.summary)

@@ -1,6 +1,7 @@
 """The file that makes a checkpoint count. It is written last, and names all the others."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -90,6 +91,14 @@ class Manifest(Versioned):
     settings: dict[str, Any]
     build_fingerprint: str | None = None
     build_hash: str | None = None
+
+    def files(self, with_replay: bool = True) -> Iterator[Stored]:
+        """Those that a resume from this checkpoint reads."""
+        for entry in self.behaviors.values():
+            yield entry.state
+            yield from [entry.best.state] if entry.best else []
+            yield from [entry.replay] if entry.replay and with_replay else []
+            yield from (opponent.graph for opponent in entry.opponents)
 
     @model_validator(mode="after")
     def _from_format_1(self) -> "Manifest":

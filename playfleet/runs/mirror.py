@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playfleet.runs import files
+from playfleet.runs.folder import REPLACING
 from playfleet.runs.store import Store
 
 LOG_BYTES = 16 * 2**20  # of a longer log, the end is stored
@@ -131,10 +132,12 @@ def _in_order(changed: Set[str], gone: Set[str], has_checkpoint: bool) -> list[s
     """Wherever the sequence is cut short, the newest manifest's files are all there.
 
     An old manifest outlasts its files, since it is how a resume finds those left to delete.
-    Where a run is being replaced, its manifests go first.
+    Where a run is being deleted, its manifests go first. The note of a replacement goes last.
     """
 
     def turn(name: str) -> int:
+        if name == REPLACING:
+            return 7 if name in gone else -1
         if name in gone:
             return 4 if not _is_manifest(name) else 5 if has_checkpoint else 0
         if _is_manifest(name):

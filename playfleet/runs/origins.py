@@ -1,5 +1,6 @@
 """The checkpoints that `--initialize-from`, `init_path` and `playfleet export` name."""
 
+import io
 import logging
 import re
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from pydantic import BaseModel, FiniteFloat, NonNegativeInt, TypeAdapter, Valida
 
 from playfleet.core.errors import UsageError
 from playfleet.core.learning import Origin
+from playfleet.policy.header import check_size, damaged, outline
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
@@ -116,7 +118,9 @@ def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, Origin]:
     paths = sorted(run.path.glob(f"*/{MLAGENTS_LATEST}"))
     if not paths and not run.checkpoints.exists():
         _refuse_tensorflow([*run.path.glob("*"), *run.path.glob("*/*")])
-    return {path.parent.name: Origin(run.show(path), run.read(path), resume) for path in paths}
+    for path in paths:
+        check_size(path.stat().st_size, run.show(path))
+    return {p.parent.name: _checked(Origin(run.show(p), run.read(p), resume)) for p in paths}
 
 
 def read_mlagents_status(run: RunFolder) -> Checkpoint:
@@ -146,6 +150,11 @@ def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:
         return _read_folder(path, behavior)
     _refuse_other_formats(path)
     try:
+        check_size(path.stat().st_size, str(path))
+        if not path.is_file():
+            raise damaged(str(path), "it is no ordinary file")
+        with path.open("rb") as file:
+            outline(file, str(path))
         return Origin(str(path), path.read_bytes(), resume=False)
     except OSError as error:
         raise UsageError(
@@ -175,7 +184,8 @@ def _read_stored(uri: str, behavior: str) -> Origin:
     with store.on_trial():
         if store.has():
             _refuse_other_formats(Path(name))
-            return Origin(str(store), store.read(), resume=False)
+            check_size(store.size(), str(store))
+            return _checked(Origin(str(store), store.read(), resume=False))
         if name == MLAGENTS_LATEST:
             return _read_stored(parent, behavior)
         if store.has("configuration.yaml"):
@@ -191,6 +201,11 @@ def _read_behavior(run: Path | str, folder: str, best: bool = False) -> Origin:
         shown = uris.without_credentials(str(run))
         raise UsageError(f"{shown} has the behaviors {', '.join(origins)}. Name one's folder.")
     return origins[folder]
+
+
+def _checked(origin: Origin) -> Origin:
+    outline(io.BytesIO(origin.state), origin.source)
+    return origin
 
 
 def _refuse_other_formats(path: Path) -> None:

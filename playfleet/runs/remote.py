@@ -59,6 +59,10 @@ class RemoteFolder(RunFolder):
         with self._store.on_trial():
             self._mirror.survey()
 
+    def survey_again(self) -> None:
+        if not self._claim:
+            self.survey()
+
     def read(self, path: Path) -> bytes:
         self._patiently(lambda: self._mirror.fetch(path))
         return path.read_bytes()
@@ -115,11 +119,13 @@ class RemoteFolder(RunFolder):
             held.release() if self._changed and not self._superseded else held.withdraw()
 
     def begin(self) -> None:
-        # At once: the files of a run that --force replaces must be gone before their names return.
+        self.store_changes()
+        self._repeat(self._push, PUSH_SECONDS)
+
+    def store_changes(self) -> None:
         self._changed = True
         self.settle()
         self._unstored = True
-        self._repeat(self._push, PUSH_SECONDS)
 
     def trouble(self) -> PlayfleetError | None:
         outage = self._outage

@@ -46,6 +46,10 @@ class Store:
         with _as_os_error():
             return bool(self._system.get_file_info(self._path(name)).is_file)
 
+    def size(self, name: str = "") -> int:
+        with _as_os_error():
+            return int(self._system.get_file_info(self._path(name)).size or 0)
+
     def list(self, folder: str = "") -> dict[str, Entry]:
         """Every object below `folder`, by its name from there."""
         root = self._path(folder)

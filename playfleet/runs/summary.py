@@ -64,6 +64,7 @@ class Summary(Versioned):
     ended_by: Limit | None = None  # once it has finished
     seconds: float = 0.0  # of wall-clock time, in all the commands that have trained it
     behaviors: dict[str, BehaviorSummary] = {}
+    saved: bool = False  # it has had a checkpoint
     restarts: Restarts = Restarts()
     recycled: int = 0
     incidents: list[IncidentSummary] = []
@@ -91,4 +92,5 @@ class Summary(Versioned):
     def carried_over(self) -> "Summary":
         """What a resume inherits: the run's history, and nothing of its last processes."""
         history = {"behaviors", "restarts", "recycled", "incidents", "incident_count", "discarded"}
-        return Summary.model_validate(self.model_dump(include={*history, "seconds", "build_hash"}))
+        history |= {"seconds", "build_hash"}
+        return Summary.model_validate(self.model_dump(include=history))

@@ -1,38 +1,40 @@
 """The run folder's one writer: a thread that does what it is told, in order."""
 
 import logging
-import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
 
 from playfleet.core.incident import Incident
 from playfleet.core.lease import Episode
-from playfleet.runs import events, files
+from playfleet.runs import files, replacement
 from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
-from playfleet.runs.folder import INCIDENT_FOLDERS, RunFolder, model_files
-from playfleet.runs.names import file_name
+from playfleet.runs.folder import INCIDENT_FOLDERS, MODEL_ENDINGS, RunFolder
 from playfleet.runs.periods import Period
 from playfleet.runs.sinks import Feeder
+from playfleet.runs.statistics import Statistics
 from playfleet.runs.summary import INCIDENTS_KEPT, Summary
-from playfleet.runs.tables import EPISODES, METRICS, Dataset, WriteOnceDataset
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Export = Callable[[], Mapping[str, bytes]]
 """Makes a model's files, by how their names end."""
 
 COMPLAIN_EVERY_SECONDS = 600
-STORED_EVENT_BYTES = 2**20  # a store cannot append, so a file that grows is sent whole each time
+_TRIED_AGAIN = " It is kept, and tried again every few seconds."
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,10 @@ class Models:
 
 
 class Writer:
-    """Only a checkpoint's failure is the caller's business. Any other is a warning."""
+    """Only a checkpoint's failure is the caller's business.
+
+    Any other is a warning, and what could not be written is tried again at each `flush`.
+    """
 
     def __init__(
         self,
@@ -56,18 +61,19 @@ class Writer:
     ) -> None:
         self._folder, self._checkpoints, self._settings = folder, checkpoints, settings
         self._sinks, self._shown = sinks, settings
-        dataset = WriteOnceDataset if folder.is_remote else Dataset
-        self._episodes = dataset(folder.episodes, EPISODES)
-        self._metrics = dataset(folder.metrics, METRICS)
-        self._events: dict[str, events.Events] = {}
+        self._statistics = Statistics(folder)
+        self._replacing = replacement.is_under_way(folder)  # so the old run's files are in the way
         self._complained: dict[str, float] = {}
         self._thread = ThreadPoolExecutor(1, "writer")
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._checkpoints.in_use
+
     def cut(self, steps: Mapping[str, int]) -> None:
         """Take the statistics back to a checkpoint's counts. This comes before any are added."""
-        self._soon("the episodes", self._episodes.cut, steps)
-        self._soon("the metrics", self._metrics.cut, steps)
-        self._soon("TensorBoard events", self._cut_events, steps)
+        self._soon(self._statistics.cut, steps)
+        self.flush()
 
     def configuration(self, behavior: str, settings: BehaviorSettings) -> None:
         """Show a behavior's settings as the game's defaults have completed them."""
@@ -76,10 +82,13 @@ class Writer:
         self.replace_configuration(dump(self._shown).encode())
 
     def replace_configuration(self, content: bytes) -> None:
-        self._soon("the configuration", files.write, self._folder.configuration, content)
+        self._soon(self._write_configuration, content)
 
     def begin(self, behavior: str, steps: int) -> None:
-        self._soon("TensorBoard events", self._open_events, behavior, steps)
+        settings = self._shown.behavior(behavior).model_dump(mode="json")
+        self._soon(
+            self._statistics.begin, behavior, steps, yaml.safe_dump(settings, sort_keys=False)
+        )
 
     def episodes(
         self,
@@ -94,73 +103,119 @@ class Writer:
             (behavior, e.step, now, e.total, e.group_total, e.length, e.truncated, *standing)
             for e in episodes
         ]
-        self._soon("the episodes", self._episodes.append, rows)
+        self._soon(self._statistics.add_episodes, rows)
 
     def periods(self, behavior: str, periods: Sequence[Period]) -> None:
-        now = time.time()
-        rows = [(behavior, p.step, now, *item) for p in periods for item in p.scalars.items()]
-        self._soon("the metrics", self._metrics.append, rows)
-        self._soon("TensorBoard events", self._add_events, behavior, periods)
+        self._soon(self._statistics.add_periods, behavior, periods, time.time())
         for sink in self._sinks:
             sink.feed(behavior, periods)
 
     def incident(self, folder: Path, incident: Incident) -> None:
-        self._soon("an incident's evidence", self._keep_evidence, folder, incident)
+        self._soon(self._keep_evidence, folder, incident)
 
     def summary(self, summary: Summary) -> None:
+        summary.saved = self.has_checkpoint
         content = summary.model_dump_json(indent=2).encode()
-        self._soon("the summary", files.write, self._folder.summary, content)
+        self._soon(self._write, "the summary", self._folder.summary, content)
 
     def flush(self) -> None:
-        self._soon("the episodes", self._episodes.flush)
-        self._soon("the metrics", self._metrics.flush)
-        self._soon("TensorBoard events", self._each_events, events.Events.flush)
+        self._soon(self._flush)
 
     def checkpoint(self, checkpoint: Checkpoint, models: Models) -> "Future[None]":
         """Write a checkpoint, and then its models."""
         self.flush()
-        return self._thread.submit(self._steadily, partial(self._save, checkpoint, models))
+        return self._thread.submit(self._save, checkpoint, models)
+
+    def read_replay(self, behavior: str) -> "Future[bytes | None]":
+        """The newest saved replay buffer, once any checkpoint that is under way is on disk."""
+        return self._thread.submit(self._steadily, partial(self._checkpoints.read_replay, behavior))
 
     def close(self) -> None:
-        self._soon("the episodes", self._episodes.finish)
-        self._soon("the metrics", self._metrics.finish)
-        self._soon("TensorBoard events", self._each_events, events.Events.close)
+        self._soon(self._finish)
         self._thread.shutdown()
         for sink in self._sinks:
             sink.close()
 
-    def _soon(self, what: str, job: Callable[..., object], *arguments: object) -> None:
-        self._thread.submit(self._steadily, partial(self._try, what, partial(job, *arguments)))
+    def _soon(self, job: Callable[..., object], *arguments: object) -> None:
+        def attempt() -> None:
+            try:
+                self._steadily(partial(job, *arguments))
+            except Exception as error:
+                self._complain("the run's records", error)
 
-    def _steadily(self, job: Callable[[], object]) -> None:
+        self._thread.submit(attempt)
+
+    def _steadily(self, job: Callable[[], T]) -> T:
         with self._folder.steady:
-            job()
+            return job()
 
-    def _try(self, what: str, job: Callable[[], object], cure: str = "") -> bool:
-        """Returns whether the job was done."""
-        try:
-            job()
-        except Exception as error:
-            now = time.monotonic()
-            if now >= self._complained.get(what, now):
-                self._complained[what] = now + COMPLAIN_EVERY_SECONDS
-                reason = str(error).rstrip(".")
-                log.warning("Could not write %s: %s.%s", what, reason, cure, exc_info=error)
-            return False
-        return True
+    def _complain(self, what: str, error: Exception, cure: str = "") -> None:
+        now = time.monotonic()
+        if now >= self._complained.get(what, now):
+            self._complained[what] = now + COMPLAIN_EVERY_SECONDS
+            reason = str(error).rstrip(".")
+            log.warning("Could not write %s: %s.%s", what, reason, cure, exc_info=error)
+
+    def _write(self, what: str, path: Path, content: bytes) -> None:
+        if error := self._folder.backlog.write(path, content):
+            self._complain(what, error, _TRIED_AGAIN)
+
+    def _write_configuration(self, content: bytes) -> None:
+        if not self._replacing:
+            self._write("the configuration", self._folder.configuration, content)
+
+    def _flush(self) -> None:
+        self._folder.backlog.retry()
+        for what, error in self._flush_statistics(last=False).items():
+            self._complain(what, error, _TRIED_AGAIN)
+
+    def _flush_statistics(self, last: bool) -> dict[str, OSError]:
+        return {} if self._replacing else self._statistics.flush(last)
+
+    def _finish(self) -> None:
+        """Name whatever stays unwritten, however lately it was complained of."""
+        folder = self._folder
+        for path, error in folder.backlog.retry(files.PATIENCE_SECONDS).items():
+            is_model = re.search(f"({MODEL_ENDINGS})$", path.name)
+            cure = self._export_cure if is_model and path in folder.backlog.unwritten() else ""
+            log.warning("%s is left as it was: %s.%s", folder.show(path), error.strerror, cure)
+        for what, error in self._flush_statistics(last=True).items():
+            log.warning("The last of %s could not be written: %s.", what, error)
 
     def _save(self, checkpoint: Checkpoint, models: Models) -> None:
+        try:
+            if self._replacing:
+                self._replace_old_run(checkpoint)
+            self._steadily(partial(self._write_checkpoint, checkpoint, models))
+        except OSError as error:
+            log.warning("Could not write a checkpoint: %s. The earlier ones are unharmed.", error)
+            raise
+
+    def _replace_old_run(self, checkpoint: Checkpoint) -> None:
+        """A recovery point comes first, as its files' names cannot be any of the old run's.
+
+        Each stage reaches a store before the next begins.
+        """
+        folder = self._folder
+        behaviors = {name: replace(s, retired=()) for name, s in checkpoint.behaviors.items()}
+        with folder.steady:
+            self._checkpoints.save(replace(checkpoint, behaviors=behaviors), (), self._settings)
+        folder.store_changes()
+        with folder.steady:
+            self._write("the configuration", folder.configuration, dump(self._shown).encode())
+            replacement.conclude(folder)
+        folder.store_changes()
+        self._replacing = False
+        self._steadily(self._flush)
+
+    def _write_checkpoint(self, checkpoint: Checkpoint, models: Models) -> None:
         folder = self._folder
         set_aside = {  # first, since no later save comes back to these
             name
             for (name, steps), export in models.retired.items()
             if self._export(name, export, folder.numbered_model(name, steps, ""))
         }
-        try:
-            self._checkpoints.save(checkpoint, models.latest.keys(), self._settings)
-        except OSError as error:
-            log.warning("Could not write a checkpoint: %s. The earlier ones are unharmed.", error)
-            raise
+        self._checkpoints.save(checkpoint, models.latest.keys(), self._settings)
         for name, export in models.latest.items():
             steps = checkpoint.behaviors[name].steps
             # The numbered files come last, since they say that the export is done.
@@ -168,48 +223,31 @@ class Writer:
                 name, export, folder.model(name, ""), folder.numbered_model(name, steps, "")
             )
         for name in set_aside:
-            self._try(f"the best model of {name}", partial(self._delete_best_model, name))
+            folder.delete_model(folder.best_model(name, ""))
         for name, export in models.best.items():
             self._export(name, export, folder.best_model(name, ""))
 
     def _export(self, behavior: str, export: Export, *stems: Path) -> bool:
-        def write() -> None:
+        """Returns whether the model could be made. Its files may have to wait in the backlog."""
+        what = f"the model of {behavior}"
+        try:
             model = export()
-            for stem in stems:
-                for ending, content in model.items():
-                    files.write(stem.with_name(stem.name + ending), content)
+        except Exception as error:
+            self._complain(what, error, self._export_cure)
+            return False
+        for stem in stems:
+            for ending, content in model.items():
+                self._write(what, stem.with_name(stem.name + ending), content)
+        return True
 
-        cure = f' The checkpoint is safe; try again with: playfleet export "{self._folder}"'
-        return self._try(f"the model of {behavior}", write, cure)
-
-    def _delete_best_model(self, behavior: str) -> None:
-        for path in model_files(self._folder.best_model(behavior, "")):
-            files.delete(path)
-
-    def _open_events(self, behavior: str, steps: int) -> None:
-        settings = self._shown.behavior(behavior).model_dump(mode="json")
-        text = yaml.safe_dump(settings, sort_keys=False)
-        size = STORED_EVENT_BYTES if self._folder.is_remote else math.inf
-        self._events[behavior] = events.Events(self._folder.behavior(behavior), steps, text, size)
-
-    def _add_events(self, behavior: str, periods: Sequence[Period]) -> None:
-        for period in periods if behavior in self._events else ():
-            self._events[behavior].add(period)
-
-    def _each_events(self, action: Callable[[events.Events], None]) -> None:
-        for open_events in self._events.values():
-            action(open_events)
-
-    def _cut_events(self, steps: Mapping[str, int]) -> None:
-        self._try("TensorBoard events", partial(self._each_events, events.Events.close))
-        self._events.clear()
-        by_folder = {file_name(behavior): count for behavior, count in steps.items()}
-        for folder in self._folder.behavior_folders():
-            events.cut(folder, by_folder.get(folder.name, 0))
+    @property
+    def _export_cure(self) -> str:
+        return f' The checkpoint is safe; try again with: playfleet export "{self._folder}"'
 
     def _keep_evidence(self, folder: Path, incident: Incident) -> None:
-        files.write(folder / "message.txt", f"{incident.message}\n".encode())
-        for name, content in incident.evidence.items():
-            files.write(folder / name, content)
+        evidence = {"message.txt": f"{incident.message}\n".encode(), **incident.evidence}
+        for name, content in evidence.items():
+            self._write("an incident's evidence", folder / name, content)
         for old in sorted(self._folder.incidents.glob(INCIDENT_FOLDERS))[:-INCIDENTS_KEPT]:
-            files.delete_folder(old)
+            with suppress(OSError):  # the next incident tries again
+                files.delete_folder(old, files.BRIEF_SECONDS)

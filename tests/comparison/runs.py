@@ -1,6 +1,7 @@
 """Run folders with known numbers, written by the real writers under a made-up clock."""
 
 from contextlib import closing
+from itertools import chain, repeat
 from unittest import mock
 
 from tensorboardX.event_file_writer import EventsWriter
@@ -36,7 +37,7 @@ def write_run(
     ):
         times = [DAWN + pause + step / 100 for step in (start, start, *returns)]
         clock.time.side_effect = [time for time in times[2:] for _ in range(2)]
-        event_clock.time.side_effect = times
+        event_clock.time.side_effect = chain(times, repeat(times[-1]))
         writer.cut({behavior: start})
         writer.begin(behavior, start)
         for step, value in returns.items():

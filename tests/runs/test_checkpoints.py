@@ -29,7 +29,9 @@ def test_everything_comes_back_after_a_move(folder):
     Checkpoints(folder).save(checkpoint, {"a/b: c"}, SETTINGS)
 
     moved = RunFolder(folder.path.rename(folder.path.with_name("moved")))
-    assert Checkpoints(moved).load() == checkpoint
+    checkpoints = Checkpoints(moved)
+    assert checkpoints.load() == checkpoint.without_replay()
+    assert checkpoints.read_replay("a/b: c") == b"replay"
 
 
 def test_each_behavior_keeps_its_own_numbered_checkpoints_and_files_stay_few(folder):

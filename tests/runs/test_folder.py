@@ -1,6 +1,7 @@
 import pytest
 
 from playfleet.core.errors import UsageError
+from playfleet.runs import contents
 from playfleet.runs.checkpoint import Checkpoint, Saved
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
@@ -52,7 +53,7 @@ def test_force_spares_nested_runs_and_the_users_own_files(tmp_path):
     for name in [*mine, *others]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    RunFolder(tmp_path).clear()
+    contents.delete_run(RunFolder(tmp_path))
     left = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()]
     assert sorted(left) == others
 

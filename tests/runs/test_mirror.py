@@ -114,7 +114,7 @@ def test_events_go_on_in_a_new_file_and_are_cut_across_files(tmp_path):
     written = events.Events(tmp_path, 0, "", file_bytes=200)
     for step in range(1, 31):
         written.add(Period(step, {"x": step}, {}))
-    written.close()
+        written.flush()
     events.cut(tmp_path, 12)
     assert len(list(tmp_path.iterdir())) > 2
     assert [step for _, step, _ in scalars(tmp_path)] == list(range(1, 13))

@@ -11,7 +11,7 @@ import pytest
 from cluster.cli import main
 from cluster.start import keep_results_out_of_the_job
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.runs import claim, remote
+from playfleet.runs import claim, contents, remote
 from playfleet.runs.checkpoint import Checkpoint, Saved
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
@@ -40,7 +40,7 @@ def hurried(monkeypatch, tmp_path):
 def writing(uri, *steps, force=False):
     with open_run(uri) as folder, folder.claimed():
         checkpoints = Checkpoints(folder)
-        folder.clear() if force else checkpoints.load()
+        contents.delete_run(folder) if force else checkpoints.load()
         folder.write(folder.summary, Summary().model_dump_json().encode())
         folder.write(folder.configuration, b"{}")
         folder.begin()

@@ -37,6 +37,7 @@ def test_a_dataset_is_always_readable_grows_few_files_and_is_cut_back(tmp_path):
 
     dataset, base = Dataset(tmp_path, METRICS, rows_in_a_file=40), 2**53
     dataset.cut({})
+    dataset.flush()
     assert rows() == []
     for step in range(1, 51):
         dataset.append([("a", base + step, 0.0, "x", 1.0), ("b", step, 0.0, "x", 1.0)])
@@ -56,7 +57,7 @@ def test_events_are_cut_back_also_after_a_torn_write(tmp_path, torn):
     written = events.Events(tmp_path, 2**32, "max_steps: 1\n")
     for step in (1, 2, 3):
         written.add(Period(2**32 + step, {"A Tag": step}, {"A Tag_hist": [1.0, 1.0]}))
-    written.close()
+    written.flush()
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[: -torn or None])
     theirs = tmp_path / "events.out.tfevents.1.host"

@@ -32,6 +32,7 @@ def parse_args() -> tuple[argparse.Namespace, list[str]]:
     add("--camera", action="store_true", help="grid: observe PNG images")
     add("--channels-last", action="store_true", help="image shapes as before package 3.0")
     add("--api-version", default=CURRENT_API, help=f"{LEGACY_API} also speaks the old dialect")
+    add("--package", metavar="VERSION", help="the package version to announce")
     add("--step-ms", type=float, default=0, help="sleep before each exchange")
     add("--ledger", type=Path, metavar="DIR", help="write DIR/player-PID.json")
     for fault in ("crash", "hang", "nan", "inf-reward", "huge-reward"):

@@ -88,3 +88,7 @@ class Demonstration:
     source: str  # the file, for messages
     spec: BehaviorSpec
     steps: Fragment
+
+    def steps_for(self, game: BehaviorSpec) -> Fragment:
+        """An engine overrides this where a file can be read only by knowing the game."""
+        return self.steps

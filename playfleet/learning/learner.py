@@ -23,6 +23,7 @@ from playfleet.learning.checkpoint import (
     first_non_finite,
     restore_policy,
 )
+from playfleet.learning.demonstrations import left_out
 from playfleet.learning.device import within_memory
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.products import Products
@@ -84,6 +85,7 @@ class Learner:
         with within_memory(spec.name), torch.device(self._device):
             behavior = _Behavior(self._build(spec, demonstrations))
         notices = _load(behavior, origin) if origin else []
+        notices += left_out(spec, behavior.algorithm.settings, demonstrations)
         self._behaviors[spec.name] = behavior
         algorithm = behavior.algorithm
         return Joined(behavior.steps, algorithm.update_size, algorithm.steps_per_agent, notices)

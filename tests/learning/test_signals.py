@@ -226,6 +226,15 @@ def test_a_demonstration_of_another_game_is_refused(other):
         assert fact in str(refusal.value)
 
 
+def test_beside_one_that_fits_it_is_left_out_and_named():
+    [fitting], [other] = (record(Noise(spec))["demo"] for spec in (PLAIN, spec_of(HYBRID, (4,))))
+    both = [replace(other, source="old.demo"), fitting]
+    learner, joined = start(PLAIN, None, {"demo": both}, **everything())
+    assert ["old.demo" in notice for notice in joined.notices] == [True]
+    assert demonstrated_steps(PLAIN, both).real.sum() == len(fitting.steps)
+    assert learn(learner, PLAIN).rejected is None
+
+
 @pytest.mark.parametrize(
     "name", ["ant-continuous", "discrete-png-hwc", "hybrid-png-chw", "pushbutton-vector"]
 )

@@ -14,7 +14,7 @@ from cluster.builds import Build, locate
 from cluster.local_ray import LocalRay
 from playfleet.core.engine import EngineGone
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines.launch import Launch
+from playfleet.engines.launch import Launch, name_editor_port
 from playfleet.engines.survey import starter_config, survey
 from playfleet.settings.schema import RunSettings
 
@@ -103,7 +103,7 @@ def _gpu(requested: str | None) -> str:
 
 def _game(settings: RunSettings) -> str:
     if not settings.env_settings.env_path:
-        print("Press Play in the Editor.", flush=True)
+        print(f"Press Play in the Editor.{name_editor_port(settings)}", flush=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
         seen = survey(Launch(settings, 0, 0, Path(logs), {}), SURVEY_SECONDS)
     lines = [f"{seen.steps_per_second:,.0f} steps/s with random actions, in one engine."]

@@ -6,6 +6,8 @@ from pathlib import Path
 from playfleet.core.engine import Parameters
 from playfleet.settings.schema import RunSettings
 
+EDITOR_PORTS = {"unity": 5004, "godot": 11008, "schola": 8000, "unreal": 48491}
+
 
 @dataclass(frozen=True, slots=True)
 class Launch:
@@ -27,6 +29,23 @@ class Launch:
 
     def port(self, of_the_editor: int) -> int:
         """0 stands for any free one."""
-        if (fixed := self.settings.fixed_port) is not None:
-            return fixed + self.index
-        return of_the_editor if self.by_hand else 0
+        if self.by_hand:
+            return _moved_editor_port(self.settings) or of_the_editor
+        fixed = self.settings.fixed_port
+        return 0 if fixed is None else fixed + self.index
+
+
+def name_editor_port(settings: RunSettings) -> str:
+    """Sentences to add to a request to press Play. An editor on another port never connects."""
+    fleet = settings.fleet_settings
+    port = _moved_editor_port(settings) or EDITOR_PORTS.get(fleet.engine)
+    if port is None or (fleet.engine, fleet.transport) == ("unreal", "shm"):
+        return ""
+    if settings.fixed_port in (None, port):
+        return f" It must use port {port}."
+    return f" It must use port {port}: base_port is for builds, and only --base-port moves this."
+
+
+def _moved_editor_port(settings: RunSettings) -> int | None:
+    """Only --base-port moves it. As in ML-Agents, a file's `base_port` is meant for builds."""
+    return settings.fixed_port if settings.fleet_settings.fixed_ports else None

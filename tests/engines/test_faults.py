@@ -154,17 +154,17 @@ def test_a_busy_port(start):
 
 
 def test_two_engines_cannot_share_a_port(start):
-    env = {"base_port": free_port()}
-    start(env=env)
+    moved = {"env": {"base_port": free_port()}, "fleet_settings": {"fixed_ports": True}}
+    start(**moved)
     with pytest.raises(EngineGone, match="busy"):
-        start(env=env)
+        start(**moved)
 
 
 def test_a_build_that_has_vanished_frees_its_port(start, tmp_path):
     env = {"base_port": free_port()}
     with pytest.raises(EngineGone, match="Engine 0 could not be launched: There is no build"):
         start(tmp_path / "game", env=env)
-    start(env=env)
+    start(env=env, fleet_settings={"fixed_ports": True})
 
 
 @pytest.mark.parametrize("killed", [True, False])

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from playfleet.core.engine import BadMessage, Driver, EngineGone, EngineStatus
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
-from playfleet.engines.launch import Launch
+from playfleet.engines.launch import EDITOR_PORTS, Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, set_aside
 from playfleet.engines.programs import find_build
@@ -22,7 +22,7 @@ from playfleet.engines.unity.messages import CARRY_ON, Message
 from playfleet.engines.unity.turns import Turns
 from playfleet.engines.watch import Watch
 
-EDITOR_PORT = 5004
+EDITOR_PORT = EDITOR_PORTS["unity"]
 
 _START_HINT = "check that the build's first scene has an ML-Agents agent"
 

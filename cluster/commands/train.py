@@ -22,6 +22,7 @@ from cluster.joining import Ray, open_ray, ray_ending
 from cluster.local_ray import settle_environment
 from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
 from playfleet.core.errors import PlayfleetError
+from playfleet.engines.launch import name_editor_port
 from playfleet.runs import files
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
@@ -161,7 +162,10 @@ def _on_ray(
     hashing = provenance.Hashing(build.program, books.summary)
     try:
         if not settings.env_settings.env_path:
-            log.info("No --env was given. Press Play in the Editor when it is awaited.")
+            log.info(
+                "No --env was given. Press Play in the Editor when it is awaited.%s",
+                name_editor_port(settings),
+            )
         with closing(open_ray(settings, books.folder.logs)) as ray, console.live(books.summary):
             ray.connect()
             interruptions.catch()  # Ray has put in a handler of its own

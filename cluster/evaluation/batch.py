@@ -22,6 +22,7 @@ from cluster.evaluation.sheets import Sheet
 from cluster.jobs import is_jobs_api
 from cluster.joining import open_ray, ray_ending
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.engines.launch import name_editor_port
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
@@ -162,7 +163,10 @@ def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
 def _play_in(folder: RunFolder, pair: Pair, outside: Outside) -> Trial:
     folder.logs.mkdir(parents=True)
     if not pair.env:
-        log.info("There is no build. Press Play in the Editor when it is awaited.")
+        log.info(
+            "There is no build. Press Play in the Editor when it is awaited.%s",
+            name_editor_port(pair.settings),
+        )
     with closing(Writer(folder, Checkpoints(folder), pair.settings)) as writer:
         trial = play(pair, Books(folder, writer, Summary()), outside, recorded=False)
     if error := _failure(trial):

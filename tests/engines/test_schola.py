@@ -151,7 +151,7 @@ def test_schola_1_is_refused_by_name(schola):
 
 def test_the_editor_is_awaited_and_its_stop_is_no_fault(schola):
     port = free_port()
-    engine = schola(env={"base_port": port})
+    engine = schola(env={"base_port": port}, fleet={"fixed_ports": True})
     engine.play(Player(), 0.1)
     assert engine.status().state == EngineState.AWAITED
     with subprocess.Popen([sys.executable, STANDIN, f"-ScholaPort={port}"]) as editor:

@@ -40,7 +40,7 @@ class Session:
     def start(self, transport, *game, by_hand=False, port=5005, **fleet):
         env = {"env_path": None if by_hand else str(GAME), "env_args": [*self.game, *game]}
         keys = {"env_settings": env | {"base_port": port}}
-        keys["fleet_settings"] = {"transport": transport, **fleet}
+        keys["fleet_settings"] = {"transport": transport, "fixed_ports": port != 5005, **fleet}
         launch = Launch(RunSettings.model_validate(keys), 0, 1, self.folder, {})
         self.collector.attach(UNREAL.connect(launch), Lesson())
 

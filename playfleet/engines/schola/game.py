@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
-from playfleet.engines.launch import Launch
+from playfleet.engines.launch import EDITOR_PORTS, Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.schola import messages
@@ -25,7 +25,7 @@ from playfleet.engines.stepping import (
 from playfleet.engines.unreal.launching import start_packaged
 from playfleet.engines.watch import Watch
 
-HOST, EDITOR_PORT = "127.0.0.1", 8000
+HOST, EDITOR_PORT = "127.0.0.1", EDITOR_PORTS["schola"]
 LARGEST_MESSAGE = 256 << 20
 TIMEOUT = 30.0  # after so long without a call, the plugin gives up until the next Play
 

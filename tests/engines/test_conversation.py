@@ -17,6 +17,7 @@ from playfleet.engines.unity.actions import ActionWriter
 from playfleet.engines.unity.conversation import Conversation
 from playfleet.engines.unity.messages import Message
 from tests.engines.support import agent, floats, greeting, step
+from tests.engines.test_sensors import PIXELS, compressed, pngs
 
 ONE = {"continuous": 1}
 STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
@@ -89,6 +90,61 @@ def test_ragged_masks_and_groups(greeted):
 
 
 @pytest.mark.parametrize(
+    ("forbidden", "allowed", "words"),
+    [
+        ([1, 1, 1, 0, 1], [1, 1, 1, 1, 0], "forbids a whole branch"),
+        ([0, 1, 0, 1, 1], [1, 0, 1, 1, 1], "forbids a whole branch"),
+        ([1, 0], [1, 1, 1, 1, 1], "does not have the 5 entries"),
+    ],
+)
+def test_an_odd_mask_is_opened_and_told_once(greeted, notices, forbidden, allowed, words):
+    conversation = greeted()
+    records = [agent(0, forbidden=bytes(forbidden)), agent(1, forbidden=bytes([1, 0, 0, 0, 1]))]
+    for _ in range(3):
+        (reports,) = conversation.read(step(records, actions={"branches": [3, 2]}).output).reports
+        assert reports.allowed.astype(int).tolist() == [allowed, [0, 1, 1, 1, 0]]
+    (notice,) = notices.take()
+    assert words in notice
+
+
+def test_sensors_beyond_the_first_agents_are_ignored(greeted, notices):
+    records = [agent(0, [1]), agent(1, observations=[floats([2]), floats([3, 4])])]
+    (reports,) = greeted().read(step(records, actions=ONE).output).reports
+    assert [values.tolist() for values in reports.observations] == [[[1], [2]]]
+    assert "more sensors" in notices.take()[0]
+
+
+def test_teams_may_compress_their_images_differently(greeted):
+    conversation, image = greeted(package="4.1.0"), PIXELS[:3]
+    sent = [compressed(3, pngs(image)), floats(image / np.float32(255))]
+    for team, camera in enumerate(sent):
+        message = step([agent(0, observations=[camera])], f"A?team={team}", ONE)
+        (reports,) = conversation.read(message.output).reports
+        assert reports.observations[0].tolist() == [image.tolist()]
+
+
+ENTITIES, GRID = floats(np.ones((2, 3)), properties=(4, 1)), floats(np.ones((2, 5, 5)))
+
+
+@pytest.mark.parametrize(
+    ("package", "sensors", "words"),
+    [
+        ("1.9.1-preview", [ENTITIES], None),
+        ("1.9.1-preview", [ENTITIES, GRID], "a BufferSensor and images. Its models are written"),
+        ("2.0.1", [ENTITIES, GRID], None),
+        ("4.0.0", [GRID], "A later checkout with that number"),
+        ("4.0.0", [floats(np.ones((1, 5, 5)))], None),
+        ("3.0.0", [GRID], None),
+    ],
+)
+def test_the_package_is_kept_and_its_limits_are_told(greeted, notices, package, sensors, words):
+    message = step([agent(0, observations=sensors)], actions=ONE)
+    (reports,) = greeted(package=package).read(message.output).reports
+    assert reports.spec.plugin == package
+    assert [words in notice for notice in notices.take()] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(
     ("message", "words"),
     [
         (step([agent(0, [1, 2])]), r"sensor 0 of 'A' with shape \[1\], and later with shape \[2\]"),
@@ -96,8 +152,6 @@ def test_ragged_masks_and_groups(greeted):
         (step([agent(0, observations=[])]), "with 0 sensors, where the first had 1"),
         (step([agent(0), agent(0)]), "two requests"),
         (step([agent(0), agent(0), agent(0, done=True)]), "two requests"),
-        (step([agent(0, forbidden=b"\1")]), "mask of 1 entries"),
-        (step([agent(0, forbidden=b"\1\1")]), "forbids a whole branch"),
         (step([agent(0)], actions=ONE), "a second time, with other actions"),
         (step([agent(0)], "A?team=1", ONE), "give teams that differ their own behavior names"),
         (step([agent(0)], "B?team=x", ONE), "team is no number"),
@@ -154,12 +208,11 @@ def test_the_time_scale_frame_has_unitys_bytes(greeted):
     assert expected in greeted().begin()
 
 
-def test_an_old_player_gets_constants_and_the_user_two_notices(greeted, notices):
+def test_an_old_player_gets_constants_and_the_user_a_notice(greeted, notices):
     parameters = {"mass": Sampler("uniform", (1, 2), 0), "size": 1.0}
     first = greeted("1.0.0", "1.0.8", parameters=parameters).begin()
     assert (b"size" in first, b"mass" in first) == (True, False)
-    model, sampler = notices.take()
-    assert "1.0.8, trains but cannot load" in model
+    (sampler,) = notices.take()
     assert "own values for mass" in sampler
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from playfleet.core.fragment import End
 from playfleet.engines import engine_kind
 from playfleet.engines.unity import demonstrations
 from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord
-from tests.engines.support import agent
+from playfleet.learning.demonstrations import demonstrated_steps
+from tests.engines.support import agent, floats
 from tests.shared import shared
 
 read = engine_kind("unity").read_demonstrations
@@ -55,13 +57,13 @@ def test_each_observation_is_paired_with_the_action_taken_from_it(tmp_path, data
     assert steps.successor_allowed.all()
 
 
-@pytest.mark.parametrize(
+unusable = pytest.mark.parametrize(
     ("data", "words"),
     [
         (b"", "no recording"),
+        (recording([]), "no recording"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
         (b"\x03\xff\xff\xff" * 20, "no Unity recording"),
-        (recording()[:-3], "only 4 of its 5 records"),
         (recording(version=9), "of format 9"),
         (recording(count=2**30), "reads up to 2,097,152"),
         (recording(TWO_EPISODES[:1]), "no whole step"),
@@ -70,6 +72,68 @@ def test_each_observation_is_paired_with_the_action_taken_from_it(tmp_path, data
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+
+
+@unusable
+def test_an_unusable_file_is_skipped_beside_a_good_one(tmp_path, caplog, data, words):
+    (tmp_path / "bad.demo").write_bytes(data)
+    (tmp_path / "good.demo").write_bytes(recording())
+    (demonstration,) = read(str(tmp_path))
+    assert (demonstration.source, len(demonstration.steps)) == (str(tmp_path / "good.demo"), 3)
+    (warning,) = caplog.messages
+    assert "bad.demo" in warning and words in warning
+
+
+def walk(**odd):
+    """Sees 0 to 4 and so takes four steps. `odd` replaces records, as in `r2=...`."""
+    return recording([odd.get(f"r{n}", (agent(0, [n]), n % 3)) for n in range(5)])
+
+
+@pytest.mark.parametrize(
+    ("data", "seen", "successors", "words"),
+    [
+        (walk()[:-3], [0, 1, 2], [3], "after 4 of its 5 records"),
+        (walk(r2=(agent(0, [2]), 3)), [0, 2, 3], [1, 4], "1 more are left out"),
+        (walk(r2=(agent(0, [2]), -1)), [0, 2, 3], [1, 4], "1 more are left out"),
+        (walk(r2=(agent(0, [2], reward=np.inf), 2)), [0, 2, 3], [1, 4], "1 more are left out"),
+        (walk(r2=(agent(0, [np.nan]), 2)), [0, 3], [1, 4], "2 more are left out"),
+        (walk(r2=(agent(0, [2, 2]), 2)), [0, 3], [1, 4], "2 more are left out"),
+        (walk(r0=(agent(0, [0, 0]), 0)), [1, 2, 3], [4], "1 more are left out"),
+        (walk(r2=(agent(0, [2], forbidden=b"\1\1\1"), 2)), [0, 1, 2, 3], [4], "whole branch"),
+        (walk(r2=(agent(0, [2], forbidden=b"\1"), 2)), [0, 1, 2, 3], [4], "the 3 entries"),
+        (walk().replace(b"\x3a\x01\x02", b"\x3a\x7f\x02"), [0, 3], [1, 4], "2 more are left"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_odd_file_gives_its_good_steps(tmp_path, caplog, data, seen, successors, words):
+    (tmp_path / "odd.demo").write_bytes(data)
+    steps = read(str(tmp_path / "odd.demo"))[0].steps
+    assert steps.observations[0].ravel().tolist() == seen
+    assert steps.discrete.ravel().tolist() == [(n + 1) % 3 for n in seen]
+    assert steps.successors[0].ravel().tolist() == successors
+    assert steps.allowed.all()
+    (warning,) = caplog.messages
+    assert "odd.demo" in warning and words in warning
+
+
+@pytest.mark.parametrize("odd", [[np.nan], [], [0.5, 0.5]])
+def test_an_odd_continuous_action_costs_one_step(tmp_path, odd):
+    records = [(agent(0, [n]), odd if n == 2 else [n / 4]) for n in range(4)]
+    (tmp_path / "odd.demo").write_bytes(recording(records, actions={"continuous": 1}))
+    assert read(str(tmp_path))[0].steps.continuous.ravel().tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(("package", "order"), [("3.0.0", (1, 2, 0)), ("4.1.0", (0, 1, 2))])
+def test_float_images_are_read_in_the_order_of_the_games_package(tmp_path, package, order):
+    image = np.arange(12).reshape(2, 2, 3)
+    grid = floats(image.transpose(order), properties=(1, 2, 2)) | {"shape": image.shape}
+    (tmp_path / "a.demo").write_bytes(recording([(agent(0, observations=[grid]), 1)] * 2))
+    (demonstration,) = read(str(tmp_path))
+    steps = demonstrated_steps(replace(demonstration.spec, plugin=package), [demonstration])
+    assert steps.observations[0].tolist() == [image.tolist()] * 2
+
+
+@unusable
 def test_a_faulty_file_is_named(tmp_path, data, words):
     (tmp_path / "bad.demo").write_bytes(data)
     with pytest.raises(UsageError, match=rf"bad\.demo holds .*{words}"):

@@ -88,3 +88,20 @@ def test_entities_goals_and_empty_vectors():
     assert (spec, entities[1].tolist()) == (SensorSpec("Foes", (3, 2)), [3, 4])
     assert decode(floats([1], purpose=1))[0].goal
     assert decode(floats([]))[0].shape == (0,)
+
+
+@pytest.mark.parametrize("png_first", [False, True])
+def test_agents_of_one_behavior_may_compress_differently(png_first):
+    image = PIXELS[:3]
+    sent = [floats(image / np.float32(255)), compressed(3, pngs(image))][:: -1 if png_first else 1]
+    observations = DemoRecord(agent={"observations": sent}).agent.observations
+    decoded = Sensor(observations[0], (4, 1, 0), "sensor 0").decode(observations)
+    np.testing.assert_allclose(decoded * (1 if png_first else 255), [image, image], atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_pngs_alpha_is_a_channel_where_the_sensor_has_four(channels):
+    stream = io.BytesIO()
+    Image.fromarray(PIXELS[:4].transpose(1, 2, 0)).save(stream, "PNG")
+    decoded = decode(compressed(channels, stream.getvalue()))[1]
+    np.testing.assert_array_equal(decoded, PIXELS[:channels])

@@ -43,7 +43,7 @@ def test_every_request_gets_a_valid_action(standin, tmp_path, arguments, behavio
     assert (ledger["exit_reason"], ledger["told_to_quit"]) == ("quit", True)
     assert (status.state, status.pid) == (EngineState.PLAYING, ledger["pid"])
     assert status.memory > 1e6
-    assert ["package" in notice for notice in status.notices] == [True] * ("1.0.0" in arguments)
+    assert status.notices == []
     assert is_gone(status.pid)
     assert any(r.groups is not None for r in player.reports) == ("duel" in arguments)
     assert any(exchange.statistics for exchange in player.exchanges) == ("relay" in arguments)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from playfleet.core.engine import Engine
     from playfleet.core.fragment import Demonstration
     from playfleet.core.policy import Probe, Weights
+    from playfleet.core.specs import BehaviorSpec
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
@@ -35,6 +36,16 @@ class Unity:
         from playfleet.engines.unity.model import export_model
 
         return export_model(weights, probe, metadata)
+
+    def check_plugin(self, spec: BehaviorSpec) -> None:
+        from playfleet.engines.unity.packages import check_named
+
+        check_named(spec)
+
+    def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
+        from playfleet.engines.unity.packages import assumption
+
+        return assumption(spec)
 
     def read_demonstrations(self, path: str) -> list[Demonstration]:
         from playfleet.engines.unity.demonstrations import read_demonstrations

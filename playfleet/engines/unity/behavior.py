@@ -1,6 +1,6 @@
 """One behavior and team: its agents' records as Reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from playfleet.core.engine import BadMessage, Reports
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.protos import Proto
 from playfleet.engines.unity.actions import action_spec
+from playfleet.engines.unity.messages import version
 from playfleet.engines.unity.sensors import Sensor
 
 MOST_SENSORS = 256
@@ -26,8 +27,14 @@ class Sorted:
 
 
 class Behavior:
-    def __init__(self, brain: Proto, first: Proto, package: tuple[int, ...]) -> None:
-        """Unity describes the actions in `brain`, and the sensors only in an agent's record."""
+    def __init__(
+        self, brain: Proto, first: Proto, package: str, tell: Callable[[str], None]
+    ) -> None:
+        """Unity describes the actions in `brain`, and the sensors only in an agent's record.
+
+        `package` is the game's version of ML-Agents. `tell` hears of what was put right.
+        """
+        self._tell = tell
         self.key: str = brain.key
         name, _, team = self.key.partition("?team=")
         try:
@@ -40,12 +47,22 @@ class Behavior:
                 f"give its agents 1 to {MOST_SENSORS}."
             )
         self._sensors = [
-            Sensor(observation, package, f"sensor {index} of '{name}'")
+            Sensor(observation, version(package), f"sensor {index} of '{name}'")
             for index, observation in enumerate(first.observations)
         ]
         self._values = sum(sensor.size for sensor in self._sensors)
-        self.spec = BehaviorSpec(name, tuple(s.spec for s in self._sensors), action_spec(brain))
+        sensors = tuple(sensor.spec for sensor in self._sensors)
+        self.spec = BehaviorSpec(name, sensors, action_spec(brain), plugin=package)
         self._branch_starts = np.cumsum([0, *self.spec.actions.branches[:-1]])
+
+    @property
+    def reordered(self) -> list[int]:
+        """The sensors whose floats are read in another order than their shape states."""
+        return [index for index, sensor in enumerate(self._sensors) if sensor.reordered]
+
+    def join(self, other: "Behavior") -> None:
+        """Report as another team of the same behavior does, even if it compresses differently."""
+        self.spec, self._sensors = other.spec, other._sensors
 
     def sort(self, agents: list[Proto]) -> Sorted:
         ended = [agent for agent in agents if agent.done]
@@ -75,17 +92,25 @@ class Behavior:
             reports.group_rewards = np.array([agent.group_reward for agent in agents], np.float32)
         return reports
 
-    def observations(self, agents: Sequence[Proto]) -> Observations:
-        if len(agents) * self._values > MOST_VALUES:
+    def check_size(self, agents: int) -> None:
+        if agents * self._values > MOST_VALUES:
             raise BadMessage(
                 f"observations of '{self.spec.name}' that are over the limit of {MOST_VALUES:,} "
                 "values in all."
             )
+
+    def observations(self, agents: Sequence[Proto]) -> Observations:
+        self.check_size(len(agents))
         rows = [agent.observations for agent in agents]
         if (counts := set(map(len, rows))) != {len(self._sensors)}:
-            raise BadMessage(
-                f"an agent of '{self.spec.name}' with {min(counts - {len(self._sensors)})} "
-                f"sensors, where the first had {len(self._sensors)}."
+            if min(counts) < len(self._sensors):
+                raise BadMessage(
+                    f"an agent of '{self.spec.name}' with {min(counts)} sensors, where the first "
+                    f"had {len(self._sensors)}."
+                )
+            self._tell(
+                f"{self.spec.name}: some agents have more sensors than the first one's "
+                f"{len(self._sensors)}. The extra ones, last by name, are ignored."
             )
         return [sensor.decode([row[i] for row in rows]) for i, sensor in enumerate(self._sensors)]
 
@@ -95,15 +120,21 @@ class Behavior:
         if not any(masks):
             return None
         blank = bytes(sum(self.spec.actions.branches))
-        if wrong := set(map(len, masks)) - {0, len(blank)}:
-            raise BadMessage(
-                f"an action mask of {min(wrong)} entries for '{self.spec.name}', whose branches "
-                f"have {len(blank)}."
+        if set(map(len, masks)) - {0, len(blank)}:
+            self._tell(
+                f"{self.spec.name}: an action mask does not have the {len(blank)} entries of the "
+                "branches, and such masks are ignored. Give all its agents the same actions."
             )
+            masks = [mask if len(mask) == len(blank) else blank for mask in masks]
         forbidden = np.frombuffer(b"".join([mask or blank for mask in masks]), np.uint8)
         allowed = np.logical_not(forbidden).reshape(len(masks), -1)
-        if not np.logical_or.reduceat(allowed, self._branch_starts, axis=1).all():
-            raise BadMessage(f"an action mask for '{self.spec.name}' that forbids a whole branch.")
+        has_choice = np.logical_or.reduceat(allowed, self._branch_starts, axis=1)
+        if not has_choice.all():
+            self._tell(
+                f"{self.spec.name}: an action mask forbids a whole branch. Such a branch is "
+                "treated as open, so the agent may take any of its actions."
+            )
+            allowed |= np.repeat(~has_choice, self.spec.actions.branches, axis=1)
         return allowed
 
     def _sort_out_of_turn(self, agents: list[Proto]) -> Sorted:

@@ -1,6 +1,6 @@
 """Our side of ML-Agents' protocol with one player: messages in, bytes out, no threads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from playfleet.engines.unity import messages
 from playfleet.engines.unity.actions import ActionWriter, action_spec
 from playfleet.engines.unity.behavior import Behavior
 from playfleet.engines.unity.messages import Message, version
+from playfleet.engines.unity.packages import FALLBACK, Package
+from playfleet.engines.unity.sensors import LAST_MISSTATING
 from playfleet.engines.unity.side_channels import SideChannels, engine_frames, parameter_frames
 
 API_VERSION = "1.5.0"
@@ -36,22 +38,17 @@ class Conversation:
         self._launch, self._notices = launch, notices
         self._side_channels = SideChannels(launch, notices.add)
         self._api: tuple[int, ...] = ()
-        self._package: tuple[int, ...] = ()
+        self._package = ""
         self._brains: dict[str, Proto] = {}
         self._known: dict[str, _Known] = {}
         self._awaited: list[tuple[_Known, list[bool] | None]] = []
 
     def greet(self, hello: Proto) -> bytes:
-        self._api, self._package = version(hello.api_version), version(hello.package_version)
+        self._api, self._package = version(hello.api_version), hello.package_version[:32]
         if self._api[:1] != (1,):
             raise BadMessage(
                 f"a greeting in ML-Agents API '{hello.api_version[:32]}', and playfleet speaks 1.0 "
                 "to 1.5: build the game with com.unity.ml-agents 1.0 or later."
-            )
-        if () < self._package < (2,):
-            self._notices.add(
-                f"The game's ML-Agents package, {hello.package_version[:32]}, trains but cannot "
-                "load the models that playfleet writes (version 3). They need package 2.0 or later."
             )
         greeting = {
             "seed": self._launch.seed % 2**31,
@@ -114,7 +111,7 @@ class Conversation:
         return bytes(reply.SerializeToString())
 
     def _understood(self, parameters: Parameters) -> Parameters:
-        if not () < self._package < (1, 2):
+        if not () < version(self._package) < (1, 2):
             return parameters
         samplers = [name for name, value in parameters.items() if isinstance(value, Sampler)]
         if samplers:
@@ -141,19 +138,33 @@ class Conversation:
             raise BadMessage(
                 f"agents of '{key[:LONGEST_NAME]}', a behavior that it never described."
             )
-        behavior = Behavior(self._brains[key], first, self._package)
+        behavior = Behavior(self._brains[key], first, self._package, self._notices.add)
         for other in (known.behavior for known in self._known.values()):
             if other.spec.name == behavior.spec.name:
                 _require_alike(other, behavior)
-                behavior.spec = other.spec
+                behavior.join(other)
+        self._tell_of_limits(behavior)
         writer = ActionWriter(behavior.spec.actions, old_fields=self._api < (1, 3))
         self._known[key] = _Known(behavior, writer, CameraCheck(self._notices))
         return self._known[key]
 
+    def _tell_of_limits(self, behavior: Behavior) -> None:
+        spec = behavior.spec
+        if feature := Package.of(spec).cannot_run(spec):
+            self._notices.add(
+                f"{spec.name} trains, but ML-Agents {spec.plugin} cannot run a model with "
+                f"{feature}. Its models are written for package {FALLBACK}: update the game to it."
+            )
+        if behavior.reordered and version(spec.plugin) == LAST_MISSTATING:
+            self._notices.add(
+                f"{spec.name}: uncompressed images are read in the order in which the released "
+                "ML-Agents 4.0.0 writes them. A later checkout with that number writes another, "
+                "and its model would misplay. With one, update the package or send PNG."
+            )
+
 
 def _require_alike(one: Behavior, other: Behavior) -> None:
-    nameless = [[replace(s, name="") for s in team.spec.sensors] for team in (one, other)]
-    if one.spec.actions != other.spec.actions or nameless[0] != nameless[1]:
+    if not one.spec.fits(other.spec):
         raise BadMessage(
             f"'{one.key}' with {one.spec.describe()} but '{other.key}' with "
             f"{other.spec.describe()}: give teams that differ their own behavior names."

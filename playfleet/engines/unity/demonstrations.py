@@ -1,46 +1,89 @@
-"""Unity's .demo recordings, as steps."""
+"""Unity's .demo recordings, as steps. Whatever is unusable is left out, and named in the log."""
 
-from collections.abc import Iterator
-from itertools import islice, pairwise
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from playfleet.core.arrays import Bools, Floats, Ints
+from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.engine import BadMessage
 from playfleet.core.errors import UsageError
 from playfleet.core.fragment import Demonstration, End, Fragment
 from playfleet.core.home import typed_path
+from playfleet.core.specs import ActionSpec, BehaviorSpec
+from playfleet.engines.notices import Notices
 from playfleet.engines.protos import Proto
 from playfleet.engines.unity.behavior import Behavior
-from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord
+from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord, version
+from playfleet.engines.unity.sensors import LAST_MISSTATING
+
+log = logging.getLogger(__name__)
 
 LARGEST_FILE = 1 << 30
 MOST_RECORDS = 1 << 21
 
 _BRAIN_OFFSET = 33
-_UNKNOWN_PACKAGE = ()  # reads as the oldest: images of floats are taken to be channels last
+_UNKNOWN_PACKAGE = ""  # reads as the oldest: images of floats are taken to be channels last
+_RECORDS_AT_ONCE = 256
+_FAULTS = "NaN, an action outside the branches or of another size, or a damaged observation"
+
+Tell = Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Recording(Demonstration):
+    """A file names no package, so the order of its images' floats is taken to be the game's."""
+
+    reordered: tuple[int, ...]  # the sensors that were read as channels last, against their shape
+
+    def steps_for(self, game: BehaviorSpec) -> Fragment:
+        if version(game.plugin) <= LAST_MISSTATING:
+            return self.steps
+
+        def as_written(observations: Observations) -> Observations:
+            return [
+                images.transpose(0, 2, 3, 1).reshape(images.shape)
+                if i in self.reordered
+                else images
+                for i, images in enumerate(observations)
+            ]
+
+        observations, successors = map(as_written, (self.steps.observations, self.steps.successors))
+        return replace(self.steps, observations=observations, successors=successors)
 
 
 def read_demonstrations(path: str) -> list[Demonstration]:
-    """One for the file, or for each .demo file in the folder."""
+    """One for the file, or for each usable .demo file in the folder."""
     location = typed_path(path)
     try:
         files = [location]
         if location.is_dir():
             files = sorted(f for f in location.iterdir() if f.suffix.lower() == ".demo")
-        if not files:
-            raise UsageError(f"The folder {path} holds no .demo file. Check demo_path.")
-        return [_read_file(file) for file in files]
     except OSError as error:
-        raise UsageError(
-            f"The demonstration {error.filename} cannot be read: {error.strerror}. Check demo_path."
-        ) from None
+        raise _unreadable(location, error) from None
+    if not files:
+        raise UsageError(f"The folder {path} holds no .demo file. Check demo_path.")
+    recordings: list[Demonstration] = []
+    faults = []
+    for file in files:
+        try:
+            recordings.append(_read_file(file))
+        except UsageError as error:
+            faults.append(str(error))
+    if not recordings:
+        raise UsageError(" ".join(faults[:3]) + " The others are unusable too." * (len(faults) > 3))
+    for fault in faults:
+        log.warning("%s Training goes on without it.", fault)
+    return recordings
 
 
-def read_records(data: bytes) -> tuple[Behavior, list[Proto]]:
-    """Raises BadMessage or DecodeError."""
+def read_records(data: bytes, tell: Tell = log.warning) -> tuple[Behavior, list[Proto]]:
+    """A record that cannot be parsed is empty. Raises BadMessage or DecodeError."""
     if data.startswith(b"version https://git-lfs"):
         raise BadMessage("only a Git LFS pointer, which `git lfs pull` replaces.")
     header = DemoHeader.FromString(next(_delimited(data[:_BRAIN_OFFSET], 0), b""))
@@ -52,26 +95,52 @@ def read_records(data: bytes) -> tuple[Behavior, list[Proto]]:
     chunks = _delimited(data, _BRAIN_OFFSET)
     brain = Brain.FromString(next(chunks, b""))
     # A recording that was never closed counts no records, and is read as far as it goes.
-    records = [DemoRecord.FromString(c) for c in islice(chunks, header.records or MOST_RECORDS)]
-    if not records or not brain.key:
+    records = list(map(_record, islice(chunks, header.records or MOST_RECORDS)))
+    agents = [record.agent for record in records if record.agent.observations]
+    if not agents:
         raise BadMessage("no recording.")
     if len(records) < header.records:
-        raise BadMessage(f"only {len(records):,} of its {header.records:,} records.")
-    return Behavior(brain, records[0].agent, _UNKNOWN_PACKAGE), records
+        tell(f"It is cut short, after {len(records):,} of its {header.records:,} records.")
+    return Behavior(brain, _typical(agents[:_RECORDS_AT_ONCE]), _UNKNOWN_PACKAGE, tell), records
 
 
-def _read_file(file: Path) -> Demonstration:
+def _read_file(file: Path) -> Recording:
+    oddities = Notices()
     try:
-        if file.stat().st_size > LARGEST_FILE:
+        if (size := file.stat().st_size) > LARGEST_FILE:
             raise BadMessage(f"over the limit of {LARGEST_FILE:,} bytes.")
         with file.open("rb") as stream:
-            behavior, records = read_records(stream.read(file.stat().st_size))
-        return Demonstration(str(file), behavior.spec, _steps(behavior, records))
+            behavior, records = read_records(stream.read(size), oddities.add)
+        steps = _steps(behavior, records, oddities.add)
+    except OSError as error:
+        raise _unreadable(file, error) from None
     except (BadMessage, DecodeError) as error:
         fault = error if isinstance(error, BadMessage) else "bytes that are no Unity recording."
         raise UsageError(
             f"The demonstration {file} holds {fault} Copy or record it again."
         ) from None
+    if told := " ".join(oddities.take()):
+        log.warning("The demonstration %s gives %s steps. %s", file, f"{len(steps):,}", told)
+    return Recording(str(file), behavior.spec, steps, tuple(behavior.reordered))
+
+
+def _unreadable(path: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"The demonstration {path} cannot be read: {error.strerror}. Check demo_path."
+    )
+
+
+def _record(chunk: bytes) -> Proto:
+    try:
+        return DemoRecord.FromString(chunk)
+    except DecodeError:
+        return DemoRecord()
+
+
+def _typical(agents: list[Proto]) -> Proto:
+    """The first whose sensors have the commonest shapes, since the very first may be odd."""
+    shapes = [tuple(tuple(each.shape) for each in agent.observations) for agent in agents]
+    return agents[shapes.index(Counter(shapes).most_common(1)[0][0])]
 
 
 def _delimited(data: bytes, position: int) -> Iterator[bytes]:
@@ -89,55 +158,51 @@ def _delimited(data: bytes, position: int) -> Iterator[bytes]:
         yield data[position - length : position]
 
 
-def _steps(behavior: Behavior, records: list[Proto]) -> Fragment:
+def _steps(behavior: Behavior, records: list[Proto], tell: Tell) -> Fragment:
     """A record's action and reward are those that led to it, so a step takes the next record's."""
-    rows = [
-        row
-        for row, (record, following) in enumerate(pairwise(records))
-        if not record.agent.done and _action(following)  # old files can end on one with none
-    ]
-    if not rows:
-        raise BadMessage("no whole step.")
-    agents = [records[row].agent for row in rows]
-    following = [records[row + 1].agent for row in rows]
-    ends = np.array([_end(agent) for agent in following], np.uint8)
+    spec, agents = behavior.spec.actions, [record.agent for record in records]
+    observations, seen = _observations(behavior, agents)
+    rewards = np.array([(agent.reward, agent.group_reward) for agent in agents], np.float32)
+    chosen = [_action(record, spec) for record in records]
+    blank = [np.nan] * spec.heads
+    actions = np.array([each if len(each) == spec.heads else blank for each in chosen], np.float32)
+    continuous, discrete = np.hsplit(actions, [spec.continuous])
+
+    in_range = ((discrete >= 0) & (discrete < np.array(spec.branches))).all(axis=1)
+    reached = seen & in_range & _finite(continuous) & _finite(rewards)
+    begun = np.array([not agent.done for agent in agents[:-1]], np.bool_)
+    begun[-1:] &= bool(chosen[-1])  # old files can end on a record with no action
+    rows = np.flatnonzero(begun & seen[:-1] & reached[1:])
+    if not len(rows):
+        raise BadMessage(f"no whole step{f' without {_FAULTS}' * bool(begun.any())}.")
+    if dropped := begun.sum() - len(rows):
+        tell(f"{dropped:,} more are left out, for {_FAULTS}.")
+
+    ends = np.array([_end(agents[row + 1]) for row in rows], np.uint8)
     ends[(ends == End.NONE) & (np.diff(rows, append=-1) != 1)] = End.OPEN
     last_rows = np.flatnonzero(ends)
-    successors = [following[row] for row in last_rows]
+    successors = rows[last_rows] + 1
     streams = np.searchsorted(last_rows, np.arange(len(rows)))
-    continuous, discrete = _actions(behavior, [_action(records[row + 1]) for row in rows])
-    for agent in successors:
-        agent.forbidden = b"" if agent.done else agent.forbidden  # an end's mask is stale
-    zeros = np.zeros(len(rows), np.int64)
-    steps = Fragment(
-        observations=behavior.observations(agents),
-        successors=behavior.observations(successors),
-        continuous=continuous,
-        discrete=discrete,
-        log_probs=np.zeros((len(rows), behavior.spec.actions.heads), np.float32),
-        allowed=_allowed(behavior, agents),
-        successor_allowed=_allowed(behavior, successors),
+    allowed, zeros = _allowed(behavior, agents), np.zeros(len(rows), np.int64)
+    return Fragment(
+        observations=[values[rows] for values in observations],
+        successors=[values[successors] for values in observations],
+        continuous=continuous[rows + 1],
+        discrete=discrete[rows + 1].astype(np.int64),
+        log_probs=np.zeros((len(rows), spec.heads), np.float32),
+        allowed=allowed[rows],
+        successor_allowed=allowed[successors],
         memory=np.zeros((len(rows), 0), np.float32),
-        rewards=np.array([agent.reward for agent in following], np.float32),
-        group_rewards=np.array([agent.group_reward for agent in following], np.float32),
+        rewards=rewards[rows + 1, 0],
+        group_rewards=rewards[rows + 1, 1],
         ends=ends,
         streams=streams,
         ages=np.arange(len(rows)) - np.append(0, last_rows + 1)[streams],
-        exchanges=np.array(rows, np.int64),
+        exchanges=rows.astype(np.int64),
         teams=zeros + behavior.team,
         groups=zeros,
         versions=zeros,
     )
-    numbers = [
-        *steps.observations,
-        *steps.successors,
-        continuous,
-        steps.rewards,
-        steps.group_rewards,
-    ]
-    if not all(np.isfinite(values).all() for values in numbers):
-        raise BadMessage("numbers that are NaN or infinite.")
-    return steps
 
 
 def _end(agent: Proto) -> End:
@@ -146,21 +211,46 @@ def _end(agent: Proto) -> End:
     return End.TRUNCATED if agent.truncated else End.TERMINATED
 
 
+def _observations(behavior: Behavior, agents: list[Proto]) -> tuple[Observations, Bools]:
+    """Of every record, and whether they are whole and finite."""
+    behavior.check_size(len(agents))
+    columns: Observations = [
+        np.zeros((len(agents), *sensor.shape), sensor.dtype) for sensor in behavior.spec.sensors
+    ]
+    seen = np.zeros(len(agents), np.bool_)
+
+    def decode(start: int, count: int) -> None:
+        rows = slice(start, start + count)
+        try:
+            decoded = behavior.observations(agents[rows])
+        except BadMessage:
+            for row in range(len(agents))[rows] if count > 1 else ():
+                decode(row, 1)
+            return
+        seen[rows] = np.all([_finite(values) for values in decoded], axis=0)
+        for column, values in zip(columns, decoded, strict=True):
+            column[rows] = values
+
+    for start in range(0, len(agents), _RECORDS_AT_ONCE):
+        decode(start, _RECORDS_AT_ONCE)
+    return columns, seen
+
+
+def _finite(values: Floats) -> Bools:
+    """[row]"""
+    return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
+
+
 def _allowed(behavior: Behavior, agents: list[Proto]) -> Bools:
+    for agent in agents:
+        agent.forbidden = b"" if agent.done else agent.forbidden  # an end's mask is stale
     choices = sum(behavior.spec.actions.branches)
     allowed = behavior.allowed(agents) if choices else None
     return np.ones((len(agents), choices), np.bool_) if allowed is None else allowed
 
 
-def _action(record: Proto) -> list[float]:
-    return [*record.action.continuous, *record.action.discrete] or list(record.action.old)
-
-
-def _actions(behavior: Behavior, rows: list[list[float]]) -> tuple[Floats, Ints]:
-    spec = behavior.spec.actions
-    if any(len(row) != spec.heads for row in rows):
-        raise BadMessage(f"an action that does not fit {behavior.spec.describe()}.")
-    continuous, discrete = np.hsplit(np.array(rows, np.float32), [spec.continuous])
-    if not ((discrete >= 0) & (discrete < np.array(spec.branches))).all():
-        raise BadMessage(f"a discrete action outside the branches {list(spec.branches)}.")
-    return continuous.copy(), discrete.astype(np.int64)
+def _action(record: Proto, spec: ActionSpec) -> list[float]:
+    """As in ML-Agents, values of a kind that the behavior does not have are ignored."""
+    continuous = record.action.continuous if spec.continuous else ()
+    discrete = record.action.discrete if spec.branches else ()
+    return [*continuous, *discrete] or list(record.action.old)

@@ -1,4 +1,4 @@
-"""Plays a model file as Unity would: model version 3, or version 2 without memory."""
+"""Plays a model file of version 2 or 3 as the game's own ML-Agents package would."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,13 +11,13 @@ from playfleet.core.arrays import Bools, Floats, Ints, Observations
 from playfleet.core.engine import Actions
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.engines.unity import older_models, packages
+from playfleet.engines.unity.packages import ACTION, BEST, CONTINUOUS, DISCRETE, MASKS, Package
 from playfleet.policy import graph
 from playfleet.policy.acting import Decisions
 from playfleet.rollout.model_file import ModelFile
 
-_MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
-_CONTINUOUS, _DISCRETE, _BEST = "continuous_actions", "discrete_actions", "deterministic_"
-_VECTORS = "vector_observation"  # version 2 joins them
+_NOISE = "epsilon"  # TensorFlow's models have the game draw it
 _SAMPLING = ("RandomNormal", "RandomNormalLike", "Multinomial")
 _SEEDS = 2**24  # an operator's seed is a float32
 
@@ -30,51 +30,101 @@ class UnityModel:
     def __init__(self, content: bytes, source: str) -> None:
         self.content, self._source = content, source
         try:
-            session = graph.open_session(content)
+            model = older_models.in_present_form(onnx.load_from_string(content))
+            self._graph = bytes(model.SerializeToString())
+            session = graph.open_session(self._graph)
             shapes = {each.name: tuple(map(int, each.shape[1:])) for each in session.get_inputs()}
             feed = {name: np.ones((1, *shape), np.float32) for name, shape in shapes.items()}
             names = [output.name for output in session.get_outputs()]
-            unitys = "version_number" in names  # other files may not take floats
+            unitys = packages.VERSION in names  # other files may not take floats
             self._says = dict(zip(names, session.run(names, feed), strict=True)) if unitys else {}
         except Exception as error:  # onnxruntime's types have no common base
             reason = str(error).strip().rpartition(" : ")[2].rstrip(".")
             raise UsageError(f"{source} cannot be run: {reason}. Export it again.") from error
-        self._version, self._memory = self._number("version_number"), self._number("memory_size")
-        known = self._version == 3 or (self._version == 2 and not self._memory)
-        if not known or not {_CONTINUOUS, _DISCRETE} & self._says.keys():
+        self._version = self._number(packages.VERSION)
+        self._memory = self._number(packages.MEMORY_SIZE)
+        if self._version not in (2, 3) or not {CONTINUOUS, DISCRETE, ACTION} & self._says.keys():
             raise UsageError(
-                f"{source} is no model for Unity of version 3, or of version 2 without memory: "
-                f"its outputs are {', '.join(names)}. Name its run, or its .pt file."
+                f"{source} is no model for Unity, of version 2 or 3, nor one for Godot: its "
+                f"outputs are {', '.join(names)}. Name its run, or its .pt file."
             )
-        sensors = (SensorSpec(n, s) for n, s in shapes.items() if n not in (_MASKS, _MEMORY_IN))
-        branches = self._says.get("discrete_action_output_shape", np.zeros(0)).astype(int).ravel()
-        actions = ActionSpec(
-            self._number("continuous_action_output_shape"), tuple(branches[branches > 0].tolist())
-        )
-        self.spec = BehaviorSpec(source, tuple(sensors), actions)
+        nodes = model.graph.node
+        self._samples = any(node.op_type in _SAMPLING for node in nodes)
+        self._transposed = {node.input[0] for node in nodes if node.op_type == "Transpose"}
+        others = MASKS, packages.MEMORY_IN, _NOISE
+        sensors = (SensorSpec(name, shape) for name, shape in shapes.items() if name not in others)
+        self.spec = BehaviorSpec(source, tuple(sensors), self._actions())
 
     def fits(self, game: BehaviorSpec) -> bool:
         """Some files give only the sum of their branches, and leave out an input that is empty."""
         ours, theirs = self.spec.actions, game.actions
         wanted = {sensor.name: sensor.shape for sensor in self.spec.sensors if all(sensor.shape)}
         zeros = [np.zeros((1, *sensor.shape), np.float32) for sensor in game.sensors]
-        given = {n: x.shape[1:] for n, x in _inputs(self._version, zeros).items() if x.size}
-        summed = self._version == 2 or len(ours.branches) < self._width(_DISCRETE)
+        feed = Package.of(game).feed(self._version, zeros)
+        given = {name: values.shape[1:] for name, values in feed.items() if values.size}
+        summed = self._version == 2 or len(ours.branches) < self._width(DISCRETE)
         same = ours.branches == theirs.branches or (
             summed and sum(ours.branches) == sum(theirs.branches)
         )
         return wanted == given and ours.continuous == theirs.continuous and same
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> "UnityWeights":
-        sampled = [_CONTINUOUS] * bool(game.actions.continuous)
-        sampled += [_DISCRETE] * bool(game.actions.branches and self._version == 3)
-        if deterministic and any(_BEST + name not in self._says for name in sampled):
+        package = Package.of(game)
+        if refusal := self._refusal(package):
+            raise PlayfleetError(
+                f"{self._source} {refusal}, which the game's ML-Agents {package} does not load. "
+                f"If playfleet trained it, run `playfleet export RUN --plugin {package}`; "
+                "otherwise use a build with the package that it was made for."
+            )
+        single = package.reads_only_action or not {CONTINUOUS, DISCRETE} & self._says.keys()
+        continuous, discrete = (ACTION, ACTION) if single else (CONTINUOUS, DISCRETE)
+        if deterministic and game.actions.continuous:
+            continuous = self._best(continuous, BEST + CONTINUOUS)
+        if deterministic and game.actions.branches and self._version == 3:
+            discrete = self._best(discrete, BEST + DISCRETE)
+        return UnityWeights(
+            *(game, 0, self._graph, "clip", self._memory, deterministic),
+            *(self._version, continuous, discrete, self._misreading(game, package)),
+        )
+
+    def _actions(self) -> ActionSpec:
+        if not {CONTINUOUS, DISCRETE} & self._says.keys():
+            size = self._number(packages.ACTION_SIZE)
+            continuous = self._number(packages.IS_CONTINUOUS)
+            return ActionSpec(size) if continuous else ActionSpec(0, (size,))
+        branches = self._says.get(packages.DISCRETE_SIZES, np.zeros(0)).astype(int).ravel()
+        size = self._number(packages.CONTINUOUS_SIZE)
+        return ActionSpec(size, tuple(branches[branches > 0].tolist()))
+
+    def _refusal(self, package: Package) -> str | None:
+        if self._version > package.model_version:
+            return f"is of model version {self._version}"
+        if self._version < package.model_version and self._memory:
+            return f"is of model version {self._version} and has memory"
+        hybrid = self.spec.actions.continuous and self.spec.actions.branches
+        if package.reads_only_action and (hybrid or ACTION not in self._says):
+            return "needs the outputs that came with package 1.7"
+        return None
+
+    def _best(self, sampled: str, best: str) -> str:
+        """The output that has the best action."""
+        if best not in self._says and self._samples:
             raise PlayfleetError(
                 f"{self._source} is from before ML-Agents 0.28, and can only sample its actions. "
                 "Leave out --deterministic."
             )
-        content, memory = self.content, self._memory
-        return UnityWeights(game, 0, content, "clip", memory, deterministic, self._version)
+        return best if best in self._says else sampled
+
+    def _misreading(self, game: BehaviorSpec, package: Package) -> tuple[str, ...]:
+        """A model for Barracuda begins by transposing each entity list, and others do not."""
+        lists = [sensor.name for sensor in self.spec.sensors if len(sensor.shape) == 2]
+        if all((name in self._transposed) == package.uses_barracuda for name in lists):
+            return ()
+        return (
+            f"{game.name}: {self._source} was written for another ML-Agents package, and the "
+            f"game's {package} scrambles its BufferSensor. It is played as the game would play "
+            f"it. If playfleet trained it, run `playfleet export RUN --plugin {package}`.",
+        )
 
     def _number(self, output: str) -> int:
         return int(self._says[output].item(0)) if output in self._says else 0
@@ -85,7 +135,10 @@ class UnityModel:
 
 @dataclass(frozen=True, slots=True)
 class UnityWeights(ModelFile):
-    model_version: int = 3
+    model_version: int
+    continuous: str  # the outputs to read
+    discrete: str
+    notices: tuple[str, ...]
 
     def actor(self, rng: np.random.Generator) -> "_Actor":
         return _Actor(self, rng)
@@ -93,48 +146,63 @@ class UnityWeights(ModelFile):
 
 class _Actor:
     def __init__(self, weights: UnityWeights, rng: np.random.Generator) -> None:
-        self._weights, self._rng = weights, rng
-        self.notices: list[str] = []
+        self._weights, self._rng, self._package = weights, rng, Package.of(weights.spec)
+        self.notices = list(weights.notices)
         self._session = graph.open_session(_seeded(weights.graph, rng))
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        self._outputs = [each.name for each in self._session.get_outputs()]
+        self._inputs = {each.name: each.shape[1:] for each in self._session.get_inputs()}
+        actions = weights.spec.actions
+        wanted = (
+            (weights.continuous, actions.continuous),
+            (weights.discrete, actions.branches),
+            (packages.MEMORY_OUT, weights.memory_size),
+        )
+        self._outputs = [name for name, present in wanted if present]
 
     def act(self, observations: Observations, allowed: Bools | None, memory: Floats) -> Decisions:
-        weights, agents = self._weights, len(memory)
-        actions, kind = weights.spec.actions, _BEST * weights.deterministic
-        if allowed is None:
-            allowed = np.ones((agents, sum(actions.branches)), bool)
-        feed = _inputs(weights.model_version, observations)
-        feed |= {_MASKS: allowed.astype(np.float32), _MEMORY_IN: memory[:, None]}
-        answers = self._session.run(self._outputs, {name: feed[name] for name in self._inputs})
-        says = dict(zip(self._outputs, answers, strict=True))
-
+        weights, agents, actions = self._weights, len(memory), self._weights.spec.actions
+        says = self._run(self._feed(observations, allowed, memory), agents)
         continuous, discrete = np.zeros((agents, 0), np.float32), np.zeros((agents, 0), np.int64)
         if actions.continuous:
-            continuous = np.nan_to_num(says[kind + _CONTINUOUS]).clip(-1, 1)
+            continuous = np.nan_to_num(says[weights.continuous])
         if actions.branches and weights.model_version == 2:
-            discrete = self._choose(says[_DISCRETE])
+            discrete = self._choose(says[weights.discrete])
         elif actions.branches:
-            discrete = says[kind + _DISCRETE].astype(np.int64)
+            discrete = says[weights.discrete].astype(np.int64)
         if weights.memory_size:
-            memory = says[_MEMORY_OUT].reshape(memory.shape)
+            memory = says[packages.MEMORY_OUT].reshape(memory.shape)
         log_probs = np.zeros((agents, actions.heads), np.float32)
         return Decisions(continuous, discrete, log_probs, memory, Actions(continuous, discrete))
+
+    def _feed(
+        self, observations: Observations, allowed: Bools | None, memory: Floats
+    ) -> dict[str, Floats]:
+        weights, agents, actions = self._weights, len(memory), self._weights.spec.actions
+        feed = self._package.feed(weights.model_version, observations)
+        feed[MASKS] = np.ones((agents, sum(actions.branches)), np.float32)
+        if allowed is not None:
+            feed[MASKS] *= allowed
+        if packages.MEMORY_IN in self._inputs:
+            feed[packages.MEMORY_IN] = memory.reshape(agents, *self._inputs[packages.MEMORY_IN])
+        if _NOISE in self._inputs:
+            noise = self._rng.standard_normal((agents, actions.continuous), np.float32)
+            feed[_NOISE] = noise * (not weights.deterministic)
+        return {name: feed[name] for name in self._inputs}
+
+    def _run(self, feed: dict[str, Floats], agents: int) -> dict[str, Any]:
+        """The LSTM in mlagents-learn's models of version 2 is valid ONNX for only one agent."""
+        if self._weights.model_version == 2 and self._weights.memory_size:
+            rows = [{name: x[[agent]] for name, x in feed.items()} for agent in range(agents)]
+            parts = zip(*(self._session.run(self._outputs, row) for row in rows), strict=True)
+            answers = [np.concatenate(part) for part in parts]
+        else:
+            answers = self._session.run(self._outputs, feed)
+        return dict(zip(self._outputs, answers, strict=True))
 
     def _choose(self, log_probs: Floats) -> Ints:
         """Version 2 leaves the choice to the game."""
         noise = 0 if self._weights.deterministic else self._rng.gumbel(size=log_probs.shape)
         edges = list(accumulate(self._weights.spec.actions.branches))[:-1]
         return np.stack([part.argmax(1) for part in np.split(log_probs + noise, edges, 1)], 1)
-
-
-def _inputs(version: int, observations: Observations) -> dict[str, Any]:
-    floats = [x / np.float32(255) if x.dtype == np.uint8 else x for x in observations]
-    if version == 3:
-        return {graph.observation_name(i): values for i, values in enumerate(floats)}
-    vectors, images = [x for x in floats if x.ndim == 2], [x for x in floats if x.ndim > 2]
-    joined = {_VECTORS: np.concatenate(vectors, axis=1)} if vectors else {}
-    return joined | {f"visual_observation_{i}": image for i, image in enumerate(images)}
 
 
 def _seeded(content: bytes, rng: np.random.Generator) -> bytes:

@@ -16,6 +16,7 @@ from playfleet.engines.protos import Proto
 
 MOST_VALUES = 1 << 24  # in one observation
 MOST_PNG_CHANNELS = 1024
+LAST_MISSTATING = (4, 0, 0)  # the last package that misstates the order of an image's floats
 
 _PNG, _GOAL = 1, 1
 _ENTITIES, _CHANNELS_FIRST, _CHANNELS_LAST = (4, 1), (1, 2, 2), (2, 2, 1)
@@ -34,14 +35,16 @@ class Sensor:
             raise self._bad("which is no vector, entity list (BufferSensor) or image")
         if min(shape) < (len(shape) > 1) or math.prod(shape) > MOST_VALUES:
             raise self._bad(f"which is outside the limit of 1 to {MOST_VALUES:,} values")
-        self._floats_channels_last = False
+        self._floats_channels_last = self.reordered = False
         if len(shape) == 3:
             stated = properties in (_CHANNELS_FIRST, _CHANNELS_LAST)
             channels_last = properties == _CHANNELS_LAST if stated else package < (3,)
             if channels_last:
                 shape = (shape[2], shape[0], shape[1])
             # Packages 3.0.0 to 4.0.0 state channels first, and still write floats channels last.
-            self._floats_channels_last = channels_last or package <= (4, 0, 0)
+            self._floats_channels_last = channels_last or package <= LAST_MISSTATING
+            misstated = self._floats_channels_last and not channels_last
+            self.reordered = misstated and shape[0] > 1 and not first.compression
         self._sources = self._png_sources(first, shape) if first.compression else None
         exact = self._sources is not None and all(len(s) == 1 for s in self._sources)
         self.spec = SensorSpec(
@@ -53,8 +56,25 @@ class Sensor:
         """[agent, *spec.shape]"""
         if (shape := tuple(observations[0].shape)) != self._wire_shape:
             raise self._bad(f"and later with shape {list(shape[:8])}")
+        if len(shape) == 3:
+            compressed = self._sources is not None
+            if any(bool(each.compression) != compressed for each in observations):
+                return np.concatenate([self._decode_either(each) for each in observations])
         if self._sources is not None:
             return self._decode_pngs(observations, self._sources)
+        return self._decode_floats(observations)
+
+    def _decode_either(self, observation: Proto) -> NDArray[Any]:
+        """Compression is set for each agent, so one behavior can have both kinds."""
+        if observation.compression:
+            sources = self._sources or self._png_sources(observation, self.spec.shape)
+            return self._decode_pngs([observation], sources)
+        values = self._decode_floats([observation])
+        if self.spec.dtype == "uint8":
+            values = (np.nan_to_num(values).clip(0, 1) * 255).round().astype(np.uint8)
+        return values
+
+    def _decode_floats(self, observations: Sequence[Proto]) -> NDArray[Any]:
         chunks = [observation.floats.data for observation in observations]
         if (lengths := set(map(len, chunks))) != {4 * self.size}:
             found = min(lengths - {4 * self.size}) / 4
@@ -78,13 +98,15 @@ class Sensor:
         return [[i for i, to in enumerate(mapping) if to == channel] for channel in range(channels)]
 
     def _decode_pngs(self, observations: Sequence[Proto], sources: list[list[int]]) -> NDArray[Any]:
-        count = max(map(max, sources)) // 3 + 1
+        needed = max(map(max, sources)) + 1
+        count = -(-needed // 3)
         images = np.empty((len(observations), *self.spec.shape), self.spec.dtype)
         for image, observation in zip(images, observations, strict=True):
             pngs = observation.png.split(_PNG_END, count)[:-1]
-            if len(pngs) < count:
+            alpha = len(pngs) < count  # it is a channel only where the colours are too few
+            planes = [plane for png in pngs for plane in self._planes(png + _PNG_END, alpha)]
+            if len(planes) < needed:
                 raise self._bad(f"but {len(pngs)} whole PNG images where it needs {count}")
-            planes = [plane for png in pngs for plane in self._planes(png + _PNG_END)]
             for channel, source in enumerate(sources):
                 if self.spec.dtype == "uint8":
                     image[channel] = planes[source[0]]
@@ -92,13 +114,14 @@ class Sensor:
                     image[channel] = np.mean([planes[i] for i in source], axis=0) / 255
         return images
 
-    def _planes(self, png: bytes) -> Bytes:
-        """[3, height, width]"""
+    def _planes(self, png: bytes, alpha: bool) -> Bytes:
+        """[3 or 4, height, width]"""
         try:
             image = Image.open(io.BytesIO(png), formats=["PNG"])
             if (image.height, image.width) != self.spec.shape[1:]:  # known before it is inflated
                 raise self._bad(f"but a PNG that is {image.height} high and {image.width} wide")
-            return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+            mode = "RGBA" if alpha and image.mode == "RGBA" else "RGB"
+            return np.asarray(image.convert(mode)).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
             raise self._bad("but a PNG that cannot be decoded") from None
 

@@ -185,9 +185,11 @@ def network_in(file: Place, name: str) -> Network:
 
 def _model(content: bytes, source: str) -> Network:
     from playfleet.engines.adapted import AdaptedModel
+    from playfleet.engines.godot.playing import GodotModel
     from playfleet.engines.unity.playing import UnityModel
 
-    return AdaptedModel.read(content, source) or UnityModel(content, source)
+    ours = AdaptedModel.read(content, source)
+    return GodotModel.read(content, source, ours) or ours or UnityModel(content, source)
 
 
 def _configuration(run: RunFolder) -> RunSettings | None:

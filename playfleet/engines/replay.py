@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from playfleet.core.engine import Answer, Engine, EngineGone, EngineState, Exchange
+from playfleet.core.engine import Answer, Engine, EngineGone, EngineState, Exchange, NeedsRestart
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.incident import Incident, Kind
 from playfleet.engines import engine_kind
-from playfleet.engines.launch import Launch
+from playfleet.engines.launch import Launch, name_editor_port
 from playfleet.engines.record import Record, checksum, read_record
 
 Say = Callable[[str], None]
@@ -27,23 +27,22 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
         say(f"The incident: {record.message}")
         if record.cut:
             say(f"Its record was cut by its size limit, after {record.kept:,} exchanges.")
-        game = "the Editor: press Play"
+        game = f"the Editor: press Play.{name_editor_port(launch.settings)}"
         if env.env_path is not None:
             game = shlex.join([env.env_path, *(env.env_args or ())])
         say(f"Replaying {record.kept:,} exchanges with seed {launch.seed} to {game}")
         try:
-            engine = engine_kind(launch.settings.fleet_settings.engine).start(launch)
-        except EngineGone as gone:
-            raise PlayfleetError(str(gone)) from None
-        with closing(engine):
-            return _follow(engine, record, say)
+            return _play(launch, _Script(record, say), record, say)
+        except NeedsRestart:  # the recorded life went on, so the game never got those parameters
+            say("The game takes parameters only at launch. Starting again, without the later ones.")
+            return _play(launch, _Script(record, say, sends_parameters=False), record, say)
 
 
 class _Script:
     """A driver that answers from the record for as long as the game's requests fit it."""
 
-    def __init__(self, record: Record, say: Say) -> None:
-        self._entries, self._say = record.entries(), say
+    def __init__(self, record: Record, say: Say, sends_parameters: bool = True) -> None:
+        self._entries, self._say, self._sends_parameters = record.entries(), say, sends_parameters
         self._answer = Answer([])
         self.answered = 0
         self.diverged = self.over = False
@@ -67,6 +66,8 @@ class _Script:
             self.diverged = self.over = True
             self._say(f"The recorded actions do not fit the agents that ask at {place}.")
         self._answer = entry.answer
+        if not self._sends_parameters:
+            self._answer.parameters = None
         return not self.over
 
     def act(self) -> Answer:
@@ -92,8 +93,16 @@ def _launch(record: Record, env_path: str | None, editor: bool, logs: Path) -> L
     return Launch(settings, index, record.seed, logs, record.parameters)
 
 
-def _follow(engine: Engine, record: Record, say: Say) -> bool:
-    script = _Script(record, say)
+def _play(launch: Launch, script: _Script, record: Record, say: Say) -> bool:
+    try:
+        engine = engine_kind(launch.settings.fleet_settings.engine).start(launch)
+    except EngineGone as gone:
+        raise PlayfleetError(str(gone)) from None
+    with closing(engine):
+        return _follow(engine, script, record, say)
+
+
+def _follow(engine: Engine, script: _Script, record: Record, say: Say) -> bool:
     try:
         while not script.over:
             engine.play(script, 0.25)

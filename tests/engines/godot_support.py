@@ -19,13 +19,22 @@ _FAULTS = """
 """
 
 
-def faulty_game(folder, *faults):
+def changed_game(folder, changes):
+    """A copy of the example, with pieces of its sync.gd replaced."""
     if not shutil.which("godot3-server"):
         pytest.skip("godot3-server is not installed")
     game = shutil.copytree(EXAMPLE, folder / "the game")
-    script, hook = (game / "sync.gd").read_text(), "func _count_exchange():"
-    assert hook in script
-    (game / "sync.gd").write_text(script.replace(hook, hook + _FAULTS))
+    script = (game / "sync.gd").read_text()
+    for old, new in changes.items():
+        assert script.count(old) == 1
+        script = script.replace(old, new)
+    (game / "sync.gd").write_text(script)
+    return game
+
+
+def faulty_game(folder, *faults):
+    hook = "func _count_exchange():"
+    game = changed_game(folder, {hook: hook + _FAULTS})
     for fault in faults:
         (game / fault).touch()
     return game

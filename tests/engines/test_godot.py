@@ -4,19 +4,21 @@ import json
 import os
 import signal
 import socket
+import sys
 from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 
-from playfleet.core.engine import Answer, EngineGone, EngineState, Sampler
+from playfleet.core.engine import Answer, EngineGone, EngineState, NeedsRestart, Sampler
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
-from playfleet.engines.godot.game import command_line
+from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.notices import Notices
+from playfleet.engines.record import Recorder
 from playfleet.engines.replay import replay
-from tests.engines.godot_support import faulty_game
+from tests.engines.godot_support import changed_game, faulty_game
 from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
 
 VECTOR = {"obs": {"space": "box", "size": [2]}}
@@ -68,7 +70,7 @@ def editor(godot):
 
         def press_play(*messages, **options):
             port = free_port()
-            engine = godot(env={"base_port": port}, **options)
+            engine = godot(env={"base_port": port}, fleet={"fixed_ports": True}, **options)
             assert engine.status().state == EngineState.AWAITED
             plugin = Plugin(port)
             stack.enter_context(plugin.socket)
@@ -141,6 +143,33 @@ def test_images_are_read_row_by_row(editor, size, old):
     assert "cannot run a model with images" in engine.status().notices[0]
 
 
+@pytest.mark.parametrize("observation", [{"eye_2d": ""}, {"eye_2d": None}, None])
+def test_a_camera_that_draws_nothing_names_the_flag(editor, observation):
+    info = OLD_INFO | {"observation_space": {"eye_2d": {"space": "box", "size": [3, 5, 5]}}}
+    message = incident_of(editor(info, {"type": "reset", "obs": [observation] * 2})[0]).message
+    assert "'eye_2d'" in message and "--no-graphics" in message
+
+
+TWO_HEADS = OLD_INFO | {"action_space": {"jump": {"action_type": "discrete", "size": 2}, **PUSH}}
+
+
+@pytest.mark.parametrize(
+    ("info", "plugin", "words"),
+    [
+        (TWO_HEADS | {"agent_policy_names": ["a", "a"]}, "since-2024-04", None),
+        (TWO_HEADS, "before-2024-04", None),
+        (dict(sorted(OLD_INFO.items())), "before-2024-04", None),
+        (dict(sorted(TWO_HEADS.items())), "before-2024-04", "list them as jump, push"),
+        (OLD_INFO | {"observation_space": {"eyes": VECTOR["obs"]}}, "before-2024-04", "key 'obs'"),
+    ],
+)
+def test_the_plugin_is_recognised_and_its_limits_are_told(editor, info, plugin, words):
+    first = {"type": "reset", "obs": [dict.fromkeys(info["observation_space"], (1, 2))] * 2}
+    engine, _ = editor(info, first)
+    assert play(engine, 1).reports[0].spec.plugin == plugin
+    assert [words in notice for notice in engine.status().notices] == [True] * bool(words)
+
+
 def test_godots_spellings_of_bad_numbers_spoil_only_their_places(editor):
     step = b'{"type":"step","obs":[{"obs":[nan,1]},{"obs":[-inf,1e99999]}],'
     step += b'"reward":[null,2],"done":[false,false]}'
@@ -183,7 +212,7 @@ def test_stop_in_the_editor_is_no_fault(editor):
 
 def test_a_busy_port_is_named(godot):
     with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(EngineGone) as gone:
-        godot(env={"base_port": other.getsockname()[1]})
+        godot(env={"base_port": other.getsockname()[1]}, fleet={"fixed_ports": True})
     assert "--base-port" in gone.value.incident.message
 
 
@@ -193,12 +222,86 @@ def test_the_command_line_frees_the_game_from_the_clock(launch, tmp_path):
     parameters = {"size": 2.5, "wind": Sampler("uniform", (0, 1), 1)}
     order = launch(program, ["--a=b"], parameters=parameters, engine_settings={"no_graphics": True})
     assert command_line(order, 9, notices)[1:] == [
-        *("--a=b", "--fixed-fps", "60", "--headless", "--disable-render-loop"),
+        *("--a=b", "--fixed-fps", "60", "--speedup=1", "--headless", "--disable-render-loop"),
         *("--size=2.5", "--port=9", "--env_seed=7"),
     ]
     assert "own values for wind" in notices.take()[0]
     own = command_line(launch(program, ["--fixed-fps=30"]), 9, notices)
     assert (own[1:3], own.count("--fixed-fps")) == (["--fixed-fps", "30"], 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "frame_rate", "pace", "warned"),
+    [
+        ("--speedup=8", 60, "--speedup=8 --fixed-fps 480", False),
+        ("--speedup 2.5", 30, "--speedup=2.5 --fixed-fps 75", False),
+        ("--fixed-fps=120", 60, "--fixed-fps 120 --speedup=1", False),
+        ("--fixed-fps 120", 0, "--fixed-fps 120 --speedup=1", False),
+        ("--fixed-fps 600 --speedup=10", 60, "--fixed-fps 600 --speedup=10", False),
+        ("--fixed-fps 60 --speedup=10", 60, "--fixed-fps 60 --speedup=10", True),
+        ("", 0, "--speedup=20", False),
+        ("--speedup=1", 0, "--speedup=1", False),
+    ],
+)
+def test_the_pace_that_the_user_leaves_out_is_added(launch, given, frame_rate, pace, warned):
+    order = launch(
+        sys.executable, given.split(), engine_settings={"capture_frame_rate": frame_rate}
+    )
+    assert command_line(order, 9, notices := Notices())[1:-3] == pace.split()
+    assert len(notices.take()) == warned
+
+
+# Applies a scene's Speed Up of 100 as the plugin does, and reports its frames and a timer.
+CLOCKS = """
+var _firings = 0
+func _ready():
+\tvar speedup = float(arguments.get("speedup", 100))
+\tEngine.iterations_per_second = speedup * 60
+\tEngine.time_scale = speedup
+\tvar timer = Timer.new()
+\ttimer.connect("timeout", self, "_fire")
+\tadd_child(timer)
+\ttimer.start(0.25)
+func _fire():
+\t_firings += 1
+func begin():"""
+
+
+@pytest.mark.parametrize("given", [[], ["--speedup=100"], ["--fixed-fps=60"]])
+def test_timers_and_frames_keep_up_with_physics(godot, tmp_path, given):
+    report = '{"obs": [Engine.get_idle_frames(), _firings, 0, 0, 0, 0]}'
+    game = changed_game(tmp_path, {"func begin():": CLOCKS, "agent.get_obs()": report})
+    engine = godot(game, ["--rinks=1", *given], engine_settings={"no_graphics": True})
+    frames, firings = play(engine, 150).reports[-1].observations[0][0, :2]
+    assert frames == pytest.approx(150 * 8, abs=10)
+    assert firings == pytest.approx(150 * 8 / 15, abs=2)
+
+
+def test_only_other_constants_need_a_restart(godot, tmp_path):
+    parameters = {"size": 1.0, "wind": Sampler("uniform", (0, 1), 1)}
+    options = {"parameters": parameters, "engine_settings": {"no_graphics": True}}
+    engine = godot(faulty_game(tmp_path), **options)
+    player = play(engine, 1)
+    player.next_answer = Answer([], parameters | {"wind": Sampler("uniform", (0, 2), 1)}, True)
+    play(engine, 1, player)
+    player.next_answer = Answer([], parameters | {"size": 2.0}, True)
+    with pytest.raises(NeedsRestart, match="new lesson"):
+        play(engine, 1, player)
+
+
+def test_a_record_with_a_lesson_that_the_game_never_got_replays(launch, tmp_path):
+    options = {"fleet_settings": {"engine": "godot"}, "engine_settings": {"no_graphics": True}}
+    order = launch(faulty_game(tmp_path), parameters={"size": 1.0}, **options)
+    with closing(engine_kind("godot").start(order)) as engine:
+        player = play(engine, 3)
+    recorder = Recorder(order)
+    for number, exchange in enumerate(player.exchanges):
+        actions = [player.choose(reports) for reports in exchange.reports if reports.deciding]
+        recorder.add(exchange, Answer(actions, {"size": 2.0} if number == 1 else None))
+    (tmp_path / "replay.bin").write_bytes(recorder.contents(Kind.ENGINE_CRASH, "It crashed."))
+    said = []
+    assert not replay(tmp_path, env_path=None, editor=False, say=said.append)
+    assert "matched the record for all 3 exchanges" in "".join(said)
 
 
 def test_a_project_without_a_godot_to_run_it_is_refused(tmp_path, monkeypatch):

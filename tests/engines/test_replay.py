@@ -123,7 +123,7 @@ def test_a_replay_into_the_editor(killed_demo, monkeypatch, agents, words):
     again, said = replayed(folder, editor=True)
     user.join()
     assert not again
-    assert "press Play" in said
+    assert "press Play. It must use port 5004." in said
     assert words in said
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from playfleet.core.engine import Engine
     from playfleet.core.policy import Probe, Weights
+    from playfleet.core.specs import BehaviorSpec
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
@@ -36,6 +37,16 @@ class Godot(PlainKind):
         from playfleet.engines.godot.model import export_model
 
         return export_model(weights, probe, metadata)
+
+    def check_plugin(self, spec: BehaviorSpec) -> None:
+        from playfleet.engines.godot.plugins import check_named
+
+        check_named(spec)
+
+    def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
+        from playfleet.engines.godot.plugins import assumption
+
+        return assumption(spec)
 
 
 GODOT: EngineKind = Godot()

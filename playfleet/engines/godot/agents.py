@@ -1,6 +1,7 @@
 """A game's agents, policy by policy: their spaces, their reports and their actions."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from playfleet.core.arrays import Floats, Observations
 from playfleet.core.engine import Actions, BadMessage, Reports
 from playfleet.engines.godot.messages import Message
+from playfleet.engines.godot.plugins import NEW, OLD
 from playfleet.engines.spaces import Box, Choices, Leaf, Spaces
 from playfleet.settings.schema import RunSettings
 
@@ -19,17 +21,20 @@ MOST_AGENTS = 1 << 17
 class Policy:
     """The agents that share a policy name. An agent's id is its place in the game's lists."""
 
-    def __init__(self, name: str, ids: list[int], observed: Message, acted: Message) -> None:
+    def __init__(
+        self, name: str, ids: list[int], observed: Message, acted: Message, plugin: str
+    ) -> None:
         self.ids = ids
         leaves = [_observed(key, observed[key]) for key in sorted(observed)]
         # The order of the heads is that of the model's output, so it stays the game's.
         self.spaces = Spaces(name, leaves, [_acted(*head) for head in acted.items()])
+        self.spec = replace(self.spaces.spec, plugin=plugin)
         self._keys = list(acted)
         self._latest: Observations = []
 
     def requests(self, observations: list[Message], rewards: Floats) -> Reports:
         self._latest = self._sense([observations[agent] for agent in self.ids])
-        return Reports(self.spaces.spec, 0, self.ids, self._latest, rewards[self.ids])
+        return Reports(self.spec, 0, self.ids, self._latest, rewards[self.ids])
 
     def ends(self, step: Message, rewards: Floats) -> Reports | None:
         """Call it before `requests`.
@@ -50,7 +55,7 @@ class Policy:
                 if last := info.get("terminal_observation"):
                     for values, final in zip(finals, self._sense([last]), strict=True):
                         values[place] = final[0]
-        return Reports(self.spaces.spec, 0, ids, finals, rewards[ids], truncated)
+        return Reports(self.spec, 0, ids, finals, rewards[ids], truncated)
 
     def write(self, actions: Actions, entries: list[Message]) -> None:
         """Fill in this policy's agents' entries."""
@@ -63,8 +68,10 @@ class Policy:
     def _sense(self, observations: list[Message]) -> Observations:
         columns: list[Any] = []
         for leaf in self.spaces.observed:
-            column = [observation[leaf.name] for observation in observations]
-            columns.append(_pixels(column, leaf) if is_image(leaf) else column)
+            if is_image(leaf):  # a camera that fails can take the whole observation with it
+                columns.append(_pixels([each and each[leaf.name] for each in observations], leaf))
+            else:
+                columns.append([observation[leaf.name] for observation in observations])
         return self.spaces.observations(columns)
 
 
@@ -89,7 +96,10 @@ def read_policies(info: Message, settings: RunSettings) -> list[Policy]:
             )
     if len(members) == 1:
         members = {settings.sole_behavior(name): ids for name, ids in members.items()}
-    return [Policy(name, ids, observed[ids[0]], acted[ids[0]]) for name, ids in members.items()]
+    plugin = NEW if "agent_policy_names" in info else OLD
+    return [
+        Policy(name, ids, observed[ids[0]], acted[ids[0]], plugin) for name, ids in members.items()
+    ]
 
 
 def is_image(leaf: Leaf) -> bool:
@@ -121,7 +131,13 @@ def _acted(key: str, space: Message) -> Leaf:
     return Box(key, (size,)) if kind == "continuous" else Choices(key, (size,), scalar=True)
 
 
-def _pixels(images: list[str], leaf: Leaf) -> NDArray[Any]:
+def _pixels(images: list[Any], leaf: Leaf) -> NDArray[Any]:
+    if not all(images):
+        raise BadMessage(
+            f"no image for the camera '{leaf.name}'. Godot draws nothing under --no-graphics or "
+            "--no-graphics-monitor, or without a display: leave out the flag (no_graphics in a "
+            "config). Otherwise look for SCRIPT ERROR in the game's log."
+        )
     rows = np.array([np.frombuffer(bytes.fromhex(image), np.uint8) for image in images])
     if isinstance(leaf, Box) and rows.shape[1] == 2 * math.prod(leaf.shape):
         rows = (np.nan_to_num(rows.view("<f2")).clip(0, 1) * 255).round()  # old: half floats

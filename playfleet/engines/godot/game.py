@@ -4,19 +4,20 @@ from contextlib import suppress
 
 import numpy as np
 
-from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
+from playfleet.core.engine import Answer, BadMessage, Engine, Exchange, NeedsRestart
 from playfleet.core.errors import UsageError
 from playfleet.engines.frames import HOST, Frames
 from playfleet.engines.godot.agents import Policy, is_image, read_policies
-from playfleet.engines.godot.builds import command_for
+from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.godot.messages import Message, decode, encode
-from playfleet.engines.launch import Launch
+from playfleet.engines.godot.plugins import NEW, OLD, OLD_KEY
+from playfleet.engines.launch import EDITOR_PORTS, Launch
 from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import Disconnected, SteppedEngine, constants, not_started
 from playfleet.engines.watch import Watch
 
-EDITOR_PORT = 11008
+EDITOR_PORT = EDITOR_PORTS["godot"]
 
 _HANDSHAKE = {"type": "handshake", "major_version": "0", "minor_version": "7"}
 _START_HINT = "check that the main scene has a Sync node whose control mode is Training"
@@ -26,7 +27,7 @@ class GodotGame:
     longest_pause: float | None = None
 
     def __init__(self, launch: Launch, frames: Frames, watch: Watch, notices: Notices) -> None:
-        self._settings, self._frames = launch.settings, frames
+        self._launch, self._settings, self._frames = launch, launch.settings, frames
         self._watch, self._notices = watch, notices
         self._policies: list[Policy] = []
         self._cameras: list[CameraCheck] = []
@@ -52,11 +53,10 @@ class GodotGame:
             ) from None
 
     def send(self, answer: Answer) -> None:
-        if answer.parameters is not None:
-            self._notices.add(
-                "Godot takes environment parameters only at launch, so a new lesson reaches a game "
-                "when it restarts. Set fleet_settings.recycle_after_steps to make that happen."
-            )
+        if answer.parameters is not None and not self._launch.by_hand:
+            given = constants(self._launch.parameters, self._notices)
+            if constants(answer.parameters, self._notices) != given:
+                raise NeedsRestart("for the new lesson, since Godot takes parameters at launch")
         if answer.reset:
             return self._reset()
         entries: list[Message] = [{} for _ in range(self._agents)]
@@ -86,16 +86,32 @@ class GodotGame:
         self._cameras = [CameraCheck(self._notices) for _ in self._policies]
         self._agents = sum(len(policy.ids) for policy in self._policies)
         for policy in self._policies:
-            name = policy.spaces.spec.name
-            remembers = self._settings.behavior(name).network_settings.memory
-            if remembers or any(map(is_image, policy.spaces.observed)):
-                self._notices.add(
-                    f"{name} trains, but the Godot plugin cannot run a model with "
-                    f"{'memory' if remembers else 'images'}. Its .onnx is for your own code; "
-                    "`playfleet train --inference` also plays it."
-                )
+            self._tell_of_limits(policy, sorts_keys=list(info) == sorted(info))
         self._reset()
         return None
+
+    def _tell_of_limits(self, policy: Policy, sorts_keys: bool) -> None:
+        """Say now what would keep the plugin from playing the model as it was trained."""
+        name, observed, old = policy.spec.name, policy.spaces.observed, policy.spec.plugin == OLD
+        remembers = self._settings.behavior(name).network_settings.memory
+        if remembers or any(map(is_image, observed)):
+            self._notices.add(
+                f"{name} trains, but the Godot plugin cannot run a model with "
+                f"{'memory' if remembers else 'images'}. Its .onnx is for your own code; "
+                "`playfleet train --inference` also plays it."
+            )
+            return
+        if old and [leaf.name for leaf in observed] != [OLD_KEY]:
+            self._notices.add(
+                f"{name} trains, but this Godot plugin feeds a model only the key '{OLD_KEY}'. Put "
+                f"all observations there, or update the plugin and export with --plugin {NEW}."
+            )
+        if old and sorts_keys and len(policy.spaces.heads) > 1:
+            self._notices.add(
+                f"{name}: this Godot plugin hides the order in which its actions are declared, yet "
+                "reads a model in that order. Before you run the model, have get_action_space() "
+                f"list them as {', '.join(head.leaf.name for head in policy.spaces.heads)}."
+            )
 
     def _reset(self) -> None:
         self._awaited = "reset"
@@ -125,21 +141,6 @@ def start(launch: Launch) -> Engine:
             raise not_started(launch, f"could not be launched: {error}") from None
     watch = Watch(launch, process, _START_HINT)
     return SteppedEngine(GodotGame(launch, frames, watch, notices), watch, notices)
-
-
-def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
-    env, engine = launch.settings.env_settings, launch.settings.engine_settings
-    # The user's arguments come first, so that the program can be an interpreter or a wrapper.
-    command = command_for(str(env.env_path), launch.draws)
-    for argument in env.env_args or ():  # Godot silently ignores `--fixed-fps=60`
-        command += argument.split("=", 1) if argument.startswith("--fixed-fps=") else [argument]
-    if not any(argument.startswith(("--fixed-fps", "--speedup")) for argument in command):
-        # Only a fixed frame rate frees Godot from the clock, and only given as two arguments.
-        fixed = ["--fixed-fps", str(engine.capture_frame_rate)]
-        command += fixed if engine.capture_frame_rate > 0 else [f"--speedup={engine.time_scale:g}"]
-    command += ["--disable-vsync"] if launch.draws else ["--headless", "--disable-render-loop"]
-    keys = constants(launch.parameters, notices) | {"port": port, "env_seed": launch.seed}
-    return command + [f"--{key}={value}" for key, value in keys.items()]
 
 
 def _listen(launch: Launch) -> Frames:

@@ -1,9 +1,48 @@
 """The model files that a game loads."""
 
+import logging
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
+
 from playfleet import __version__
+from playfleet.core.errors import UsageError
 from playfleet.core.policy import Probe, Weights
+from playfleet.core.specs import BehaviorSpec
 from playfleet.engines import SelfActing, engine_kind
+from playfleet.engines.godot.plugins import PLUGINS
 from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class Versioned(Protocol):
+    """What an EngineKind adds if its model depends on `BehaviorSpec.plugin`."""
+
+    def check_plugin(self, spec: BehaviorSpec) -> None:
+        """Raise UsageError unless a model can be written for the plugin that the user named."""
+
+    def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
+        """A warning, if the spec names no plugin and another one would misread its model."""
+
+
+def for_plugin(
+    settings: RunSettings | None, weights: Weights, named: str | None, announced: str
+) -> Weights:
+    """The weights, to be exported for the plugin that the user named, or else for the game's."""
+    spec = replace(weights.spec, plugin=named or announced or weights.spec.plugin)
+    kind = engine_kind(engine := _engine_of(settings, spec))
+    if not isinstance(kind, Versioned):
+        if named:
+            raise UsageError(
+                f"{spec.name} was trained with the engine '{engine}', whose models do not depend "
+                "on a plugin's version. Leave out --plugin."
+            )
+    elif named:
+        kind.check_plugin(spec)
+    elif assumption := kind.assumed_plugin(spec):
+        log.warning("%s", assumption)
+    return replace(weights, spec=spec)
 
 
 def make_model(
@@ -14,16 +53,27 @@ def make_model(
     score: float | None,
 ) -> dict[str, bytes]:
     """By how each file's name ends. `settings` is None for a checkpoint outside any run."""
-    own = weights.spec.own
-    kind = engine_kind(own.engine if own else (settings or RunSettings()).fleet_settings.engine)
+    kind = engine_kind(_engine_of(settings, weights.spec))
     if isinstance(kind, SelfActing):
         return kind.model_files(weights)
     facts = {
         "run_id": settings and settings.checkpoint_settings.run_id,
         "behavior": weights.spec.name,
+        "plugin": weights.spec.plugin or None,
         "step": steps,
         "mean_return": score,
         "playfleet": __version__,
     }
     metadata = {key: str(value) for key, value in facts.items() if value is not None}
     return {".onnx": kind.export_model(weights, probe, metadata)}
+
+
+def _engine_of(settings: RunSettings | None, spec: BehaviorSpec) -> str:
+    """Outside a run the spec has to tell. Unity's have no layout; Schola's models are as Gym's."""
+    if spec.own:
+        return spec.own.engine
+    if settings:
+        return settings.fleet_settings.engine
+    if not spec.layout:
+        return "unity"
+    return "godot" if spec.plugin in PLUGINS else "gym"

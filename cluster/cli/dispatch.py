@@ -32,7 +32,8 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
         case "export":
             file = place(options.run)
             is_file = isinstance(file, Path) and file.is_file()
-            return file if is_file else _find_run(options), options.behavior, options.out
+            source = file if is_file else _find_run(options)
+            return source, options.behavior, options.out, options.plugin
         case "eval" | "compare" | "sweep":
             return (options,)
         case "replay":

@@ -224,6 +224,11 @@ def _export(command: Parser) -> None:
     _add_run(command, "a run's folder or id, with @best for its best policy, or a checkpoint file")
     command.add_argument("--behavior", metavar="NAME", help="export only this behavior")
     command.add_argument("--out", metavar="PATH", type=Path, help="where to write the model")
+    help_text = (
+        "write it for this ML-Agents package, such as 2.0.1, or for a Godot plugin that is "
+        "before-2024-04 or since-2024-04 (default: the one that the game announced)"
+    )
+    command.add_argument("--plugin", metavar="VERSION", help=help_text)
 
 
 def _doctor(command: Parser) -> None:

@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 
 from cluster import console
-from cluster.models import make_model
+from cluster.models import for_plugin, make_model
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.learning.checkpoint import Checkpoint as LearnerCheckpoint
 from playfleet.learning.learner import restore_policy
+from playfleet.runs.checkpoint import Checkpoint
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run, split_best
@@ -16,13 +18,15 @@ from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 
 
-def export(source: Path | str, behavior: str | None, out: Path | None) -> int:
+def export(
+    source: Path | str, behavior: str | None, out: Path | None, plugin: str | None = None
+) -> int:
     with console.on_screen():
         source, best = split_best(source)
         if not best and isinstance(source, Path) and not source.is_dir():
-            _export_file(RunFolder(source.absolute().parent.parent), source, source, out)
+            _export_file(RunFolder(source.absolute().parent.parent), source, source, out, plugin)
         elif not best and isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
-            _export_stored_file(source, out)
+            _export_stored_file(source, out, plugin)
         else:
             with open_run(source) as folder:
                 if not out and folder.is_live():
@@ -30,15 +34,20 @@ def export(source: Path | str, behavior: str | None, out: Path | None) -> int:
                         f"{folder} is training, and writes its own models. Give --out."
                     )
                 folder.survey()
-                export_run(folder, behavior, out, best)
+                export_run(folder, behavior, out, best, plugin)
     return 0
 
 
 def export_run(
-    folder: RunFolder, behavior: str | None, out: Path | None, best: bool = False
+    folder: RunFolder,
+    behavior: str | None,
+    out: Path | None,
+    best: bool = False,
+    plugin: str | None = None,
 ) -> None:
     checkpoints = Checkpoints(folder)
-    checkpoint = checkpoints.load_best() if best else checkpoints.load()
+    latest = checkpoints.load()
+    checkpoint = checkpoints.load_best() if best else latest
     if checkpoint is None:
         folder.refuse_a_sweep()
         raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
@@ -49,7 +58,8 @@ def export_run(
     settings = RunSettings.model_validate(checkpoints.settings)
     for name in names:
         saved = checkpoint.behaviors[name]
-        policy = restore_policy(saved.state, folder.show(folder.behavior(name)))
+        weights, probe = restore_policy(saved.state, folder.show(folder.behavior(name)))
+        policy = for_plugin(settings, weights, plugin, _announced(latest, name)), probe
         model = make_model(settings, *policy, saved.steps, saved.score.mean)
         stem = folder.best_model(name, "") if best and saved.best else folder.model(name, "")
         _write(folder, stem, out, model)
@@ -57,24 +67,36 @@ def export_run(
             _write(folder, folder.numbered_model(name, saved.steps, ""), None, model)
 
 
-def _export_stored_file(uri: str, out: Path | None) -> None:
+def _export_stored_file(uri: str, out: Path | None, plugin: str | None) -> None:
     parent, name = uris.split(uri)
     run, behavior = uris.split(parent)
     store = Store(run)
     with open_run(run) as folder, store.on_trial():
         if store.has(folder.configuration.name):
             folder.survey()
-        _export_file(folder, folder.path / behavior / name, uri, out)
+        _export_file(folder, folder.path / behavior / name, uri, out, plugin)
 
 
-def _export_file(folder: RunFolder, path: Path, source: Path | str, out: Path | None) -> None:
+def _export_file(
+    folder: RunFolder, path: Path, source: Path | str, out: Path | None, plugin: str | None
+) -> None:
     """`folder` is the run that the file at `path` may be a part of."""
-    policy = restore_policy(read_checkpoint(source).state, folder.show(path))
+    weights, probe = restore_policy(read_checkpoint(source).state, folder.show(path))
     checkpoints = Checkpoints(folder)
-    settings = RunSettings.model_validate(checkpoints.settings) if checkpoints.load() else None
+    latest = checkpoints.load()
+    settings = RunSettings.model_validate(checkpoints.settings) if latest else None
+    policy = for_plugin(settings, weights, plugin, _announced(latest, weights.spec.name)), probe
     steps = re.search(r"-(\d+)$", path.stem)
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
     _write(folder, path.with_suffix(""), out, model)
+
+
+def _announced(latest: Checkpoint | None, behavior: str) -> str:
+    """The game's plugin when the run last played it, which an older checkpoint may not know."""
+    if latest is None or behavior not in latest.behaviors:
+        return ""
+    state = latest.behaviors[behavior].state
+    return LearnerCheckpoint.from_bytes(state, behavior).header.spec.plugin
 
 
 def _write(folder: RunFolder, stem: Path, out: Path | None, model: dict[str, bytes]) -> None:

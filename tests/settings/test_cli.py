@@ -166,7 +166,8 @@ def test_commands_get_their_arguments(called, tmp_path, monkeypatch):
     assert called("status a --json") == (Path("results/a"), True)
     assert called("stop other/b") == (Path("other/b"), 600)
     assert called("stop b --results-dir other --timeout 2.5") == (Path("other/b"), 2.5)
-    assert called("export a.pt --behavior B --out m.onnx") == (Path("a.pt"), "B", Path("m.onnx"))
+    exporting = called("export a.pt --behavior B --out m.onnx --plugin 2.0.1")
+    assert exporting == (Path("a.pt"), "B", Path("m.onnx"), "2.0.1")
     assert called("replay a --env game") == (Path("a"), "game", False)
     settings, editor = called("doctor --editor --timeout-wait 3 --env-args --x")
     assert editor

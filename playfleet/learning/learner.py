@@ -22,6 +22,7 @@ from playfleet.learning.checkpoint import (
     first_non_finite,
     restore_policy,
 )
+from playfleet.learning.demonstrations import left_out
 from playfleet.learning.memory import Need, check_room, needs_of, within_memory
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.products import Products
@@ -95,6 +96,7 @@ class Learner:
             with torch.device(self._device):
                 behavior = _Behavior(self._build(spec, demonstrations))
             notices = _load(behavior, origin) if origin else []
+        notices += left_out(spec, behavior.algorithm.settings, demonstrations)
         self._behaviors[spec.name] = behavior
         self._needs |= needs
         algorithm = behavior.algorithm

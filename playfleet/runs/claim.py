@@ -1,8 +1,11 @@
 """Being a stored run's one writer, where there is no lock.
 
-A command makes an object `.writers/GENERATION-TOKEN` and rewrites it every few seconds. The highest
-generation holds the run. Each command writes its own object and only then lists the others, so of
-two rivals at least one sees the other. An empty object is one that has let go.
+A command makes an object `.writers/GENERATION-TOKEN-held` and rewrites it every few seconds. The
+highest generation holds the run. Each command writes its own object and only then lists the others,
+so of two rivals at least one sees the other. It lets go by leaving `GENERATION-TOKEN-released`.
+
+The size of a claim says nothing, since a store may show an object as empty while it is written.
+playfleet 0.1.0 gave its claims no ending, and emptied them to let go.
 """
 
 import logging
@@ -20,7 +23,7 @@ BEAT_SECONDS = 3.0
 STALE_SECONDS = 20.0
 
 FOLDER = ".writers"
-_STOP = ".stop"
+_HELD, _RELEASED, _STOP = "-held", "-released", ".stop"
 
 
 class Superseded(PlayfleetError):
@@ -36,7 +39,7 @@ class Claim:
         if _holder(before):
             self._await_silence(before)
         generation = int(max(before, default="0").partition("-")[0]) + 1
-        self._name = f"{generation:08}-{secrets.token_hex(8)}"
+        self._name = f"{generation:08}-{secrets.token_hex(8)}{_HELD}"
         self._write()
         if self._others(store.list(FOLDER)) != before:
             self.withdraw()
@@ -65,11 +68,12 @@ class Claim:
             self._store.delete(f"{FOLDER}/{self._name}")
 
     def release(self) -> None:
-        """The object stays, to tell any earlier writer that wakes up that its turn is over."""
+        """An object stays, to tell any earlier writer that wakes up that its turn is over."""
+        released = self._name.removesuffix(_HELD) + _RELEASED
         with suppress(OSError):
-            self._store.write(f"{FOLDER}/{self._name}", b"")
+            self._store.write(f"{FOLDER}/{released}", b"")
             for name in self._store.list(FOLDER):
-                if name < self._name or name == self._name + _STOP:
+                if name[:8] <= released[:8] and name != released:
                     self._store.delete(f"{FOLDER}/{name}")
 
     def _write(self) -> None:
@@ -110,4 +114,8 @@ def _claims(listing: dict[str, Entry]) -> dict[str, Entry]:
 
 
 def _holder(claims: dict[str, Entry]) -> str | None:
-    return max(claims) if claims and claims[max(claims)].size else None
+    """Of the highest generation the last to write, since a rival may have died as it withdrew."""
+    newest = [name for name in claims if name[:8] == max(claims)[:8]]
+    if not newest or any(not (name.endswith(_HELD) or claims[name].size) for name in newest):
+        return None
+    return max(newest, key=lambda name: claims[name].written)

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,8 +43,7 @@ class RemoteFolder(RunFolder):
         self._store, self._mirror = store, Mirror(self.path, store, self.steady)
         self._claim: Claim | None = None
         self._pushing = threading.Lock()
-        self._over = threading.Event()
-        self._threads: list[threading.Thread] = []
+        self._threads = ExitStack()  # they end in reverse, so the heartbeat outlasts an upload
         self._outage: tuple[float, OSError] | None = None  # since when, and the latest error
         self._superseded: Superseded | None = None
         self._changed = self._unstored = False
@@ -104,14 +103,14 @@ class RemoteFolder(RunFolder):
     def claimed(self, patient: bool = False) -> Iterator[None]:
         with self._store.on_trial():
             self._claim = held = Claim(self._store)
-        self._repeat(self._beat, claim.BEAT_SECONDS)
         try:
-            self.survey()
-            yield
+            with self._threads:
+                with self._store.on_trial():
+                    self._store.delete_drafts()
+                self._repeat(self._beat, claim.BEAT_SECONDS)
+                self.survey()
+                yield
         finally:
-            self._over.set()
-            for thread in self._threads:
-                thread.join()
             held.release() if self._changed and not self._superseded else held.withdraw()
 
     def begin(self) -> None:
@@ -147,12 +146,16 @@ class RemoteFolder(RunFolder):
             shutil.rmtree(self.path.parent, ignore_errors=True)
 
     def _repeat(self, job: Callable[[], object], seconds: float) -> None:
+        over = threading.Event()
+
         def repeat() -> None:
-            while not self._over.wait(seconds) and not self._superseded:
+            while not over.wait(seconds) and not self._superseded:
                 job()
 
-        self._threads.append(threading.Thread(target=repeat, name="store", daemon=True))
-        self._threads[-1].start()
+        thread = threading.Thread(target=repeat, name="store", daemon=True)
+        thread.start()
+        self._threads.callback(thread.join)
+        self._threads.callback(over.set)
 
     def _beat(self) -> None:
         """On a thread of its own, since one upload can take minutes."""

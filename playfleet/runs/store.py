@@ -1,8 +1,11 @@
 """Whole objects below one URI: all that is asked of S3, GCS or any other file system of Arrow's."""
 
 import posixpath
+import re
+import secrets
 import string
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -13,6 +16,11 @@ from playfleet.core.errors import UsageError
 from playfleet.settings.uris import without_credentials
 
 GCS_RETRY_SECONDS = 10  # left alone, each request to a store that is down is retried for 15 minutes
+PART_BYTES = 10 * 2**20  # as Arrow divides an upload
+READ_ATTEMPTS = 5
+
+_ATOMIC_WRITES = ("s3", "gcs")  # others, such as Azure, empty an object as they begin to write it
+_DRAFT = re.compile(r"\.[0-9a-f]{16}\.draft")
 
 
 class Entry(NamedTuple):
@@ -29,7 +37,10 @@ def file_system(uri: str) -> tuple[fs.FileSystem, str]:
 
 
 class Store:
-    """Names have forward slashes, and "" is the URI itself. Every failure is an OSError."""
+    """Names have forward slashes, and "" is the URI itself. Every failure is an OSError.
+
+    A write that is cut short leaves the old object, and a read gives one version of it.
+    """
 
     def __init__(self, uri: str) -> None:
         self._shown = without_credentials(uri)
@@ -58,8 +69,14 @@ class Store:
         }
 
     def read(self, name: str = "") -> bytes:
-        with _as_os_error(), self._system.open_input_stream(self._path(name), None) as stream:
-            return bytes(stream.read())
+        """Arrow asks for the size and then for that many bytes, perhaps of a newer version."""
+        path = self._path(name)
+        for _ in range(READ_ATTEMPTS):
+            with _as_os_error(), self._system.open_input_file(path) as file:
+                size, content = file.size(), bytes(file.read())
+                if len(content) == size and self._system.get_file_info(path).size in (size, None):
+                    return content
+        raise OSError(f"{name or self} changes too often to be read")
 
     def write(self, name: str, content: bytes) -> None:
         try:
@@ -70,8 +87,16 @@ class Store:
             self._put(name, content)
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), _as_os_error():
-            self._system.delete_file(self._path(name))
+        self._delete(self._path(name))
+
+    def delete_drafts(self) -> None:
+        """Those that killed commands have left."""
+        if self._system.type_name not in _ATOMIC_WRITES:
+            with _as_os_error():
+                found = self._system.get_file_info(fs.FileSelector(self._root, True))
+            for each in found:
+                if _DRAFT.fullmatch(each.base_name):
+                    self._delete(each.path)
 
     def refusal(self, error: Exception) -> UsageError:
         reason = without_credentials(str(error)).rstrip(". ")
@@ -91,14 +116,49 @@ class Store:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
+    def _delete(self, path: str) -> None:
+        with suppress(FileNotFoundError), _as_os_error():
+            self._system.delete_file(path)
+
     def _put(self, name: str, content: bytes) -> None:
-        with _as_os_error(), self._system.open_output_stream(self._path(name), None) as stream:
-            stream.write(content)
+        if self._system.type_name in _ATOMIC_WRITES:
+            self._upload(self._path(name), content)
+            return
+        folder = self._root if name else posixpath.dirname(self._root)
+        draft = f"{folder}/.{secrets.token_hex(8)}.draft"
+        try:
+            self._upload(draft, content)
+            with _as_os_error():
+                try:
+                    self._system.move(draft, self._path(name))
+                except (NotImplementedError, OSError):  # Azure, without a hierarchical namespace
+                    self._system.copy_file(draft, self._path(name))
+        finally:
+            with suppress(OSError):
+                self._delete(draft)
+
+    def _upload(self, path: str, content: bytes) -> None:
+        """One part at a time. Given all, Arrow fills the threads that the heartbeat needs too."""
+
+        def upload() -> None:
+            with _as_os_error(), self._system.open_output_stream(path, None) as stream:
+                for start in range(0, len(content), PART_BYTES):
+                    if start:
+                        stream.flush()
+                    stream.write(memoryview(content)[start : start + PART_BYTES])
+
+        if len(content) <= PART_BYTES:
+            upload()
+        else:  # out of Ctrl-C's reach, which would close the stream and so publish a part
+            with ThreadPoolExecutor(1, "upload") as thread:
+                thread.submit(upload).result()
 
 
 @contextmanager
 def _as_os_error() -> Iterator[None]:
+    """Azure's errors quote the request's URL, with its signature."""
     try:
         yield
-    except ArrowException as error:
-        raise OSError(str(error)) from None
+    except (OSError, ArrowException) as error:
+        kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+        raise kind(without_credentials(str(error))) from None

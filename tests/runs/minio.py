@@ -18,13 +18,13 @@ class Minio:
     def __init__(self, folder):
         self._folder = folder
         with socket.create_server(("127.0.0.1", 0)) as spare:
-            self._port = spare.getsockname()[1]
+            self.port = spare.getsockname()[1]
         self.start()
         self.files = fs.FileSystem.from_uri(self.uri("") + "&allow_bucket_creation=true")[0]
         self.files.create_dir("runs")
 
     def uri(self, path, secret=SECRET, bucket="runs"):
-        query = f"endpoint_override=127.0.0.1:{self._port}&scheme=http&region=us-east-1"
+        query = f"endpoint_override=127.0.0.1:{self.port}&scheme=http&region=us-east-1"
         return f"s3://{USER}:{secret}@{bucket}/{path}?{query}"
 
     def download(self, path, folder):
@@ -38,11 +38,11 @@ class Minio:
     def start(self):
         env = {"MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(self._folder)}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "PATH": os.environ["PATH"]}
-        command = ["minio", "server", self._folder / "data", f"--address=127.0.0.1:{self._port}"]
+        command = ["minio", "server", self._folder / "data", f"--address=127.0.0.1:{self.port}"]
         self._process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
         while self._process.poll() is None:
             with suppress(OSError):
-                connection = HTTPConnection("127.0.0.1", self._port)
+                connection = HTTPConnection("127.0.0.1", self.port)
                 connection.request("GET", "/minio/health/cluster")
                 if connection.getresponse().status == 200:
                     return

@@ -17,6 +17,7 @@ from playfleet.settings.uris import without_credentials
 
 GCS_RETRY_SECONDS = 10  # left alone, each request to a store that is down is retried for 15 minutes
 PART_BYTES = 10 * 2**20  # as Arrow divides an upload
+READ_BYTES = 64 * 2**20  # in one request; left alone, Arrow makes one for every 16 KB
 READ_ATTEMPTS = 5
 
 _ATOMIC_WRITES = ("s3", "gcs")  # others, such as Azure, empty an object as they begin to write it
@@ -72,10 +73,12 @@ class Store:
         """Arrow asks for the size and then for that many bytes, perhaps of a newer version."""
         path = self._path(name)
         for _ in range(READ_ATTEMPTS):
-            with _as_os_error(), self._system.open_input_file(path) as file:
-                size, content = file.size(), bytes(file.read())
-                if len(content) == size and self._system.get_file_info(path).size in (size, None):
-                    return content
+            with _as_os_error(), self._system.open_input_stream(path, None) as stream:
+                pieces = [stream.read(READ_BYTES)]
+                while len(pieces[-1]) == READ_BYTES:
+                    pieces.append(stream.read(READ_BYTES))
+                if self._system.get_file_info(path).size == sum(map(len, pieces)):
+                    return b"".join(pieces)
         raise OSError(f"{name or self} changes too often to be read")
 
     def write(self, name: str, content: bytes) -> None:

@@ -90,16 +90,23 @@ def test_an_object_that_is_replaced_as_it_is_read_is_read_again(minio, newer):
     writer.write("model", b"the old one")
     system, replacements = reader._system, [newer]
 
-    def open_and_be_overtaken(path):
-        file = system.open_input_file(path)
+    def open_and_be_overtaken(path, compression):
+        stream = system.open_input_stream(path, compression)
         if replacements:
             writer.write("model", replacements.pop())
-        return file
+        return stream
 
     reader._system = SimpleNamespace(
-        open_input_file=open_and_be_overtaken, get_file_info=system.get_file_info
+        open_input_stream=open_and_be_overtaken, get_file_info=system.get_file_info
     )
     assert reader.read("model") == newer
+
+
+@pytest.mark.parametrize("size", [0, 3, 4, 8, 9])
+def test_an_object_is_read_in_pieces(minio, monkeypatch, size):
+    monkeypatch.setattr(store, "READ_BYTES", 4)
+    Store(minio.uri("pieces")).write("x", content := bytes(range(size)))
+    assert Store(minio.uri("pieces")).read("x") == content
 
 
 class Killed(BaseException):

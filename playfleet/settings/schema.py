@@ -39,7 +39,7 @@ Autoreset = Literal["next_step", "same_step", "disabled"]
 
 
 class EnvSettings(Block):
-    env_path: str | None = setting(None, "The built game. Without one, the Editor is awaited.")
+    env_path: Place | None = setting(None, "The built game. Without one, the Editor is awaited.")
     env_args: list[str] | None = setting(None, "Arguments for the game.")
     base_port: Annotated[int, Field(ge=1, le=65535), Exact] = setting(
         DEFAULT_BASE_PORT, "The first game's port. At 5005, free ports are picked instead."

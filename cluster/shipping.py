@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cluster import credentials
 from cluster.builds import Build, files_of
 from cluster.hire import START_SECONDS, Hire
 from playfleet.core.errors import PlayfleetError
@@ -23,7 +24,7 @@ REBUILD_MINUTES = 10
 
 class Shipping:
     def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
-        self._settings, self._build, self._logs = settings, build, logs
+        self._settings, self._build, self._logs = credentials.for_actors(settings), build, logs
         self._digest: tuple[str | None, asyncio.Future[str]] | None = None
         self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._looking = asyncio.Lock()

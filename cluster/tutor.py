@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from actors.learner import LearnerActor
+from cluster import credentials
 from cluster.ending import Ending
 from cluster.hire import START_SECONDS, ActorLost, Hire
 from cluster.nodes import Nodes
@@ -75,7 +76,8 @@ class Tutor:
         self.awaits_learner = True
         try:
             async with self._nodes.learner(LearnerActor) as self._learner:
-                call = self._learner.actor.start.remote(run.settings, self._nodes.learner_threads)
+                settings = credentials.for_actors(run.settings)
+                call = self._learner.actor.start.remote(settings, self._nodes.learner_threads)
                 summary.device, warnings = await self._learner.answer(
                     call, lambda: START_SECONDS, starting=True
                 )

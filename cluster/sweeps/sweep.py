@@ -169,8 +169,8 @@ class Sweep:
             )
             for trials, judged in ((self._trials[:ahead], True), (self._trials[ahead:], False)):
                 if left := [t for t in trials if t.combination not in record.stopped_early]:
-                    errand = Errand(left, judged, search.metric, Path.cwd(), environment)
-                    steward.run(errand, parallel, scratch)
+                    errand = Errand(left, judged, search.metric, Path.cwd(), environment, scratch)
+                    steward.run(errand, parallel)
             return steward.failures
 
     def _conclude(self, record: Record, failures: Mapping[str, str]) -> list[Ranking]:

@@ -1,5 +1,6 @@
 """A trial as Tune sees it: the `train` command, in a process beside the sweep's own."""
 
+import json
 import math
 import os
 import subprocess
@@ -13,8 +14,10 @@ from typing import Any
 
 from ray import tune
 
+from cluster import credentials
 from cluster.head import MARK
 from cluster.jobs.luggage import as_config
+from cluster.sweeps.handover import Ticket
 from cluster.sweeps.plan import Trial
 from playfleet.comparison import history
 from playfleet.runs.opening import open_run
@@ -26,35 +29,44 @@ LESSON_BONUS = 1e9  # Tune ranks by one number, and a later lesson beats any sco
 
 @dataclass(frozen=True, slots=True)
 class Errand:
-    """What all trials share. Ray's workers have neither the user's folder nor environment."""
+    """What all trials share. Ray's workers have neither the user's folder nor environment.
+
+    The environment and the settings may hold credentials, so Ray is given only a ticket for this.
+    """
 
     trials: Sequence[Trial]
     judged: bool  # at each of QUARTERS
     metric: str | None
     folder: Path
     environment: Mapping[str, str]
+    scratch: Path  # which only this user can read
 
 
 class Training(tune.Trainable):
-    def setup(self, config: dict[str, int], errand: Errand) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, int], ticket: Ticket[Errand]) -> None:  # type: ignore[override]
+        errand = ticket.redeem()
         os.chdir(errand.folder)  # the settings may hold relative paths
+        if errand.judged:  # this process then reads the run, perhaps with the user's AWS_ variables
+            os.environ.update({k: v for k, v in errand.environment.items() if k[:4] != "RAY_"})
         self._trial, self._metric = errand.trials[config["number"]], errand.metric
         # Those that a resumed trial has passed were judged then.
         self._quarters = [q for q in QUARTERS if errand.judged and not self._has_passed(q)]
-        self._output, settings = Path(self.logdir, "output.txt"), Path(self.logdir, "config.yaml")
+        self._output = errand.scratch / f"{self.trial_id}.txt"
+        settings = self._output.with_suffix(".yaml")
         settings.write_text(as_config(self._trial.settings), encoding="utf-8")
-        run = self._trial.settings.checkpoint_settings  # whose URIs a file has without credentials
-        command = ["-m", "cluster", "train", str(settings), f"--results-dir={run.results_dir}"]
-        command += [f"--initialize-from={run.initialize_from}"] if run.initialize_from else []
+        command = ["-m", "cluster.sweeps.trial_command", "train", str(settings)]
         mark = {MARK: os.environ[MARK]} if MARK in os.environ else {}
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, *command, "--auto-resume"],
                 env={**errand.environment, **mark, "PYTHONIOENCODING": "utf-8"},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=output,
             )
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as flags:  # `step` reports an early death
+            flags.write(json.dumps(credentials.as_flags(self._trial.settings)).encode())
 
     def step(self) -> dict[str, Any]:
         """Until the next quarter, or the end."""

@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -15,6 +14,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
 from cluster.ending import Ending, Outside
+from cluster.sweeps.handover import handing_over
 from cluster.sweeps.plan import Trial
 from cluster.sweeps.trainable import Errand, Training
 from playfleet.core.errors import PlayfleetError
@@ -41,17 +41,17 @@ class Steward(tune.Callback):
         self._running: dict[str, Trial] = {}  # by Tune's id
         self._ended = 0
 
-    def run(self, errand: Errand, parallel: int, scratch: Path) -> None:
+    def run(self, errand: Errand, parallel: int) -> None:
         self._trials, self._ended = errand.trials, 0
         scheduler = ASHAScheduler("quarter", "score", "max", max_t=4, reduction_factor=2)
-        with _quiet_tune():
+        with _quiet_tune(), handing_over(errand) as ticket:
             tune.run(
-                tune.with_parameters(Training, errand=errand),
+                tune.with_parameters(Training, ticket=ticket),
                 config={"number": tune.grid_search(range(len(errand.trials)))},
                 scheduler=scheduler if errand.judged else None,
                 max_concurrent_trials=parallel,
                 resources_per_trial=tune.PlacementGroupFactory([_beside_us()]),
-                storage_path=str(scratch),
+                storage_path=str(errand.scratch),
                 trial_dirname_creator=lambda trial: trial.trial_id,
                 callbacks=[self],
                 raise_on_failed_trial=False,

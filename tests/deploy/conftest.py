@@ -22,6 +22,7 @@ class ImitatedHead(HTTPServer):
         self.uploads, self.jobs, self.stopped, self.uploaded = {}, {}, [], 0
         self.token = None
         self.loses_answer = lambda method, path: False
+        self.spoils = lambda method, path, status, text: (status, text)  # after the work is done
         self.training = lambda settings: 0
         self.instead = {}  # by step: a job's details, in place of running it
         self.later = []  # a job's details as they come to be, one for each look at its state
@@ -54,7 +55,7 @@ class ImitatedHead(HTTPServer):
 
     def _start(self, request):
         if request["submission_id"] in self.jobs:
-            return 400, {}
+            return 500, {}
         version, step, *arguments = shlex.split(request["entrypoint"])[4:]
         details = {"status": "RUNNING", "message": None, "driver_exit_code": None, "logs": ""}
         if step not in self.instead:
@@ -77,9 +78,10 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             status, answer = head.answer(self.command, self.path, body)
         if not head.loses_answer(self.command, self.path):
+            status, text = head.spoils(self.command, self.path, status, json.dumps(answer))
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+            self.wfile.write(text.encode())
 
     do_POST = do_PUT = do_DELETE = do_GET
 

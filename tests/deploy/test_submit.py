@@ -213,6 +213,36 @@ def test_lost_answers_repeat_no_line_and_no_job(imitated, submit):
     assert len(imitated.jobs) == 1
 
 
+@pytest.mark.parametrize("spoilt", [500, 503, 429, "cut short"])
+def test_a_request_of_any_kind_may_fail_and_the_models_still_come_back(imitated, submit, spoilt):
+    seen = set()
+
+    def spoil_the_first_of_each(method, path, status, text):
+        if (method, path) in seen:
+            return status, text
+        seen.add((method, path))
+        return (status, text[:-1]) if spoilt == "cut short" else (spoilt, "Traceback\nOops")
+
+    imitated.spoils, imitated.training = spoil_the_first_of_each, leave_a_run
+    output = submit(expect=1)
+    assert output.count("playfleet: FAILED (exit code 1)") == len(imitated.jobs) == 1
+    assert Path("results/ppo/A.onnx").read_bytes() == b"\0model"
+
+
+def test_a_submission_that_the_head_failed_to_take_is_repeated(imitated, submit, monkeypatch):
+    start, attempts = imitated._start, itertools.count()
+    monkeypatch.setattr(imitated, "_start", lambda r: start(r) if next(attempts) % 2 else (500, {}))
+    assert "playfleet: FINISHED" in submit()
+
+
+def test_an_error_that_lasts_is_named_and_a_proxys_password_is_not(imitated, submit, monkeypatch):
+    monkeypatch.setattr("cluster.jobs.api.FAULT_SECONDS", 0.05)
+    imitated.spoils = lambda method, _, *good: (500, "Traceback\nFull") if method == "PUT" else good
+    output = submit("--address", imitated.address.replace("//", "//me:hush@"), expect=1)
+    assert f"playfleet: The cluster at {imitated.address} answered 500: Full." in output
+    assert "hush" not in output
+
+
 @pytest.mark.parametrize(
     ("logs", "code", "words"),
     [("playfleet: STOPPED (exit code 143)\n", 130, "Stopping"), ("", 1, "before it could save")],

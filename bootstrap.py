@@ -10,15 +10,18 @@ PLAYFLEET_VENV names another folder for the environment.
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
 import platform
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +30,9 @@ WINDOWS = sys.platform == "win32"
 TORCH = "torch>=2.6"
 TORCH_INDEX = "https://download.pytorch.org/whl/"
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "win-amd64", "macosx-arm64")
+NEWEST_PYTHON = (3, 14)  # for which every package has a build
+VISUAL_CPP = "https://aka.ms/vs/17/release/vc_redist.x64.exe"
+LONGEST_VENV = 110  # torch's files lie up to 145 characters below it, and paths end at 259
 
 
 class SetupError(Exception):
@@ -50,6 +56,13 @@ def check_support(python: tuple[int, int], system: str) -> None:
             f"this is Python {python[0]}.{python[1]}, and playfleet needs 3.10 or newer. "
             "Install one of 3.10 to 3.13, and run this script with it."
         )
+    if python > NEWEST_PYTHON:
+        raise SetupError(
+            f"this is Python {python[0]}.{python[1]}, for which some packages have no build yet. "
+            "Install one of 3.10 to 3.13 beside it, and run this script with that, as in: "
+            + ("py -3.13" if system.startswith("win") else "python3.13")
+            + " bootstrap.py demo"
+        )
     if system == "macosx-x86_64":
         raise SetupError(
             "PyTorch has no current build for Intel Macs. On Apple silicon, this Python is an "
@@ -60,6 +73,49 @@ def check_support(python: tuple[int, int], system: str) -> None:
             f"this Python is built for {system}, for which Ray or PyTorch has no build. "
             f"Use a Python for one of: {', '.join(PLATFORMS)}."
         )
+
+
+def check_windows(environment: Path) -> None:
+    """What would otherwise show only after the download. playfleet itself checks the same."""
+    if sys.platform != "win32":
+        return
+    try:
+        for library in ("msvcp140.dll", "msvcp140_1.dll"):
+            ctypes.WinDLL(library, winmode=0)
+    except OSError:
+        raise SetupError(
+            "Ray and PyTorch need the Microsoft Visual C++ Redistributable, which is missing. "
+            f"Install {VISUAL_CPP}, and run this script again."
+        ) from None
+    with suppress(OSError):  # which making the environment will report
+        environment.mkdir(parents=True, exist_ok=True)  # only then has it a short name
+    short = ctypes.create_unicode_buffer(32768)
+    ctypes.windll.kernel32.GetShortPathNameW(str(environment), short, len(short))
+    long_paths = getattr(ctypes.windll.ntdll, "RtlAreLongPathsEnabled", lambda: 0)() & 0xFF
+    check_windows_path(str(environment), short.value, "mbcs", bool(long_paths))
+
+
+def check_windows_path(path: str, short_path: str, code_page: str, long_paths: bool) -> None:
+    def suits_ray(name: str) -> bool:
+        return "&" not in name and name.encode(code_page, "replace").decode(code_page) == name
+
+    if not suits_ray(path) and not suits_ray(short_path or path):
+        problem = "has an & or a character outside Windows' code page, so Ray could not start"
+    elif len(path) > LONGEST_VENV and not long_paths:
+        problem = f"has over {LONGEST_VENV} characters, so PyTorch's paths would be too long"
+    else:
+        return
+    raise SetupError(
+        f"{path} {problem}. Set PLAYFLEET_VENV to a short, plain folder. In PowerShell: "
+        '$env:PLAYFLEET_VENV = "C:\\playfleet-venv"'
+    )
+
+
+def venv_cure(system: str) -> str:
+    elsewhere = "If that folder cannot be written to, set PLAYFLEET_VENV to another."
+    if system.startswith("linux"):
+        return f"On Debian and Ubuntu, install the package python3-venv. {elsewhere}"
+    return f"{elsewhere} Otherwise use the full installer from python.org."
 
 
 def output_of(*command: str | Path) -> str:
@@ -123,8 +179,9 @@ def install(environment: Path) -> None:
     if stamp.is_file() and stamp.read_text() == fingerprint:
         return
     check_support(sys.version_info[:2], this_platform())
+    check_windows(environment)
     if not program(environment, "pip").exists():
-        cure = "On Debian and Ubuntu, install the package python3-venv."
+        cure = venv_cure(this_platform())
         step(f"creating {environment}", cure, sys.executable, "-m", "venv", environment)
     pip = (program(environment, "python"), "-m", "pip", "--disable-pip-version-check")
     torch = chosen_torch.split() or torch_arguments(
@@ -138,6 +195,15 @@ def install(environment: Path) -> None:
     step("installing playfleet", cure, *wheels, "--editable", ".[test]")
     escape_checkout_path(environment)
     stamp.write_text(fingerprint)
+    print(f"bootstrap: installed. {how_to_run(environment)}", file=sys.stderr, flush=True)
+
+
+def how_to_run(environment: Path) -> str:
+    """PowerShell refuses Activate.ps1 by default, so on Windows the PATH is set directly."""
+    folder = program(environment, "playfleet").parent
+    if WINDOWS:
+        return f"To type playfleet in PowerShell: $env:Path = '{folder};' + $env:Path"
+    return f"To type playfleet: source {shlex.quote(str(folder / 'activate'))}"
 
 
 def escape_checkout_path(environment: Path) -> None:
@@ -148,10 +214,11 @@ def escape_checkout_path(environment: Path) -> None:
 
 
 def hand_over(command: list[str]) -> int:
-    """The command gets Ctrl-C itself, and the time to save."""
+    """The command gets Ctrl-C and Ctrl-Break itself, and the time to save."""
     if not WINDOWS:
         os.execv(command[0], command)
-    signal.signal(signal.SIGINT, lambda *_: None)
+    for name in ("SIGINT", "SIGBREAK"):
+        signal.signal(getattr(signal, name), lambda *_: None)
     return subprocess.call(command)
 
 

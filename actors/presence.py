@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import ray
 
+from playfleet.system import native
+
 PULSE = "pulse"  # the thread on which a pulse can answer during any other call
 
 
@@ -25,6 +27,7 @@ class Present:
 
         It imports pyarrow for those if it can, which is 22 MB that no actor needs.
         """
+        native.restore_environment()
         if "pyarrow" not in sys.modules:
             sys.modules["pyarrow"] = None  # type: ignore[assignment]
             try:

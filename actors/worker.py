@@ -17,6 +17,7 @@ from playfleet.core.lease import Lease, Lesson, LogPiece, Receipt
 from playfleet.core.policy import Weights
 from playfleet.engines import EngineKind, SelfActing, cache, engine_kind, guard
 from playfleet.engines.launch import Launch
+from playfleet.engines.logs import bound_own_output
 from playfleet.engines.outpost import Outpost
 
 FETCH_SECONDS = 10
@@ -65,6 +66,7 @@ class RolloutWorker(Present):
         assert self._collector
         receipt, fragments = self._collector.collect(self._fetch(lease))
         receipt.engine.notices.extend(self._outpost.notices())
+        bound_own_output()
         receipt.logs = self._outpost.logs()
         return receipt, fragments
 

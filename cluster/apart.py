@@ -10,11 +10,9 @@ import io
 import os
 import pickle
 import pkgutil
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -27,11 +25,17 @@ import psutil
 
 from cluster import head
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.scratch import Scratch, remove_abandoned
+from playfleet.system import missing_runtime, native
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.1
+OUTCOME_BYTES = 2**20  # reserved at the start, since the disk may fill during the work
+
+# The files of a call. The caller deletes WANTED to stop the work, which takes no room on the disk.
+ORDER, WANTED, OUTCOME = "order", "wanted", "outcome"
 
 
 def apart(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -46,13 +50,19 @@ def apart(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
                 "that call under `if __name__ == '__main__':`."
             )
         order = _pack(function, arguments, keywords)
-        with tempfile.TemporaryDirectory(prefix="playfleet-") as folder:
-            Path(folder, "order").write_bytes(order)
-            code = _run([sys.executable, "-m", __name__, name, folder, str(os.getpid())])
-            outcome = Path(folder, "outcome")
-            if not outcome.exists():
-                raise PlayfleetError(f"playfleet's process ended with code {code}, and no result.")
-            result = pickle.loads(outcome.read_bytes())
+        if lack := missing_runtime():
+            raise UsageError(lack)
+        with Scratch() as folder:
+            (folder / ORDER).write_bytes(order)
+            (folder / WANTED).touch()
+            (folder / OUTCOME).write_bytes(bytes(OUTCOME_BYTES))
+            code = _run(name, folder)
+            try:
+                result = pickle.loads((folder / OUTCOME).read_bytes())
+            except (pickle.UnpicklingError, EOFError):
+                raise PlayfleetError(
+                    f"playfleet's process ended with code {code}, and no result."
+                ) from None
         if isinstance(result, BaseException):
             raise result
         return result
@@ -87,33 +97,38 @@ def _pack(function: Callable[..., Any], arguments: Any, keywords: Any) -> bytes:
     return order.getvalue()
 
 
-def _run(command: list[str]) -> int:
+def _run(name: str, folder: Path) -> int:
+    command = [sys.executable, "-m", __name__, name, str(folder), str(os.getpid())]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as child:
         try:
-            return child.wait()
+            return _wait(child)
         except BaseException:  # Ctrl-C, or whatever the caller's own signal handlers raise
-            with suppress(ValueError):  # on Windows the console has told it already
-                child.send_signal(signal.SIGINT)
-            child.wait()  # while it saves
+            (folder / WANTED).unlink()
+            _wait(child)  # while it saves
             raise
 
 
-def _end_with(caller: int, orphaned: threading.Event) -> None:
-    """As when a notebook's kernel is restarted: the work saves, as on Ctrl-C."""
+def _wait(child: "subprocess.Popen[bytes]") -> int:
+    """In short spells. A notebook's interrupt is no signal, and is noticed only between them."""
+    while (code := child.poll()) is None:
+        time.sleep(POLL_SECONDS)
+    return code
+
+
+def _stop_when_unwanted(folder: Path, caller: int) -> None:
+    """The work saves as on Ctrl-C, also if the caller ends, as when a notebook is restarted."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(caller)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+        while (folder / WANTED).exists() and native.is_alive(process):
             time.sleep(POLL_SECONDS)
-    orphaned.set()
     signal.raise_signal(signal.SIGINT)
 
 
 def _obey(name: str, folder: Path, caller: int) -> None:
-    orphaned = threading.Event()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
-        threading.Thread(target=_end_with, args=(caller, orphaned), daemon=True).start()
-        arguments, keywords = pickle.loads((folder / "order").read_bytes())
+        threading.Thread(target=_stop_when_unwanted, args=(folder, caller), daemon=True).start()
+        arguments, keywords = pickle.loads((folder / ORDER).read_bytes())
         result = pkgutil.resolve_name(name)(*arguments, **keywords)
     except PlayfleetError as error:
         result = (UsageError if isinstance(error, UsageError) else PlayfleetError)(str(error))
@@ -121,9 +136,10 @@ def _obey(name: str, folder: Path, caller: int) -> None:
         result = PlayfleetError("Stopped by Ctrl-C.")
     except Exception:
         result = RuntimeError(traceback.format_exc())
-    (folder / "outcome").write_bytes(pickle.dumps(result))
-    if orphaned.is_set():
-        shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C comes from the terminal and the caller
+    with suppress(OSError), (folder / OUTCOME).open("r+b") as outcome:
+        pickle.dump(result, outcome)
+    remove_abandoned()  # this folder too, if the caller is gone
 
 
 if __name__ == "__main__":

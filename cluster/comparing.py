@@ -11,6 +11,7 @@ from playfleet.comparison.history import History, Place
 from playfleet.comparison.ranking import Ranking, Row, by_settings, rank
 from playfleet.comparison.report import page
 from playfleet.core.errors import UsageError
+from playfleet.runs.wildcards import expand
 
 
 class Outputs:
@@ -66,7 +67,8 @@ def rankings_of(
     def read(references: Names) -> list[History]:
         """A run that is named twice would pass for two seeds that agree."""
         found = []
-        for reference in names_in(references):
+        patterns = names_in(references)
+        for reference in (n for p in patterns for n in expand(p, results_dir, history.holds_runs)):
             for place, name in history.find(reference, results_dir).items():
                 if place not in seen:
                     seen.add(place)

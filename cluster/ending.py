@@ -11,10 +11,12 @@ from types import FrameType
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.summary import Limit, Status
 from playfleet.settings.schema import CheckpointSettings
+from playfleet.system import native
 
 IMPATIENCE_SECONDS = 3  # a Ctrl-C sooner than this after the first is a slip of the finger
 
 _EXIT_CODES = {"SIGHUP": 129, "SIGINT": 130, "SIGTERM": 143, "SIGBREAK": 130}
+_KEYS = {"SIGINT": "Ctrl-C", "SIGBREAK": "Ctrl-Break"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +42,7 @@ class Ending:
 
     @classmethod
     def by_signal(cls, name: str) -> "Ending":
-        cause = "Ctrl-C" if name == "SIGINT" else name
-        return cls("interrupted", _EXIT_CODES[name], f"Stopped by {cause}.")
+        return cls("interrupted", _EXIT_CODES[name], f"Stopped by {_KEYS.get(name, name)}.")
 
 
 def how_to_go_on(wishes: CheckpointSettings) -> str:
@@ -56,7 +57,7 @@ Outside = Callable[[], Ending | None]
 
 
 class Interruptions:
-    """Signals, and the file by which `playfleet stop` asks, which works on Windows too."""
+    """Signals, the closing of a Windows console, and the file by which `playfleet stop` asks."""
 
     def __init__(self, stop_request: Path) -> None:
         self._stop_request = stop_request
@@ -67,6 +68,8 @@ class Interruptions:
     def pending(self) -> Ending | None:
         if self._first:
             return self._first[0]
+        if native.console_is_closing():
+            return Ending("interrupted", _EXIT_CODES["SIGHUP"], "Stopped by closing the console.")
         if self._stop_request.exists():
             return Ending("interrupted", _EXIT_CODES["SIGTERM"], "Stopped by playfleet stop.")
         return None
@@ -84,6 +87,7 @@ class Interruptions:
         for number, handler in self._before.items():
             if not (number.name == "SIGHUP" and handler is signal.SIG_IGN):  # as under nohup
                 signal.signal(number, self._note)
+        native.outlast_console()
 
     def _note(self, number: int, _frame: FrameType | None = None) -> None:
         if self._first is None:

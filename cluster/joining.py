@@ -27,6 +27,9 @@ class Ray(Protocol):
     def casualty(self) -> str | None:
         """A part of Ray that has died, and without which no actor lives."""
 
+    def shortage(self) -> str | None:
+        """A sentence that names a folder of Ray's that has filled up."""
+
     def close(self) -> None: ...
 
 
@@ -76,6 +79,9 @@ class ClusterRay:
     def casualty(self) -> None:
         """The driver dies with its head, and whatever started it starts it again."""
 
+    def shortage(self) -> None:
+        """The nodes' disks are the cluster's own concern."""
+
     def close(self) -> None:
         if "ray" in sys.modules:
             sys.modules["ray"].shutdown()
@@ -85,6 +91,16 @@ def ray_ending(ray: Ray) -> Ending | None:
     if casualty := ray.casualty():
         return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
     return None
+
+
+def explained(ending: Ending, ray: Ray) -> Ending:
+    """A full disk shows as a lost actor, or as any of several errors. So a failure names it."""
+    if not (ending.error and (shortage := ray.shortage())):
+        return ending
+    sentence = ending.message if isinstance(ending.error, PlayfleetError) else ""
+    error = PlayfleetError(f"{shortage} {sentence}".strip())
+    error.__cause__ = ending.error
+    return Ending.failure(error)
 
 
 def open_ray(settings: RunSettings, logs: Path) -> Ray:

@@ -26,7 +26,7 @@ from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.core.tags import ELO, LESSON
 from playfleet.runs.checkpoint import WITH_THE_LEARNER, Best, Checkpoint, Score
-from playfleet.runs.names import file_name
+from playfleet.runs.names import check_length, file_name
 from playfleet.settings.behavior import BehaviorSettings
 
 log = logging.getLogger(__name__)
@@ -408,6 +408,7 @@ class Run(Work):
             self.books.tell_once(f"{name}: normalize has no effect, as it sees no vector.")
 
     def _check_name(self, name: str) -> None:
+        check_length(self.books.folder.path, [name])
         for other in self.behaviors:
             if file_name(other).casefold() == file_name(name).casefold():
                 raise PlayfleetError(

@@ -32,10 +32,10 @@ class Saver:
         self._failures = 0
         self._exported: dict[str, Best | None] = {}  # what the best model files are known to hold
 
-    def due(self, first_update: bool) -> bool:
-        """A learner's first update is saved at once, so that each of its lives gets somewhere."""
+    def due(self, at_once: bool) -> bool:
+        """`at_once` is for a stop, and for a learner's first update, so that it gets somewhere."""
         waited = time.monotonic() - self._saved_at
-        ripe = first_update or waited >= self._run.settings.fleet_settings.recovery_interval
+        ripe = at_once or waited >= self._run.settings.fleet_settings.recovery_interval
         return any(self._numbering_due(name) or ripe for name in self._unsaved())
 
     async def save(self, everything: bool = False) -> None:

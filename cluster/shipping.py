@@ -13,6 +13,7 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.home import typed_path
 from playfleet.core.lease import LogPiece
 from playfleet.engines import cache
+from playfleet.engines.logs import shorten
 from playfleet.engines.process import set_aside
 from playfleet.settings.schema import RunSettings
 
@@ -68,6 +69,7 @@ class Shipping:
                 set_aside(self._logs / piece.name)
             with suppress(OSError), (self._logs / piece.name).open("ab") as file:
                 file.write(piece.content)
+            shorten(self._logs / piece.name)
 
     async def _ship_patiently(self, program: Path, worker: Hire) -> str:
         """Files come and go while the game is being built again."""

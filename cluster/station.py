@@ -21,6 +21,7 @@ from playfleet.core.engine import EngineState, EngineStatus
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Lease, Receipt, Statistics
 from playfleet.engines.launch import Launch
+from playfleet.engines.logs import UNBOUNDED_BYTES
 from playfleet.runs.summary import EngineSummary, IncidentSummary
 
 log = logging.getLogger(__name__)
@@ -237,6 +238,8 @@ class Station:
             return f"after {life.steps} steps"
         if fleet.recycle_above_mb and megabytes > fleet.recycle_above_mb:
             return f"at {megabytes:.0f} MB"
+        if life.status.log_bytes > UNBOUNDED_BYTES:
+            return f"to shorten its log of {life.status.log_bytes >> 20} MB"
         return None
 
     async def _recover(self, incident: Incident, budget: Budget, fruitful: bool) -> str | None:

@@ -40,6 +40,7 @@ class Tutor:
         self._changed = run.listen()
         self._in_order = run.settings.fleet_settings.reproducible
         self.awaits_learner = True  # and so has nothing to save
+        self._interrupted = False
         self._updates = 0  # by the present learner
         self._gathering: asyncio.TimerHandle | None = None
         self._rejections: dict[str, int] = {}
@@ -101,7 +102,7 @@ class Tutor:
                 await self._saver.settle()
                 if ending := run.target_met:
                     run.end(ending)
-            elif self._saver.due(first_update=self._updates == 1):
+            elif self._saver.due(self._updates == 1 or self._newly_interrupted()):
                 await self._saver.save()
                 if run.finished and run.attended:
                     await self._saver.settle()
@@ -122,6 +123,15 @@ class Tutor:
                 await self._learner.idle(until=self._changed)
                 continue
             run.changed()
+
+    def _newly_interrupted(self) -> bool:
+        """True once, so that what has been learned is saved ahead of the last update.
+
+        There may be no time for that update: Windows allows 5 s after its console is closed.
+        """
+        ending, seen = self._run.ending, self._interrupted
+        self._interrupted = ending is not None and ending.status == "interrupted"
+        return self._interrupted and not seen
 
     async def _add(self, name: str) -> None:
         run = self._run

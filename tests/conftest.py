@@ -1,3 +1,4 @@
+import ctypes
 import os
 import sys
 from fnmatch import fnmatch
@@ -6,35 +7,46 @@ import pytest
 
 import playfleet  # noqa: F401  (first, so that onnxruntime's telemetry is off in every test)
 
-# Tests that send signals, or need run bits, links or a shell. So does every test that asks for the
-# stand-in Unity player, and `tests.shared.standin` skips those.
+# Tests that send POSIX signals, or need run bits, a shell or the C library's environment.
 NEED_POSIX = (
     "deploy/test_kubernetes.py::*",
     "engines/test_builds.py::test_a_missing_run_bit_*",
+    "engines/test_faults.py::test_a_launched_game_that_says_goodbye_*",
     "engines/test_godot.py::test_a_killed_engine_*",
-    "fleet/test_combinations.py::*",
+    "fleet/test_combinations.py::*godot*",
+    "fleet/test_engine_faults.py::test_the_editor_may_pause_*",
+    "fleet/test_evaluation.py::test_a_hang_is_survived_and_a_signal_*",
+    "fleet/test_evaluation.py::test_a_loop_of_inference_lines_*",  # its run id has a colon
     "fleet/test_godot.py::*",
-    "fleet/test_process_faults.py::*",
-    "fleet/test_sweeps.py::test_a_trial_whose_game_always_crashes_*",
-    "fleet/test_sweeps.py::test_ctrl_c_*",
-    "gym/test_gym.py::*segfault*",
+    "fleet/test_limits.py::test_each_signal_*",
+    "fleet/test_process_faults.py::test_the_environment_does_not_grow_*",
+    "*segfault*",  # on Windows, ctypes turns it into an exception
 )
 # Tests that need /proc, /dev/shm or a network namespace.
 NEED_LINUX = (
     "deploy/test_autoscaling.py::*",
     "deploy/test_real_head.py::*",
+    "fleet/test_full_temp.py::*",
     "fleet/test_hosts.py::*",
     "fleet/test_python.py::test_a_worker_leaves_pyarrow_*",
     "unreal/test_runs.py::*",
     "unreal/test_sessions.py::*",
 )
+# Wine 8 tells neither another process's CPU time nor whether it is suspended.
+NEED_MORE_THAN_WINE = (
+    "engines/test_faults.py::test_a_spinning_game_*",
+    "engines/test_faults.py::test_a_suspended_game_*",
+)
 
 
 def pytest_collection_modifyitems(items):
     lacking = {"linux": (), "win32": NEED_POSIX + NEED_LINUX}.get(sys.platform, NEED_LINUX)
+    system = sys.platform
+    if system == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        lacking, system = lacking + NEED_MORE_THAN_WINE, "Wine"
     for item in items:
         if any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in lacking):
-            item.add_marker(pytest.mark.skip(reason=f"does not run on {sys.platform}"))
+            item.add_marker(pytest.mark.skip(reason=f"does not run on {system}"))
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+WINDOWS = sys.platform == "win32"
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -17,7 +18,7 @@ def shared(relative):
 
 
 def standin(relative=""):
-    """A file of the stand-in Unity player, which needs a POSIX shell and POSIX signals."""
-    if sys.platform == "win32":
-        pytest.skip("the stand-in player does not run on Windows")
+    """A file of the stand-in Unity player. On Windows, `player.x86_64` stands for its launcher."""
+    if WINDOWS and relative == "player.x86_64":
+        relative = "player.cmd"
     return Path(__file__).with_name("standin") / relative

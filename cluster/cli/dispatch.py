@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cluster.jobs import is_jobs_api
-from playfleet.settings.uris import place
+from playfleet.core.errors import UsageError
+from playfleet.settings.uris import place, without_credentials
+from playfleet.system import missing_runtime
+
+_NEED_COMPILED_PACKAGES = ("demo", "eval", "export", "sweep", "train")
 
 
 def run(options: Namespace) -> int:
@@ -19,6 +23,8 @@ def run(options: Namespace) -> int:
         from cluster.jobs.submit import submit
 
         return submit(*arguments)
+    if options.command in _NEED_COMPILED_PACKAGES and (lack := missing_runtime()):
+        raise UsageError(lack)
     command = pkgutil.resolve_name(f"cluster.commands.{options.command}:{options.command}")
     return int(command(*arguments))
 
@@ -59,5 +65,12 @@ def _demo_arguments(options: Namespace) -> tuple[Path | str, int, int | None]:
 
 def _find_run(options: Namespace) -> Path | str:
     from playfleet.runs.opening import find_run
+    from playfleet.runs.wildcards import expand
 
-    return find_run(options.run, options.results_dir)
+    first, *others = expand(options.run, options.results_dir, Path.is_dir)
+    if others:
+        raise UsageError(
+            f"{options.command} takes one run, and {len(others) + 1} match, such as "
+            f"{without_credentials(first)} and {without_credentials(others[0])}. Name one."
+        )
+    return find_run(first, options.results_dir)

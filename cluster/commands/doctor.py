@@ -1,26 +1,29 @@
 """`playfleet doctor`: each check does the real thing, and a failed one names the cure."""
 
+import importlib
+import math
 import platform
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from cluster import object_store
 from cluster.builds import Build, locate
 from cluster.local_ray import LocalRay
 from playfleet.core.engine import EngineGone
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.scratch import Scratch
 from playfleet.engines.launch import Launch
 from playfleet.engines.survey import starter_config, survey
 from playfleet.settings.schema import RunSettings
+from playfleet.system import VISUAL_CPP, missing_runtime
 
 LEAST_SHARED_MEMORY = 2**30
 SURVEY_SECONDS = 3
-SHARED_MEMORY = Path("/dev/shm")
 
 
 def doctor(settings: RunSettings, editor: bool) -> int:
@@ -28,7 +31,7 @@ def doctor(settings: RunSettings, editor: bool) -> int:
     checks: dict[str, Callable[[], str]] = {
         "Python": _python,
         "Ray": _ray,
-        "Shared memory": partial(check_shared_memory, SHARED_MEMORY),
+        "Shared memory": partial(check_shared_memory, object_store.SHARED_MEMORY),
         "GPU": partial(_gpu, settings.torch_settings.device),
     }
     if env.env_path:
@@ -45,30 +48,32 @@ def doctor(settings: RunSettings, editor: bool) -> int:
             print(f"FAIL  {name}: {error}", flush=True)
         except (ImportError, OSError) as error:
             failed = True
-            print(f"FAIL  {name}: {error}. Install playfleet anew, in a fresh environment.")
+            print(f"FAIL  {name}: {str(error).rstrip('.')}. {_cure_for(error)}")
     return int(failed)
+
+
+def _cure_for(error: Exception) -> str:
+    """Windows says only that a library did not load, and the usual cause is an old runtime."""
+    if "dll" in str(error).lower():
+        return missing_runtime() or f"Install the newest {VISUAL_CPP}"
+    return "Install playfleet anew, in a fresh environment."
 
 
 def _python() -> str:
     found = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     if sys.maxsize < 2**32:
         raise PlayfleetError(f"{found} is a 32-bit build. Install a 64-bit Python.")
+    if lack := missing_runtime():
+        raise PlayfleetError(lack)
+    importlib.import_module("onnxruntime")  # which every worker needs
     return f"{found}; torch {version('torch')}."
 
 
 def _ray() -> str:
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs,
-        closing(LocalRay(Path(logs) / "ray.log")) as local,
-    ):
-        try:
-            local.connect()
-        except PlayfleetError:
-            said = (Path(logs) / "ray.log").read_text(errors="replace").strip().splitlines()[-3:]
-            raise PlayfleetError(
-                f"It does not start: {' '.join(said)} Check that a firewall lets Python listen on "
-                "127.0.0.1, and that the temporary folder has room."
-            ) from None
+    if missing_runtime():
+        raise PlayfleetError("It cannot start without that runtime.")
+    with Scratch() as logs, closing(LocalRay(logs / "ray.log")) as local:
+        local.connect()
         import ray
 
         try:
@@ -82,12 +87,15 @@ def check_shared_memory(path: Path) -> str:
     if not path.is_dir():
         return "the system provides it as needed."
     free = shutil.disk_usage(path).free
-    if free < LEAST_SHARED_MEMORY:
+    wanted = object_store.wanted_shared_memory()
+    size = math.ceil(wanted / 2**30) + 1
+    cure = f"Give it {size} GB; in Docker, with --shm-size={size}g."
+    if free < min(LEAST_SHARED_MEMORY, wanted):
         raise PlayfleetError(
-            f"{path} has only {free / 2**20:.0f} MB free, so steps would travel through the disk. "
-            "Give it 1 GB or more; in Docker, with --shm-size=2g."
+            f"{path} has only {free >> 20} MB free, so steps would travel through the disk. {cure}"
         )
-    return f"{free / 2**30:.1f} GB free."
+    less = f" Camera images would travel through the disk. {cure}" * (free < wanted)
+    return f"{free / 2**30:.1f} GB free.{less}"
 
 
 def _gpu(requested: str | None) -> str:
@@ -104,8 +112,8 @@ def _gpu(requested: str | None) -> str:
 def _game(settings: RunSettings) -> str:
     if not settings.env_settings.env_path:
         print("Press Play in the Editor.", flush=True)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
-        seen = survey(Launch(settings, 0, 0, Path(logs), {}), SURVEY_SECONDS)
+    with Scratch() as logs:
+        seen = survey(Launch(settings, 0, 0, logs, {}), SURVEY_SECONDS)
     lines = [f"{seen.steps_per_second:,.0f} steps/s with random actions, in one engine."]
     for behavior in seen.behaviors:
         teams = ", ".join(map(str, sorted(behavior.teams)))

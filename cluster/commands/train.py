@@ -18,14 +18,14 @@ from cluster.builds import Build
 from cluster.ending import Ending, Interruptions, Outside, how_to_go_on
 from cluster.evaluation import inference
 from cluster.evaluation.pairs import Pair
-from cluster.joining import Ray, open_ray, ray_ending
-from cluster.local_ray import settle_environment
+from cluster.joining import Ray, explained, open_ray, ray_ending
+from cluster.local_ray import check_machine, settle_environment
 from cluster.start import Start, keep_results_out_of_the_job, prepare, resolve
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs import files
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.names import check_run_id
+from playfleet.runs.names import check_length, check_run_id
 from playfleet.runs.opening import open_run
 from playfleet.runs.sinks import Feeder
 from playfleet.runs.summary import Summary
@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 def train(settings: RunSettings, notes: list[str]) -> int:
     check_run_id(settings.checkpoint_settings.run_id)
     settle_environment(private=not settings.fleet_settings.address)
+    if not settings.fleet_settings.address:
+        check_machine()
     with console.on_screen():
         for note in notes:
             log.warning("%s", note)
@@ -47,6 +49,7 @@ def train(settings: RunSettings, notes: list[str]) -> int:
             return _infer(settings)
         settings = keep_results_out_of_the_job(resolve(settings))
         names = settings.checkpoint_settings
+        check_length(below(place(names.results_dir), names.run_id), settings.behaviors)
         with (
             open_run(below(place(names.results_dir), names.run_id)) as folder,
             folder.claimed(patient=names.auto_resume),
@@ -179,6 +182,7 @@ def _on_ray(
                     or stops.out_of_time(settings, books.seconds)
                 )
             )
+            ending = explained(ending, ray)
             books.refresh()  # the last reading, before Ray's shutdown can pass for idle time
         if ending.status == "finished":  # whoever stops a run wants no wait
             books.summary.build_hash = build.hash().result()

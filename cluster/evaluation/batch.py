@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import shutil
-import tempfile
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -20,8 +18,10 @@ from cluster.evaluation.pairs import Pair, pair_up
 from cluster.evaluation.results import Result, Row, result_of
 from cluster.evaluation.sheets import Sheet
 from cluster.jobs import is_jobs_api
-from cluster.joining import open_ray, ray_ending
+from cluster.joining import explained, open_ray, ray_ending
+from cluster.local_ray import check_machine
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.scratch import Scratch
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
@@ -67,13 +67,15 @@ def evaluate(
     if out and out == episodes_out:
         raise UsageError("--out and --episodes-out name the same file. Give each its own.")
     summaries, details = (Sheet(path) if path else None for path in (out, episodes_out))
-    found = [policies.resolve(each, str(results_dir)) for each in names_in(runs_or_models)]
+    results = str(results_dir)
+    names = [n for each in names_in(runs_or_models) for n in policies.expand(each, results)]
+    found = [policies.resolve(name, results) for name in names]
     games: Sequence[str | None] = names_in(envs) or (None,)
     pairs = [pair_up(policy, env, episodes, overrides) for policy in found for env in games]
     if not pairs:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
-    with closing(results_of(pairs)) as results:
-        return _gather(results, summaries, details)
+    with closing(results_of(pairs)) as played:
+        return _gather(played, summaries, details)
 
 
 def _gather(results: Iterable[Result], summaries: Sheet | None, details: Sheet | None) -> list[Row]:
@@ -113,6 +115,8 @@ def results_of(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
         from cluster.jobs.evaluation import results_from_jobs
 
         return results_from_jobs(pairs)
+    if not pairs[0].settings.fleet_settings.address:
+        check_machine()
     for pair in pairs:
         pair.build.hash()  # one that cannot be fetched or shipped is refused up front
     return _play_all(pairs)
@@ -139,7 +143,8 @@ def _limit(episodes: int | None, steps: int | None) -> list[Override]:
 
 def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
     """Logs and evidence go to a temporary folder, which is kept if anything went wrong."""
-    scratch, troubled = Path(tempfile.mkdtemp(prefix="playfleet-eval-")), True
+    temporary, troubled = Scratch(), True
+    scratch = temporary.path
     interruptions = Interruptions(RunFolder(scratch).stop_request)
     try:
         with interruptions.caught(), closing(open_ray(pairs[0].settings, scratch)) as ray:
@@ -150,13 +155,15 @@ def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
                 log.info("Evaluating %s (%d of %d).", pair, number, len(pairs))
                 folder = RunFolder(scratch / str(number))
                 trial = _play_in(folder, pair, lambda: interruptions.pending() or ray_ending(ray))
+                trial.ending = trial.ending and explained(trial.ending, ray)
                 troubled |= bool(trial.books.summary.incident_count or _failure(trial))
                 yield result_of(trial)
     finally:
         if troubled:
+            temporary.keep()
             log.info("The games' logs and the evidence are kept in %s.", scratch)
         else:
-            shutil.rmtree(scratch, ignore_errors=True)
+            temporary.remove()
 
 
 def _play_in(folder: RunFolder, pair: Pair, outside: Outside) -> Trial:

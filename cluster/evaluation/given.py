@@ -1,11 +1,12 @@
 """Arguments of the Python API, in the forms in which people write them."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from playfleet.core.scratch import Scratch
 
 Names = str | Path | Sequence[str | Path]
 Config = str | Path | Mapping[str, Any] | None
@@ -33,7 +34,7 @@ def config_file(config: Config) -> Iterator[Path | None]:
     if not isinstance(config, Mapping):
         yield Path(config) if config else None
         return
-    with tempfile.TemporaryDirectory(prefix="playfleet-") as folder:
-        path = Path(folder, "config.json")
+    with Scratch() as folder:
+        path = folder / "config.json"
         path.write_text(json.dumps(plain(dict(config)), ensure_ascii=False), encoding="utf-8")
         yield path

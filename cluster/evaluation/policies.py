@@ -8,6 +8,7 @@ from typing import Protocol
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
+from playfleet.runs import wildcards
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
@@ -77,6 +78,15 @@ class Policy:
                 f"{network.spec.describe()}. Use the build that it was trained with."
             )
         return network.weights(game, deterministic)
+
+
+def expand(pattern: str, results_dir: str) -> list[str]:
+    """The references that one with wildcards stands for."""
+
+    def wanted(path: Path) -> bool:
+        return path.suffix.lower() in (".onnx", ".pt") if path.is_file() else _holds_a_policy(path)
+
+    return wildcards.expand(pattern, results_dir, wanted)
 
 
 def resolve(reference: str, results_dir: str = "results") -> Policy:

@@ -1,7 +1,6 @@
 """`playfleet eval --address http://HEAD:8265`: each pair is a job, which answers with its rows."""
 
 import logging
-import tempfile
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from cluster.jobs.luggage import Luggage
 from cluster.jobs.remote import Step
 from cluster.jobs.submit import send
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def _result_from_job(api: JobsApi, pair: Pair) -> Result:
 
 
 def _send(api: JobsApi, pair: Pair) -> str:
-    with tempfile.TemporaryDirectory() as scratch:
+    with Scratch() as scratch:
         luggage, files = Luggage(pair.settings, Path(scratch)), {}
         for number, (behavior, network) in enumerate(pair.policy.networks.items()):
             path = Path(scratch, f"{number}{network.suffix}")

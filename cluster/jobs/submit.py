@@ -3,7 +3,6 @@
 import base64
 import logging
 import secrets
-import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +17,7 @@ from cluster.jobs.luggage import Luggage
 from cluster.jobs.pieces import Order, Piece, in_packs, name_of, pack
 from cluster.jobs.remote import Step
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.scratch import Scratch
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import split_best
@@ -34,7 +34,7 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
     with console.on_screen():
         for note in notes:
             log.warning("%s", note)
-        with tempfile.TemporaryDirectory() as scratch:
+        with Scratch() as scratch:
             luggage = Luggage(settings, Path(scratch))
             _mention_a_local_run(luggage)
             api = JobsApi(str(settings.fleet_settings.address))

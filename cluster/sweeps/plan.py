@@ -1,7 +1,7 @@
 """A sweep's trials, each with settings that have been checked before any starts."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,11 +15,14 @@ from cluster.start import keep_results_out_of_the_job
 from playfleet.comparison.history import Place, flatten
 from playfleet.core.errors import UsageError
 from playfleet.engines import unused_settings
-from playfleet.runs.names import check_run_id, file_name
+from playfleet.runs.names import check_length, check_run_id, excess_length, file_name
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import below, place, without_credentials
+
+SHORT_NAME = 32  # bytes, of a combination's folder where the whole name would not fit
+_TYPICAL_BEHAVIOR = "x" * 24  # for one that only the game will name
 
 # The sweep sets these itself, alike for all trials or apart for each.
 _NOT_SWEPT = (
@@ -88,20 +91,22 @@ class Plan:
         """Engine i gets the seed + i, so seeds this far apart share no game's."""
         return max(settings.env_settings.num_envs for settings in self.combinations.values())
 
-    def trials(self, seeds: int, seed_step: int) -> list[Trial]:
-        """Every combination's first seed comes first, so that an early look sees them all."""
+    def trials(self, seeds: int, seed_step: int, stored: Collection[str] = ()) -> list[Trial]:
+        """Every combination's first seed comes first, so that an early look sees them all.
+
+        `stored` are the folders that combinations already have, which a resume keeps.
+        """
+        folders = {name: self._folder(name, stored) for name in self.combinations}
         trials, port, first = [], self.base.fixed_port, self.base.env_settings.seed
         for seed in range(first, first + seeds * seed_step, seed_step):
             for combination, shared in self.combinations.items():
-                name, settings = (
-                    f"{file_name(combination)}/seed-{seed}",
-                    shared.model_copy(deep=True),
-                )
+                name, settings = f"{folders[combination]}/seed-{seed}", shared.model_copy(deep=True)
                 settings.checkpoint_settings.run_id = f"{self.run_id}/{name}"
                 settings.env_settings.seed = seed
                 if port:
                     settings.env_settings.base_port = port
                     port += settings.env_settings.num_envs
+                check_length(place_of(settings), settings.behaviors)
                 trials.append(Trial(combination, name, settings))
         if port and port > 2**16:
             raise UsageError(f"The trials need ports up to {port - 1}. Lower --base-port.")
@@ -110,6 +115,15 @@ class Plan:
     @property
     def run_id(self) -> str:
         return self.base.checkpoint_settings.run_id.rstrip("/")
+
+    def _folder(self, combination: str, stored: Collection[str]) -> str:
+        """Its name, which is shortened where Windows' limit on paths leaves too little room."""
+        whole, short = file_name(combination), file_name(combination, SHORT_NAME)
+        if whole in stored or short in stored:
+            return whole if whole in stored else short
+        trial = below(place_of(self.base), f"{whole}/seed-{self.base.env_settings.seed}0000")
+        behaviors = [*self.combinations[combination].behaviors, _TYPICAL_BEHAVIOR]
+        return short if excess_length(trial, behaviors) else whole
 
     def _path(self, key: str) -> str:
         """`learning_rate` is short for `behaviors.*.hyperparameters.learning_rate`."""

@@ -33,7 +33,8 @@ def begin(folder: RunFolder, plan: Plan, seeds: int) -> tuple[Record, list[Trial
     """Start, resume or replace the sweep in this folder, as the settings ask."""
     wishes, sweep, before = plan.base.checkpoint_settings, place_of(plan.base), _read(folder)
     seed_step = before.seed_step if before and not wishes.force else plan.seed_step
-    trials = plan.trials(seeds, seed_step)
+    stored = () if wishes.force else [path.name for path in folder.path.glob("*")]
+    trials = plan.trials(seeds, seed_step, stored)
     record = Record(
         settings=plan.base.model_dump(mode="json", include=_DECISIVE),
         trials=[trial.name for trial in trials],

@@ -4,7 +4,6 @@ import logging
 import os
 import shlex
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from cluster.evaluation.given import Config, config_file, plain
 from cluster.evaluation.sheets import Destination
 from cluster.jobs.luggage import as_config
 from cluster.joining import open_ray, ray_ending
-from cluster.local_ray import settle_environment
+from cluster.local_ray import check_machine, settle_environment
 from cluster.sweeps.plan import Plan, Trial, place_of
 from cluster.sweeps.record import BEST, REPORT, Record, begin
 from cluster.sweeps.space import Grid, combinations
@@ -26,6 +25,7 @@ from playfleet.comparison import history
 from playfleet.comparison.history import History
 from playfleet.comparison.ranking import STOPPED_EARLY, Ranking, Row, rank
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.scratch import Scratch
 from playfleet.runs.opening import open_run
 from playfleet.settings.overrides import Override
 from playfleet.settings.uris import below
@@ -117,6 +117,8 @@ class Sweep:
     def run(self) -> list[Ranking]:
         for note in self._plan.notes:
             log.warning("%s", note)
+        if not self._plan.base.fleet_settings.address:
+            check_machine()
         patient = self._plan.base.checkpoint_settings.auto_resume
         with (
             _environment_for_tune(private=not self._plan.base.fleet_settings.address) as original,
@@ -125,11 +127,8 @@ class Sweep:
         ):
             record, self._trials = begin(folder, self._plan, self._search.seeds)
             interruptions = Interruptions(folder.stop_request)
-            with (
-                interruptions.caught(),
-                tempfile.TemporaryDirectory(prefix="pf-", ignore_cleanup_errors=True) as scratch,
-            ):
-                failures = self._train(record, interruptions, Path(scratch), original)
+            with interruptions.caught(), Scratch() as scratch:
+                failures = self._train(record, interruptions, scratch, original)
             return self._conclude(record, failures)
 
     def announce(self, rankings: Sequence[Ranking]) -> None:

@@ -93,6 +93,11 @@ def find(reference: str, results_dir: str = "results") -> dict[Place, str]:
     )
 
 
+def holds_runs(folder: Path) -> bool:
+    """Whether `find` would find any there."""
+    return any(_is_run(p) for depth in range(DEEPEST_RUN + 1) for p in _folders(folder, depth))
+
+
 def _folders(root: Path, depth: int) -> list[Path]:
     return list(root.glob("/".join("*" * depth))) if depth else [root]
 

@@ -108,6 +108,7 @@ class EngineStatus:
     pid: int | None = None
     memory: int = 0  # resident bytes, of the process and its children
     notices: list[str] = field(default_factory=list)  # for the user, who is told each only once
+    log_bytes: int = 0  # of logs that cannot be truncated while the game runs
 
 
 class EngineGone(Exception):

@@ -4,19 +4,16 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playfleet.core.engine import Answer, Exchange
-from playfleet.engines.system import stack_command
+from playfleet.system import stack_command
 
-_LOG_BYTES = 64 << 10
 _STACK_BYTES = 1 << 20
 _STACK_SECONDS = 5
 _MEMORY_ROWS = 512
@@ -28,24 +25,14 @@ def timestamp(when: float) -> str:
     return datetime.fromtimestamp(when).astimezone().isoformat(" ", "milliseconds")
 
 
-def end_of(log: Path | None) -> bytes:
-    """Empty if there is no such file."""
-    with suppress(OSError):
-        if log is not None and log.is_file():
-            with log.open("rb") as file:
-                file.seek(max(0, log.stat().st_size - _LOG_BYTES))
-                return file.read(_LOG_BYTES)
-    return b""
-
-
-def last_line(log: Path) -> str:
+def last_line(log: bytes) -> str:
     """Fit for a console: short, and with no control characters."""
-    return _printable(end_of(log).decode(errors="replace").strip().rpartition("\n")[2])
+    return _printable(log.decode(errors="replace").strip().rpartition("\n")[2])
 
 
-def last_exception(log: Path) -> str:
+def last_exception(log: bytes) -> str:
     """The line such as `ValueError: ...` that a log ends with or nearly so, or else nothing."""
-    lines = end_of(log).decode(errors="replace").splitlines()[-_EXCEPTION_LINES:]
+    lines = log.decode(errors="replace").splitlines()[-_EXCEPTION_LINES:]
     return _printable(next(filter(_EXCEPTION.match, reversed(lines)), ""))
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from playfleet.core.lease import LogPiece
+from playfleet.core.scratch import Scratch
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
@@ -21,7 +21,7 @@ DISPLAY_SECONDS = 20.0
 
 class Outpost:
     def __init__(self) -> None:
-        self._folder: Path | None = None
+        self._scratch: Scratch | None = None
         self._display: GameProcess | None = None
         self._sent: dict[Path, int] = {}
         self._sent_at = 0.0
@@ -29,35 +29,39 @@ class Outpost:
 
     def settle(self, launch: Launch, plugins: Mapping[str, bytes]) -> Launch:
         """The launch, with this node's paths. `plugins` has the files of the side channels."""
-        self._folder = Path(tempfile.mkdtemp(prefix="playfleet-"))
+        self._scratch = Scratch()
+        folder = self._scratch.path
         settings = launch.settings.model_copy(deep=True)
         channels = settings.fleet_settings.side_channels
         for index, reference in enumerate(channels):
             if reference in plugins:
-                path = self._folder / f"channel_{index}.py"
+                path = folder / f"channel_{index}.py"
                 path.write_bytes(plugins[reference])
                 channels[index] = f"{path}:{reference.rpartition(':')[2]}"
         if launch.draws and not os.environ.get("DISPLAY"):
-            self._open_display(self._folder / "display.txt")
-        return replace(launch, settings=settings, log_dir=self._folder)
+            self._open_display(folder / "display.txt")
+        return replace(launch, settings=settings, log_dir=folder)
 
     def notices(self) -> list[str]:
         return self._notices.take()
 
     def logs(self, last: bool = False) -> list[LogPiece]:
         """What the game has written since the last time. The `last` call also tidies up."""
-        if not self._folder or (not last and time.monotonic() < self._sent_at + LOGS_EVERY_SECONDS):
+        due = last or time.monotonic() >= self._sent_at + LOGS_EVERY_SECONDS
+        if not (self._scratch and due):
             return []
         self._sent_at, pieces = time.monotonic(), []
-        for path in self._folder.glob("*.log"):
+        for path in self._scratch.path.glob("*.log"):
             with suppress(OSError), path.open("rb") as file:
-                file.seek(max(self._sent.get(path, 0), path.stat().st_size - LOG_BYTES_AT_ONCE))
-                if content := file.read(LOG_BYTES_AT_ONCE):
+                size, sent = os.fstat(file.fileno()).st_size, self._sent.get(path, 0)
+                truncated = size < sent
+                file.seek(max(0 if truncated else sent, size - LOG_BYTES_AT_ONCE))
+                if content := file.read(LOG_BYTES_AT_ONCE).lstrip(b"\0"):  # a hole reads as zeros
                     pieces.append(LogPiece(path.name, path not in self._sent, content))
                     self._sent[path] = file.tell()
         if last:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            self._folder, self._sent = None, {}
+            self._scratch.remove()
+            self._scratch, self._sent = None, {}
         return pieces
 
     def _open_display(self, output: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,10 +11,12 @@ from pathlib import Path
 
 import psutil
 
-from playfleet.engines.system import Family
+from playfleet.engines.logs import LiveLog, end_of, shorten
+from playfleet.system import native
 
 _REAPING_SECONDS = 5.0  # a killed process can be stuck in a graphics driver for good
 _LISTING_INTERVAL = 60.0
+_BOUNDING_INTERVAL = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +31,23 @@ class Usage:
 
 class GameProcess:
     def __init__(self, command: Sequence[str], output: Path, log: Path | None) -> None:
-        """`output` takes stdout and stderr; the game writes `log` itself. Raises OSError."""
+        """`output` takes stdout and stderr; the game writes `log` itself. Raises OSError.
+
+        Both have a bound, unless `log` lies in another folder, and so is one that the user chose.
+        """
         self.command, self.output, self.log = command, output, log
         output.parent.mkdir(parents=True, exist_ok=True)
         set_aside(output)
-        with output.open("wb") as file:
-            self._family = Family(command, _environment(), file)
+        output.write_bytes(b"")
+        with native.open_for_appending(output) as file:
+            self._family = native.Family(command, _environment(), file)
         self.pid = self._family.head.pid
-        self._ended = False
+        self._logs = {output: LiveLog(output, appended=True)}
+        if log and log.parent.absolute() == output.parent.absolute():
+            self._logs[log] = LiveLog(log, appended=False)
+        self.unbounded_bytes = 0  # of its logs that cannot be truncated
+        self._ended = threading.Event()
+        threading.Thread(target=self._bound_logs, daemon=True).start()
         self._members: list[psutil.Process] = []
         self._started = self._listing_due = time.monotonic()
 
@@ -67,18 +79,29 @@ class GameProcess:
 
     def end(self, grace: float) -> None:
         """Give it `grace` seconds to exit, then kill it and all that it started. Idempotent."""
-        if self._ended:
+        if self._ended.is_set():
             return
-        self._ended = True
+        self._ended.set()
         try:
             self.exit_code(grace)
         finally:
             self._family.kill()
         self.exit_code(_REAPING_SECONDS)
+        for log in self._logs.values():
+            log.close()
+
+    def end_of(self, log: Path | None) -> bytes:
+        """The last bytes of `output` or `log`. Empty if there is no such file."""
+        return self._logs[log].end() if log in self._logs else end_of(log)
+
+    def _bound_logs(self) -> None:
+        while not self._ended.wait(_BOUNDING_INTERVAL):
+            self.unbounded_bytes = sum(log.bound() for log in self._logs.values())
 
 
 def set_aside(log: Path) -> None:
     """Keep the previous life's log, which also keeps it out of this life's evidence."""
+    shorten(log)  # if that life's worker was killed
     with suppress(OSError):  # there is none, or Windows has it open
         log.replace(log.with_stem(f"{log.stem}-prev"))
 

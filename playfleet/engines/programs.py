@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import typed_path
-from playfleet.engines.system import SYSTEM, built_for
+from playfleet.system import SYSTEM, built_for
 
 Choice = Callable[[Path, str], Path]
 """Picks the player that a path means on a system, where an engine lays builds out its own way."""

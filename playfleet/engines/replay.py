@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from playfleet.core.engine import Answer, Engine, EngineGone, EngineState, Exchange
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.incident import Incident, Kind
+from playfleet.core.scratch import Scratch
 from playfleet.engines import engine_kind
 from playfleet.engines.guard import start_engine
 from playfleet.engines.launch import Launch
@@ -22,8 +22,8 @@ Say = Callable[[str], None]
 def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) -> bool:
     """Whether the recorded fault came again. `env_path` replaces the build that had it."""
     record = read_record(incident_dir)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
-        launch = _launch(record, env_path, editor, Path(logs))
+    with Scratch() as logs:
+        launch = _launch(record, env_path, editor, logs)
         env = launch.settings.env_settings
         say(f"The incident: {record.message}")
         if record.cut:

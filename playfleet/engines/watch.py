@@ -10,7 +10,7 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.engines import evidence, record
 from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess, Usage
-from playfleet.engines.system import describe_exit
+from playfleet.system import describe_exit
 
 _LONGEST_TICK = 0.5  # a longer gap between checks was spent suspended, or not playing
 _USAGE_INTERVAL = 2.0
@@ -106,8 +106,8 @@ class Watch:
         }
         if self._process is not None:
             files["memory.csv"] = self._memory.table()
-            files["log.txt"] = evidence.end_of(self._process.log)
-            files["output.txt"] = evidence.end_of(self._process.output)
+            files["log.txt"] = self._process.end_of(self._process.log)
+            files["output.txt"] = self._process.end_of(self._process.output)
         if stack_of is not None:
             files["pid.txt"] = f"{stack_of}\n".encode()
             files["stack.txt"] = evidence.native_stack(stack_of)
@@ -120,7 +120,8 @@ class Watch:
         state = EngineState.PLAYING if self._playing else EngineState.STARTING
         if process is not None:
             self._measure(process)
-            return EngineStatus(state, process.pid, self._usage.memory, notices)
+            memory, log_bytes = self._usage.memory, process.unbounded_bytes
+            return EngineStatus(state, process.pid, memory, notices, log_bytes)
         if not self._launch.by_hand:
             return EngineStatus(state, notices=notices)
         if not self._connected:
@@ -153,12 +154,13 @@ class Watch:
     def _exited(self, how: str, cause: str = "") -> NoReturn:
         process = self._process
         clue = f": {cause.rstrip('.')}" if cause else ""
-        if process and process.exit_code() and (raised := evidence.last_exception(process.output)):
+        output = process.end_of(process.output) if process else b""
+        if process and process.exit_code() and (raised := evidence.last_exception(output)):
             clue = f"; the last exception in its output was '{raised}'"
         if self._playing:
             self.fail(Kind.ENGINE_CRASH, f"{how} after {self._exchanges:,} exchanges{clue}.")
         stage = "asked for a decision" if self._connected else "connected"
-        if not clue and process is not None and (said := evidence.last_line(process.output)):
+        if not clue and (said := evidence.last_line(output)):
             clue = f"; its last output was '{said}'"
         self.fail(Kind.ENGINE_START, f"{how} at start-up, before it {stage}{clue}.")
 

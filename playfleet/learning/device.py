@@ -10,7 +10,11 @@ import torch
 
 from playfleet.core.errors import PlayfleetError
 
-_INSTALL = "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/"
+# pip before 23.2 finds none of torch's dependencies on PyTorch's index.
+_INSTALL = (
+    "In playfleet's environment, run: python -m pip install --upgrade pip, and then: "
+    "python -m pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/"
+)
 _LEAST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 _BLACKWELL = (10, 0)  # RTX 50 cards are 12.0; all of this generation need CUDA 12.8
 
@@ -90,7 +94,7 @@ def _cause_and_cure(facts: GpuFacts) -> str:
     is_new = facts.capability is not None and facts.capability >= _BLACKWELL
     build = ("cu130" if driver >= _LEAST_DRIVER[13] else "cu128") if is_new else "cu126"
     if facts.torch_cuda is None:
-        return f"{facts.card} is there, but {torch_build} is CPU-only. Run: {_INSTALL}{build}"
+        return f"{facts.card} is there, but {torch_build} is CPU-only. {_INSTALL}{build}"
     least = _LEAST_DRIVER.get(int(facts.torch_cuda.split(".")[0]), 0)
     if driver < least:
         return (
@@ -103,7 +107,7 @@ def _cause_and_cure(facts: GpuFacts) -> str:
         if too_new or 10 * major + minor < min(facts.architectures):
             return (
                 f"{facts.card} (compute capability {major}.{minor}) is too "
-                f"{'new' if too_new else 'old'} for {torch_build}. Run: {_INSTALL}{build}"
+                f"{'new' if too_new else 'old'} for {torch_build}. {_INSTALL}{build}"
             )
     return (
         f"{facts.card} failed to run a kernel: {facts.kernel_error} Check CUDA_VISIBLE_DEVICES, "

@@ -2,7 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
@@ -12,9 +11,9 @@ from gymnasium.wrappers import TransformReward
 def doomed_for_one_trial():
     """The first trial to ask for a game gets none, however often it asks."""
     trial, lot = os.environ["PLAYFLEET_FLEET"], Path(os.environ["TEST_LOT"])
-    with suppress(FileExistsError):
-        lot.symlink_to(trial)
-    if str(lot.readlink()) == trial:
+    with lot.open("a") as askers:
+        askers.write(f"{trial}\n")
+    if lot.read_text().split()[0] == trial:
         os._exit(7)
     return gymnasium.make("CartPole-v1")
 

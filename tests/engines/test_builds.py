@@ -7,7 +7,7 @@ import pytest
 from playfleet.core.errors import UsageError
 from playfleet.engines import engine_kind, programs
 from playfleet.engines.fingerprint import build_fingerprint
-from playfleet.engines.system import describe_exit
+from playfleet.system import describe_exit
 
 ELF, EXE, MACH = b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe"
 find_build = engine_kind("unity").find_build

@@ -28,6 +28,7 @@ from playfleet.rollout.collector import Collector
 from playfleet.settings.behavior import NetworkSettings
 from playfleet.settings.schema import RunSettings
 from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
+from tests.shared import WINDOWS
 
 STANDIN = Path(__file__).with_name("schola_standin.py")
 
@@ -185,11 +186,11 @@ def test_the_editor_is_awaited_and_its_stop_is_no_fault(schola):
 
 
 def test_a_packaged_game_is_launched_through_its_script(launch, tmp_path):
-    (tmp_path / "Game.sh").touch(0o755)
+    (launcher := tmp_path / ("Game.exe" if WINDOWS else "Game.sh")).touch(0o755)
     for spelling in (tmp_path, tmp_path / "Game"):
         order = launch(spelling, ["/Game/Map"], engine_settings={"no_graphics": True})
         assert command_line(order, flags(order, 9)) == [
-            *(str(tmp_path / "Game.sh"), "/Game/Map", "-ScholaPort=9", "-ScholaDisableScript"),
+            *(str(launcher), "/Game/Map", "-ScholaPort=9", "-ScholaDisableScript"),
             *("-UNATTENDED", "-BENCHMARK", "-FPS=60", "-nullRHI"),
         ]
 

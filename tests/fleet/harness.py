@@ -1,8 +1,10 @@
 """Runs the real command against the stand-in player, and reads what both leave behind."""
 
 import json
+import locale
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -12,16 +14,43 @@ import psutil
 import pyarrow.parquet as pq
 import yaml
 
-from tests.shared import standin
+from playfleet.runs import files
+from tests.shared import WINDOWS, standin
 
 PLAYFLEET = (sys.executable, "-m", "cluster")
 PATIENCE = 240
+# With a terminal of its own, so that what a test sends there reaches no other process.
+APART = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
+KILLED = 1 if WINDOWS else -signal.SIGKILL  # the exit code after `Popen.kill`
 SMALL = {
     "summary_freq": 500,
     "hyperparameters": {"batch_size": 256, "buffer_size": 1024, "num_epoch": 1},
     "network_settings": {"normalize": True, "hidden_units": 16, "num_layers": 1},
 }
 NO_BUDGET = ("--max-lifetime-restarts=-1", "--restarts-rate-limit-n=-1")
+
+_CTRL_C = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1]))
+kernel.SetConsoleCtrlHandler(None, True)
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
+"""
+
+
+def text_of(output):
+    """On Windows, redirected output is in the code page, and its lines end in two characters."""
+    try:
+        text = output.decode()
+    except UnicodeDecodeError:
+        text = output.decode(locale.getpreferredencoding(False), "replace")
+    return text.replace("\r\n", "\n")
+
+
+def kill(pid):
+    """As SIGKILL does, on every system."""
+    psutil.Process(pid).kill()
 
 
 class Fleet:
@@ -63,7 +92,7 @@ class Fleet:
         process = self._popen(
             [*PLAYFLEET, *arguments], os.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
-        output = process.communicate(timeout=PATIENCE)[0].decode()
+        output = text_of(process.communicate(timeout=PATIENCE)[0])
         assert process.returncode == expect, output
         return output
 
@@ -72,6 +101,13 @@ class Fleet:
         assert "Traceback" not in self.output
         self.until(lambda: not self.processes(), seconds=15, alive=False)
         return self.output
+
+    def press_ctrl_c(self):
+        """For every process of the command's terminal."""
+        if WINDOWS:
+            subprocess.run([sys.executable, "-c", _CTRL_C, str(self.process.pid)], check=True)
+        else:
+            os.killpg(self.process.pid, signal.SIGINT)
 
     def until(self, condition, seconds=PATIENCE, alive=True):
         deadline = time.monotonic() + seconds
@@ -86,12 +122,12 @@ class Fleet:
 
     @property
     def output(self):
-        return self._log.read_text(encoding="utf-8")
+        return text_of(self._log.read_bytes())
 
     @property
     def summary(self):
         with suppress(FileNotFoundError):
-            return json.loads((self.run / "summary.json").read_bytes())
+            return json.loads(files.read(self.run / "summary.json"))
         return {"behaviors": {}, "incidents": [], "engines": []}
 
     @property
@@ -102,7 +138,7 @@ class Fleet:
         return self.summary["behaviors"].get(behavior, {}).get("steps", 0)
 
     def ledgers(self):
-        ledgers = [json.loads(p.read_bytes()) for p in (self.folder / "ledgers").glob("*.json")]
+        ledgers = [json.loads(files.read(p)) for p in (self.folder / "ledgers").glob("*.json")]
         return sorted(ledgers, key=lambda ledger: ledger["started_at"])
 
     def tallies(self, key="3DBall?team=0"):
@@ -146,13 +182,13 @@ class Fleet:
         assert sorted((tag, step) for tag, step, _ in scalars(self.run / behavior)) == points
 
     def _popen(self, command, inherited, **streams):
-        env = {"STANDIN_PYTHON": sys.executable, "TEST_FLEET": self._mark, "PYTHONUTF8": "1"}
+        env = {"STANDIN_PYTHON": sys.executable, "TEST_FLEET": self._mark}
         return subprocess.Popen(
             list(map(str, command)),
             cwd=self.folder,
             env={**inherited, **env},
             stdin=subprocess.DEVNULL,
-            start_new_session=True,
+            **APART,
             **streams,
         )
 

@@ -3,7 +3,6 @@
 import itertools
 import os
 import random
-import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from playfleet.policy.graph import open_session
 from tests.engines.godot_support import faulty_game
 from tests.engines.support import agent
 from tests.engines.test_demonstrations import recording
-from tests.fleet.harness import NO_BUDGET
+from tests.fleet.harness import NO_BUDGET, kill
 from tests.shared import standin
 
 TESTS = Path(__file__).parents[1]
@@ -112,7 +111,7 @@ def strike(fleet, fault):
         pid, kind = learner, "learner_lost"
     else:
         pid, kind = engine["worker_pid"], "worker_lost"
-    os.kill(pid, signal.SIGKILL)
+    kill(pid)
     fleet.until(lambda: any(each["recovery_seconds"] for each in fleet.summary["incidents"]))
     return [kind]
 
@@ -139,7 +138,7 @@ def test_a_mix(fleet, mix):
         return
     fleet.until(lambda: any(fleet.run.glob("checkpoints/*.json")) and fleet.summary["behaviors"])
     incidents = strike(fleet, mix.fault)
-    fleet.process.send_signal(signal.SIGINT)
+    fleet.press_ctrl_c()
     fleet.wait(expect=130)
     assert fleet.incidents == incidents
 

@@ -105,12 +105,13 @@ def test_a_game_that_never_starts_is_not_retried_for_ever_nor_blocks_its_run_id(
 def test_recycling_uses_no_budget_and_a_changed_build_is_reported(fleet, limit):
     build = fleet.folder / "build"
     shutil.copytree(standin(), build)
+    launcher = build / standin("player.x86_64").name
     config = fleet.config(4000, top={"fleet_settings": limit})
-    flags = ("--run-id=run", "--max-lifetime-restarts=0", "--env", build / "player")
+    flags = ("--run-id=run", "--max-lifetime-restarts=0", "--env", launcher)
     fleet.launch("train", config, *flags, "--env-args", "--step-ms", 5)
     fleet.until(lambda: any(engine["pid"] for engine in fleet.summary["engines"]))
-    with (build / "player.x86_64").open("a") as player:
-        player.write("# rebuilt\n")
+    with launcher.open("a") as player:
+        player.write("# rebuilt\n")  # after its last command
     output = fleet.wait()
 
     assert (fleet.steps(), fleet.incidents) == (4000, [])

@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import signal
+import subprocess
 
 import pyarrow.parquet as pq
 import pytest
@@ -16,18 +17,21 @@ from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
 from tests.learning.harness import start
-from tests.shared import shared, standin
+from tests.shared import WINDOWS, shared, standin
 from tests.unreal.support import GAME
 
 
 def build(fleet, name, *arguments):
     """A stand-in with its arguments built in."""
-    path = fleet.folder / name / "game.x86_64"
+    path = fleet.folder / name / ("game.cmd" if WINDOWS else "game.x86_64")
     path.parent.mkdir()
-    command = shlex.join(map(str, [standin("player.x86_64"), *arguments]))
-    path.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+    command = [*map(str, [standin("player.x86_64"), *arguments])]
+    if WINDOWS:
+        path.write_text(f"@{subprocess.list2cmdline(command)} %*\n", encoding="oem")
+    else:
+        path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', encoding="utf-8")
     path.chmod(0o755)
-    return f"{name}/game.x86_64"
+    return f"{name}/{path.name}"
 
 
 def save_a_run(folder):

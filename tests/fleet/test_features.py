@@ -1,11 +1,9 @@
 """SAC, reward signals and old runs, through the whole fleet."""
 
-import os
-import signal
-
 import pytest
 import torch
 
+from tests.fleet.harness import kill
 from tests.learning.test_mlagents import GAUSSIAN, HEAD, LAYERS, adam, layers, to_bytes
 
 
@@ -27,7 +25,7 @@ def test_heavy_sac_with_curiosity_hangs_no_engine_and_outlives_its_learner(fleet
     fleet.start(fleet.config(4000, **keys), "--resume", engines=2)
     fleet.until_steps(2500)
     assert "replay buffer is empty" not in fleet.output
-    os.kill(fleet.summary["learner_pid"], signal.SIGKILL)
+    kill(fleet.summary["learner_pid"])
     assert "replay buffer is empty" in fleet.wait()
     assert (fleet.steps(), fleet.incidents) == (4000, ["learner_lost"])
     fleet.assert_clean_actions("3DBall?team=0")

@@ -1,25 +1,25 @@
 """Our own processes, really killed and really frozen."""
 
 import json
-import os
 import re
-import signal
 import sys
 
 import psutil
 import pytest
 
+from tests.fleet.harness import KILLED, kill
+
 SLOW = ("--step-ms", 10)
 OFTEN = {"fleet_settings": {"recovery_interval": 1}}
 
 
-@pytest.mark.parametrize("blow", ["SIGKILL", pytest.param("SIGSTOP", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("blow", ["kill", pytest.param("suspend", marks=pytest.mark.slow)])
 def test_a_lost_worker_and_a_lost_learner_are_replaced(fleet, blow):
     fleet.start(fleet.config(14009, top=OFTEN), "--hang-timeout=3", engines=2, game=SLOW)
     fleet.until(lambda: fleet.steps() > 2500 and all(e["pid"] for e in fleet.summary["engines"]))
     summary = fleet.summary
-    os.kill(summary["engines"][0]["worker_pid"], signal.Signals[blow])
-    os.kill(summary["learner_pid"], signal.Signals[blow])
+    for pid in (summary["engines"][0]["worker_pid"], summary["learner_pid"]):
+        getattr(psutil.Process(pid), blow)()
     fleet.wait()
 
     assert fleet.steps() == 14009
@@ -33,7 +33,7 @@ def test_a_lost_worker_and_a_lost_learner_are_replaced(fleet, blow):
 def test_a_lost_learner_costs_a_slow_game_none_of_its_buffer(fleet):
     fleet.start(fleet.config(6000, hyperparameters={"buffer_size": 12000}), game=SLOW)
     fleet.until_steps(3000)
-    os.kill(fleet.summary["learner_pid"], signal.SIGKILL)
+    kill(fleet.summary["learner_pid"])
     fleet.wait()
 
     assert (fleet.steps(), fleet.incidents) == (6000, ["learner_lost"])
@@ -43,9 +43,11 @@ def test_a_lost_learner_costs_a_slow_game_none_of_its_buffer(fleet):
 
 def victim_named(fleet, name):
     if name == "command":
-        return psutil.Process(fleet.process.pid)
-    (head,) = psutil.Process(fleet.process.pid).children()
-    return next((p for p in head.children() if p.name() == name), head)
+        return fleet.process
+    family = psutil.Process(fleet.process.pid).children(recursive=True)
+    if name == "head":
+        return next(process for process in family if "head.main" in " ".join(process.cmdline()))
+    return next(process for process in family if process.name().startswith(name))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
     victim_named(fleet, victim).kill()
     fleet.until(lambda: not fleet.processes(), seconds=15, alive=False)
 
-    assert fleet.process.wait() == (-signal.SIGKILL if victim == "command" else 1)
+    assert fleet.process.wait() == (KILLED if victim == "command" else 1)
     assert json.loads(fleet.command("status", "run", "--json"))["status"] == "failed"
     assert fleet.table("episodes")
     if victim != "command":  # which then lived to say so, and to leave a model
@@ -79,9 +81,11 @@ def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
 @pytest.mark.slow
 def test_a_hard_stop_while_ray_starts_leaves_nothing_either(fleet):
     fleet.start(fleet.config(500))
-    fleet.until(lambda: any(process.name() == "gcs_server" for process in fleet.processes()))
+    fleet.until(
+        lambda: any(process.name().startswith("gcs_server") for process in fleet.processes())
+    )
     fleet.process.kill()
-    fleet.wait(-signal.SIGKILL)
+    fleet.wait(KILLED)
 
     fleet.train(fleet.config(500), "--resume")
     assert fleet.steps() == 500

@@ -1,11 +1,10 @@
 """The score, the best policy and the limits, in whole commands."""
 
 import json
-import os
-import signal
 
 import pytest
 
+from tests.fleet.harness import kill
 from tests.fleet.test_evaluation import evaluate
 
 GAME = """
@@ -101,7 +100,7 @@ def test_a_target_is_reported_only_from_a_checkpoint_that_has_it(fleet):
     fleet.start(fleet.config(10**9, hyperparameters=slow), "--target-return=-5")
     fleet.until(lambda: fleet.summary["behaviors"].get("3DBall", {}).get("best"))
     if learner := fleet.summary["learner_pid"]:
-        os.kill(learner, signal.SIGKILL)
+        kill(learner)
     fleet.wait()
     assert fleet.summary["ended_by"] == "target_return"
     manifest = json.loads(max((fleet.run / "checkpoints").glob("*.json")).read_bytes())

@@ -1,10 +1,8 @@
 """`playfleet sweep`, whole."""
 
 import json
-import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,7 +10,9 @@ from contextlib import suppress
 import pytest
 import yaml
 
+from playfleet.runs import files
 from tests.comparison import games
+from tests.fleet.harness import KILLED
 from tests.shared import shared
 
 
@@ -20,7 +20,7 @@ def summaries(fleet):
     found = {}
     for path in (fleet.folder / "results").glob("sweep/*/*/summary.json"):
         with suppress(FileNotFoundError):
-            found[f"{path.parts[-3]}/{path.parts[-2]}"] = json.loads(path.read_bytes())
+            found[f"{path.parts[-3]}/{path.parts[-2]}"] = json.loads(files.read(path))
     return found
 
 
@@ -65,7 +65,7 @@ def test_ctrl_c_saves_and_kill_leaves_nothing_and_a_resume_ends_exactly(fleet):
     sweep = line(fleet, 60_000, "CartPole-v1", "--grid=beta=0.1,0.01", "--seeds=1", "--parallel=1")
     fleet.launch(*sweep)
     fleet.until(lambda: any(steps(fleet).values()))
-    os.killpg(fleet.process.pid, signal.SIGINT)
+    fleet.press_ctrl_c()
     assert "repeat the command with --resume" in fleet.wait(130)
     ((name, summary),) = summaries(fleet).items()
     assert summary["status"] == "interrupted"
@@ -74,7 +74,7 @@ def test_ctrl_c_saves_and_kill_leaves_nothing_and_a_resume_ends_exactly(fleet):
     fleet.launch(*sweep, "--resume")
     fleet.until(lambda: len(steps(fleet)) == 2 and all(steps(fleet).values()))
     fleet.process.kill()
-    fleet.wait(-signal.SIGKILL)
+    fleet.wait(KILLED)
 
     fleet.launch(*sweep, "--resume")
     fleet.wait()

@@ -14,7 +14,7 @@ RTX_50 = {"card": "RTX 5080", "capability": (12, 0)}
 @pytest.mark.parametrize(
     ("facts", "words"),
     [
-        ({"torch_cuda": None}, ["RTX 4090", "CPU-only", "whl/cu126"]),
+        ({"torch_cuda": None}, ["RTX 4090", "CPU-only", "--upgrade pip, and", "whl/cu126"]),
         ({"torch_cuda": None, "driver": "581.2", **RTX_50}, ["CPU-only", "whl/cu130"]),
         (RTX_50, ["12.0", "too new", "whl/cu128"]),
         ({"capability": (3, 5)}, ["too old"]),

@@ -1,5 +1,6 @@
 import site
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -36,6 +37,7 @@ def test_a_cpu_build_that_pip_offers_is_preferred():
     ("python", "system", "cause"),
     [
         ((3, 9), "linux-x86_64", "this is Python 3.9"),
+        ((3, 15), "win-amd64", r"this is Python 3.15.*py -3.13"),
         ((3, 12), "macosx-x86_64", "Intel Macs"),
         ((3, 12), "win32", "built for win32"),
     ],
@@ -43,6 +45,30 @@ def test_a_cpu_build_that_pip_offers_is_preferred():
 def test_an_unsupported_pair_is_named(python, system, cause):
     with pytest.raises(bootstrap.SetupError, match=cause):
         bootstrap.check_support(python, system)
+
+
+@pytest.mark.parametrize(
+    ("path", "short", "long_paths", "problem"),
+    [
+        ("C:/José M/.venv", "", False, None),
+        ("C:/田中/.venv", "C:/6B2A~1/VENV~1", False, None),
+        ("C:/田中/.venv", "C:/田中/.venv", True, "code page"),
+        ("C:/R&D/.venv", "C:/R&D/VENV~1", True, "has an &"),
+        ("C:/" + "a" * 108, "", False, "over 110"),
+        ("C:/" + "a" * 108, "", True, None),
+    ],
+)
+def test_a_folder_that_would_fail_on_windows_is_refused(path, short, long_paths, problem):
+    refusal = pytest.raises(bootstrap.SetupError, match=f"{problem}.*PLAYFLEET_VENV")
+    with refusal if problem else nullcontext():
+        bootstrap.check_windows_path(path, short, "cp1252", long_paths)
+
+
+def test_advice_fits_the_system(monkeypatch, tmp_path):
+    assert "python3-venv" in bootstrap.venv_cure("linux-x86_64")
+    assert "python3-venv" not in bootstrap.venv_cure("win-amd64")
+    monkeypatch.setattr(bootstrap, "WINDOWS", True)
+    assert f"$env:Path = '{tmp_path / 'Scripts'};'" in bootstrap.how_to_run(tmp_path)
 
 
 def test_only_a_finished_installation_is_not_repeated(tmp_path, monkeypatch):

@@ -182,7 +182,7 @@ def test_a_package_is_found_by_its_folder_or_its_launchers_name(tmp_path):
         UNREAL.find_linux_build(str(tmp_path / "Empty"))
     with pytest.raises(UsageError, match=r"no build at .*Other"):
         UNREAL.find_linux_build(str(tmp_path / "Other"))
-    with pytest.raises(UsageError, match=r"no build at .*~Packaged"):
+    with pytest.raises(UsageError, match=r"no build at .*Packaged"):
         UNREAL.find_linux_build("~Packaged/Game.sh")
     with pytest.raises(UsageError, match="not a packaged game"):
         UNREAL.find_linux_build(str(tmp_path / "My Game.uproject"))

@@ -7,13 +7,12 @@ import hmac
 import pickle
 import secrets
 import sys
-import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
 from playfleet.core.errors import UsageError
+from playfleet.core.scratch import Scratch
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.frames import Frames
 from playfleet.engines.gym.naming import is_classic, keywords
@@ -39,10 +38,10 @@ class Apart:
         watch: Watch,
         notices: Notices,
         password: bytes,
-        orders: Path,
+        scratch: Scratch,
     ) -> None:
         self._launch, self._frames, self._watch, self._notices = launch, frames, watch, notices
-        self._password, self._orders = password, orders
+        self._password, self._scratch = password, scratch
         self._greeted = False
         self._specs: list[BehaviorSpec] = []
 
@@ -70,7 +69,7 @@ class Apart:
                 self._await_closing()
         finally:
             self._frames.close()  # which also tells it to close its environments and exit
-            self._orders.unlink(missing_ok=True)
+            self._scratch.remove()
 
     def _await_closing(self) -> None:
         """Have it close its environments. It then sends any exception, or else hangs up."""
@@ -115,15 +114,16 @@ def start(launch: Launch) -> Engine:
 
 
 def _start_apart(launch: Launch, orders: Orders) -> Engine:
-    frames, password = Frames(0), secrets.token_bytes()
+    scratch, frames, password = Scratch(), Frames(0), secrets.token_bytes()
     try:
-        with tempfile.NamedTemporaryFile(prefix="playfleet-", delete=False) as file:
-            file.write(pack((orders, frames.port, password)))  # only this user can read it
-        command = [sys.executable, "-u", "-m", "playfleet.engines.gym.host", file.name]
+        file = scratch.path / "orders"  # only this user can read it
+        file.write_bytes(pack((orders, frames.port, password)))
+        command = [sys.executable, "-u", "-m", "playfleet.engines.gym.host", str(file)]
         process = GameProcess(command, launch.log_dir / f"Gym-{launch.index}.log", None)
     except OSError as error:
         frames.close()
+        scratch.remove()
         raise not_started(launch, f"could not be launched: {error}") from None
     watch, notices = Watch(launch, process, _START_HINT), Notices()
-    game = Apart(launch, frames, watch, notices, password, Path(file.name))
+    game = Apart(launch, frames, watch, notices, password, scratch)
     return SteppedEngine(game, watch, notices)

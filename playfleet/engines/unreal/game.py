@@ -1,17 +1,16 @@
 """One life of a packaged game, or one Play in the editor."""
 
 import queue
-import tempfile
 import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from playfleet.core.engine import BadMessage, EngineStatus
 from playfleet.core.home import cache_folder
 from playfleet.core.incident import Kind
 from playfleet.core.policy import Weights
+from playfleet.core.scratch import Scratch
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
@@ -156,8 +155,9 @@ def _open_link(launch: Launch, closing: threading.Event) -> Link:
         if fleet.transport == "socket":
             return SocketLink(fleet.listen_host, port, closing)
         if launch.by_hand:  # the same in every run, so that it is typed into the project only once
-            return SharedLink(cache_folder("unreal").absolute() / str(port), True, closing)
-        return SharedLink(Path(tempfile.mkdtemp(prefix="playfleet-")), False, closing)
+            return SharedLink(cache_folder("unreal").absolute() / str(port), None, closing)
+        scratch = Scratch()
+        return SharedLink(scratch.path, scratch, closing)
     except OSError as error:
         cure = "End any other trainer, or choose another --base-port"
         raise not_started(launch, f"cannot be awaited ({error}). {cure}.") from None

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from playfleet.core.errors import UsageError
-from playfleet.engines.system import SYSTEM
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.schema import RunSettings
+from playfleet.system import SYSTEM
 
 
 def check(settings: RunSettings) -> None:

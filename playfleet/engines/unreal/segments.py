@@ -10,7 +10,7 @@ from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
 from playfleet.core.engine import BadMessage
-from playfleet.engines.system import SYSTEM
+from playfleet.system import SYSTEM
 
 _GUID = "[{][0-9A-F-]{36}[}]"
 # Nobody's child, like a game's guard. It acts when our end of its pipe closes, however we die.

@@ -12,6 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from playfleet.core.engine import BadMessage
+from playfleet.core.scratch import Scratch
 from playfleet.engines.stepping import Disconnected
 from playfleet.engines.unreal.config import Config, read_config, read_json
 from playfleet.engines.unreal.link import Experience, Renewed
@@ -28,12 +29,13 @@ HANDOVER = "handover.json"  # from `playfleet_trainer.py`, for a game that has m
 class SharedLink:
     _config: Config
 
-    def __init__(self, folder: Path, by_hand: bool, closing: threading.Event) -> None:
+    def __init__(self, folder: Path, scratch: Scratch | None, closing: threading.Event) -> None:
         """`folder` is ours, for the game's configs. The same one always gives the same name.
 
+        A game that we launch has it as a `scratch` folder, which is removed at the end.
         Raises OSError if another trainer has it.
         """
-        self._folder, self._closing = folder, closing
+        self._folder, self._scratch, self._closing = folder, scratch, closing
         self._name = f"{{{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}}}".upper()
         self._controls, self._data = Segments(), Segments()
         self._configs = folder
@@ -45,7 +47,7 @@ class SharedLink:
         self._lock.acquire(timeout=0)  # a second trainer would clear the first one's words
         for stale in folder.glob("*.json"):  # of an earlier Play, or a run that was killed
             stale.unlink()
-        self._leftovers = None if by_hand else Leftovers(folder, self._name)
+        self._leftovers = Leftovers(folder, self._name) if scratch else None
         self._controls.create(self._name, 4 * _WORDS)
         self._words = self._controls.view(self._name, 4 * _WORDS).cast("i")
         self.flags = [
@@ -111,6 +113,8 @@ class SharedLink:
         self._lock.release()
         if self._leftovers:
             self._leftovers.remove()
+        if self._scratch:
+            self._scratch.remove()
 
     def _take_handover(self) -> None:
         with suppress(FileNotFoundError):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-import resource
 import signal
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -16,6 +16,16 @@ from .agents import Infos
 from .ledger import Ledger
 
 log = logging.getLogger(__name__)
+
+
+def _crash() -> None:
+    """Leave no core dump, and on Windows no dialog."""
+    if sys.platform == "win32":
+        os._exit(-0x3FFFFFFB)  # 0xC0000005, an access violation
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.abort()
 
 
 class Faults:
@@ -33,8 +43,7 @@ class Faults:
         if number == args.crash_at and self._claim("crash"):
             self._ledger.exit_reason = "crash"
             self._write_ledger()
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            os.abort()
+            _crash()
         if number == args.hang_at and self._claim("hang"):
             self._hang()
         if self._spoils(number, args.nan_at, "nan_observation"):

@@ -1,0 +1,70 @@
+"""Wildcards in the names of runs. Windows' shells and Python programs leave them to us."""
+
+import glob
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote
+
+from playfleet.core.errors import UsageError
+from playfleet.runs.folder import BEST
+from playfleet.runs.opening import open_run
+from playfleet.settings import uris
+
+log = logging.getLogger(__name__)
+
+_WILDCARD = re.compile(r"[*?[]")
+_SELECTOR = re.compile(f"@{BEST}$", re.IGNORECASE)
+
+
+def expand(reference: str, results_dir: str, wanted: Callable[[Path], bool]) -> list[str]:
+    """The names that a pattern stands for, in order: paths, or else ids in the results folder.
+
+    Only `wanted` matches count, so that a report beside the runs does no harm. A name that has no
+    wildcard, or that exists as it is written, stands for itself.
+    """
+    pattern = _SELECTOR.sub("", reference)
+    selector, given = reference[len(pattern) :], uris.place(pattern)
+    if isinstance(given, str):
+        if "*" not in given.partition("?")[0]:  # in a URI, ? begins the query
+            return [reference]
+        found = _at_uri(given, wanted)
+    elif not _WILDCARD.search(pattern):
+        return [reference]
+    else:
+        found = _matches(Path(), str(given), wanted)
+        if not found and not given.is_absolute():
+            found = _matches_in(uris.place(results_dir), str(given), wanted)
+    if not found:
+        raise UsageError(
+            f"No run matches {uris.without_credentials(reference)}, here or in "
+            f"{uris.without_credentials(results_dir)}. Check the name, and --results-dir."
+        )
+    return [name + selector for name in found]
+
+
+def _at_uri(uri: str, wanted: Callable[[Path], bool]) -> list[str]:
+    path, mark, query = uri.partition("?")
+    folder = path[: path.rindex("/", 0, path.index("*"))]
+    pattern, parent = unquote(path[len(folder) + 1 :]), folder + mark + query
+    return [str(uris.below(parent, name)) for name in _matches_in(parent, pattern, wanted)]
+
+
+def _matches_in(place: Path | str, pattern: str, wanted: Callable[[Path], bool]) -> list[str]:
+    with open_run(place) as folder:
+        folder.survey()
+        return [Path(name).as_posix() for name in _matches(folder.path, pattern, wanted)]
+
+
+def _matches(root: Path, pattern: str, wanted: Callable[[Path], bool]) -> list[str]:
+    """Brackets are tried as themselves too, since a sweep's trials have them in their names."""
+    literal = pattern.replace("[", "[[]")
+    for each in (glob.escape(pattern), literal, pattern):
+        names = sorted(glob.glob(each, root_dir=root))  # noqa: PTH207  (Path.glob takes no drive)
+        if found := [name for name in names if wanted(root / name)]:
+            for name in names:
+                if name not in found and (root / name).is_dir():
+                    log.warning("%s is left out: it holds nothing that this command reads.", name)
+            return found
+    return []

@@ -4,6 +4,9 @@ import logging
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
+import onnx
+from google.protobuf.message import DecodeError
+
 from playfleet import __version__
 from playfleet.core.errors import UsageError
 from playfleet.core.policy import Probe, Weights
@@ -66,6 +69,18 @@ def make_model(
     }
     metadata = {key: str(value) for key, value in facts.items() if value is not None}
     return {".onnx": kind.export_model(weights, probe, metadata)}
+
+
+def is_from_the_same_run(model: bytes, other: bytes) -> bool:
+    """Whether both are ONNX files whose metadata name one run and one behavior."""
+    try:
+        first, second = (
+            {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
+            for content in (model, other)
+        )
+    except DecodeError:
+        return False
+    return all(key in first and first[key] == second.get(key) for key in ("run_id", "behavior"))
 
 
 def _engine_of(settings: RunSettings | None, spec: BehaviorSpec) -> str:

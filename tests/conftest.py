@@ -2,6 +2,7 @@ import ctypes
 import os
 import sys
 from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,7 @@ NEED_LINUX = (
     "deploy/test_real_head.py::*",
     "fleet/test_full_temp.py::*",
     "fleet/test_hosts.py::*",
+    "fleet/test_surroundings.py::*console*",
     "fleet/test_python.py::test_a_worker_leaves_pyarrow_*",
     "unreal/test_runs.py::*",
     "unreal/test_sessions.py::*",
@@ -37,6 +39,35 @@ NEED_MORE_THAN_WINE = (
     "engines/test_faults.py::test_a_spinning_game_*",
     "engines/test_faults.py::test_a_suspended_game_*",
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--allowed-skips",
+        type=Path,
+        metavar="FILE",
+        help="fail a test that skips for a reason that matches no line of this file",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_unlisted_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_unlisted_skip((yield), collector.config)
+
+
+def _fail_unlisted_skip(report, config):
+    listing = config.getoption("--allowed-skips")
+    if listing and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if not any(fnmatch(reason, line) for line in listing.read_text().splitlines()):
+            report.outcome = "failed"
+            report.longrepr = f"It skips for a reason that {listing} does not list: {reason}"
+    return report
 
 
 def pytest_collection_modifyitems(items):

@@ -39,7 +39,7 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
             file = place(options.run)
             is_file = isinstance(file, Path) and file.is_file()
             source = file if is_file else _find_run(options)
-            return source, options.behavior, options.out, options.plugin
+            return source, options.behavior, options.out, options.plugin, options.force
         case "eval" | "compare" | "sweep":
             return (options,)
         case "replay":

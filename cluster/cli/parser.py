@@ -230,6 +230,8 @@ def _export(command: Parser) -> None:
         "before-2024-04 or since-2024-04 (default: the one that the game announced)"
     )
     command.add_argument("--plugin", metavar="VERSION", help=help_text)
+    help_text = "replace a file that was not exported from this run"
+    command.add_argument("--force", action="store_true", help=help_text)
 
 
 def _doctor(command: Parser) -> None:

@@ -5,8 +5,8 @@ them: every call writes into the tensor that it made the first time, and views a
 again. On a GPU the list becomes one CUDA graph.
 
 A step that is to be recorded depends on tensors alone, which change in place and keep their
-shapes. One that reads a tensor's value on the host is noticed, and runs as it is written. So does one
-whose recording fails in any way.
+shapes. One that reads a tensor's value on the host is noticed, and runs as it is written. So does
+one whose recording fails in any way.
 """
 
 import warnings

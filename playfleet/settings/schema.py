@@ -42,7 +42,7 @@ class EnvSettings(Block):
     env_path: Place | None = setting(None, "The built game. Without one, the Editor is awaited.")
     env_args: list[str] | None = setting(None, "Arguments for the game.")
     base_port: Annotated[int, Field(ge=1, le=65535), Exact] = setting(
-        DEFAULT_BASE_PORT, "The first game's port. At 5005, free ports are picked instead."
+        DEFAULT_BASE_PORT, "The first build's port. At 5005, free ports are picked instead."
     )
     num_envs: Size = setting(1, "Games to run at once. More than one needs `env_path`.")
     num_areas: Size = setting(1, "Training areas in each game that replicates them.")
@@ -129,7 +129,9 @@ class FleetSettings(Block):
     learner_cpus: NotNegative = setting(1.0, "On a cluster, the CPUs reserved for the learner.")
     ship_build: Flag = setting(True, "Copy the build to the nodes. If false, it is there already.")
     listen_host: Name = setting("127.0.0.1", "The address on which games are awaited.")
-    fixed_ports: Flag = setting(False, "Use `base_port` even at 5005. `--base-port` sets this.")
+    fixed_ports: Flag = setting(
+        False, "Use `base_port` even at 5005, and for an editor too. `--base-port` sets this."
+    )
     inherit_defaults: Flag = setting(True, "If false, `default_settings` serves only the unlisted.")
     side_channels: list[str] = setting([], "Classes, as `module:Class` or `path/file.py:Class`.")
     statistics_sinks: list[str] = setting([], "Classes, named in the same way.")

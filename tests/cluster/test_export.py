@@ -22,7 +22,9 @@ MIXED = Spaces("A", [Box("obs", (3,))], [Box("turn", (1,)), Choices("gear", (3,)
 
 def save(folder, spec, engine="unity", steps=5):
     saved = Saved(steps, start(spec)[0].snapshot("A").state)
-    settings = RunSettings.model_validate({"fleet_settings": {"engine": engine}})
+    settings = RunSettings.model_validate(
+        {"fleet_settings": {"engine": engine}, "checkpoint_settings": {"run_id": folder.name}}
+    )
     checkpoints = Checkpoints(RunFolder(folder))
     checkpoints.load()
     checkpoints.save(Checkpoint({"A": saved}), ["A"], settings)
@@ -105,3 +107,32 @@ def test_a_wrong_plugin_is_bad_usage(tmp_path, capsys, spec, engine, plugin, wor
     assert main(["export", str(tmp_path), f"--plugin={plugin}"]) == 2
     assert words in capsys.readouterr().err
     assert not list(tmp_path.rglob("*.onnx"))
+
+
+def test_only_an_earlier_export_of_the_same_run_is_replaced_without_force(tmp_path, capsys):
+    def export(run, out, *flags):
+        return main(["export", str(tmp_path / run), f"--out={out}", *flags])
+
+    save(tmp_path / "one", PLAIN)
+    save(tmp_path / "two", PLAIN)
+    model, checkpoint = tmp_path / "out.onnx", tmp_path / "two" / "A" / "A-5.pt"
+    assert export("one", model) == 0
+    early = model.read_bytes()
+    save(tmp_path / "one", PLAIN, steps=9)
+    assert export("one", model) == 0
+    assert model.read_bytes() != early
+
+    for run, out in [("two", model), ("one", checkpoint)]:
+        before = out.read_bytes()
+        assert export(run, out) == 2
+        assert "--force" in capsys.readouterr().err
+        assert out.read_bytes() == before
+    assert export("two", model, "--force") == 0
+    assert ("run_id", "two") in [(p.key, p.value) for p in onnx.load(model).metadata_props]
+
+
+def test_a_model_beside_a_loose_checkpoint_is_not_replaced(tmp_path):
+    (tmp_path / "loose.pt").write_bytes(start(PLAIN)[0].snapshot("A").state)
+    (tmp_path / "loose.onnx").write_bytes(b"the one that shipped")
+    assert main(["export", str(tmp_path / "loose.pt")]) == 2
+    assert (tmp_path / "loose.onnx").read_bytes() == b"the one that shipped"

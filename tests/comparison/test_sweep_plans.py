@@ -1,3 +1,4 @@
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,12 +8,15 @@ import pytest
 
 from cluster.cli import main
 from cluster.sweeps.plan import Plan
-from cluster.sweeps.record import begin
+from cluster.sweeps.record import begin, conclude_replacement
 from cluster.sweeps.space import Range, combinations, grid_values
 from cluster.sweeps.sweep import Sweep, sweep
 from playfleet.core.errors import UsageError
+from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.overrides import Override
+from playfleet.settings.schema import RunSettings
 from tests.comparison.runs import write_run
 
 
@@ -103,10 +107,31 @@ def test_a_sweep_is_resumed_or_replaced_only_when_asked():
         start(["resume"], default_settings__time_horizon=5)
     assert start(["resume"], default_settings__max_steps=10**6).stopped_early == ["beta=0.1"]
     assert trial.holds_a_run()
-    (folder.path / "best.yaml").touch()
-    assert start(["force"]).stopped_early == []
-    assert not (folder.path / "best.yaml").exists()
-    assert not trial.holds_a_run()
+
+
+def test_a_sweep_that_is_replaced_stays_until_a_new_trial_has_a_checkpoint():
+    def save(trial):
+        run = RunFolder(folder.path / trial)
+        Checkpoints(run).save(Checkpoint({"a": Saved(1, b"state")}), ["a"], RunSettings())
+        return run
+
+    folder = RunFolder(Path("results/sweep"))
+    old, _ = begin(folder, plan({"beta": 0.1}), 1)
+    old_trial, best = save(old.trials[0]), folder.path / "best.yaml"
+    best.touch()
+    forced = plan({"beta": 0.2}, checkpoint_settings__force=True)
+
+    assert not conclude_replacement(begin(folder, forced, 1)[0], folder.path)
+    assert json.loads((folder.path / "sweep.json").read_bytes())["trials"] == old.trials
+    assert best.exists()
+    assert Checkpoints(old_trial).load().steps == {"a": 1}
+
+    new, _ = begin(folder, forced, 1)
+    new_trial = save(new.trials[0])
+    assert conclude_replacement(new, folder.path)
+    assert not best.exists()
+    assert not old_trial.holds_a_run()
+    assert Checkpoints(new_trial).load().steps == {"a": 1}
 
 
 def test_stop_ends_a_sweep_and_exits_0(capsys):

@@ -85,12 +85,12 @@ class Fleet:
         self._launches += 1
         self._log = self.folder / f"output-{self._launches}.txt"
         with self._log.open("wb") as log:
-            self.process = self._popen(command, env, stdout=log, stderr=subprocess.STDOUT)
+            self.process = self.spawn(command, env, stdout=log, stderr=subprocess.STDOUT)
 
     def command(self, *arguments, expect=0):
         """A second command, beside any that is training."""
-        process = self._popen(
-            [*PLAYFLEET, *arguments], os.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        process = self.spawn(
+            [*PLAYFLEET, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         output = text_of(process.communicate(timeout=PATIENCE)[0])
         assert process.returncode == expect, output
@@ -181,7 +181,7 @@ class Fleet:
         assert last == entry["steps"] if complete else last <= entry["steps"]
         assert sorted((tag, step) for tag, step, _ in scalars(self.run / behavior)) == points
 
-    def _popen(self, command, inherited, **streams):
+    def spawn(self, command, inherited=os.environ, **streams):
         env = {"STANDIN_PYTHON": sys.executable, "TEST_FLEET": self._mark}
         return subprocess.Popen(
             list(map(str, command)),

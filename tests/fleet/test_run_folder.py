@@ -3,14 +3,13 @@
 import re
 import shutil
 import subprocess
-import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import onnx
 import pytest
 
+from tests.runs.small_disk import fill, small_disk
 from tests.shared import shared, standin
 
 
@@ -98,31 +97,36 @@ def test_a_statistics_sink_gets_every_summary_and_its_errors_end_nothing(fleet):
 
 @pytest.mark.slow
 def test_a_full_disk_harms_no_earlier_checkpoint(fleet):
-    results = fleet.run.parent
-    results.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", results]
-    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("a small file system cannot be mounted here")
-    try:
+    with small_disk(results := fleet.run.parent):
         fleet.start(fleet.config(6000, checkpoint_interval=1000), game=("--step-ms", 10))
         fleet.until(lambda: any(fleet.run.glob("3DBall/3DBall-*.onnx")))
-        with (results / "filler").open("wb", buffering=0) as filler:
-            while fleet.process.poll() is None:
-                with suppress(OSError):
-                    while True:
-                        filler.write(bytes(4096))
-                time.sleep(0.01)
+        while fleet.process.poll() is None:
+            filler = fill(results)
+            time.sleep(0.01)
         assert "No space left" in fleet.wait(1).splitlines()[-1]
 
-        (results / "filler").unlink()
+        filler.unlink()
         output = fleet.train(fleet.config(6000), "--resume")
         assert "damaged" not in output
         assert "resumes at step" in output
         assert fleet.steps() == 6000
         fleet.assert_books_agree()
-    finally:
-        fleet.close()
-        subprocess.run(["umount", "--lazy", results], check=True)
+
+
+@pytest.mark.slow
+def test_no_command_takes_a_folder_that_holds_only_a_model_or_a_sweep(fleet):
+    config, model = fleet.config(300), fleet.run / "3DBall.onnx"
+    fleet.run.mkdir(parents=True)
+    model.write_bytes(b"the one that shipped")
+    assert "3DBall.onnx" in fleet.train(config, expect=2)
+    assert "models and no checkpoint" in fleet.train(config, "--auto-resume", expect=2)
+    assert "is kept" in fleet.train(config, "--force", game=("--no-such-flag",), expect=1)
+    assert model.read_bytes() == b"the one that shipped"
+
+    model.rename(fleet.run / "sweep.json")
+    before = contents(fleet.run)
+    assert "holds a sweep" in fleet.train(config, "--inference", "--auto-resume", expect=2)
+    assert contents(fleet.run) == before
 
 
 def test_a_local_run_speaks_to_loopback_only(fleet):

@@ -50,6 +50,24 @@ def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
     assert seen == [5, 9]
 
 
+@pytest.mark.parametrize("broken", ["_Recorder._note", "_Recorder.repeat", "Captured._aside"])
+def test_an_error_in_recording_or_repeating_leaves_the_step_as_written(broken, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("this torch is different")
+
+    def step(slots, metrics):
+        total.add_(slots.sum())
+        metrics.add("total", total * 1)
+
+    monkeypatch.setattr(capture, "REPAID_AFTER", 1)
+    monkeypatch.setattr(f"playfleet.learning.capture.{broken}", fail)
+    total, captured, metrics = torch.zeros(()), Captured(step), Metrics()
+    for slots in ([1, 2], [3, 4], [5, 6]):
+        captured(torch.tensor(slots), metrics)
+    assert total == 21
+    assert metrics.means() == {"total": pytest.approx((3 + 10 + 21) / 3)}
+
+
 def test_results_that_nest_are_repeated():
     """On the CPU, no kernel that a network uses has such results."""
     result = torch.zeros(1), None, [torch.zeros(1)]

@@ -189,10 +189,10 @@ def test_a_resume_takes_edited_hyperparameters_and_signals(trainer, monkeypatch)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"trainer": "sac"}, "trainer_type is sac in the config and ppo in old.pt"),
-        ({"network": {"hidden_units": 9}}, "hidden_units is 9 in the config and 8 in old.pt"),
-        ({"network": {"memory": {"sequence_length": 2}}}, "memory_size is 128 in the config and 0"),
-        ({"given": {"shared_critic": True}}, "shared_critic is True in the config and False"),
+        ({"trainer": "sac"}, "trainer_type: ppo -> sac"),
+        ({"network": {"hidden_units": 9}}, "hidden_units: 8 -> 9"),
+        ({"network": {"memory": {"sequence_length": 2}}}, "memory_size: 0 -> 128"),
+        ({"given": {"shared_critic": True}}, "shared_critic: False -> True"),
         ({"spec": games.spec_of(SPEC.actions, (3,))}, r"observations \[3\].*observations \[2\]"),
     ],
 )

@@ -9,12 +9,13 @@ from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.origins import Origins, read_checkpoint
 from playfleet.settings.schema import RunSettings
+from tests.runs.states import state
 
 SETTINGS = RunSettings.model_validate({"default_settings": {"keep_checkpoints": 2}})
 
 
 def at(**steps):
-    return Checkpoint({name: Saved(n, f"{name} at {n}".encode()) for name, n in steps.items()})
+    return Checkpoint({name: Saved(n, state(f"{name} at {n}")) for name, n in steps.items()})
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_each_behavior_keeps_its_own_numbered_checkpoints_and_files_stay_few(fol
 
 
 @pytest.mark.parametrize("damaged", ["a/a-2.pt", "checkpoints/00000002.json"])
-@pytest.mark.parametrize("content", [b"", b"a at 3"])
+@pytest.mark.parametrize("content", [b"", state("a at 3")], ids=["empty", "another"])
 def test_a_damaged_checkpoint_is_named_and_the_one_before_used(folder, caplog, damaged, content):
     checkpoints = Checkpoints(folder)
     for step in (1, 2):
@@ -107,12 +108,12 @@ def test_every_way_to_name_a_starting_point(folder):
         found = Origins.read(settings).find(name, settings)
         return found and found.state
 
-    assert origin(None) == origin(folder.path) == b"a at 10"
-    assert origin("a-9.pt") == b"a at 9"
-    assert origin(folder.path / "b") == origin(folder.path / "b/checkpoint.pt") == b"b at 10"
+    assert origin(None) == origin(folder.path) == state("a at 10")
+    assert origin("a-9.pt") == state("a at 9")
+    assert origin(folder.path / "b") == origin(folder.path / "b/checkpoint.pt") == state("b at 10")
     assert origin(None, "new") is None
     copied = (folder.path / "a").rename(folder.path.parent / "copied")
-    assert read_checkpoint(copied).state == b"a at 10"
+    assert read_checkpoint(copied).state == state("a at 10")
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from playfleet.runs.origins import Origins
 from playfleet.runs.store import Store
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
+from tests.runs import states
 from tests.runs.minio import SECRET, serving
 
 
@@ -52,7 +53,7 @@ def writing(uri, *steps, force=False):
 
 def save(folder, checkpoints, step):
     with folder.steady:
-        checkpoints.save(Checkpoint({"a": Saved(step, b"at %d" % step)}), ["a"], RunSettings())
+        checkpoints.save(Checkpoint({"a": Saved(step, states.state(step))}), ["a"], RunSettings())
 
 
 def stored_steps(uri):
@@ -78,7 +79,7 @@ def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(min
     with writing(uri, 6, 7) as folder:
         assert folder.numbered("a", 4).stat().st_size == 0
     assert sorted(store.list("a")) == [f"a-{step}.pt" for step in (3, 4, 5, 6, 7)]
-    assert store.read("a/a-4.pt") == b"at 4"
+    assert store.read("a/a-4.pt") == states.state(4)
 
     store.write("a/events.out.tfevents.1", b"")
     with writing(uri, 1, force=True):
@@ -100,10 +101,12 @@ def test_weights_come_from_a_stored_run_folder_or_file(minio):
 
     with writing(minio.uri("origins/old"), 1, 2):
         pass
-    assert state("old") == state(minio.uri("origins/old")) == b"at 2"
-    assert state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == b"at 1"
+    assert state("old") == state(minio.uri("origins/old")) == states.state(2)
+    assert (
+        state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == states.state(1)
+    )
     for path in ("old", "old/a", "old/a/checkpoint.pt"):
-        assert state(None, minio.uri(f"origins/{path}")) == b"at 2"
+        assert state(None, minio.uri(f"origins/{path}")) == states.state(2)
     with pytest.raises(UsageError, match="does not exist"):
         state("nope")
     with pytest.raises(UsageError, match="is not there"):

@@ -46,8 +46,8 @@ def test_a_new_learner_takes_up_the_saved_replay_buffer(fleet):
     def buffer_bytes():
         return max(path.stat().st_size for path in fleet.run.glob("checkpoints/*.replay"))
 
-    sac = {"batch_size": 32, "steps_per_update": 100, "save_replay_buffer": True}
-    config = fleet.config(7000, trainer_type="sac", hyperparameters=sac, checkpoint_interval=4000)
+    sac = {"batch_size": 32, "steps_per_update": 20, "save_replay_buffer": True}
+    config = fleet.config(7900, trainer_type="sac", hyperparameters=sac, checkpoint_interval=4000)
     fleet.start(config, game=SLOW)
     fleet.until(lambda: any(fleet.run.glob("3DBall/3DBall-*.onnx")))
     before = buffer_bytes()
@@ -55,7 +55,7 @@ def test_a_new_learner_takes_up_the_saved_replay_buffer(fleet):
 
     assert "empty" not in fleet.wait()
     assert fleet.incidents == ["learner_lost"]
-    assert buffer_bytes() > 1.3 * before  # 7,000 steps against some 4,000; alone, 3,000
+    assert buffer_bytes() > before  # which the steps after the loss could not reach alone
 
 
 def victim_named(fleet, name):

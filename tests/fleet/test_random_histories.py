@@ -40,7 +40,7 @@ class History:
         fleet, seed = self.fleet, next(self.seeds)
         if flag == "--force":
             self.forced = {seed}
-        game = ("--no-such-flag",) if end == "no game" else ("--step-ms", 5)
+        game = ("--game", "unknown") if end == "no game" else ("--step-ms", 5)
         fleet.start(self.config, flag, f"--seed={seed}", game=game)
         if end == "no game":
             fleet.wait(1)

@@ -120,7 +120,7 @@ def test_no_command_takes_a_folder_that_holds_only_a_model_or_a_sweep(fleet):
     model.write_bytes(b"the one that shipped")
     assert "3DBall.onnx" in fleet.train(config, expect=2)
     assert "models and no checkpoint" in fleet.train(config, "--auto-resume", expect=2)
-    assert "is kept" in fleet.train(config, "--force", game=("--no-such-flag",), expect=1)
+    assert "is kept" in fleet.train(config, "--force", game=("--game", "unknown"), expect=1)
     assert model.read_bytes() == b"the one that shipped"
 
     model.rename(fleet.run / "sweep.json")

@@ -37,9 +37,9 @@ def test_training_saving_and_signals_go_on_whatever_happens_to_the_console(fleet
 
 @pytest.mark.slow
 def test_a_buffer_that_cannot_fit_is_refused_before_it_fills(fleet):
-    config = fleet.config(10**12, hyperparameters={"buffer_size": 10**11})
-    last_line = fleet.train(config, expect=1).splitlines()[-1]
-    assert "100,000,000,000 steps" in last_line
+    config = fleet.config(10**12, hyperparameters={"buffer_size": 2 * 10**9})
+    last_line = fleet.train(config, game=("--obs-size", 4000), expect=1).splitlines()[-1]
+    assert "2,000,000,000 steps" in last_line
     assert "Lower buffer_size" in last_line
     assert fleet.steps() == 0
 
@@ -55,7 +55,7 @@ def test_a_starting_point_that_is_junk_or_huge_is_refused_before_anything_starts
 
 @pytest.mark.slow
 def test_a_resume_with_another_image_encoder_is_refused_before_a_game_starts(fleet):
-    game = ("--game", "grid")
+    game = ("--game", "grid", "--camera")
     fleet.train(fleet.config(200, "Grid"), game=game)
     other = "--set=behaviors.Grid.network_settings.vis_encode_type=resnet"
     output = fleet.train(fleet.config(400, "Grid"), other, "--resume", game=game, expect=2)

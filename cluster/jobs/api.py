@@ -85,7 +85,7 @@ class JobsApi:
         body = {"submission_id": job, "entrypoint": command, "runtime_env": runtime_env}
 
         def submit() -> None:
-            """A request that is repeated because its answer was lost fails, and the job is there."""
+            """A request whose answer was lost fails when it is repeated, and the job is there."""
             response = self._send("POST", "jobs/", json=body)
             if not response.ok and not self._once("GET", f"jobs/{job}").ok:
                 self._checked(_unless_transient(response))

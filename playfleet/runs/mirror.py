@@ -4,6 +4,7 @@ It compares states and queues nothing, so an outage costs no memory, and what wa
 meantime is never sent.
 """
 
+import logging
 import os
 import shutil
 import time
@@ -12,9 +13,14 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from playfleet.runs import files
 from playfleet.runs.folder import REPLACING
+from playfleet.runs.manifest import Manifest
 from playfleet.runs.store import Store
+
+log = logging.getLogger(__name__)
 
 LOG_BYTES = 16 * 2**20  # of a longer log, the end is stored
 REST_SECONDS = 10.0  # before a file that has changed is sent again,
@@ -66,22 +72,55 @@ class Mirror:
                 files.delete(self._folder / name)
 
     def push(self, confirm: Callable[[], None], everything: bool = False) -> None:
-        """Send what has changed. `confirm` precedes each request."""
+        """Send what has changed. `confirm` precedes each change to the store."""
         try:
             changed, gone = self._snapshot(everything)
             has_checkpoint = any(map(_is_manifest, {*self._stored, *changed} - gone))
             for name in _in_order(changed.keys(), gone, has_checkpoint):
-                confirm()
-                self._stored[name] = None
                 if name in changed:
-                    self._store.write(name, self._content(name, changed[name].size))
-                    self._stored[name], self._sent_at[name] = changed[name], time.monotonic()
+                    for needed in self._named_by(name):
+                        self._send_if_missing(needed, confirm)
+                    self._send(name, changed[name], confirm)
                 else:
+                    confirm()
+                    self._stored[name] = None
                     self._store.delete(name)
                     del self._stored[name]
                     self._sent_at.pop(name, None)
         finally:
             shutil.rmtree(self._outbox, ignore_errors=True)
+
+    def _send(self, name: str, stamp: Stamp, confirm: Callable[[], None]) -> None:
+        confirm()
+        self._stored[name] = None
+        self._store.write(name, self._content(name, stamp.size))
+        self._stored[name], self._sent_at[name] = stamp, time.monotonic()
+
+    def _send_if_missing(self, name: str, confirm: Callable[[], None]) -> None:
+        """Send a checkpoint's file again if the store has lost it.
+
+        Checkpoints share files that were sent long ago, which a person or a bucket's lifecycle
+        rule may have deleted since.
+        """
+        if not (self._outbox / name).exists():  # an older manifest's replay buffer
+            return
+        stamp, size = Stamp.of(self._outbox / name), self._store.size(name)
+        if stamp.size and size != stamp.size:
+            log.warning("%s is missing or damaged in %s, and is sent again.", name, self._store)
+            self._send(name, stamp, confirm)
+        elif not stamp.size and not size:
+            log.warning("%s is missing in %s. Later checkpoints do without it.", name, self._store)
+            with self._steady, suppress(FileNotFoundError):  # never fetched, so we have no copy
+                if self._stubs.pop(name, None) == stamp == Stamp.of(self._folder / name):
+                    files.delete(self._folder / name)
+
+    def _named_by(self, name: str) -> list[str]:
+        """The files that a resume reads, if this is a manifest in the outbox."""
+        if _is_manifest(name):
+            with suppress(ValidationError):
+                manifest = Manifest.model_validate_json((self._outbox / name).read_bytes())
+                return sorted({stored.path for stored in manifest.files()})
+        return []
 
     def _snapshot(self, everything: bool) -> tuple[dict[str, Stamp], set[str]]:
         """Hard links keep a checkpoint's files whole, however many newer ones rotate them away."""
@@ -99,12 +138,19 @@ class Mirror:
                     or (urgent and not _is_log(name))
                     or self._rested(name, present[name])
                 ):
-                    (self._outbox / name).parent.mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # a log that was just set aside
-                        with suppress(FileExistsError):  # Windows keeps a link to an open log
-                            os.link(self._folder / name, self._outbox / name)
-                        changed[name] = Stamp.of(self._outbox / name)
+                        changed[name] = self._hold(name)
+            needed = {each for name in changed for each in self._named_by(name)}
+            for name in needed & present.keys():
+                self._hold(name)
         return changed, self._stored.keys() - present.keys()
+
+    def _hold(self, name: str) -> Stamp:
+        """Link a file into the outbox."""
+        (self._outbox / name).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # held already; and Windows keeps a link to an open log
+            os.link(self._folder / name, self._outbox / name)
+        return Stamp.of(self._outbox / name)
 
     def _rested(self, name: str, stamp: Stamp) -> bool:
         if name == "summary.json" or name not in self._sent_at:

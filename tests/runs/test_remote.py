@@ -1,8 +1,11 @@
 """Runs on a real S3 server, without training."""
 
+import io
 import json
+import pickle
 import threading
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,14 +14,15 @@ import pytest
 from cluster.cli import main
 from cluster.start import keep_results_out_of_the_job
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.runs import claim, contents, remote
-from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs import claim, contents, remote, replacement
+from playfleet.runs.checkpoint import Best, Checkpoint, Opponent, Pool, Saved
 from playfleet.runs.checkpoints import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
 from playfleet.runs.origins import Origins
 from playfleet.runs.store import Store
 from playfleet.runs.summary import Summary
+from playfleet.runs.writer import Models, Writer
 from playfleet.settings.schema import RunSettings
 from tests.runs.minio import SECRET, serving
 
@@ -89,6 +93,117 @@ def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(min
     assert not list(tmp_path.glob("runs/*"))
 
 
+def with_shared_files(step, replay=None):
+    """Every such checkpoint has the same best policy, opponent and second behavior."""
+    pool, best = Pool(1200, (Opponent(b"rival", 1100),)), Best(1, b"best", 0.5, {})
+    learning = Saved(step, b"at %d" % step, replay=replay, pool=pool, best=best)
+    return Checkpoint({"a": learning, "done": Saved(7, b"done")})
+
+
+@pytest.mark.parametrize("harm", ["deleted", "cut short"])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, harm, resumed):
+    uri = minio.uri(f"lost/{harm}-{resumed}")
+    store = Store(uri)
+
+    def save_first(folder):
+        checkpoints = Checkpoints(folder)
+        with folder.steady:
+            checkpoints.save(with_shared_files(1, b"replay"), ["a", "done"], RunSettings())
+        folder.settle()
+        return checkpoints
+
+    if resumed:
+        with writing(uri) as folder:
+            save_first(folder)
+    with writing(uri) as folder:
+        checkpoints = Checkpoints(folder) if resumed else save_first(folder)
+        checkpoints.load()
+        assert checkpoints.read_replay("a") == b"replay"
+        shared = [name for name in store.list() if name.endswith((".pt", ".replay", ".opponent"))]
+        for name in shared:
+            store.delete(name) if harm == "deleted" else store.write(name, b"x")
+        with folder.steady:
+            checkpoints.save(with_shared_files(2), ["a"], RunSettings())
+    assert (len(shared), caplog.text.count("is sent again")) == (5, 4)  # a-1.pt is not needed
+
+    caplog.clear()
+    with open_run(uri) as folder:
+        folder.survey()
+        checkpoints = Checkpoints(folder)
+        a, done = checkpoints.load().behaviors.values()
+        assert (a.state, a.best.state, done.state) == (b"at 2", b"best", b"done")
+        assert (a.pool.opponents[0].graph, checkpoints.read_replay("a")) == (b"rival", b"replay")
+    assert not caplog.text
+
+
+def test_a_lost_replay_buffer_that_was_never_fetched_is_not_sent_empty_or_named_again(minio):
+    uri = minio.uri("unfetched")
+    store = Store(uri)
+    with writing(uri) as folder, folder.steady:
+        Checkpoints(folder).save(with_shared_files(1, b"replay"), ["a"], RunSettings())
+    with writing(uri) as folder:
+        (replay,) = [name for name in store.list() if name.endswith(".replay")]
+        store.delete(replay)
+        checkpoints = Checkpoints(folder)
+        checkpoints.load()
+        for step in (2, 3):
+            with folder.steady:
+                checkpoints.save(with_shared_files(step), ["a"], RunSettings())
+            folder.settle()
+            assert (stored_steps(uri), store.has(replay)) == (step, False)
+    assert json.loads(store.read("checkpoints/00000003.json"))["behaviors"]["a"]["replay"] is None
+
+
+def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(minio, monkeypatch):
+    """The new run saves at one of the old run's steps, so their files' names collide."""
+    uri, seen = minio.uri("forced"), []
+    store = Store(uri)
+    with writing(uri, 1, 2) as folder:
+        for path in (folder.model("a"), folder.numbered_model("a", 2), folder.best_model("a")):
+            folder.write(path, b"old model")
+    old = {name: store.read(name) for name in store.list() if name.startswith(("a", "check"))}
+
+    def look():
+        """What a kill at this moment would leave: the newest state, and whether all is kept."""
+        with open_run(uri) as reader:
+            reader.survey()
+            state = Checkpoints(reader).load().behaviors["a"].state
+        return state, all(store.has(name) and store.read(name) == old[name] for name in old)
+
+    def watched(change):
+        def request(name, *content):
+            change(name, *content)
+            if not name.startswith(claim.FOLDER):
+                seen.append(look())
+
+        return request
+
+    for saves in (False, True):
+        with open_run(uri) as folder, folder.claimed():
+            for change in ("write", "delete"):
+                monkeypatch.setattr(folder._store, change, watched(getattr(folder._store, change)))
+            replacement.begin(folder)
+            folder.write(folder.summary, Summary(seed=9).model_dump_json().encode())
+            folder.begin()
+            writer = Writer(folder, Checkpoints(folder), RunSettings())
+            if saves:
+                models = Models({"a": lambda: {".onnx": b"new model"}})
+                writer.checkpoint(Checkpoint({"a": Saved(2, b"new")}), models).result()
+            writer.close()
+            with folder.steady:
+                replacement.conclude(folder)
+            folder.settle()
+        if not saves:
+            assert set(seen) == {(b"at 2", True)}
+            assert json.loads(store.read("summary.json"))["seed"] != 9
+
+    assert list(dict.fromkeys(seen)) == [(b"at 2", True), (b"new", True), (b"new", False)]
+    assert seen[-1] == (b"new", False)
+    assert sorted(store.list("a")) == ["a-2.onnx", "a-2.pt"]
+    assert (store.read("a.onnx"), store.has("replacing.json")) == (b"new model", False)
+
+
 def test_weights_come_from_a_stored_run_folder_or_file(minio):
     def state(initialize_from=None, init_path=None):
         names = {"results_dir": minio.uri("origins"), "initialize_from": initialize_from}
@@ -98,12 +213,20 @@ def test_weights_come_from_a_stored_run_folder_or_file(minio):
         assert SECRET not in repr(origin) + settings.model_dump_json()
         return origin.state
 
-    with writing(minio.uri("origins/old"), 1, 2):
-        pass
-    assert state("old") == state(minio.uri("origins/old")) == b"at 2"
-    assert state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == b"at 1"
+    def checkpoint_file(step):
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            archive.writestr("archive/data.pkl", pickle.dumps({"format_version": 1, "steps": step}))
+        return file.getvalue()
+
+    first, last = checkpoint_file(1), checkpoint_file(2)
+    with writing(minio.uri("origins/old")) as folder, folder.steady:
+        checkpoints = Checkpoints(folder)
+        for saved in (Saved(1, first), Saved(2, last)):
+            checkpoints.save(Checkpoint({"a": saved}), ["a"], RunSettings())
+    assert state("old") == state(minio.uri("origins/old")) == last
+    assert state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == first
     for path in ("old", "old/a", "old/a/checkpoint.pt"):
-        assert state(None, minio.uri(f"origins/{path}")) == b"at 2"
+        assert state(None, minio.uri(f"origins/{path}")) == last
     with pytest.raises(UsageError, match="does not exist"):
         state("nope")
     with pytest.raises(UsageError, match="is not there"):

@@ -123,4 +123,4 @@ class _SharedActors:
         from actors.presence import PULSE, Whereabouts
         from cluster.hire import Hire
 
-        yield Hire(actor, Whereabouts("", "", 0), nearby=False, silence=60, thread=PULSE)
+        yield Hire(actor, Whereabouts("", "", 0), far=None, silence=60, thread=PULSE)

@@ -1,8 +1,9 @@
 """One life of one actor, which may die, freeze or be cut off while we wait for it."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
@@ -27,7 +28,19 @@ class ActorLost(Exception):
 
 
 class Unreachable(ActorLost):
-    """Not even its pulse comes: the process is frozen, or its node is off or cut off."""
+    """Not even its pulse comes: the process is frozen, or holds Python's lock."""
+
+
+class CutOff(Unreachable):
+    """Its node does not answer either."""
+
+
+@dataclass(frozen=True, slots=True)
+class FarNode:
+    """Another machine. It is lost once neither it nor its actor answers for `silence` seconds."""
+
+    silence: float
+    answers: Callable[[], Awaitable[bool]]
 
 
 def pending(call: Any) -> "asyncio.Future[Any]":
@@ -49,21 +62,54 @@ def outcome(future: "asyncio.Future[Any]") -> Any:
         raise ActorLost("died") from error
 
 
+class _NodeWatch:
+    """Tells a busy actor from a lost node, by asking the node while the actor is silent."""
+
+    def __init__(self, node: FarNode | None) -> None:
+        self._node = node
+        self._question: asyncio.Future[bool] | None = None
+        self._heard_at = 0.0  # how long the actor had been silent by then
+
+    def tick(self, actor_silent: float) -> None:
+        """Raises CutOff once both have been silent for too long."""
+        if not self._node:
+            return
+        if self._question and self._question.done():
+            self._heard_at = actor_silent if self._question.result() else self._heard_at
+            self._question = None
+        silent = actor_silent - self._heard_at
+        if silent >= self._node.silence:
+            raise CutOff(f"did not answer for {actor_silent:g} s")
+        if not self._question and silent >= 2 * ASK_AFTER * self._node.silence:
+            self._question = asyncio.ensure_future(self._node.answers())
+
+    def close(self) -> None:
+        """The actor's silence is over."""
+        if self._question:
+            self._question.cancel()
+        self._question, self._heard_at = None, 0.0
+
+
 class Hire:
     """Time is counted in ticks, so that our own suspension is not held against the actor."""
 
     def __init__(
-        self, actor: Any, place: Whereabouts, nearby: bool, silence: float, thread: str | None
+        self,
+        actor: Any,
+        place: Whereabouts,
+        far: FarNode | None,
+        silence: float,
+        thread: str | None,
     ) -> None:
-        """It is lost after `silence` seconds without a pulse. `nearby` is on our own node.
+        """It is lost after `silence` seconds without a pulse, or sooner with its `far` node.
 
         A pulse with no `thread` of its own waits for the calls before it, which must be short.
         """
-        self.actor, self.place, self._silence = actor, place, silence
+        self.actor, self.place, self._far, self._silence = actor, place, far, silence
         self._pulse = actor.pulse.options(concurrency_group=thread)
         self._process: psutil.Process | None = None
         with suppress(psutil.Error):
-            self._process = psutil.Process(place.pid) if nearby else None
+            self._process = None if far else psutil.Process(place.pid)
 
     async def answer(self, call: Any, patience: Callable[[], float], starting: bool = False) -> Any:
         """The call's result, unless it makes no progress for `patience()` seconds.
@@ -72,18 +118,22 @@ class Hire:
         """
         future, pulse, beats = pending(call), None, None
         stalled = silent = 0.0
-        while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
-            stalled, silent = stalled + TICK_SECONDS, silent + TICK_SECONDS
-            overdue = ASK_AFTER * min(self._silence, patience())
-            if pulse and pulse.done():
-                before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
-                stalled = stalled if before in (None, beats) else 0.0
-            elif not pulse and not starting and silent >= overdue:
-                pulse = pending(self._pulse.remote())
-            if pulse and silent >= self._silence:
-                raise Unreachable(f"did not answer for {silent:g} s")
-            if stalled >= patience():
-                raise ActorLost(f"made no progress for {stalled:g} s")
+        shortest = min(self._silence, self._far.silence) if self._far else self._silence
+        with closing(_NodeWatch(self._far)) as node:
+            while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
+                stalled, silent = stalled + TICK_SECONDS, silent + TICK_SECONDS
+                if pulse and pulse.done():
+                    before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
+                    stalled = stalled if before in (None, beats) else 0.0
+                    node.close()
+                elif not (pulse or starting) and silent >= ASK_AFTER * min(shortest, patience()):
+                    pulse = pending(self._pulse.remote())
+                if pulse:
+                    node.tick(silent)
+                if pulse and silent >= self._silence:
+                    raise Unreachable(f"did not answer for {silent:g} s")
+                if stalled >= patience():
+                    raise ActorLost(f"made no progress for {stalled:g} s")
         return outcome(future)
 
     async def idle(self, until: asyncio.Event) -> None:

@@ -4,9 +4,9 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import ray
@@ -14,15 +14,28 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.presence import PULSE
 from cluster.capacity import await_room
-from cluster.hire import START_SECONDS, TICK_SECONDS, ActorLost, Hire, Unreachable, outcome, pending
+from cluster.hire import (
+    START_SECONDS,
+    TICK_SECONDS,
+    ActorLost,
+    CutOff,
+    FarNode,
+    Hire,
+    outcome,
+    pending,
+)
 from cluster.placement import Needs, Resources, describe
 from playfleet.engines import PACKAGED
 from playfleet.settings.schema import RunSettings
 
-GRACE_SECONDS = 10.0  # beyond the hang timeout, for an actor on our own node
-FAR_WORKER_SECONDS, FAR_LEARNER_SECONDS = 5.0, 10.0  # of silence; a lost learner costs more
+GRACE_SECONDS = 10.0  # beyond the hang timeout, for an actor whose node answers
+FAR_WORKER_SECONDS, FAR_LEARNER_SECONDS = (
+    5.0,
+    10.0,
+)  # of a node's silence; a lost learner costs more
 SHUNNED_SECONDS = 75.0  # Ray sends actors to a dead node until it notices, after 62 s
 TELL_AFTER_SECONDS = 15.0
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 MOST_THREADS = 8  # the learner's matrices are small; more threads only contend
 
 
@@ -42,6 +55,7 @@ class Nodes:
         self._settings, self._tell = settings, tell
         self._here = ray.get_runtime_context().get_node_id()
         self._shunned: dict[str, float] = {}
+        self._raylets: dict[str, tuple[str, int]] = {}
         self._needs = Needs({}, {})
         self._learners = itertools.count()
         self._learner_placed = asyncio.Event()
@@ -108,16 +122,16 @@ class Nodes:
             finally:
                 if place is None:
                     ray.kill(actor)
-        nearby = place.node == self._here
-        silence = self._settings.hang_timeout + GRACE_SECONDS if nearby else post.far_silence
-        hire = Hire(actor, place, nearby, silence, post.pulse_thread)
+        far = None
+        if place.node != self._here:
+            far = FarNode(post.far_silence, partial(self._answers, place.node))
+        silence = self._settings.hang_timeout + GRACE_SECONDS
+        hire = Hire(actor, place, far, silence, post.pulse_thread)
         try:
             yield hire
-        except Unreachable as lost:
-            if nearby:
-                raise
+        except CutOff as lost:
             self._shunned[place.node] = time.monotonic() + SHUNNED_SECONDS
-            raise Unreachable(f"{lost} from {place.host}") from None
+            raise CutOff(f"{lost} from {place.host}") from None
         finally:
             hire.dismiss()
 
@@ -134,8 +148,32 @@ class Nodes:
                 raise ActorLost(f"did not start within {waited:g} s")
         return outcome(future)
 
+    async def _answers(self, node: str) -> bool:
+        """Whether the node's raylet lives. Ray's own word on that can be a minute old."""
+        if node not in self._raylets:
+            self._raylets |= {
+                each["NodeID"]: (each["NodeManagerAddress"], each["NodeManagerPort"])
+                for each in await asyncio.to_thread(ray.nodes)
+            }
+        return node in self._raylets and await serves_grpc(*self._raylets[node])
+
     def _shunned_now(self) -> list[str]:
         return [node for node, until in self._shunned.items() if until > time.monotonic()]
+
+
+async def serves_grpc(host: str, port: int) -> bool:
+    """Whether a process there reacts to gRPC's greeting, for which no token is needed.
+
+    A connection alone proves nothing, since the kernel accepts one for a frozen process.
+    """
+    try:
+        reader, writer = await asyncio.open_connection(host, port)
+        with closing(writer):
+            writer.write(_HTTP2_GREETING)
+            await reader.read(1)  # its settings; with TLS, a refusal
+    except OSError:
+        return False
+    return True
 
 
 @cache

@@ -40,8 +40,8 @@ class RolloutWorker(Present):
     def receive_build(self, pieces: Sequence[cache.Piece]) -> None:
         self._arriving.add(pieces)
 
-    def keep_build(self) -> str:
-        return self._arriving.keep()
+    def keep_build(self, digest: str) -> str:
+        return self._arriving.keep(digest)
 
     def start_engine(
         self, launch: Launch, lesson: Lesson, plugins: Mapping[str, bytes]

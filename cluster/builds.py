@@ -9,13 +9,14 @@ import threading
 import zipfile
 import zlib
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import typed_path
 from playfleet.engines import PACKAGED, cache, engine_kind
-from playfleet.engines.fingerprint import build_fingerprint, build_hash
+from playfleet.engines.fingerprint import build_fingerprint, build_hash, build_hash_of_0_1_0, is_run
 from playfleet.engines.recognition import recognize
 from playfleet.runs.checkpoint import BuildId
 from playfleet.settings.schema import RunSettings
@@ -53,11 +54,7 @@ def _find(path: str, settings: RunSettings) -> str:
 
 def files_of(program: Path) -> list[Path]:
     """What travels with a program: its folder, but for hidden files, debug symbols and runs."""
-    if program.parent in (Path.home(), Path(program.anchor)):
-        raise UsageError(
-            f"A build's whole folder is copied to the nodes, and {program} lies in "
-            f"{program.parent}. Give it a folder of its own."
-        )
+    _require_own_folder(program)
     found = []
     for folder, folders, names in os.walk(program.parent, followlinks=True):
         folders[:] = [name for name in folders if _is_shipped(Path(folder, name))]
@@ -65,9 +62,16 @@ def files_of(program: Path) -> list[Path]:
     return sorted(path for path in found if path.is_file())
 
 
+def _require_own_folder(program: Path) -> None:
+    if program.parent in (Path.home(), Path(program.anchor)):
+        raise UsageError(
+            f"A build's whole folder is copied to the nodes, and {program} lies in "
+            f"{program.parent}. Give it a folder of its own."
+        )
+
+
 def _is_shipped(path: Path) -> bool:
-    is_run = (path / "configuration.yaml").is_file() and (path / "run_logs").is_dir()
-    is_left_out = is_run or any(path.match(pattern) for pattern in _NOT_SHIPPED)
+    is_left_out = is_run(path) or any(path.match(pattern) for pattern in _NOT_SHIPPED)
     return not is_left_out or path.name in _IMPORTED_ASSETS
 
 
@@ -86,7 +90,7 @@ class Build:
         wanted = fleet.ship_build or self.program != path
         self.travels = bool(fleet.address) and is_file and wanted
         if self.program and self.travels:
-            files_of(Path(self.program))  # so that a misplaced build is refused up front
+            _require_own_folder(Path(self.program))
 
     def hash(self) -> "Future[str | None]":
         """Of its content. It may hold gigabytes, so a thread reads it from the first call on."""
@@ -106,7 +110,11 @@ class Build:
             return None
         if self.fingerprint == other.fingerprint:
             return True
-        return other.hash is not None and self.hash().result() == other.hash
+        if other.hash is None or self.hash().result() == other.hash:
+            return other.hash is not None
+        with suppress(OSError):  # only playfleet 0.1.0 stored a hash without a fingerprint
+            return not other.fingerprint and build_hash_of_0_1_0(self.program or "") == other.hash
+        return False
 
     def look_again(self) -> bool:
         """Whether its content has changed on disk. It reads files, and may take long."""

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from cluster import credentials
@@ -26,7 +27,8 @@ REBUILD_MINUTES = 10
 class Shipping:
     def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
         self._settings, self._build, self._logs = credentials.for_actors(settings), build, logs
-        self._digest: tuple[str | None, asyncio.Future[str]] | None = None
+        self._copies: dict[int, asyncio.Future[_Copy]] = {}  # by revision; only the latest
+        self._proven = 0
         self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._looking = asyncio.Lock()
         self.plugins = {
@@ -40,6 +42,14 @@ class Shipping:
         """Of the build, as it was last seen."""
         return self._build.revision
 
+    def played(self, revision: int) -> None:
+        """An engine has taken steps in this revision of the build."""
+        self._proven = max(self._proven, revision)
+
+    def is_outdated(self, revision: int) -> bool:
+        """Whether a newer one has played. A broken rebuild thus ends no engine that works."""
+        return revision < self._proven
+
     async def build_has_changed(self) -> bool:
         """Engines that start together share one look at the build, and only one is told."""
         if self._looking.locked():
@@ -49,7 +59,9 @@ class Shipping:
             changed = await asyncio.to_thread(self._build.look_again)
         if changed:
             log.warning(
-                "The build %s has changed on disk. New engines run it.", self._build.program
+                "The build %s has changed on disk. Once one engine plays it, the others are "
+                "restarted with it.",
+                self._build.program,
             )
         return changed
 
@@ -79,7 +91,7 @@ class Shipping:
                 return await self._ship(program, worker)
             except OSError as error:
                 log.warning("The build cannot be read: %s. Trying again in a minute.", error)
-                self._digest = None
+                self._copies.clear()
                 await asyncio.sleep(60)
         raise PlayfleetError(f"The build {program} cannot be read any more. Put it back.")
 
@@ -87,23 +99,45 @@ class Shipping:
         async def ask(call: object) -> str:
             return str(await worker.answer(call, lambda: START_SECONDS) or "")
 
-        if not self._digest or self._digest[0] != self._build.fingerprint:
-            digest = asyncio.ensure_future(asyncio.to_thread(_digest_of, program))
-            self._digest = self._build.fingerprint, digest
-        digest_now = await asyncio.shield(self._digest[1])
-        if found := await ask(worker.actor.find_build.remote(digest_now)):
+        if (revision := self.revision) not in self._copies:
+            self._copies = {revision: asyncio.ensure_future(asyncio.to_thread(_copy, program))}
+        copy = await asyncio.shield(self._copies[revision])
+        if found := await ask(worker.actor.find_build.remote(copy.folder.name)):
             return found
-        files = files_of(program)
-        megabytes = sum(path.stat().st_size for path in files) / 1e6
-        log.info("Copying the build (%.1f MB) to %s.", megabytes, worker.place.host)
-        loads = cache.pieces(program.parent, files)
+        log.info("Copying the build (%.1f MB) to %s.", copy.size / 1e6, worker.place.host)
+        loads = copy.loads()
         while (load := await asyncio.to_thread(next, loads, None)) is not None:
             await ask(worker.actor.receive_build.remote(load))
-        return await ask(worker.actor.keep_build.remote())
+        return await ask(worker.actor.keep_build.remote(copy.folder.name))
 
 
-def _digest_of(program: Path) -> str:
-    digest = cache.Digest()
-    for load in cache.pieces(program.parent, files_of(program)):
+@dataclass(frozen=True, slots=True)
+class _Copy:
+    """A build in this machine's cache, in a folder that is named for its digest."""
+
+    folder: Path
+    files: list[Path]  # within the folder, to which games on this node may add others
+    size: int
+
+    def loads(self) -> Iterator[list[cache.Piece]]:
+        self.folder.stat()  # an OSError if the cache has been emptied, and it is copied anew
+        files = (self.folder / file for file in self.files)
+        yield from cache.pieces(self.folder, filter(Path.is_file, files))
+
+
+def _copy(program: Path) -> _Copy:
+    """Put the build into this machine's cache, unless it is there.
+
+    Nodes are served from that copy, so one that joins late gets what the others run, whatever has
+    been edited since.
+    """
+    root, files, digest = program.parent, files_of(program), cache.Digest()
+    size = sum(file.stat().st_size for file in files)
+    for load in cache.pieces(root, files):
         digest.add(load)
-    return str(digest)
+    if not (folder := cache.find(str(digest))):
+        arriving = cache.Arriving()
+        for load in cache.pieces(root, files):
+            arriving.add(load)
+        folder = arriving.keep()
+    return _Copy(Path(folder), [file.relative_to(root) for file in files], size)

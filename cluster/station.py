@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actors.worker import RolloutWorker
-from cluster.hire import START_SECONDS, ActorLost, Hire, Unreachable
+from cluster.hire import START_SECONDS, ActorLost, CutOff, Hire, Unreachable
 from cluster.nodes import GRACE_SECONDS, Nodes
 from cluster.pacing import Pace
 from cluster.run import Arrival
@@ -41,6 +41,10 @@ class _Life:
     worn_out: bool = False
 
 
+class _OldCode(Exception):
+    """The worker has imported an earlier revision of the game, and cannot forget it."""
+
+
 class Station:
     _worker: Hire
 
@@ -66,6 +70,7 @@ class Station:
         self._statistics: Statistics = {}
         self._recovering: list[IncidentSummary] = []
         self._played = False  # under the present worker
+        self._look_due = False  # at the build, before the next engine starts
         env = work.settings.env_settings
         self._engines = Budget(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
@@ -86,6 +91,8 @@ class Station:
         while not self._work.ending:
             try:
                 return await self._employ_worker()
+            except _OldCode:
+                continue
             except ActorLost as lost:
                 if isinstance(lost, Unreachable):  # its fragments may be on a node that is gone
                     self._work.strand_arrivals_of(self.index)
@@ -100,8 +107,7 @@ class Station:
     def _blame(self, lost: ActorLost) -> Incident:
         """A user's environment that lives in the worker is the likely cause; a lost node is not."""
         fleet = self._work.settings.fleet_settings
-        cut_off = fleet.address and isinstance(lost, Unreachable)
-        if fleet.engine == "gym" and fleet.in_process and not cut_off:
+        if fleet.engine == "gym" and fleet.in_process and not isinstance(lost, CutOff):
             kind = Kind.ENGINE_CRASH if lost.__cause__ else Kind.ENGINE_HANG
             message = f"Engine {self.index} {lost}, and with it the worker that it runs in."
             return Incident(kind, message, lost.evidence)
@@ -126,8 +132,12 @@ class Station:
             self._work.changed()
 
     async def _run_engines(self) -> str | None:
-        summary = self._work.books.summary
+        summary, life = self._work.books.summary, None
         while not self._work.ending:
+            await self._look_at_the_build()
+            in_process = self._work.settings.fleet_settings.in_process
+            if in_process and life and life.revision != self._shipping.revision:
+                raise _OldCode
             life = await self._run_engine()
             if life.cause_of_death:
                 if reason := await self._recover(
@@ -141,12 +151,20 @@ class Station:
                 self._work.game_stopped()
         return None
 
-    async def _run_engine(self) -> _Life:
-        work, life = self._work, _Life(EngineStatus(EngineState.STARTING))
+    async def _look_at_the_build(self) -> None:
+        """Before a restart, unless that is only to catch up with the build.
+
+        So a fleet that starts or catches up does not walk the build for each engine, and a game
+        that writes into its own data cannot keep the engines restarting one another.
+        """
         self.shown.state = EngineState.STARTING.value
-        if await self._shipping.build_has_changed():
-            work.game_changed()
-        life.revision = self._shipping.revision
+        due, self._look_due = self._look_due, False
+        if due and await self._shipping.build_has_changed():
+            self._work.game_changed()
+
+    async def _run_engine(self) -> _Life:
+        work, life = self._work, _Life(EngineStatus(EngineState.STARTING), self._shipping.revision)
+        self._look_due = True
         settings = await self._shipping.settings_for(self._worker)
         seed = work.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
         lesson, logs = work.lesson, work.books.folder.logs.absolute()
@@ -193,6 +211,7 @@ class Station:
             work.deliver(arrival)
         if steps:
             self._statistics, self._played = {}, True
+            self._shipping.played(life.revision)
         for name, delivery in receipt.deliveries.items():
             seconds = receipt.times.game + receipt.times.acting
             self.pace.measure(name, delivery.steps, delivery.agents, seconds)
@@ -226,7 +245,10 @@ class Station:
             self._work.save_wanted = True
         elif status.state is EngineState.PLAYING:
             self._work.books.recovered(self._recovering)
-            if self.takes_leases and (reason := self._wear(life)):
+            if self.takes_leases and self._shipping.is_outdated(life.revision):
+                log.info("Engine %d is restarted with the new build.", self.index)
+                life.worn_out, self.takes_leases, self._look_due = True, False, False
+            elif self.takes_leases and (reason := self._wear(life)):
                 log.info("Engine %d is recycled %s.", self.index, reason)
                 life.worn_out, self.takes_leases = True, False
 

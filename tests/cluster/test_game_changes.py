@@ -1,12 +1,14 @@
 """Which changes between a checkpoint and its resume make the old scores void."""
 
+import hashlib
 import os
 
 import pytest
 
 from cluster.builds import Build
 from cluster.game_changes import game_change, reward_change
-from playfleet.engines.fingerprint import build_hash, game_files
+from playfleet.engines.fingerprint import build_fingerprint, build_hash, game_files
+from playfleet.runs.checkpoint import BuildId
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.schema import RunSettings
 
@@ -100,3 +102,72 @@ def test_a_build_that_is_only_touched_is_the_same_and_an_edited_script_is_not(tm
     assert (build.look_again(), build.is_same(first)) == (False, True)
     (tmp_path / "player.gd").write_text("2")
     assert (build.look_again(), build.is_same(first), build.revision) == (True, False, 1)
+
+
+def put(folder, name, text="1"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("a") as file:
+        file.write(text)
+
+
+FACTORY = """
+import gymnasium, importlib, rules
+gymnasium.register("Mine-v0", entry_point="world:World")
+importlib.import_module("levels.first")
+print("plot")
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "edited", "written"),
+    [
+        (
+            "project.godot",
+            ["a.gd", "addons/b/b.gd", "C.cs", "d.tscn", "d.scn", "e.tres", "f.gdshader"],
+            [
+                ".godot/mono/obj/Info.cs",
+                ".godot/editor/a.tres",
+                ".mono/a.cs",
+                ".#a.gd",
+                "godot.log",
+            ],
+        ),
+        (
+            "game.py:make",
+            ["game.py", "rules.py", "world.py", "levels/first.py"],
+            ["__pycache__/rules.pyc", "levels/.ipynb_checkpoints/first.py", "plot.py", "out.csv"],
+        ),
+    ],
+)
+def test_what_a_person_edits_counts_and_what_is_generated_does_not(
+    tmp_path, program, edited, written
+):
+    put(tmp_path, program.partition(":")[0], FACTORY)
+    for name in edited:
+        put(tmp_path, name)
+
+    def look():
+        return build_fingerprint(tmp_path / program), build_hash(tmp_path / program)
+
+    before = look()
+    for name in ("configuration.yaml", "run_logs/a.txt", "copy.gd", "copy.py"):
+        put(tmp_path / "levels" / "results" / "run", name)
+    for name in written:
+        put(tmp_path, name)
+    assert look() == before
+    for name in edited:
+        put(tmp_path, name)
+        assert not set(look()) & set(before), name
+        before = look()
+
+
+def test_a_godot_project_is_the_same_as_in_a_run_of_0_1_0_until_it_is_edited(tmp_path):
+    counted, stored = (".godot/mono/Info.cs", "player.gd", "project.godot"), hashlib.sha256()
+    for name in (*counted, "water.gdshader"):
+        put(tmp_path, name)
+    for name in counted:
+        stored.update(repr((name.rpartition("/")[2], 1)).encode() + b"1")
+    project = settings(f"env_settings.env_path={tmp_path / 'project.godot'}")
+    assert Build(project).is_same(BuildId(hash=stored.hexdigest())) is True
+    put(tmp_path, "player.gd")
+    assert Build(project).is_same(BuildId(hash=stored.hexdigest())) is False

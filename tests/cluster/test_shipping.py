@@ -1,15 +1,21 @@
 """A build's way to a node, and what the game finds there."""
 
+import asyncio
 import os
 import shutil
 import socket
 import sys
+import threading
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from actors.worker import RolloutWorker
 from cluster.builds import Build, files_of, locate
+from cluster.shipping import Shipping
 from playfleet.core.errors import UsageError
 from playfleet.engines import cache
 from playfleet.engines.launch import Launch
@@ -71,6 +77,58 @@ def test_a_build_travels_in_pieces_and_is_found_by_content_once_whole(build):
     assert send(program)[0] == digest
     (build / "game_Data/empty").write_bytes(b"1")
     assert send(program)[0] != digest
+
+
+class Node:
+    """A worker's side of shipping, with a cache of its own."""
+
+    def __init__(self, folder):
+        self.place, self.received = SimpleNamespace(node=folder.name, host=folder.name), 0
+        self._folder, self.actor = folder, self
+        self._worker = object.__new__(RolloutWorker)
+
+    def __getattr__(self, method):
+        return SimpleNamespace(remote=lambda *arguments: (method, arguments))
+
+    async def answer(self, call, _patience):
+        self.received += call[0] == "keep_build"
+        with mock.patch.object(cache, "folder", lambda: self._folder):
+            return getattr(self._worker, call[0])(*call[1])
+
+
+def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop(build, tmp_path):
+    early, late, walks = Node(tmp_path / "early"), Node(tmp_path / "late"), []
+    program = Build(settings(build / "game.x86_64"))
+    program.hash().result()
+    shipping = Shipping(settings(build / "game.x86_64"), program, tmp_path)
+
+    def walk(program):
+        walks.append(threading.current_thread())
+        return files_of(program)
+
+    async def builds_on(*nodes):
+        given = await asyncio.gather(*map(shipping.settings_for, nodes))
+        return [contents(Path(each.env_settings.env_path).parent) for each in given]
+
+    async def run():
+        assert await builds_on(*[early] * 10) == [SHIPPED] * 10
+        (build / "notes.txt").write_text("no part of the fingerprint")
+        assert not await shipping.build_has_changed()
+        (build / "game_Data/empty").write_text("edited")
+        assert await builds_on(late, early, late) == [SHIPPED] * 3
+        assert (early.received, late.received, len(walks)) == (1, 1, 1)
+
+        told = await asyncio.gather(*(shipping.build_has_changed() for _ in range(10)))
+        assert sum(told) == 1
+        assert await builds_on(late, early, late) == [contents(build)] * 3
+        assert (early.received, late.received, len(walks)) == (2, 2, 2)
+
+    with mock.patch("cluster.shipping.files_of", walk):
+        asyncio.run(run())
+    assert threading.current_thread() not in walks
+    assert not shipping.is_outdated(0)
+    shipping.played(1)
+    assert (shipping.is_outdated(0), shipping.is_outdated(1)) == (True, False)
 
 
 def test_builds_that_nobody_has_used_for_a_month_are_dropped(build):

@@ -38,6 +38,7 @@ class Head:
         self.folder, self.token = folder, secrets.token_hex(32)
         self._environment = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(Path(__file__).parents[2]),  # this checkout, whichever is installed
             "HOME": str(folder),
             "STANDIN_PYTHON": sys.executable,
             "RAY_AUTH_MODE": "token",

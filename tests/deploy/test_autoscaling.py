@@ -31,6 +31,26 @@ async def main():
 ray.init("127.0.0.1:6379", log_to_driver=False)
 asyncio.run(main())
 """
+GAME = """
+import ctypes, os, pathlib, time
+import gymnasium, rules
+
+class Game(gymnasium.Wrapper):
+    def __init__(self, notes):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.notes = pathlib.Path(notes)
+        (self.notes / str(os.getpid())).write_text(rules.VERSION)
+
+    def step(self, action):
+        time.sleep(0.002)
+        try:
+            order = (self.notes / "order").rename(self.notes / "taken").read_text()
+        except FileNotFoundError:
+            return super().step(action)
+        ctypes.PyDLL(None).sleep(int(order))  # with Python's lock; or it raises ValueError
+        (self.notes / "taken").unlink()
+        return super().step(action)
+"""
 
 
 def node_type(most, **resources):
@@ -138,6 +158,8 @@ def test_lost_nodes_are_replaced_and_all_are_given_back_at_the_end(head):
     for process in nodes(head, "engines")[0]:
         process.suspend()  # a machine that is taken away says no goodbye
     until_it_trains(2, 0)
+    for incident in summary_of(run)["incidents"]:  # and so before Ray's health checks noticed
+        assert "did not answer for 5 s from" in incident["message"]
     for process in nodes(head, "learner")[0]:
         process.suspend()
     until_it_trains(2, 1)
@@ -146,6 +168,65 @@ def test_lost_nodes_are_replaced_and_all_are_given_back_at_the_end(head):
     command.send_signal(signal.SIGINT)
     assert command.wait(PATIENCE) == 130, output.read_text()
     until(lambda: not raylets(head), output.read_text)
+
+
+class InProcessRun:
+    """Two engines inside workers on another node. Whichever sees an order first carries it out."""
+
+    def __init__(self, head, *flags):
+        self.notes, self.game = head.folder / "notes", head.folder / "game"
+        self.output, self.run = head.folder / "train.txt", head.folder / "results" / "run"
+        self.notes.mkdir()
+        self.game.mkdir()
+        (self.game / "game.py").write_text(GAME)
+        (self.game / "rules.py").write_text("VERSION = 'old'")
+        config = {"default_settings": {**SMALL, "max_steps": 10**9}}
+        (head.folder / "config.yaml").write_text(yaml.safe_dump(config))
+        self.command = head.start(
+            self.output,
+            *(*PLAYFLEET, "train", "config.yaml", "--run-id=run", "--address=127.0.0.1:6379"),
+            *("--num-envs=2", "--set=fleet_settings.in_process=true", *flags),
+            *("--env=game/game.py:Game", "--env-args", f"notes={self.notes}"),
+        )
+        self.until(lambda: self.versions() == ["old", "old"])
+
+    def until(self, condition):
+        until(lambda: self.command.poll() is not None or condition(), self.output.read_text)
+        assert self.command.poll() is None, self.output.read_text()
+
+    def order(self, text):
+        (self.notes / "draft").write_text(text)
+        (self.notes / "draft").rename(self.notes / "order")
+
+    def versions(self):
+        playing = [e for e in summary_of(self.run)["engines"] if e["state"] == "playing"]
+        return [(self.notes / str(engine["worker_pid"])).read_text() for engine in playing]
+
+    def incidents(self):
+        return [(each["kind"], each["message"]) for each in summary_of(self.run)["incidents"]]
+
+
+@pytest.mark.slow
+def test_a_busy_game_on_another_node_is_given_the_hang_timeout(head):
+    run = InProcessRun(head, "--hang-timeout=6")
+    run.order("9")
+    run.until(lambda: not {"order", "taken"} & {path.name for path in run.notes.iterdir()})
+    run.order("600")
+    run.until(run.incidents)
+    ((kind, message),) = run.incidents()
+    assert (kind, "did not answer for 16 s" in message) == ("engine_hang", True)
+    run.until(lambda: run.versions() == ["old", "old"])
+
+
+@pytest.mark.slow
+def test_after_an_edit_and_one_restart_every_engine_runs_the_new_code(head):
+    run = InProcessRun(head)
+    (run.game / "rules.py").write_text("VERSION = 'edited'")
+    run.order("crash")
+    run.until(lambda: run.versions() == ["edited", "edited"])
+    assert [kind for kind, _ in run.incidents()] == ["engine_crash"]
+    assert summary_of(run.run)["recycled"] == 1
+    assert run.output.read_text().count("has changed on disk") == 1
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 # From the repository's root:
 #   docker build -f k8s/Dockerfile -t playfleet:cpu --build-context game=Builds/Linux .
-#   docker build -f k8s/Dockerfile -t playfleet:cuda --build-arg TORCH=cu126 .
+#   docker build -f k8s/Dockerfile -t playfleet:cuda --build-arg TORCH=cu130 .
+# cu130 runs on a T4 and all newer cards, with driver 580 or later. cu126 is for older drivers and
+# cards, and has no kernels for Blackwell.
 
 # Empty, unless --build-context names a build's folder.
 FROM scratch AS game
@@ -9,7 +11,7 @@ FROM scratch AS game
 # Every node of a Ray cluster must have the same Python and the same Ray.
 FROM python:3.11-slim-bookworm
 
-# Xvfb and Mesa draw camera games without a GPU. KubeRay's probes call wget.
+# Xvfb and Mesa draw camera games without a GPU. The submitter's probe calls wget.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
         libgl1 libgl1-mesa-dri libglu1-mesa libxcursor1 libxi6 libxinerama1 libxrandr2 libxss1 \
@@ -17,6 +19,9 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /tmp/.X11-unix \
     && useradd --create-home --uid 1000 playfleet
+
+# GKE mounts the node's driver here, and leaves finding it to the image.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
 ARG TORCH=cpu

@@ -59,10 +59,12 @@ setup_commands:
   - >-
     sudo apt-get install --yes -o DPkg::Lock::Timeout=300
     python3-venv xvfb libgl1 libgl1-mesa-dri libglu1-mesa mesa-vulkan-drivers
+    libxcursor1 libxi6 libxinerama1 libxrandr2 libxss1 libxxf86vm1
   - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
   - ~/venv/bin/pip install --force-reinstall --no-deps ~/wheels/playfleet-*.whl
 head_setup_commands:
+  # A Blackwell card needs cu130, and driver 580 or later.
   - ~/venv/bin/pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cu126
   - ~/venv/bin/pip install "$(ls ~/wheels/playfleet-*.whl)[cluster]" ray==2.61.0 boto3
 worker_setup_commands:

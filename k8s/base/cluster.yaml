@@ -24,6 +24,9 @@ spec:
       spec:
         restartPolicy: Never  # as autoscaler v2 requires
         terminationGracePeriodSeconds: 120
+        tolerations:  # left alone, a pod stays on a dead node for 300 s
+          - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+          - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
         securityContext: &unprivileged
           runAsNonRoot: true
           runAsUser: 1000

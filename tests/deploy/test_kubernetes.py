@@ -1,6 +1,7 @@
 """k8s/, against a real API server that holds KubeRay's CRDs. No pod is started."""
 
 import os
+import re
 import shlex
 import subprocess
 
@@ -189,6 +190,45 @@ def test_only_the_engines_are_on_spot_nodes_and_only_the_learner_has_a_gpu(overl
     containers = [pod["containers"][0] for pod in (head, engines, learner)]
     assert [c["resources"]["limits"].get("nvidia.com/gpu") for c in containers] == [None, None, 1]
     assert [c["image"].rpartition(":")[2] for c in containers] == ["cpu", "cpu", "cuda"]
+
+
+@pytest.mark.parametrize("overlay", JOBS)
+def test_a_head_that_stays_away_fails_the_submitter_before_kuberay_gives_up(overlay):
+    """Each of its pods starts, fails its probe, and is followed by a Job's doubling back-off."""
+    job = only(rendered(overlay), "RayJob")["spec"]
+    submitter = job["submitterPodTemplate"]["spec"]
+    for pod in (submitter, job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]):
+        stays = {each["key"]: each["tolerationSeconds"] for each in pod["tolerations"]}
+        assert stays == {f"node.kubernetes.io/{key}": 30 for key in ("unreachable", "not-ready")}
+    probe = submitter["containers"][0]["livenessProbe"]
+    life = probe["periodSeconds"] * probe["failureThreshold"] + probe["timeoutSeconds"]
+    life += submitter["terminationGracePeriodSeconds"]
+    pod_starts = 30
+    retries = range(job["submitterConfig"]["backoffLimit"])
+    assert life + sum(10 * 2**n + pod_starts + life for n in retries) < 300
+
+
+def test_the_submitters_probe_passes_only_while_the_head_answers(head):
+    needs("wget")
+    submitter = only(rendered("overlays/job"), "RayJob")["spec"]["submitterPodTemplate"]["spec"]
+    probe = submitter["containers"][0]["livenessProbe"]["exec"]["command"]
+    as_kuberay_sets_it = {"RAY_DASHBOARD_ADDRESS": "127.0.0.1:8265", "RAY_AUTH_TOKEN": ""}
+    head.run(*probe, expect=0, **as_kuberay_sets_it)
+    for process in head.processes():
+        process.suspend()
+    head.run(*probe, expect=1, **as_kuberay_sets_it)
+
+
+def test_the_image_finds_gkes_driver_and_aws_nodes_can_draw_what_it_can():
+    image = (K8S / "Dockerfile").read_text()
+    variables = " ".join(re.findall(r"^ENV (.*)", image, re.MULTILINE)).split()
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in variables
+    assert "PATH=$PATH:/usr/local/nvidia/bin" in variables
+    assert int(re.search(r"--build-arg TORCH=cu(\d+)", image)[1]) >= 128  # as Blackwell needs
+
+    drawing = set(image.partition("--no-install-recommends")[2].partition("&&")[0].split())
+    aws = yaml.safe_load((K8S.parent / "configs" / "ray" / "aws.yaml").read_bytes())
+    assert drawing - set(" ".join(aws["setup_commands"]).split()) == {"\\", "wget"}
 
 
 def test_other_namespaces_reach_only_the_jobs_api_and_the_metrics():

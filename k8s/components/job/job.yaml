@@ -12,9 +12,23 @@ spec:
     env_vars:
       RAY_JOB_STOP_WAIT_TIME_S: "100"  # time to save after `ray job stop`; Ray's own is 3
   submissionMode: K8sJobMode
+  # KubeRay ends a job for good, with its retries unused, once the head has been away for 300 s.
+  # A failed submitter does get a retry. So its probe makes all three of its pods fail before then.
+  submitterConfig: {backoffLimit: 2}
   submitterPodTemplate:
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1
+      affinity:  # on the head's node, it would die with the head and not be probed
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector: {matchLabels: {ray.io/node-type: head}}
+      tolerations:
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
@@ -23,6 +37,12 @@ spec:
       containers:
         - name: submitter
           image: playfleet:cpu
+          livenessProbe:
+            exec:
+              command: [sh, -c, 'wget -q -t 1 -T 4 -O - "$RAY_DASHBOARD_ADDRESS/api/gcs_healthz" | grep -q success']
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 4
           resources:
             requests: {cpu: 100m, memory: 512Mi}
             limits: {cpu: "1", memory: 512Mi}

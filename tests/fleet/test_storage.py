@@ -78,3 +78,32 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
     assert (by_id["episodes"], by_id["mean_return"]) == (5, by_file["mean_return"])
     assert SECRET.encode() not in written + output.encode()
     assert store.list() == before
+
+
+@pytest.mark.slow
+def test_force_keeps_a_stored_run_until_the_new_one_has_a_checkpoint(fleet, minio):
+    def results():
+        names = (name for name in store.list() if name.endswith((".onnx", ".pt", ".parquet")))
+        return {name: store.read(name) for name in names}
+
+    store, flags = Store(minio.uri("r/run")), ("--results-dir", minio.uri("r"))
+    fleet.train(fleet.config(1500), *flags)
+    old = results()
+    assert {"3DBall.onnx", "3DBall/3DBall-1500.pt"} <= old.keys()
+
+    fleet.start(fleet.config(10**9), "--force", *flags, game=("--step-ms", 5000))
+    fleet.until(lambda: store.has("replacing.json"))
+    fleet.process.kill()
+    fleet.wait(-9)
+    assert results() == old
+
+    assert "resumes at step 1500" in fleet.train(fleet.config(1600), "--resume", *flags)
+    fleet.train(fleet.config(700), "--force", *flags)
+    minio.download("r/run", fleet.run)
+    assert [name for name in results() if "3DBall-" in name] == [
+        "3DBall/3DBall-700.onnx",
+        "3DBall/3DBall-700.pt",
+    ]
+    assert store.read("3DBall.onnx") == store.read("3DBall/3DBall-700.onnx")
+    assert (fleet.steps(), store.has("replacing.json")) == (700, False)
+    fleet.assert_books_agree()

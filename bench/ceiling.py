@@ -15,12 +15,12 @@ from unittest import mock
 
 import psutil
 
-from cluster.commands.train import train
 from playfleet.core.engine import EngineState, EngineStatus
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery, Episode, Lease, Receipt, Times
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.train import train
 
 SPEC = BehaviorSpec("simulated", (SensorSpec("", (8,)),), ActionSpec(2))
 STEPS_IN_A_LEASE = 240
@@ -31,9 +31,9 @@ def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> N
 
     def coordinate(start: Any, books: Any, _outside: Any) -> Any:
         # Here, because Ray may be imported only after the local one has been set up.
-        from cluster.coordinator import Coordinator
-        from cluster.ending import Ending
-        from cluster.run import Run
+        from playfleet_cluster.coordinator import Coordinator
+        from playfleet_cluster.termination import Ending
+        from playfleet_cluster.training.state import Run
 
         run, began = Run(start, books), []
 
@@ -46,15 +46,15 @@ def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> N
             return Ending("finished", 0) if now - began[0] > warm_up + duration else None
 
         with (
-            mock.patch("cluster.crew.Nodes", _SharedActors),
-            mock.patch("cluster.saver.Saver.save", mock.AsyncMock()),
-            mock.patch("cluster.saver.Saver.due", lambda *_, **__: False),
+            mock.patch("playfleet_cluster.workers.pool.Nodes", _SharedActors),
+            mock.patch("playfleet_cluster.training.checkpointer.Saver.save", mock.AsyncMock()),
+            mock.patch("playfleet_cluster.training.checkpointer.Saver.due", lambda *_, **__: False),
         ):
             return asyncio.run(Coordinator(run, watch).train())
 
     with (
         tempfile.TemporaryDirectory() as results,
-        mock.patch("cluster.commands.train._coordinate", coordinate),
+        mock.patch("playfleet_cluster.train._coordinate", coordinate),
     ):
         settings = {
             "default_settings": {"max_steps": 10**15, "summary_freq": 10**15},
@@ -73,7 +73,7 @@ class _SharedActors:
     def __init__(self, *_: object) -> None:
         import ray
 
-        from actors.presence import PULSE, Present
+        from playfleet_actors.base import PULSE, Present
 
         class Simulated(Present):
             held = learned = 0
@@ -120,7 +120,7 @@ class _SharedActors:
 
     @asynccontextmanager
     async def _hire(self, actor: Any) -> AsyncIterator[Any]:
-        from actors.presence import PULSE, Whereabouts
-        from cluster.hire import Hire
+        from playfleet_actors.base import PULSE, Whereabouts
+        from playfleet_cluster.runtime.actor import Hire
 
         yield Hire(actor, Whereabouts("", "", 0), far=None, silence=60, thread=PULSE)

@@ -19,7 +19,7 @@ import yaml
 
 ROOT = Path(__file__).parents[1]
 STANDIN = ROOT / "tests" / "standin"
-PLAYFLEET = [sys.executable, "-m", "cluster", "train"]
+PLAYFLEET = [sys.executable, "-m", "playfleet_cluster", "train"]
 
 Figures = dict[str, float]
 

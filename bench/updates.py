@@ -12,7 +12,7 @@ import torch
 
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from playfleet.learning import capture
+from playfleet.learning.backend import capture
 from playfleet.learning.learner import Learner
 from playfleet.settings.schema import RunSettings
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from cluster.cli.flags import DEPRECATED, FLAGS
-from cluster.cli.parser import build
 from playfleet.settings.sections import SECTIONS
 from playfleet.settings.values import INT32_MAX, Block
+from playfleet_cluster.cli.flags import DEPRECATED, FLAGS
+from playfleet_cluster.cli.parser import build
 
 MARKER = "<!-- Below this line, the page is written by docs/generate.py. -->\n"
 KINDS = {"integer": "whole", "boolean": "true, false", "string": "text", "array": "list"}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from playfleet.core.errors import PlayfleetError, UsageError
 
 if TYPE_CHECKING:
-    from cluster.api import compare, evaluate, sweep, train
     from playfleet.runs.reading import RunData, load_run
+    from playfleet_cluster.api import compare, evaluate, sweep, train
 
 __all__ = [
     "PlayfleetError",
@@ -30,5 +30,5 @@ def __getattr__(name: str) -> Any:
     """The library's one link upward, made only when a program asks for it."""
     if name not in __all__:
         raise AttributeError(f"playfleet has no '{name}'. It offers: {', '.join(__all__)}.")
-    home = "playfleet.runs.reading" if name in ("RunData", "load_run") else "cluster.api"
+    home = "playfleet.runs.reading" if name in ("RunData", "load_run") else "playfleet_cluster.api"
     return getattr(importlib.import_module(home), name)

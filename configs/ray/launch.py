@@ -10,7 +10,7 @@ Ray exits with 1 after any failure. The last line that is printed has the real e
 import sys
 
 try:
-    from cluster.cli.outcome import train_on_this_cluster
+    from playfleet_cluster.cli.outcome import train_on_this_cluster
 except ImportError as error:
     sys.exit(
         f"playfleet: {sys.executable} on the head cannot import it ({error}). Install it in the "

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from playfleet.comparison.statistics import WINDOW, Floats, trailing_mean
 from playfleet.core.tags import ELO, GROUP_RETURN, LESSON, RETURN
-from playfleet.runs import events
 from playfleet.runs.folder import OUR_EVENTS
+from playfleet.runs.metrics import tensorboard
 
 Point = tuple[int, float, float]  # step, Unix seconds, value
 Columns = dict[str, Floats]  # of a behavior's episodes
@@ -63,7 +63,7 @@ def _events_in(content: bytes) -> Iterator[Any]:
             end = start + 16 + int.from_bytes(content[start : start + 8], "little")
             if end > len(content):
                 return
-            yield events.Event.FromString(content[start + 12 : end - 4])  # type: ignore[attr-defined]
+            yield tensorboard.Event.FromString(content[start + 12 : end - 4])  # type: ignore[attr-defined]
             start = end
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from playfleet.comparison.curves import Columns, Curve, Scalars, curve_of
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.tags import RETURN
-from playfleet.runs import tables
 from playfleet.runs.folder import EVENT_FILES, RunFolder
+from playfleet.runs.metrics import parquet
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import near_miss, open_run
 from playfleet.runs.reading import read_table
@@ -152,7 +152,7 @@ def _scalars(run: RunFolder, folder: Path) -> Scalars:
 
 def _episodes(run: RunFolder) -> dict[str, Columns]:
     """By behavior. A null is NaN."""
-    table = read_table(run, run.episodes, tables.EPISODES)
+    table = read_table(run, run.episodes, parquet.EPISODES)
     wanted = "step", "time", "return", "group_return", "score", "lessons_done"
     columns = {name: table[name].to_numpy().astype(float) for name in wanted}
     names = table["behavior"].combine_chunks().dictionary_encode()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class PlainKind:
     def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
-        from playfleet.engines.adapter import plain_model
+        from playfleet.engines.export.adapter import plain_model
 
         return plain_model(weights, probe, metadata)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from playfleet.engines.logs import LiveLog, end_of, shorten
+from playfleet.engines.support.logs import LiveLog, end_of, shorten
 from playfleet.system import native
 
 _REAPING_SECONDS = 5.0  # a killed process can be stuck in a graphics driver for good

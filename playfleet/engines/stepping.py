@@ -18,10 +18,10 @@ from playfleet.core.engine import (
     Sampler,
 )
 from playfleet.core.incident import Incident, Kind
-from playfleet.engines.faults import CAUGHT, PASSED_ON, Fault, describe
+from playfleet.engines.diagnostics.faults import CAUGHT, PASSED_ON, Fault, describe
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
-from playfleet.engines.reports import first_allowed, tidy
+from playfleet.engines.support.reports import first_allowed, tidy
 from playfleet.engines.watch import Watch
 
 CHECK_INTERVAL = 0.05

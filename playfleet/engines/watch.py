@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from playfleet.core.engine import Answer, EngineGone, EngineState, EngineStatus, Exchange
 from playfleet.core.incident import Incident, Kind
-from playfleet.engines import evidence, record
+from playfleet.engines.diagnostics import action_log, evidence
 from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess, Usage
 from playfleet.system import describe_exit
@@ -25,7 +25,7 @@ class Watch:
         """`process` is None if we launched none. `start_hint` is for a game that never connects."""
         self._launch, self._process, self._start_hint = launch, process, start_hint
         self._hang_timeout = launch.settings.hang_timeout
-        self._recorder = record.Recorder(launch)
+        self._recorder = action_log.Recorder(launch)
         self._latest: deque[evidence.Heard] = deque(maxlen=5)
         self._exchanges = 0
         self._connected = self._playing = self._frozen = self._down = False
@@ -102,7 +102,7 @@ class Watch:
         files = {
             "diagnosis.txt": self._diagnosis(message),
             "exchanges.txt": evidence.describe_exchanges(list(self._latest)),
-            record.FILE_NAME: self._recorder.contents(kind, message),
+            action_log.FILE_NAME: self._recorder.contents(kind, message),
         }
         if self._process is not None:
             files["memory.csv"] = self._memory.table()

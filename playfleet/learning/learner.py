@@ -14,22 +14,22 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning import loading, mlagents
-from playfleet.learning.algorithm import ALGORITHMS, AUXILIARIES, Algorithm, Parts
-from playfleet.learning.checkpoint import (
+from playfleet.learning.algorithms.base import ALGORITHMS, AUXILIARIES, Algorithm, Parts
+from playfleet.learning.backend.cpu_matmul import Products
+from playfleet.learning.backend.threads import Threads
+from playfleet.learning.data.demonstrations import left_out
+from playfleet.learning.data.steps import stitch
+from playfleet.learning.memory import Need, check_room, needs_of, within_memory
+from playfleet.learning.metrics import Metrics
+from playfleet.learning.signals import SIGNALS
+from playfleet.learning.signals.base import Signals
+from playfleet.learning.state import mlagents, restore
+from playfleet.learning.state.format import (
     Checkpoint,
     MLAgentsCheckpoint,
     first_non_finite,
     restore_policy,
 )
-from playfleet.learning.demonstrations import left_out
-from playfleet.learning.memory import Need, check_room, needs_of, within_memory
-from playfleet.learning.metrics import Metrics
-from playfleet.learning.products import Products
-from playfleet.learning.signals import SIGNALS
-from playfleet.learning.signals.base import Signals
-from playfleet.learning.steps import stitch
-from playfleet.learning.threads import Threads
 from playfleet.policy.header import Header
 from playfleet.policy.models import OwnPolicy, own_model
 from playfleet.settings.schema import RunSettings
@@ -68,7 +68,7 @@ class _Behavior:
             squash=policy.squash,
             steps=self.steps,
             updates=self.updates,
-            columns=loading.columns_of(self.algorithm),
+            columns=restore.columns_of(self.algorithm),
         )
 
 
@@ -126,7 +126,7 @@ class Learner:
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
         state.past[state.steps] = Checkpoint(
-            state.header(), loading.without_optimizers(state.algorithm, before)
+            state.header(), restore.without_optimizers(state.algorithm, before)
         )
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
@@ -207,9 +207,9 @@ def _load(behavior: _Behavior, origin: Origin) -> list[str]:
     except MLAgentsCheckpoint as theirs:
         saved, notices = mlagents.convert(theirs.content, origin, now, algorithm.state_dict())
     if not origin.resume:
-        return notices + loading.initialize(algorithm, now, saved, origin.source)
+        return notices + restore.initialize(algorithm, now, saved, origin.source)
     saved.header.check_resumable_with(algorithm.settings)
-    notices += loading.resume(algorithm, now, saved, origin.source)
+    notices += restore.resume(algorithm, now, saved, origin.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
     if saved.header.spec.masked:
         behavior.mark_masked()

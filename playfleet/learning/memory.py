@@ -16,7 +16,7 @@ import torch
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.steps import Steps
+from playfleet.learning.data.steps import Steps
 from playfleet.policy.body import memory_size
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 

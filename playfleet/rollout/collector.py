@@ -19,9 +19,9 @@ from playfleet.core.fragment import Fragment
 from playfleet.core.lease import Lease, Lesson, Receipt
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
+from playfleet.rollout.behavior_rollout import Recorder, Request, Seat
 from playfleet.rollout.model_file import Acting, actor_for
-from playfleet.rollout.recorder import Recorder, Request, Seat
-from playfleet.rollout.screen import Screen
+from playfleet.rollout.nan_filter import Screen
 
 NUMBERS_FOR_EACH_WORKER = 2**40
 

@@ -45,7 +45,7 @@ def holds_configuration(place: Path | str) -> bool:
     """As a run does, and a behavior's folder does not."""
     if isinstance(place, Path):
         return RunFolder(place).configuration.is_file()
-    from playfleet.runs.store import Store
+    from playfleet.runs.remote.store import Store
 
     store = Store(place)
     with store.on_trial():
@@ -61,7 +61,7 @@ def _exists(place: Path | str) -> bool:
 def open_run(place: Path | str) -> closing[RunFolder]:
     if isinstance(place, Path):
         return closing(RunFolder(place))
-    from playfleet.runs.remote import RemoteFolder
-    from playfleet.runs.store import Store
+    from playfleet.runs.remote.folder import RemoteFolder
+    from playfleet.runs.remote.store import Store
 
     return closing(RemoteFolder(Store(place)))

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from playfleet.runs import tables
 from playfleet.runs.folder import RunFolder
+from playfleet.runs.metrics import parquet
 from playfleet.runs.opening import find_run, open_run
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ def load_run(run: str | Path, *, results_dir: str | Path = "results") -> RunData
         folder.survey()
         return RunData(
             summary,
-            read_table(folder, folder.episodes, tables.EPISODES),
-            read_table(folder, folder.metrics, tables.METRICS),
+            read_table(folder, folder.episodes, parquet.EPISODES),
+            read_table(folder, folder.metrics, parquet.METRICS),
         )
 
 
@@ -37,7 +37,7 @@ def read_table(run: RunFolder, dataset: Path, schema: pa.Schema) -> pa.Table:
     parts = [schema.empty_table()]
     for path in sorted(dataset.glob("part-*.parquet")):
         try:
-            parts.append(tables.decode(run.read(path), schema))
+            parts.append(parquet.decode(run.read(path), schema))
         except (pa.ArrowException, OSError):
             log.warning("%s cannot be read, so its %s are missing.", run.show(path), dataset.name)
     return pa.concat_tables(parts)

@@ -8,9 +8,9 @@ undo a replacement that was cut short.
 from pydantic import ValidationError
 
 from playfleet.runs import contents, files
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.manifest import Versioned
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.manifest import Versioned
 from playfleet.runs.summary import Summary
 
 

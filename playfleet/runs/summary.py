@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
-from playfleet.runs.manifest import Versioned
+from playfleet.runs.checkpoints.manifest import Versioned
 
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
 

@@ -16,12 +16,12 @@ import yaml
 from playfleet.core.incident import Incident
 from playfleet.core.lease import Episode
 from playfleet.runs import files, replacement
-from playfleet.runs.checkpoint import Checkpoint
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import INCIDENT_FOLDERS, MODEL_ENDINGS, RunFolder
-from playfleet.runs.periods import Period
-from playfleet.runs.sinks import Feeder
-from playfleet.runs.statistics import Statistics
+from playfleet.runs.metrics.aggregate import Period
+from playfleet.runs.metrics.sinks import Feeder
+from playfleet.runs.metrics.statistics import Statistics
 from playfleet.runs.summary import INCIDENTS_KEPT, Summary
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.loading import dump

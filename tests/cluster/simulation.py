@@ -12,10 +12,6 @@ from unittest.mock import MagicMock
 
 import numpy as np
 
-from cluster.books import Books
-from cluster.run import Arrival, Run
-from cluster.saver import Saver
-from cluster.start import Start
 from playfleet.core.engine import Actions, EngineState, EngineStatus, Exchange, Reports
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.policy import Snapshot
@@ -23,9 +19,13 @@ from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy.acting import Decisions
 from playfleet.rollout.collector import Collector
 from playfleet.rollout.model_file import ModelFile
-from playfleet.runs.checkpoint import BuildId, Checkpoint
+from playfleet.runs.checkpoints.state import BuildId, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.reporting.run_logger import Books
+from playfleet_cluster.training.checkpointer import Saver
+from playfleet_cluster.training.preflight import Start
+from playfleet_cluster.training.state import Arrival, Run
 
 SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
 

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from cluster import capacity
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.runtime import capacity
 
 
 @pytest.fixture

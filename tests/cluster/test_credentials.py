@@ -7,12 +7,12 @@ from multiprocessing import AuthenticationError
 
 import pytest
 
-from cluster import credentials
-from cluster.cli.config import settings_for
-from cluster.cli.parser import parse
-from cluster.sweeps.handover import handing_over
+from playfleet.settings import credentials
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli.options import settings_for
+from playfleet_cluster.cli.parser import parse
+from playfleet_cluster.sweeps.handover import handing_over
 
 URI = "s3://me:hush@bucket/{}?region=x"
 

@@ -5,16 +5,16 @@ from random import Random
 
 import pytest
 
-from cluster.curriculum import Curriculum
-from cluster.league import League, elo_change
-from cluster.pacing import Pace, plan
-from cluster.scoring import Scoreboard
-from cluster.supervisor import Budget, Restart, Retire
 from playfleet.core.engine import Sampler
 from playfleet.core.lease import Delivery, Episode
-from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
 from playfleet.settings.behavior import SelfPlaySettings
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.reporting.scoring import Scoreboard
+from playfleet_cluster.training.curriculum import Curriculum
+from playfleet_cluster.training.self_play import League, elo_change
+from playfleet_cluster.workers.restarts import Budget, Restart, Retire
+from playfleet_cluster.workers.scheduler import Pace, plan
 
 
 def pace(rate, **keys):

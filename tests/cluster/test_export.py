@@ -5,13 +5,13 @@ from dataclasses import replace
 import onnx
 import pytest
 
-from cluster.cli import main
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.spaces import Box, Choices, Spaces
-from playfleet.runs.checkpoint import Checkpoint, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli import main
 from tests.learning.harness import start
 from tests.policy.kinds import ENTITIES, HYBRID, VECTOR
 

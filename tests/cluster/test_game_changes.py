@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from cluster.builds import Build
-from cluster.game_changes import game_change, reward_change
-from playfleet.engines.fingerprint import build_fingerprint, build_hash, game_files
-from playfleet.runs.checkpoint import BuildId
+from playfleet.engines.builds.build import Build
+from playfleet.engines.builds.fingerprint import build_fingerprint, build_hash, game_files
+from playfleet.runs.checkpoints.state import BuildId
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.training.game_changes import game_change, reward_change
 
 
 def settings(*assignments):

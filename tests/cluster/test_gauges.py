@@ -2,8 +2,8 @@ from unittest.mock import MagicMock
 
 from ray.util.metrics import Gauge
 
-from cluster.gauges import Gauges
 from playfleet.runs.summary import BehaviorSummary, Summary
+from playfleet_cluster.reporting.prometheus import Gauges
 
 
 def test_labels_with_accents_reach_ray_which_takes_only_ascii(monkeypatch):

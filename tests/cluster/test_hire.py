@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from cluster import hire
-from cluster.nodes import serves_grpc
+from playfleet_cluster.runtime import actor
+from playfleet_cluster.runtime.placement import serves_grpc
 
 
 def node(lives):
@@ -19,7 +19,7 @@ def node(lives):
     async def answers():
         return await asyncio.Future() if (answer := lives()) is None else answer
 
-    return hire.FarNode(10 / 512, answers)
+    return actor.FarNode(10 / 512, answers)
 
 
 def outcome_of_a_long_call(beats, silence):
@@ -34,15 +34,15 @@ def outcome_of_a_long_call(beats, silence):
         return SimpleNamespace(future=lambda: answer)
 
     method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=pulse))
-    waiting = hire.Hire(SimpleNamespace(pulse=method), None, node(lambda: True), silence, "pulse")
+    waiting = actor.Hire(SimpleNamespace(pulse=method), None, node(lambda: True), silence, "pulse")
     return asyncio.run(waiting.answer(SimpleNamespace(future=lambda: result), lambda: 0.05))
 
 
 @pytest.mark.parametrize("silence", [0.03, 1000])
 def test_a_call_may_take_any_time_only_while_it_gets_somewhere(silence, monkeypatch):
-    monkeypatch.setattr(hire, "TICK_SECONDS", 0.001)
+    monkeypatch.setattr(actor, "TICK_SECONDS", 0.001)
     assert outcome_of_a_long_call(range(30), silence) == "done"
-    with pytest.raises(hire.ActorLost, match="made no progress"):
+    with pytest.raises(actor.ActorLost, match="made no progress"):
         outcome_of_a_long_call([7] * 30, silence)
 
 
@@ -50,19 +50,19 @@ def loss_of_a_silent_actor(far):
     """Its kind, and after how many ticks. The node has 10 of them, and the actor 140."""
     never = SimpleNamespace(future=Future)
     method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=lambda: never))
-    waiting = hire.Hire(SimpleNamespace(pulse=method), None, far, 140 / 512, "pulse")
-    with pytest.raises(hire.Unreachable) as lost:
+    waiting = actor.Hire(SimpleNamespace(pulse=method), None, far, 140 / 512, "pulse")
+    with pytest.raises(actor.Unreachable) as lost:
         asyncio.run(waiting.answer(never, lambda: 1))
     return lost.type, round(float(str(lost.value).split()[-2]) * 512)
 
 
 @pytest.mark.parametrize("silence", [False, None], ids=["refused", "unanswered"])
 def test_a_silent_actor_has_the_hang_timeout_only_while_its_node_answers(silence, monkeypatch):
-    monkeypatch.setattr(hire, "TICK_SECONDS", 1 / 512)
-    assert loss_of_a_silent_actor(node(lambda: True)) == (hire.Unreachable, 140)
-    assert loss_of_a_silent_actor(node(lambda: silence)) == (hire.CutOff, 10)
+    monkeypatch.setattr(actor, "TICK_SECONDS", 1 / 512)
+    assert loss_of_a_silent_actor(node(lambda: True)) == (actor.Unreachable, 140)
+    assert loss_of_a_silent_actor(node(lambda: silence)) == (actor.CutOff, 10)
     answers = itertools.chain([True] * 4, itertools.repeat(silence))  # at ticks 5, 10, 15 and 20
-    assert loss_of_a_silent_actor(node(answers.__next__)) == (hire.CutOff, 30)
+    assert loss_of_a_silent_actor(node(answers.__next__)) == (actor.CutOff, 30)
 
 
 def test_a_node_is_alive_only_if_a_process_answers_on_its_port():

@@ -4,14 +4,14 @@ import socket
 
 import pytest
 
-from cluster.joining import ClusterRay
 from playfleet.core.errors import PlayfleetError
+from playfleet_cluster.runtime.connect import ClusterRay
 
 
 @pytest.fixture(autouse=True)
 def joined(monkeypatch):
     addresses = []
-    monkeypatch.setattr("cluster.joining.connect_quietly", addresses.append)
+    monkeypatch.setattr("playfleet_cluster.runtime.connect.connect_quietly", addresses.append)
     return addresses
 
 

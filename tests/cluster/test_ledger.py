@@ -9,7 +9,7 @@ from hypothesis.stateful import (
     rule,
 )
 
-from cluster.ledger import Ledger
+from playfleet_cluster.training.ledger import Ledger
 
 NAMES = ("a", "b")
 STARTS = st.sampled_from([0, 2**31 - 40, 2**32 - 40, 2**53 - 40, 2**62 - 40])

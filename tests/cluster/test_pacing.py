@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from cluster.pacing import Pace, deadline, plan
+from playfleet_cluster.workers.scheduler import Pace, deadline, plan
 
 LEARNER = -1
 

@@ -1,7 +1,7 @@
 import pytest
 
-from cluster.placement import Needs
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.runtime.resources import Needs
 
 SMALL, GPU = {"CPU": 1}, {"CPU": 4, "GPU": 1}
 

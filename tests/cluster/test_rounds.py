@@ -5,22 +5,22 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from cluster import stops
-from cluster.advice import advise
-from cluster.books import Books
-from cluster.cli import main
-from cluster.ending import Ending, how_to_go_on
-from cluster.pacing import Pace, plan_round
-from cluster.rounds import Rounds
-from cluster.run import Arrival, Run
-from cluster.start import Start
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery
 from playfleet.core.specs import ActionSpec, BehaviorSpec
-from playfleet.engines.fingerprint import build_hash
-from playfleet.runs.checkpoint import Best, Checkpoint
+from playfleet.engines.builds.fingerprint import build_hash
+from playfleet.runs.checkpoints.state import Best, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import CheckpointSettings, RunSettings
+from playfleet_cluster.cli import main
+from playfleet_cluster.reporting.advice import advise
+from playfleet_cluster.reporting.run_logger import Books
+from playfleet_cluster.termination import Ending, how_to_go_on
+from playfleet_cluster.training import limits
+from playfleet_cluster.training.lockstep import Rounds
+from playfleet_cluster.training.preflight import Start
+from playfleet_cluster.training.state import Arrival, Run
+from playfleet_cluster.workers.scheduler import Pace, plan_round
 
 CRITERIA = {"behavior": "a", "measure": "progress", "threshold": 0.5}
 LESSONS = [{"name": "x", "value": 1, "completion_criteria": CRITERIA}, {"name": "y", "value": 2}]
@@ -130,14 +130,14 @@ def test_an_end_drops_the_open_round():
 )
 def test_every_behavior_with_a_target_must_reach_it(fleet, reached):
     bests = {"a": Best(1, b"", 5.0), "b": Best(1, b"", -1.0)}
-    assert bool(stops.at_target(settings("ab", **fleet), bests)) == reached
+    assert bool(limits.at_target(settings("ab", **fleet), bests)) == reached
 
 
 @pytest.mark.parametrize("limit", [5400, "5400", "5.4e3", "90m", "1.5 H", "0.0625d"])
 def test_a_time_limit_as_people_write_it(limit):
     limited = settings(time_limit=limit)
-    assert stops.out_of_time(limited, 5399) is None
-    assert stops.out_of_time(limited, 5400).exit_code == 0
+    assert limits.out_of_time(limited, 5399) is None
+    assert limits.out_of_time(limited, 5400).exit_code == 0
 
 
 @pytest.mark.parametrize(

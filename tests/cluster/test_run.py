@@ -4,15 +4,15 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from cluster.books import Books
-from cluster.run import Arrival, Run
-from cluster.start import Start
 from playfleet.core.learning import Joined, Updated
 from playfleet.core.lease import Delivery
 from playfleet.core.specs import ActionSpec, BehaviorSpec
-from playfleet.runs.checkpoint import Checkpoint, Saved
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.reporting.run_logger import Books
+from playfleet_cluster.training.preflight import Start
+from playfleet_cluster.training.state import Arrival, Run
 
 
 def begin(behaviors, checkpoint):

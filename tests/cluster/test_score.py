@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from cluster.best import MAX_CANDIDATES
-from cluster.scoring import PATIENCE, Scoreboard
 from playfleet.core.lease import Delivery, Episode
+from playfleet_cluster.reporting.scoring import PATIENCE, Scoreboard
+from playfleet_cluster.training.best import MAX_CANDIDATES
 from tests.cluster.simulation import Game, Simulation, course, lucky_or_not
 
 NOISE = 4 * 0.5 / 100**0.5  # four standard errors of the smallest window

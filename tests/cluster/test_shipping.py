@@ -13,14 +13,14 @@ from unittest import mock
 
 import pytest
 
-from actors.worker import RolloutWorker
-from cluster.builds import Build, files_of, locate
-from cluster.shipping import Shipping
 from playfleet.core.errors import UsageError
-from playfleet.engines import cache
+from playfleet.engines.builds import cache
+from playfleet.engines.builds.build import Build, files_of, locate
 from playfleet.engines.launch import Launch
-from playfleet.engines.outpost import Outpost
+from playfleet.engines.support.remote_node import Outpost
 from playfleet.settings.schema import RunSettings
+from playfleet_actors.worker import RolloutWorker
+from playfleet_cluster.workers.build_sync import Shipping
 
 SHIPPED = {
     "game.x86_64": b"\x7fELF" + bytes(range(100)),
@@ -123,7 +123,7 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
         assert await builds_on(late, early, late) == [contents(build)] * 3
         assert (early.received, late.received, len(walks)) == (2, 2, 2)
 
-    with mock.patch("cluster.shipping.files_of", walk):
+    with mock.patch("playfleet_cluster.workers.build_sync.files_of", walk):
         asyncio.run(run())
     assert threading.current_thread() not in walks
     assert not shipping.is_outdated(0)

@@ -1,10 +1,10 @@
 import pytest
 from rich.console import Console
 
-from cluster import view
-from cluster.meters import RateMeter, TimeMeter
 from playfleet.core.lease import Times
 from playfleet.runs.summary import BehaviorSummary, EngineSummary, Summary
+from playfleet_cluster.reporting import view
+from playfleet_cluster.reporting.meters import RateMeter, TimeMeter
 
 
 def test_the_panel_shows_progress_engines_and_time_and_names_stay_text():

@@ -9,9 +9,9 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary as Values
 
 from playfleet.core.lease import Episode
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.periods import Period
+from playfleet.runs.metrics.aggregate import Period
 from playfleet.runs.summary import BehaviorSummary, Summary
 from playfleet.runs.writer import Writer
 from playfleet.settings.loading import dump
@@ -32,7 +32,7 @@ def write_run(
     folder.write(folder.configuration, dump(settings).encode())
     with (
         mock.patch("playfleet.runs.writer.time") as clock,
-        mock.patch("playfleet.runs.events.time") as event_clock,
+        mock.patch("playfleet.runs.metrics.tensorboard.time") as event_clock,
         closing(Writer(folder, Checkpoints(folder), settings)) as writer,
     ):
         times = [DAWN + pause + step / 100 for step in (start, start, *returns)]

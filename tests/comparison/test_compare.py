@@ -9,13 +9,13 @@ import pytest
 from pyarrow import fs
 from pytest import approx
 
-from cluster.cli import main
-from cluster.comparing import compare, rankings_of
+from playfleet.comparison.compare import compare, rankings_of
 from playfleet.comparison.report import MINUTES, STEPS, figure
 from playfleet.core.errors import UsageError
 from playfleet.core.tags import ELO, GROUP_RETURN
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.summary import IncidentSummary
+from playfleet_cluster.cli import main
 from tests.comparison.runs import DAWN, write_mlagents_events, write_run
 from tests.runs.minio import SECRET, serving
 from tests.shared import shared

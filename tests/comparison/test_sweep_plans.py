@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cluster.cli import main
-from cluster.sweeps.plan import Plan
-from cluster.sweeps.record import begin, conclude_replacement
-from cluster.sweeps.space import Range, combinations, grid_values
-from cluster.sweeps.sweep import Sweep, sweep
 from playfleet.core.errors import UsageError
-from playfleet.runs.checkpoint import Checkpoint, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli import main
+from playfleet_cluster.sweeps.plan import Plan
+from playfleet_cluster.sweeps.space import Range, combinations, grid_values
+from playfleet_cluster.sweeps.state import begin, conclude_replacement
+from playfleet_cluster.sweeps.sweep import Sweep, sweep
 from tests.comparison.runs import write_run
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster.jobs import head as steps
+from playfleet_cluster.jobs import entrypoint as steps
 from tests.deploy.real_head import real_head
 
 
@@ -97,9 +97,9 @@ def imitated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "desk")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(steps, "take_upload", lambda name: head.uploads.pop(name, None))
-    monkeypatch.setattr("cluster.commands.train.train", head.train)
-    monkeypatch.setattr("cluster.jobs.remote.POLL_SECONDS", 0)
-    monkeypatch.setattr("cluster.jobs.api.RETRY_SECONDS", 0)
+    monkeypatch.setattr("playfleet_cluster.train.train", head.train)
+    monkeypatch.setattr("playfleet_cluster.jobs.remote.POLL_SECONDS", 0)
+    monkeypatch.setattr("playfleet_cluster.jobs.client.RETRY_SECONDS", 0)
     threading.Thread(target=head.serve_forever, args=(0.01,), daemon=True).start()
     yield head
     head.shutdown()

@@ -16,7 +16,7 @@ from tests.shared import standin
 COMMANDS = ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
 THREE_AT_ONCE = """
 import asyncio, ray
-from cluster.capacity import await_room
+from playfleet_cluster.runtime.capacity import await_room
 from playfleet.settings.schema import RunSettings
 
 async def main():

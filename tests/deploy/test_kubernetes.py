@@ -8,11 +8,11 @@ import subprocess
 import pytest
 import yaml
 
-from cluster.cli.config import settings_for
-from cluster.cli.parser import parse
-from cluster.placement import Needs
 from playfleet.core.errors import UsageError
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli.options import settings_for
+from playfleet_cluster.cli.parser import parse
+from playfleet_cluster.runtime.resources import Needs
 from tests.deploy.manifests import K8S, OVERLAYS, cluster_of, needs, only, pod_templates, rendered
 from tests.shared import shared
 

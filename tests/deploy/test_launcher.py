@@ -69,7 +69,7 @@ def test_the_script_joins_the_cluster_and_ends_with_the_outcome(monkeypatch, cap
         assert (settings.fleet_settings.address, settings.env_settings.env_args) == ("auto", ["-x"])
         return code
 
-    monkeypatch.setattr("cluster.commands.train.train", train)
+    monkeypatch.setattr("playfleet_cluster.train.train", train)
     assert launch(monkeypatch, "--env", "game", "--env-args", "-x") == code
     assert capsys.readouterr().out == f"playfleet: {word} (exit code {code})\n"
 
@@ -82,7 +82,7 @@ def test_an_argument_that_the_shell_split_is_refused(monkeypatch, capsys):
 
 
 def test_a_head_without_playfleet_is_told_how_to_get_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cluster.cli.outcome", None)
+    monkeypatch.setitem(sys.modules, "playfleet_cluster.cli.outcome", None)
     message = launch(monkeypatch)
     assert "setup_commands" in message
     assert message.endswith("playfleet: FAILED (exit code 1)")

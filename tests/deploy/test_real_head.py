@@ -32,7 +32,14 @@ def test_a_run_is_sent_from_a_desk_stopped_and_finished_by_the_rayjobs_entry_com
     (build / "player.x86_64").chmod(0o644)  # as if made on Windows
     (build / ".gitignore").write_text("*\n")
     volume, copies = tmp_path / "volume", tmp_path / "results" / "run"
-    train = [sys.executable, "-m", "cluster", "train", "config/config.yaml", "--run-id=run"]
+    train = [
+        sys.executable,
+        "-m",
+        "playfleet_cluster",
+        "train",
+        "config/config.yaml",
+        "--run-id=run",
+    ]
     train += [f"--address={ADDRESS}", f"--results-dir={volume}", "--env", build / "player.x86_64"]
     train += ["--set=fleet_settings.ship_build=true"]
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cluster.cli import main
-from cluster.cli.config import settings_for
-from cluster.cli.parser import parse
-from cluster.jobs.luggage import results_folders
-from cluster.jobs.pieces import Order, Store, name_of, pack
-from cluster.jobs.remote import Step
 from playfleet import __version__
 from playfleet.engines.unreal import UNREAL
 from playfleet.runs.summary import BehaviorSummary, Summary
+from playfleet_cluster.cli import main
+from playfleet_cluster.cli.options import settings_for
+from playfleet_cluster.cli.parser import parse
+from playfleet_cluster.jobs.bundle import results_folders
+from playfleet_cluster.jobs.pieces import Order, Store, name_of, pack
+from playfleet_cluster.jobs.remote import Step
 from tests.engines.test_demonstrations import recording
 from tests.unreal.support import ROLES
 from tests.unreal.test_learning import standin
@@ -40,9 +40,9 @@ def write(files, folder="."):
 @pytest.fixture
 def submit(imitated, monkeypatch, capsys):
     """Returns all that was printed. Sizes are scaled down, so that a build takes several rounds."""
-    monkeypatch.setattr("cluster.jobs.pieces.PIECE_BYTES", 10_000)
-    monkeypatch.setattr("cluster.jobs.pieces.PACK_BYTES", 20_000)
-    monkeypatch.setattr("cluster.jobs.submit.ROUND_BYTES", 40_000)
+    monkeypatch.setattr("playfleet_cluster.jobs.pieces.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("playfleet_cluster.jobs.pieces.PACK_BYTES", 20_000)
+    monkeypatch.setattr("playfleet_cluster.jobs.submit.ROUND_BYTES", 40_000)
     write(BUILD, "My Game")
 
     def submit(*arguments, expect=0):
@@ -236,7 +236,7 @@ def test_a_submission_that_the_head_failed_to_take_is_repeated(imitated, submit,
 
 
 def test_an_error_that_lasts_is_named_and_a_proxys_password_is_not(imitated, submit, monkeypatch):
-    monkeypatch.setattr("cluster.jobs.api.FAULT_SECONDS", 0.05)
+    monkeypatch.setattr("playfleet_cluster.jobs.client.FAULT_SECONDS", 0.05)
     imitated.spoils = lambda method, _, *good: (500, "Traceback\nFull") if method == "PUT" else good
     output = submit("--address", imitated.address.replace("//", "//me:hush@"), expect=1)
     assert f"playfleet: The cluster at {imitated.address} answered 500: Full." in output
@@ -274,7 +274,7 @@ def test_a_head_that_was_restarted_is_named(imitated, submit):
 
 
 def test_another_version_or_none_on_the_head_is_named(imitated, submit, monkeypatch):
-    monkeypatch.setattr("cluster.jobs.head.__version__", "0.0.0")
+    monkeypatch.setattr("playfleet_cluster.jobs.entrypoint.__version__", "0.0.0")
     assert f"has playfleet 0.0.0, and this machine {__version__}" in submit(expect=2)
     imitated.instead["receive"] = {"status": "FAILED", "logs": "python: No module named cluster\n"}
     output = submit(expect=1)

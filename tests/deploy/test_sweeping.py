@@ -71,7 +71,7 @@ def test_trials_get_the_users_credentials_and_the_cluster_does_not(head, given_i
     (folder / "config.yaml").write_text("behaviors: {Pole: {max_steps: 3000}}")
     flags = "--env=CartPole-v1", "--grid=beta=0.1", "--seeds=1", "--early-stopping"
     flags += "--address=127.0.0.1:6379", f"--results-dir={results}"
-    command = sys.executable, "-m", "cluster", "sweep", "config.yaml", *flags
+    command = sys.executable, "-m", "playfleet_cluster", "sweep", "config.yaml", *flags
     sweep, looks = head.start(output, *command, **variables), []
 
     def look():

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from cluster.cli.config import settings_for
-from cluster.cli.parser import parse
 from docs.generate import pages
+from playfleet_cluster.cli.options import settings_for
+from playfleet_cluster.cli.parser import parse
 from tests.docs.pages import PAGES, ROOT, commands
 
 

@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from playfleet.core.errors import UsageError
-from playfleet.engines import engine_kind, programs
-from playfleet.engines.fingerprint import build_fingerprint
+from playfleet.engines import engine_kind
+from playfleet.engines.builds import programs
+from playfleet.engines.builds.fingerprint import build_fingerprint
 from playfleet.system import describe_exit
 
 ELF, EXE, MACH = b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe"

@@ -9,14 +9,14 @@ from pathlib import Path
 import grpc
 import pytest
 
-from playfleet.engines.unity import calls
+from playfleet.engines.unity import grpc_connection
 from playfleet.engines.unity.listener import Listener
 
 
 @pytest.fixture
 def port():
     listener = Listener("127.0.0.1", 0)
-    listener.hand_to(lambda body, _: bytes(body[calls.PREFIX.size :][: 2**22]))
+    listener.hand_to(lambda body, _: bytes(body[grpc_connection.PREFIX.size :][: 2**22]))
     yield listener.port
     listener.close()
 
@@ -50,7 +50,7 @@ def frames_from(connection):
 
 def test_a_narrow_window_padding_and_pings_a_byte_at_a_time(port):
     message = b"\0\0\0\0\3abc"
-    sent = calls.PREFACE + frame(4, 0, 0, b"\0\4\0\0\0\6") + frame(6, 0, 0, b"12345678")
+    sent = grpc_connection.PREFACE + frame(4, 0, 0, b"\0\4\0\0\0\6") + frame(6, 0, 0, b"12345678")
     sent += frame(1, 4, 1, b"\x83") + frame(0, 8, 1, b"\2" + message + b"\0\0") + frame(0, 1, 1)
     with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
         for byte in sent:
@@ -71,7 +71,7 @@ def test_continued_headers_a_reset_during_a_reply_and_a_window_that_settings_wid
 
     message = b"\0\0\0\0\3abc"
     with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
-        connection.sendall(calls.PREFACE + frame(4, 0, 0, b"\0\4\0\0\0\6") + call(1))
+        connection.sendall(grpc_connection.PREFACE + frame(4, 0, 0, b"\0\4\0\0\0\6") + call(1))
         frames = frames_from(connection)
         assert [next(frames) for _ in range(5)][-1] == (0, 0, message[:6])
         connection.sendall(frame(3, 0, 1, b"\0\0\0\x08") + call(3))
@@ -85,9 +85,9 @@ def test_continued_headers_a_reset_during_a_reply_and_a_window_that_settings_wid
     "sent",
     [
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
-        calls.PREFACE + b"\xff\xff\xff\0\0\0\0\0\1",
-        calls.PREFACE + frame(8, 0, 0, b"\1"),
-        calls.PREFACE + b"".join(frame(1, 4, 2 * n + 1) for n in range(17)),
+        grpc_connection.PREFACE + b"\xff\xff\xff\0\0\0\0\0\1",
+        grpc_connection.PREFACE + frame(8, 0, 0, b"\1"),
+        grpc_connection.PREFACE + b"".join(frame(1, 4, 2 * n + 1) for n in range(17)),
     ],
     ids=["a browser", "a huge frame", "a short frame", "too many calls"],
 )

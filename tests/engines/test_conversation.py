@@ -14,8 +14,8 @@ from playfleet.core.specs import ActionSpec
 from playfleet.engines.notices import Notices
 from playfleet.engines.unity import messages
 from playfleet.engines.unity.actions import ActionWriter
-from playfleet.engines.unity.conversation import Conversation
 from playfleet.engines.unity.messages import Message
+from playfleet.engines.unity.protocol import Conversation
 from tests.engines.support import agent, floats, greeting, step
 from tests.engines.test_sensors import PIXELS, compressed, pngs
 

@@ -9,7 +9,7 @@ from playfleet.core.fragment import End
 from playfleet.engines import engine_kind
 from playfleet.engines.unity import demonstrations
 from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord
-from playfleet.learning.demonstrations import demonstrated_steps
+from playfleet.learning.data.demonstrations import demonstrated_steps
 from tests.engines.support import agent, floats
 from tests.shared import shared
 

@@ -18,11 +18,11 @@ from playfleet.core.engine import (
 )
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
-from playfleet.engines import guard
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.spaces import Box, Choices, Spaces
 from playfleet.engines.stepping import Disconnected, SteppedEngine
+from playfleet.engines.support import guard
 from playfleet.engines.watch import Watch
 from tests.engines.support import PATIENCE, Player, incident_of, play, wait_until
 

@@ -14,7 +14,7 @@ import pytest
 
 from playfleet.core.engine import EngineGone, EngineState
 from playfleet.core.incident import Kind
-from playfleet.engines.evidence import MemoryHistory
+from playfleet.engines.diagnostics.evidence import MemoryHistory
 from playfleet.engines.unity import demo
 from tests.engines.support import Player, free_port, incident_of, is_gone, play, wait_until
 from tests.shared import WINDOWS

@@ -14,10 +14,10 @@ from playfleet.core.engine import Answer, EngineGone, EngineState, NeedsRestart,
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
+from playfleet.engines.diagnostics.action_log import Recorder
+from playfleet.engines.diagnostics.replay import replay
 from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.notices import Notices
-from playfleet.engines.record import Recorder
-from playfleet.engines.replay import replay
 from tests.engines.godot_support import changed_game, faulty_game
 from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
 
@@ -325,7 +325,7 @@ def test_a_killed_engine_is_a_crash_with_its_signal(godot, tmp_path):
 
 
 def test_a_frozen_script_is_a_hang_that_replays(godot, tmp_path, monkeypatch):
-    monkeypatch.setattr("playfleet.engines.evidence.stack_command", lambda pid: None)
+    monkeypatch.setattr("playfleet.engines.diagnostics.evidence.stack_command", lambda pid: None)
     game = faulty_game(tmp_path, "freeze")
     options = {"fleet": {"hang_timeout": 2}, "engine_settings": {"no_graphics": True}}
     engine = godot(game, ["--fail_at=50"], **options)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from cluster.cli.config import settings_for
-from cluster.cli.parser import parse
 from playfleet.engines.launch import EDITOR_PORTS, Launch, name_editor_port
 from playfleet.settings.loading import dump
+from playfleet_cluster.cli.options import settings_for
+from playfleet_cluster.cli.parser import parse
 
 
 @pytest.mark.parametrize(("engine", "usual"), [("unity", 5004), ("godot", 11008), ("schola", 8000)])

@@ -1,7 +1,7 @@
 import pytest
 
-from cluster.builds import files_of
-from playfleet.engines.recognition import recognize
+from playfleet.engines.builds.build import files_of
+from playfleet.engines.builds.recognition import recognize
 
 UNREAL = ["u/Game.sh", "u/Engine/x", "u/Game/Content/x", "u/Game/Binaries/Linux/Game"]
 CASES = [

@@ -7,9 +7,9 @@ import pytest
 
 from playfleet.core.engine import Answer, Sampler
 from playfleet.core.errors import UsageError
-from playfleet.engines import record
-from playfleet.engines import replay as replay_module
-from playfleet.engines.replay import replay
+from playfleet.engines.diagnostics import action_log
+from playfleet.engines.diagnostics import replay as replay_module
+from playfleet.engines.diagnostics.replay import replay
 from playfleet.engines.unity import demo
 from playfleet.engines.unity import engine as unity_engine
 from tests.engines.support import (
@@ -90,13 +90,13 @@ def test_a_fault_from_outside_does_not_come_again(killed_demo):
 
 
 def test_divergence_is_placed(killed_demo):
-    path = killed_demo(5) / record.FILE_NAME
+    path = killed_demo(5) / action_log.FILE_NAME
     path.write_bytes(path.read_bytes().replace(b'"seed": 7', b'"seed": 8', 1))
     assert "The game diverged at exchange 1:" in replayed(path.parent)[1]
 
 
 def test_a_record_is_bounded_and_says_so(killed_demo, monkeypatch):
-    monkeypatch.setattr(record, "MOST_BYTES", 2700)  # an entry has 11 + 12 + 32 * 8 bytes
+    monkeypatch.setattr(action_log, "MOST_BYTES", 2700)  # an entry has 11 + 12 + 32 * 8 bytes
     again, said = replayed(killed_demo(50))
     assert not again
     assert "cut by its size limit, after 10 exchanges" in said
@@ -135,7 +135,7 @@ def accepts_connections(port):
 def test_unreadable_records_are_named(killed_demo, tmp_path):
     with pytest.raises(UsageError, match="cannot be read"):
         replayed(tmp_path)
-    path = killed_demo(3) / record.FILE_NAME
+    path = killed_demo(3) / action_log.FILE_NAME
     whole = path.read_bytes()
     newer = whole.replace(b'"format_version": 1', b'"format_version": 2', 1)
     for data, words in [

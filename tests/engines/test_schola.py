@@ -17,8 +17,8 @@ from playfleet.core.fragment import End
 from playfleet.core.incident import Kind
 from playfleet.core.lease import Lease, Lesson
 from playfleet.engines import engine_kind
+from playfleet.engines.diagnostics.replay import replay
 from playfleet.engines.notices import Notices
-from playfleet.engines.replay import replay
 from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.game import flags
 from playfleet.engines.schola.messages import Definition, Space, State
@@ -158,7 +158,7 @@ def test_a_killed_game_is_a_crash(schola):
 
 
 def test_a_frozen_game_is_a_hang_that_replays(schola, tmp_path, monkeypatch):
-    monkeypatch.setattr("playfleet.engines.evidence.stack_command", lambda pid: None)
+    monkeypatch.setattr("playfleet.engines.diagnostics.evidence.stack_command", lambda pid: None)
     incident = incident_of(schola(STANDIN, "--freeze_at=20", fleet={"hang_timeout": 2}))
     assert incident.kind == Kind.ENGINE_HANG
     (tmp_path / "replay.bin").write_bytes(incident.evidence["replay.bin"])

@@ -3,7 +3,7 @@ import sys
 import pytest
 import yaml
 
-from playfleet.engines.survey import starter_config, survey
+from playfleet.engines.diagnostics.survey import starter_config, survey
 from playfleet.engines.unity import demo
 from playfleet.settings.schema import RunSettings
 from tests.engines.support import ledger_of

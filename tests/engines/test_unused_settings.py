@@ -2,10 +2,10 @@
 
 import pytest
 
-from cluster.cli import main
-from playfleet.engines import unused_settings
+from playfleet.engines.support import unused_settings
 from playfleet.settings.loading import load
 from playfleet.settings.overrides import Override
+from playfleet_cluster.cli import main
 
 WIND = "environment_parameters.wind={sampler_type: uniform, sampler_parameters: {}}"
 

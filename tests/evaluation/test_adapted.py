@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
-from cluster.evaluation.policies import resolve
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines.spaces import Box, Choices, Spaces
 from playfleet.rollout.model_file import actor_for
+from playfleet_cluster.evaluation.policies import resolve
 from tests.engines.test_spaces import ACTED, CAMERA, OBSERVED, export
 from tests.policy.kinds import observations
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from cluster.cli import main
-from cluster.ending import Ending
-from cluster.evaluation import batch
-from cluster.evaluation.results import no_result
-from cluster.jobs import evaluation as jobs
 from playfleet.core.errors import PlayfleetError
+from playfleet_cluster.cli import main
+from playfleet_cluster.evaluation import evaluate
+from playfleet_cluster.evaluation.results import no_result
+from playfleet_cluster.jobs import evaluate as jobs
+from playfleet_cluster.termination import Ending
 from tests.shared import shared
 
 
@@ -30,11 +30,11 @@ def line(model, *flags):
 
 def test_python_may_name_one_policy_and_one_game_and_sees_the_messages(model, monkeypatch, capsys):
     def play(pairs):
-        batch.log.info("%r episodes", pairs[0].episodes)
+        evaluate.log.info("%r episodes", pairs[0].episodes)
         yield from map(played, pairs)
 
-    monkeypatch.setattr(batch, "results_of", play)
-    (row,) = batch.evaluate(Path(model), "CartPole-v1", episodes=1e2)
+    monkeypatch.setattr(evaluate, "results_of", play)
+    (row,) = evaluate.evaluate(Path(model), "CartPole-v1", episodes=1e2)
     assert (row["policy"], row["env"]) == (model, "CartPole-v1")
     assert "100 episodes" in capsys.readouterr().out
 
@@ -48,7 +48,7 @@ def test_a_file_that_cannot_be_written_costs_no_result(model, monkeypatch, capsy
             Path("out").unlink()
         yield played(pairs[1])
 
-    monkeypatch.setattr(batch, "results_of", play)
+    monkeypatch.setattr(evaluate, "results_of", play)
     assert main(line(model, "--out=out/rows.json")) == (0 if mended else 1)
     assert "Acrobot-v1" in capsys.readouterr().out
     assert not mended or len(json.loads(Path("out/rows.json").read_bytes())) == 2

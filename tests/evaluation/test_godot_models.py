@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.evaluation.policies import resolve
 from playfleet.core.errors import PlayfleetError
 from playfleet.engines import engine_kind
 from playfleet.engines.godot.plugins import NEW, OLD
 from playfleet.engines.spaces import Box, Choices, Spaces
 from playfleet.policy.graph import open_session
 from playfleet.rollout.model_file import actor_for
+from playfleet_cluster.evaluation.policies import resolve
 from tests.engines.test_spaces import export
 from tests.evaluation.onnx_files import model_file
 

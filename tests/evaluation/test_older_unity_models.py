@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cluster.evaluation.policies import resolve
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec
 from playfleet.rollout.model_file import actor_for
+from playfleet_cluster.evaluation.policies import resolve
 from tests.evaluation.onnx_files import model_file
 from tests.evaluation.test_policies import spec
 

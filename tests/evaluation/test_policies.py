@@ -6,10 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cluster.cli import main
-from cluster.evaluation.inference import policy_of, records_folder
-from cluster.evaluation.pairs import pair_up
-from cluster.evaluation.policies import resolve
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines.unity.model import export_model
@@ -18,6 +14,10 @@ from playfleet.rollout.model_file import actor_for
 from playfleet.settings.loading import dump
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli import main
+from playfleet_cluster.evaluation.inference import policy_of, records_folder
+from playfleet_cluster.evaluation.policies import resolve
+from playfleet_cluster.evaluation.tasks import pair_up
 from tests.policy.kinds import make_policy, masks, observations
 from tests.shared import shared, standin
 

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 from rich.console import Console
 
-from cluster.commands.eval import table, verdict
-from cluster.evaluation.estimate import Estimate, estimate, student_quantile
-from cluster.evaluation.results import CONDITIONS
-from cluster.evaluation.sheets import Sheet
-from cluster.evaluation.tally import GameStatistics
 from playfleet.core.engine import Aggregation
+from playfleet.runs.outputs import Sheet
+from playfleet_cluster.cli.commands.eval import table, verdict
+from playfleet_cluster.evaluation.estimate import Estimate, estimate, student_quantile
+from playfleet_cluster.evaluation.quota import GameStatistics
+from playfleet_cluster.evaluation.results import CONDITIONS
 
 ROW = {
     **{"policy": "=1+1", "env": "[bold]game", "behavior": "<script>", "error": None},

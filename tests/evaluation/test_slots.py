@@ -6,8 +6,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from cluster.evaluation.estimate import equal_slots, estimate
-from cluster.evaluation.tally import UNLIMITED, Tally
 from playfleet.core.engine import EngineState, EngineStatus, Exchange, Reports
 from playfleet.core.lease import Delivery, Episode, Lease, Lesson
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
@@ -15,6 +13,8 @@ from playfleet.policy.network import Policy
 from playfleet.rollout.collector import Collector
 from playfleet.rollout.slots import Slots
 from playfleet.settings.behavior import NetworkSettings
+from playfleet_cluster.evaluation.estimate import equal_slots, estimate
+from playfleet_cluster.evaluation.quota import UNLIMITED, Tally
 
 SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
 SHORT, LONG = 1, 9

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from playfleet.learning.checkpoint import Checkpoint
+from playfleet.learning.state.format import Checkpoint
 
 
 def age_run(run, behavior, steps):

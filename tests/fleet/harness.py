@@ -17,7 +17,7 @@ import yaml
 from playfleet.runs import files
 from tests.shared import WINDOWS, standin
 
-PLAYFLEET = (sys.executable, "-m", "cluster")
+PLAYFLEET = (sys.executable, "-m", "playfleet_cluster")
 PATIENCE = 240
 # With a terminal of its own, so that what a test sends there reaches no other process.
 APART = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from playfleet.runs.checkpoint import Checkpoint, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars

@@ -130,7 +130,7 @@ def test_the_environment_does_not_grow_under_other_threads(fleet, command):
         "    if event == 'os.putenv' and given[0] not in os.environb:\n"
         "        print('added with threads:', threading.active_count(), given[0])\n"
         "sys.addaudithook(watch)\n"
-        "from cluster.cli import main\n"
+        "from playfleet_cluster.cli import main\n"
         "sys.exit(main())"
     )
     config = fleet.config(200, "CartPole")

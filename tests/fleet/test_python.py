@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import playfleet
-from cluster import api
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster import api
 from tests.fleet.harness import SMALL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -63,7 +63,7 @@ def test_the_summary_is_looked_for_where_a_ray_job_leaves_it(monkeypatch):
         return api._home_of(RunSettings.model_validate(given))
 
     assert home("/on/the/head", address="http://127.0.0.1:1") == Path("results/a")
-    monkeypatch.setattr("cluster.start.inside_a_job", lambda: True)
+    monkeypatch.setattr("playfleet_cluster.training.preflight.inside_a_job", lambda: True)
     assert home("results", address="auto") == Path.home() / "results/a"
 
 
@@ -71,7 +71,7 @@ def test_the_work_ends_with_a_caller_that_is_killed(tmp_path):
     (tmp_path / "work.py").write_text(
         "import time\ndef wait():\n    print(flush=True)\n    for _ in range(600): time.sleep(0.1)"
     )
-    script = "import work; from cluster.apart import apart; apart(work.wait)()"
+    script = "import work; from playfleet_cluster.subprocess_call import apart; apart(work.wait)()"
     (scratch := tmp_path / "tmp").mkdir()
     places = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}}
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, **places) as run:

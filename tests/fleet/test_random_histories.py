@@ -11,7 +11,7 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.learning.learner import restore_policy
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from tests.fleet.harness import KILLED, PATIENCE, scalars
 from tests.runs.small_disk import fill, small_disk

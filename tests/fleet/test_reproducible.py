@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from tests.fleet.harness import SMALL
 from tests.shared import standin

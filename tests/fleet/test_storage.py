@@ -7,8 +7,8 @@ import onnx
 import pyarrow.parquet as pq
 import pytest
 
-from cluster.cli import main
-from playfleet.runs.store import Store
+from playfleet.runs.remote.store import Store
+from playfleet_cluster.cli import main
 from tests.runs.minio import SECRET, serving
 
 

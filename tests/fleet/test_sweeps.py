@@ -116,6 +116,8 @@ def test_early_stopping_drops_a_combination_for_good_and_speaks_to_loopback_only
 def test_a_python_whose_path_has_a_space_sweeps(fleet):
     (link := fleet.folder / "my games").symlink_to(sys.prefix)
     flags = "--grid=beta=0.01", "--seeds=1"
-    fleet.follow([link / "bin/python", "-m", "cluster", *line(fleet, 500, "CartPole-v1", *flags)])
+    fleet.follow(
+        [link / "bin/python", "-m", "playfleet_cluster", *line(fleet, 500, "CartPole-v1", *flags)]
+    )
     fleet.wait()
     assert list(steps(fleet).values()) == [500]

@@ -30,7 +30,7 @@ def deliver(event):
         kernel.WaitForSingleObject(ctypes.c_void_p(thread), 5000)
         os._exit(129)
 threading.Thread(target=deliver, args=(int(sys.argv.pop(1)),), daemon=True).start()
-from cluster.cli import main
+from playfleet_cluster.cli import main
 sys.exit(main())
 """
 NOTEBOOK = """

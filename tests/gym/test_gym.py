@@ -10,7 +10,7 @@ from playfleet.core.engine import Actions, Answer, EngineState, Sampler
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
-from playfleet.engines.gym import kinds, naming
+from playfleet.engines.gym import agent_type, naming
 from playfleet.policy.graph import open_session
 from tests.engines.support import Player, incident_of, play
 from tests.learning.harness import start as start_learner
@@ -109,7 +109,7 @@ def test_an_environment_inside_the_worker_shares_no_array_with_it(start):
 
     space = gymnasium.spaces.MultiDiscrete([2, 2])
     chosen = Actions(np.zeros((1, 0), np.float32), np.zeros((1, 2), np.int64))
-    (given,) = kinds.Kind("Any", space, space).actions(chosen)
+    (given,) = agent_type.Kind("Any", space, space).actions(chosen)
     assert not np.shares_memory(given, chosen.discrete)
 
 

@@ -10,8 +10,8 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines.images import keep_layouts
 from playfleet.engines.spaces import Box, Spaces
+from playfleet.engines.support.images import keep_layouts
 from playfleet.settings.schema import RunSettings
 from tests.engines.support import play
 

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from playfleet.core.learning import Origin
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines import engine_kind
-from playfleet.engines.adapted import AdaptedModel
-from playfleet.engines.gym.kinds import Kind
+from playfleet.engines.export.load import AdaptedModel
+from playfleet.engines.gym.agent_type import Kind
 from playfleet.policy.acting import Actor
 from playfleet.policy.graph import open_session
 from tests.engines.test_spaces import export

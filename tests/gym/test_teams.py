@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines.replay import replay
+from playfleet.engines.diagnostics.replay import replay
 from tests.engines.support import incident_of, play
 
 SELF_PLAY = {"default_settings": {"self_play": {}}}

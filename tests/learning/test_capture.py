@@ -7,8 +7,8 @@ import torch
 
 from playfleet.core.fragment import End
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning import capture, cuda_graphs
-from playfleet.learning.capture import Captured
+from playfleet.learning.backend import capture, cuda_graphs
+from playfleet.learning.backend.capture import Captured
 from playfleet.learning.learner import Learner
 from playfleet.learning.metrics import Metrics
 from tests.learning.harness import Game, Player, algorithm_of, run_settings
@@ -60,7 +60,7 @@ def test_an_error_in_recording_or_repeating_leaves_the_step_as_written(broken, m
         metrics.add("total", total * 1)
 
     monkeypatch.setattr(capture, "REPAID_AFTER", 1)
-    monkeypatch.setattr(f"playfleet.learning.capture.{broken}", fail)
+    monkeypatch.setattr(f"playfleet.learning.backend.capture.{broken}", fail)
     total, captured, metrics = torch.zeros(()), Captured(step), Metrics()
     for slots in ([1, 2], [3, 4], [5, 6]):
         captured(torch.tensor(slots), metrics)

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.learning import device
-from playfleet.learning.device import GpuFacts, choose_device, diagnose
+from playfleet.learning.backend import device
+from playfleet.learning.backend.device import GpuFacts, choose_device, diagnose
 
 WORKING = GpuFacts("2.6.0", "12.4", (50, 86, 90), "RTX 4090", "570.1", (8, 9))
 FAILING = replace(WORKING, kernel_error="CUDA error.")

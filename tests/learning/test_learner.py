@@ -12,10 +12,10 @@ from playfleet.core.incident import Kind
 from playfleet.core.learning import Origin
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines.unity.model import export_model
-from playfleet.learning.checkpoint import Checkpoint
 from playfleet.learning.learner import restore_policy
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import RewardSignal
+from playfleet.learning.state.format import Checkpoint
 from playfleet.policy.acting import Actor
 from tests.learning import games
 from tests.learning.harness import Game, Player, algorithm_of, start

@@ -8,11 +8,16 @@ from torch import tensor
 
 from playfleet.core.fragment import End
 from playfleet.core.specs import ActionSpec
-from playfleet.learning.adam import Adam
+from playfleet.learning.algorithms.poca import NOBODY, members_of
+from playfleet.learning.algorithms.ppo import (
+    clipped_surrogate,
+    discounted_sums,
+    importance_weights,
+    overshoot,
+)
+from playfleet.learning.backend.adam import Adam
+from playfleet.learning.data.steps import stitch
 from playfleet.learning.metrics import Metrics
-from playfleet.learning.poca import NOBODY, members_of
-from playfleet.learning.ppo import clipped_surrogate, discounted_sums, importance_weights, overshoot
-from playfleet.learning.steps import stitch
 from tests.learning.fragments import fragment
 from tests.learning.games import spec_of
 from tests.learning.harness import algorithm_of, start

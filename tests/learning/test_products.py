@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from playfleet.learning import products
-from playfleet.learning.threads import Threads
+from playfleet.learning.backend import cpu_matmul
+from playfleet.learning.backend.threads import Threads
 from tests.learning import games
 from tests.learning.harness import Player, algorithm_of, start
 
@@ -26,7 +26,7 @@ def test_quick_products_agree_with_plain_ones_and_leave_no_trace(trainer, monkey
     threads = torch.get_num_threads()
     quick, _ = updated(trainer)
     assert (torch.get_float32_matmul_precision(), torch.get_num_threads()) == ("highest", threads)
-    monkeypatch.setattr(products, "LEAST_WORK", 2**60)
+    monkeypatch.setattr(cpu_matmul, "LEAST_WORK", 2**60)
     plain, _ = updated(trainer)
     assert "Losses/Policy Loss" in plain
     assert quick == pytest.approx(plain, rel=1e-4, abs=1e-5)
@@ -38,8 +38,8 @@ def test_a_processor_that_would_round_is_not_let_to(rounds, monkeypatch):
         return torch.mm((a.bfloat16() if rounds else a).double(), b.double()).float()
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", product)
-    monkeypatch.setattr(products, "_exact", products._exact.__wrapped__)
-    with products.Products("cpu", None).quick(updated("ppo")[1].settings):
+    monkeypatch.setattr(cpu_matmul, "_exact", cpu_matmul._exact.__wrapped__)
+    with cpu_matmul.Products("cpu", None).quick(updated("ppo")[1].settings):
         assert torch.get_float32_matmul_precision() == ("highest" if rounds else "medium")
 
 
@@ -55,7 +55,7 @@ def test_the_learner_takes_the_cores_that_others_leave():
 
 def test_threads_follow_the_load_within_an_update_and_only_there():
     before, counts = torch.get_num_threads(), iter([3, 1, 4])
-    large = products.Products("cpu", SimpleNamespace(affordable=lambda: next(counts)))
+    large = cpu_matmul.Products("cpu", SimpleNamespace(affordable=lambda: next(counts)))
     with large.quick(updated("ppo")[1].settings):
         taken = [torch.get_num_threads()]
         for _ in range(2):

@@ -12,14 +12,14 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import End
 from playfleet.core.learning import Origin
 from playfleet.core.specs import ActionSpec, SensorSpec
-from playfleet.learning.replay import Replay
-from playfleet.learning.sac import (
+from playfleet.learning.algorithms.sac import (
     lookahead_returns,
     soft_values,
     temperature_losses,
     updates_between,
 )
-from playfleet.learning.steps import Steps
+from playfleet.learning.data.replay_buffer import Replay
+from playfleet.learning.data.steps import Steps
 from playfleet.policy.distributions import Gaussian
 from tests.learning.fragments import fragment
 from tests.learning.games import spec_of

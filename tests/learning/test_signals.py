@@ -14,11 +14,11 @@ from playfleet.core.fragment import Demonstration
 from playfleet.core.learning import Origin
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.engines.unity.demonstrations import read_demonstrations
-from playfleet.learning.checkpoint import Checkpoint
-from playfleet.learning.cloning import cloning_losses
-from playfleet.learning.demonstrations import demonstrated_steps
+from playfleet.learning.algorithms.cloning import cloning_losses
+from playfleet.learning.data.demonstrations import demonstrated_steps
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals import curiosity, gail, rnd
+from playfleet.learning.state.format import Checkpoint
 from playfleet.policy.distributions import Categorical, Distribution, Gaussian
 from tests.learning.games import spec_of
 from tests.learning.harness import Player, algorithm_of, start

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import playfleet
-from cluster.cli import main
 from playfleet.policy.graph import open_session
+from playfleet_cluster.cli import main
 from tests.fleet.conftest import fleet  # noqa: F401
 from tests.shared import standin
 from tests.unreal.support import GAME

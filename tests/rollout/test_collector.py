@@ -15,8 +15,8 @@ from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy import graph
 from playfleet.policy.acting import Actor
 from playfleet.policy.network import Policy
+from playfleet.rollout.behavior_rollout import Recorder, Seat
 from playfleet.rollout.collector import Collector
-from playfleet.rollout.recorder import Recorder, Seat
 from playfleet.settings.behavior import NetworkSettings
 from tests.policy.kinds import make_policy
 

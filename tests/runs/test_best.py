@@ -5,19 +5,19 @@ from dataclasses import replace
 import onnx
 import pytest
 
-from cluster.cli import main
-from cluster.commands.export import export
-from cluster.evaluation.policies import resolve
 from playfleet.core.errors import UsageError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from playfleet.runs.checkpoint import Best, Checkpoint, Saved, Score
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.initial import Origins
+from playfleet.runs.checkpoints.state import Best, Checkpoint, Saved, Score
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
-from playfleet.runs.origins import Origins
-from playfleet.runs.store import Store
+from playfleet.runs.remote.store import Store
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import below
+from playfleet_cluster.cli import main
+from playfleet_cluster.evaluation.policies import resolve
+from playfleet_cluster.export import export
 from tests.learning.harness import start
 from tests.runs.minio import serving
 

@@ -4,10 +4,10 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
-from playfleet.runs.checkpoint import Checkpoint, Opponent, Pool, Saved, Score
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.initial import Origins, read_checkpoint
+from playfleet.runs.checkpoints.state import Checkpoint, Opponent, Pool, Saved, Score
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.origins import Origins, read_checkpoint
 from playfleet.settings.schema import RunSettings
 from tests.runs.states import state
 

@@ -2,8 +2,8 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import contents
-from playfleet.runs.checkpoint import Checkpoint, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import check_run_id, file_name
 from playfleet.runs.writer import Models, Writer

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from cluster.cli import main
-from cluster.sweeps.record import begin
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import excess_length
 from playfleet.system import native
+from playfleet_cluster.cli import main
+from playfleet_cluster.sweeps.state import begin
 from tests.comparison.runs import write_run
 from tests.comparison.test_sweep_plans import plan
 

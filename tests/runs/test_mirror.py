@@ -8,14 +8,15 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 import pytest
 
-from playfleet.runs import events, mirror
-from playfleet.runs.checkpoint import Checkpoint, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.mirror import Mirror
-from playfleet.runs.periods import Period
-from playfleet.runs.store import Store
-from playfleet.runs.tables import METRICS, WriteOnceDataset
+from playfleet.runs.metrics import tensorboard
+from playfleet.runs.metrics.aggregate import Period
+from playfleet.runs.metrics.parquet import METRICS, WriteOnceDataset
+from playfleet.runs.remote import mirror
+from playfleet.runs.remote.mirror import Mirror
+from playfleet.runs.remote.store import Store
 from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
@@ -111,11 +112,11 @@ def test_files_that_readers_can_see_never_change_stay_few_and_lose_no_row(tmp_pa
 
 
 def test_events_go_on_in_a_new_file_and_are_cut_across_files(tmp_path):
-    written = events.Events(tmp_path, 0, "", file_bytes=200)
+    written = tensorboard.Events(tmp_path, 0, "", file_bytes=200)
     for step in range(1, 31):
         written.add(Period(step, {"x": step}, {}))
         written.flush()
-    events.cut(tmp_path, 12)
+    tensorboard.cut(tmp_path, 12)
     assert len(list(tmp_path.iterdir())) > 2
     assert [step for _, step, _ in scalars(tmp_path)] == list(range(1, 13))
 

@@ -9,17 +9,17 @@ import pyarrow.parquet as pq
 import pytest
 
 import playfleet
-from cluster.cli import main
 from playfleet.core.errors import UsageError
 from playfleet.runs import contents, replacement
-from playfleet.runs.checkpoint import Checkpoint, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.periods import Period
-from playfleet.runs.statistics import Statistics
+from playfleet.runs.metrics.aggregate import Period
+from playfleet.runs.metrics.statistics import Statistics
 from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Models, Writer
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli import main
 from tests.fleet.harness import scalars
 from tests.runs.small_disk import fill, make_read_only, small_disk
 

@@ -8,19 +8,21 @@ from pathlib import Path
 
 import pytest
 
-from cluster.cli import main
-from cluster.start import keep_results_out_of_the_job
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.runs import claim, contents, remote, replacement
-from playfleet.runs.checkpoint import Best, Checkpoint, Opponent, Pool, Saved
-from playfleet.runs.checkpoints import Checkpoints
+from playfleet.runs import contents, replacement
+from playfleet.runs.checkpoints.initial import Origins
+from playfleet.runs.checkpoints.state import Best, Checkpoint, Opponent, Pool, Saved
+from playfleet.runs.checkpoints.store import Checkpoints
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
-from playfleet.runs.origins import Origins
-from playfleet.runs.store import Store
+from playfleet.runs.remote import folder as remote
+from playfleet.runs.remote import lock
+from playfleet.runs.remote.store import Store
 from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Models, Writer
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.cli import main
+from playfleet_cluster.training.preflight import keep_results_out_of_the_job
 from tests.runs import states
 from tests.runs.minio import SECRET, serving
 
@@ -33,7 +35,7 @@ def minio(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch, tmp_path):
-    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.1)
     monkeypatch.setattr(remote, "PUSH_SECONDS", 0.1)
     monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path))
 
@@ -87,7 +89,7 @@ def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(min
         pass
     assert (stored_steps(uri), list(store.list("a"))) == (1, ["a-1.pt"])
     assert store.read("notes.txt") == b"mine"
-    assert len(store.list(claim.FOLDER)) == 1
+    assert len(store.list(lock.FOLDER)) == 1
     assert not list(tmp_path.glob("runs/*"))
 
 
@@ -172,7 +174,7 @@ def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(mi
     def watched(change):
         def request(name, *content):
             change(name, *content)
-            if not name.startswith(claim.FOLDER):
+            if not name.startswith(lock.FOLDER):
                 seen.append(look())
 
         return request
@@ -260,7 +262,7 @@ def test_a_live_run_keeps_others_out_and_is_seen_and_stopped_from_afar(minio, ca
 
 
 def test_a_writer_that_was_cut_off_and_replaced_stores_nothing_more(minio, monkeypatch):
-    monkeypatch.setattr(claim, "STALE_SECONDS", 2)
+    monkeypatch.setattr(lock, "STALE_SECONDS", 2)
     uri = minio.uri("replaced")
     with pytest.raises(PlayfleetError, match="taken over"), writing(uri, 1) as first:
         first.settle()

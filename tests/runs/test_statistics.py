@@ -2,9 +2,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from playfleet.core.engine import Aggregation
-from playfleet.runs import events, sinks
-from playfleet.runs.periods import Period, Periods
-from playfleet.runs.tables import METRICS, Dataset
+from playfleet.runs.metrics import sinks, tensorboard
+from playfleet.runs.metrics.aggregate import Period, Periods
+from playfleet.runs.metrics.parquet import METRICS, Dataset
 from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
 
@@ -54,7 +54,7 @@ def test_a_dataset_is_always_readable_grows_few_files_and_is_cut_back(tmp_path):
 
 @pytest.mark.parametrize("torn", [0, 3, 20])
 def test_events_are_cut_back_also_after_a_torn_write(tmp_path, torn):
-    written = events.Events(tmp_path, 2**32, "max_steps: 1\n")
+    written = tensorboard.Events(tmp_path, 2**32, "max_steps: 1\n")
     for step in (1, 2, 3):
         written.add(Period(2**32 + step, {"A Tag": step}, {"A Tag_hist": [1.0, 1.0]}))
     written.flush()
@@ -63,7 +63,7 @@ def test_events_are_cut_back_also_after_a_torn_write(tmp_path, torn):
     theirs = tmp_path / "events.out.tfevents.1.host"
     theirs.write_bytes(b"")
 
-    events.cut(tmp_path, 2**32 + (9 if torn else 2))
+    tensorboard.cut(tmp_path, 2**32 + (9 if torn else 2))
     assert scalars(tmp_path) == [("A Tag", 2**32 + 1, 1), ("A Tag", 2**32 + 2, 2)]
     assert theirs.exists()
 

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pytest
 from pyarrow import fs
 
-from cluster.evaluation.sheets import Destination
 from playfleet.core.errors import UsageError
-from playfleet.runs import claim, remote, store
-from playfleet.runs.claim import Claim, Superseded, live_writer
 from playfleet.runs.opening import open_run
-from playfleet.runs.store import Store
+from playfleet.runs.outputs import Destination
+from playfleet.runs.remote import folder as remote
+from playfleet.runs.remote import lock, store
+from playfleet.runs.remote.lock import Claim, Superseded, live_writer
+from playfleet.runs.remote.store import Store
 from playfleet.runs.summary import Summary
 from tests.runs.minio import serving
 from tests.runs.slow_link import slow_link
@@ -28,8 +29,8 @@ def minio(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.1)
-    monkeypatch.setattr(claim, "STALE_SECONDS", 3)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "STALE_SECONDS", 3)
     monkeypatch.setattr(remote, "PUSH_SECONDS", 0.1)
 
 
@@ -200,7 +201,7 @@ def test_an_error_does_not_quote_the_signature(azure):
 def test_a_claim_that_is_empty_holds_until_it_is_released(tmp_path):
     run = Store(tmp_path.as_uri())
     held = Claim(run)
-    (path,) = (tmp_path / claim.FOLDER).iterdir()
+    (path,) = (tmp_path / lock.FOLDER).iterdir()
     path.write_bytes(b"")
     assert live_writer(run) == path.name
     held.release()
@@ -210,15 +211,15 @@ def test_a_claim_that_is_empty_holds_until_it_is_released(tmp_path):
 @pytest.mark.parametrize(("content", "live"), [(b"host\n", True), (b"", False)])
 def test_the_claims_of_0_1_0_are_understood(tmp_path, caplog, monkeypatch, content, live):
     run, name = Store(tmp_path.as_uri()), "00000007-0123456789abcdef"
-    run.write(f"{claim.FOLDER}/{name}", content)
+    run.write(f"{lock.FOLDER}/{name}", content)
     assert live_writer(run) == (name if live else None)
 
-    monkeypatch.setattr(claim, "STALE_SECONDS", 0.2)
+    monkeypatch.setattr(lock, "STALE_SECONDS", 0.2)
     with caplog.at_level("INFO", "playfleet"):
         held = Claim(run)
     assert ("Waiting up to" in caplog.text) == live
     held.release()
-    assert [name[:8] for name in run.list(claim.FOLDER)] == ["00000008"]
+    assert [name[:8] for name in run.list(lock.FOLDER)] == ["00000008"]
 
     Claim(run).release()
     with pytest.raises(Superseded):
@@ -228,8 +229,8 @@ def test_the_claims_of_0_1_0_are_understood(tmp_path, caplog, monkeypatch, conte
 def test_a_rival_that_died_as_it_withdrew_does_not_hide_the_writer(tmp_path):
     run = Store(tmp_path.as_uri())
     held = Claim(run)
-    (name,) = run.list(claim.FOLDER)
-    run.write(f"{claim.FOLDER}/00000001-{'f' * 16}-held", b"host\n")
+    (name,) = run.list(lock.FOLDER)
+    run.write(f"{lock.FOLDER}/00000001-{'f' * 16}-held", b"host\n")
     time.sleep(0.05)
     held.beat()
     assert live_writer(run) == name

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import playfleet
-from cluster.cli import main
-from cluster.evaluation import batch
 from playfleet.core.errors import UsageError
 from playfleet.runs.wildcards import expand
+from playfleet_cluster.cli import main
+from playfleet_cluster.evaluation import evaluate
 from tests.comparison.runs import write_run
 
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0" / "ppo"
@@ -51,11 +51,11 @@ def test_groups_and_absolute_paths(tmp_path):
 def test_eval_takes_runs_their_best_and_model_files(monkeypatch):
     for name in ("a", "b"):
         shutil.copytree(RELEASED, Path("trained", name))
-    monkeypatch.setattr(batch.policies, "resolve", lambda name, _: Path(name).as_posix())
-    monkeypatch.setattr(batch, "pair_up", lambda policy, *_: policy)
-    monkeypatch.setattr(batch, "results_of", lambda pairs: (pair for pair in pairs))
-    monkeypatch.setattr(batch, "_gather", lambda pairs, *_: list(pairs))
-    assert batch.evaluate(["*@best", "trained/b/*.onnx"], episodes=1, results_dir="trained") == [
+    monkeypatch.setattr(evaluate.policies, "resolve", lambda name, _: Path(name).as_posix())
+    monkeypatch.setattr(evaluate, "pair_up", lambda policy, *_: policy)
+    monkeypatch.setattr(evaluate, "results_of", lambda pairs: (pair for pair in pairs))
+    monkeypatch.setattr(evaluate, "_gather", lambda pairs, *_: list(pairs))
+    assert evaluate.evaluate(["*@best", "trained/b/*.onnx"], episodes=1, results_dir="trained") == [
         *("a@best", "b@best", "trained/b/CartPole.onnx")
     ]
 

@@ -3,9 +3,9 @@ from textwrap import dedent
 
 import pytest
 
-from cluster.cli import main
 from playfleet.core.errors import UsageError
 from playfleet.settings.loading import load
+from playfleet_cluster.cli import main
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.cli import main
 from playfleet import __version__
 from playfleet.core.errors import PlayfleetError
+from playfleet_cluster.cli import main
 
 TWO = "behaviors: {Ball: {}, My.Agent: {}}\ndefault_settings: {}\n"
-PLAYFLEET = [sys.executable, "-m", "cluster"]
+PLAYFLEET = [sys.executable, "-m", "playfleet_cluster"]
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def replace(monkeypatch):
 
     def replace(name, function):
         module = SimpleNamespace(**{name: function})
-        monkeypatch.setitem(sys.modules, f"cluster.commands.{name}", module)
+        monkeypatch.setitem(sys.modules, f"playfleet_cluster.cli.commands.{name}", module)
 
     return replace
 
@@ -200,7 +200,7 @@ def test_version(capsys):
 
 @pytest.mark.parametrize("command", ["--help", "check"])
 def test_quick_commands_import_nothing_heavy(command):
-    line = [sys.executable, "-X", "importtime", "-m", "cluster", command]
+    line = [sys.executable, "-X", "importtime", "-m", "playfleet_cluster", command]
     report = subprocess.run(line, capture_output=True, text=True, check=True).stderr
     imported = {row.rpartition("|")[2].strip() for row in report.splitlines()}
     assert "argparse" in imported
@@ -209,9 +209,9 @@ def test_quick_commands_import_nothing_heavy(command):
 
 def test_a_console_that_is_not_utf8():
     script = (
-        "import sys, types; from cluster.cli import main;"
+        "import sys, types; from playfleet_cluster.cli import main;"
         "demo = lambda *_: print('\\u7403') or 0;"
-        "sys.modules['cluster.commands.demo'] = types.SimpleNamespace(demo=demo);"
+        "sys.modules['playfleet_cluster.cli.commands.demo'] = types.SimpleNamespace(demo=demo);"
         "sys.exit(main(['demo']))"
     )
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}

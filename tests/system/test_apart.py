@@ -19,7 +19,7 @@ def wait():
 """
 NOTEBOOK = """
 import _thread, pathlib, threading, time, work
-from cluster.apart import apart
+from playfleet_cluster.subprocess_call import apart
 def press_stop():
     while not pathlib.Path("begun").exists():
         time.sleep(0.05)

@@ -10,11 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cluster import head, local_ray
-from cluster.cli import main
-from cluster.commands import doctor
 from playfleet.core.errors import UsageError
 from playfleet.system import native
+from playfleet_cluster.cli import main
+from playfleet_cluster.cli.commands import doctor
+from playfleet_cluster.runtime import local, local_head
 from tests.engines.support import is_gone, wait_until
 from tests.shared import WINDOWS
 
@@ -37,16 +37,16 @@ def test_a_fleet_is_killed_with_its_orphans_and_no_other_process(monkeypatch):
     marks, pipes = [secrets.token_hex(8) for _ in "ab"], dict.fromkeys(("stdin", "stdout"), -1)
     command = [sys.executable, "-c", MARKED]
     with (
-        subprocess.Popen(command, env=os.environ | {head.MARK: marks[0]}, **pipes) as first,
-        subprocess.Popen(command, env=os.environ | {head.MARK: marks[1]}, **pipes) as second,
+        subprocess.Popen(command, env=os.environ | {local_head.MARK: marks[0]}, **pipes) as first,
+        subprocess.Popen(command, env=os.environ | {local_head.MARK: marks[1]}, **pipes) as second,
     ):
         orphans = [int(each.stdout.readline()) for each in (first, second)]
         try:
-            head.kill_fleet(marks[0])
+            local_head.kill_fleet(marks[0])
             wait_until(lambda: is_gone(orphans[0]) and first.poll() is not None)
             assert not is_gone(orphans[1]) and second.poll() is None
         finally:
-            head.kill_fleet(marks[1])
+            local_head.kill_fleet(marks[1])
 
 
 def test_a_missing_runtime_is_named_before_anything_starts(tmp_path, monkeypatch, capsys):
@@ -78,13 +78,13 @@ def test_a_python_that_ray_cannot_start_is_refused_with_the_cure(tmp_path, monke
 def test_rays_folder_has_a_plain_path_whatever_the_users_name(tmp_path, monkeypatch, name):
     (temp := tmp_path / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temp))
-    chosen = local_ray._temp_folder()
+    chosen = local._temp_folder()
     assert str(chosen).isascii() and "&" not in str(chosen) and chosen.is_dir()
     monkeypatch.setattr(native._kernel, "GetShortPathNameW", lambda *_: 0)  # as on many drives
-    assert local_ray._temp_folder() == Path(os.environ["PROGRAMDATA"])
+    assert local._temp_folder() == Path(os.environ["PROGRAMDATA"])
     monkeypatch.setattr(native, "other_temp_folders", list)
     with pytest.raises(UsageError, match=r"only ASCII.*Set TMPDIR"):
-        local_ray.check_machine()
+        local.check_machine()
 
 
 @windows_only

@@ -6,7 +6,6 @@ from argparse import Namespace
 import numpy as np
 import pytest
 
-from cluster.ledger import Ledger
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.fragment import Batch, End
 from playfleet.engines.unreal import UNREAL
@@ -15,8 +14,9 @@ from playfleet.engines.unreal.behavior import behavior_of
 from playfleet.engines.unreal.config import read_config
 from playfleet.learning.learner import Learner, restore_policy
 from playfleet.policy.unreal.snapshot import split
-from playfleet.runs.origins import Origins
+from playfleet.runs.checkpoints.initial import Origins
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.training.ledger import Ledger
 from tests.learning.harness import DEVICE
 from tests.shared import shared
 from tests.unreal.standin.world import World

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import typed_path
-from playfleet.engines import programs
+from playfleet.engines.builds import programs
 
 PROJECT_FILE = "project.godot"
 

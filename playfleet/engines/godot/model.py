@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from playfleet.core.policy import Probe, Weights
-from playfleet.engines.adapter import Adapter, Trial, plain_model
+from playfleet.engines.export.adapter import Adapter, Trial, plain_model
 from playfleet.engines.godot.agents import is_image
 from playfleet.engines.godot.outputs import OUTPUT, STATE_IN, STATE_OUT, OutputReader, size_of
 from playfleet.engines.godot.plugins import OLD

@@ -12,7 +12,7 @@ from playfleet.core.engine import Actions
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from playfleet.engines.adapted import AdaptedModel
+from playfleet.engines.export.load import AdaptedModel
 from playfleet.engines.godot.agents import is_image
 from playfleet.engines.godot.outputs import OUTPUT, STATE_IN, STATE_OUT, OutputReader
 from playfleet.engines.godot.plugins import NEW, OLD, OLD_KEY, PLUGINS

@@ -39,7 +39,7 @@ class Gym(PlainKind):
 
         Its checkpoints name no action's type. Their models take a mask, which may be left out.
         """
-        from playfleet.engines.adapter import plain_model
+        from playfleet.engines.export.adapter import plain_model
         from playfleet.engines.spaces import Spaces
 
         unrecorded = not any(head.leaf.dtype for head in Spaces.of(weights.spec).heads)

@@ -13,12 +13,12 @@ import numpy as np
 
 from playfleet.core.arrays import Bools
 from playfleet.core.engine import Actions
-from playfleet.engines.gym.kinds import Kind
+from playfleet.engines.gym.agent_type import Kind
+from playfleet.engines.gym.env_group import World, stacked_frames
+from playfleet.engines.gym.env_spec import Orders, Told
 from playfleet.engines.gym.masks import METHOD, ask_for_mask, masks_in
-from playfleet.engines.gym.orders import Orders, Told
 from playfleet.engines.gym.teams import Match, Teams
-from playfleet.engines.gym.worlds import World, stacked_frames
-from playfleet.engines.reports import as_rewards
+from playfleet.engines.support.reports import as_rewards
 
 MaskMethod = Callable[[Any], Any]  # from an agent to its mask
 

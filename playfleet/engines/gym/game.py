@@ -15,13 +15,13 @@ from playfleet.core.errors import UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.frames import Frames
+from playfleet.engines.gym.env_spec import Orders, as_exchange, pack
 from playfleet.engines.gym.naming import is_classic, keywords
-from playfleet.engines.gym.orders import Orders, as_exchange, pack
-from playfleet.engines.images import name_unused_layouts
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import SteppedEngine, not_started
+from playfleet.engines.support.images import name_unused_layouts
 from playfleet.engines.watch import Watch
 
 _START_HINT = "check that the environment can be made and reset in plain Python"
@@ -105,7 +105,7 @@ def start(launch: Launch) -> Engine:
     fleet = settings.fleet_settings
     recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # which takes a process
     if fleet.in_process or (fleet.in_process is None and not recycled and is_classic(env.env_path)):
-        from playfleet.engines.gym.inside import Inside
+        from playfleet.engines.gym.in_process import Inside
 
         watch, notices = Watch(launch, None, _START_HINT), Notices()
         watch.connected()

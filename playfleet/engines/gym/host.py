@@ -11,10 +11,10 @@ from pathlib import Path
 
 from playfleet.core.engine import Actions, Answer
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines.faults import CAUGHT, Fault, RemoteError
+from playfleet.engines.diagnostics.faults import CAUGHT, Fault, RemoteError
+from playfleet.engines.gym.env_group import World
+from playfleet.engines.gym.env_spec import Orders, pack
 from playfleet.engines.gym.making import make_world
-from playfleet.engines.gym.orders import Orders, pack
-from playfleet.engines.gym.worlds import World
 
 
 class Host:

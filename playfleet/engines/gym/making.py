@@ -13,10 +13,10 @@ from gymnasium.vector import VectorEnv
 from playfleet.core.errors import UsageError
 from playfleet.engines.gym import naming
 from playfleet.engines.gym.copies import Alone, Copies
-from playfleet.engines.gym.orders import Orders
+from playfleet.engines.gym.env_group import World
+from playfleet.engines.gym.env_spec import Orders
 from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector import Vector
-from playfleet.engines.gym.worlds import World
 from playfleet.settings.plugins import load_source
 
 # Entry points whose vector twin is known to be the same game, and to reset on the next step. Others

@@ -19,9 +19,10 @@ from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.engine import Actions
 from playfleet.core.errors import UsageError
 from playfleet.engines.gym import naming
+from playfleet.engines.gym.agent_type import Kind
 from playfleet.engines.gym.autoreset import NextStepCheck, declared_mode
-from playfleet.engines.gym.kinds import Kind
-from playfleet.engines.gym.orders import Orders, Told
+from playfleet.engines.gym.env_group import World, stacked_frames
+from playfleet.engines.gym.env_spec import Orders, Told
 from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector_masks import (
     GYMNASIUMS_OWN,
@@ -30,8 +31,7 @@ from playfleet.engines.gym.vector_masks import (
     copies_have,
     in_info,
 )
-from playfleet.engines.gym.worlds import World, stacked_frames
-from playfleet.engines.reports import as_rewards, first_allowed
+from playfleet.engines.support.reports import as_rewards, first_allowed
 from playfleet.settings.schema import Autoreset
 
 _FINAL_OBSERVATION = ("final_obs", "final_observation")  # since Gymnasium 1.1, and before 1.0

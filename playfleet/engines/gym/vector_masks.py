@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from playfleet.core.arrays import Bools
 from playfleet.core.engine import BadMessage
-from playfleet.engines.gym.kinds import Kind
+from playfleet.engines.gym.agent_type import Kind
 from playfleet.engines.gym.masks import METHOD, ask_for_mask
 from playfleet.engines.spaces import MASK_NAMES
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from playfleet.core.engine import Actions, BadMessage, Exchange, Reports
-from playfleet.engines.images import name_unused_layouts
 from playfleet.engines.notices import CameraCheck, Notices
-from playfleet.engines.protos import Proto
 from playfleet.engines.schola.messages import Update
 from playfleet.engines.schola.points import Points, describe_spaces
+from playfleet.engines.support.images import name_unused_layouts
+from playfleet.engines.support.protos import Proto
 from playfleet.settings.schema import RunSettings
 
 UNNAMED = "Agent"

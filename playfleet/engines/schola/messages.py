@@ -3,7 +3,7 @@
 Maps are declared as lists of entries, enums as integers, and packed floats as bytes.
 """
 
-from playfleet.engines.protos import declare
+from playfleet.engines.support.protos import declare
 
 SERVICE = "/Schola.GymService/"
 START_SAME_STEP = b""  # a finished environment resets within the step that finishes it

@@ -7,10 +7,10 @@ import numpy as np
 
 from playfleet.core.arrays import Observations
 from playfleet.core.engine import Actions, BadMessage
-from playfleet.engines.images import SMALLEST_SIDE, ImageLayouts
-from playfleet.engines.protos import Proto
 from playfleet.engines.schola.messages import UINT8, Space
 from playfleet.engines.spaces import Box, Choices, Flags, Leaf, Spaces
+from playfleet.engines.support.images import SMALLEST_SIDE, ImageLayouts
+from playfleet.engines.support.protos import Proto
 from playfleet.settings.schema import ImageLayout
 
 Keys = tuple[str, ...]  # the way to a leaf, through dictionaries

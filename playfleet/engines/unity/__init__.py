@@ -25,12 +25,12 @@ class Unity:
     )
 
     def find_build(self, env_path: str) -> Path:
-        from playfleet.engines.programs import find_build
+        from playfleet.engines.builds.programs import find_build
 
         return find_build(env_path)
 
     def find_linux_build(self, env_path: str) -> Path:
-        from playfleet.engines.programs import find_build_for
+        from playfleet.engines.builds.programs import find_build_for
 
         return find_build_for("Linux", env_path)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from playfleet.core.engine import Actions, BadMessage
 from playfleet.core.specs import ActionSpec
-from playfleet.engines.protos import Proto
+from playfleet.engines.support.protos import Proto
 
 MOST_CHOICES = 1 << 20  # continuous actions and the choices of all branches, together
 

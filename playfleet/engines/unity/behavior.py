@@ -8,7 +8,7 @@ import numpy as np
 from playfleet.core.arrays import Bools, Observations
 from playfleet.core.engine import BadMessage, Reports
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.protos import Proto
+from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.actions import action_spec
 from playfleet.engines.unity.messages import version
 from playfleet.engines.unity.sensors import Sensor

@@ -17,7 +17,7 @@ from playfleet.core.fragment import Demonstration, End, Fragment
 from playfleet.core.home import typed_path
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.notices import Notices
-from playfleet.engines.protos import Proto
+from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.behavior import Behavior
 from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord, version
 from playfleet.engines.unity.sensors import LAST_MISSTATING

@@ -9,17 +9,17 @@ from google.protobuf.message import DecodeError
 from playfleet.core.engine import BadMessage, Driver, EngineGone, EngineStatus
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
+from playfleet.engines.builds.programs import find_build
 from playfleet.engines.launch import EDITOR_PORTS, Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, set_aside
-from playfleet.engines.programs import find_build
-from playfleet.engines.protos import Proto
 from playfleet.engines.stepping import not_started
-from playfleet.engines.unity.calls import PREFIX
-from playfleet.engines.unity.conversation import Conversation
+from playfleet.engines.support.protos import Proto
+from playfleet.engines.unity.grpc_connection import PREFIX
+from playfleet.engines.unity.handoff import Turns
 from playfleet.engines.unity.listener import GOODBYE, LARGEST_MESSAGE, Listener, listen
 from playfleet.engines.unity.messages import CARRY_ON, Message
-from playfleet.engines.unity.turns import Turns
+from playfleet.engines.unity.protocol import Conversation
 from playfleet.engines.watch import Watch
 
 EDITOR_PORT = EDITOR_PORTS["unity"]

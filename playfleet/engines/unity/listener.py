@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from playfleet.engines.unity.calls import Calls, Hangup
+from playfleet.engines.unity.grpc_connection import Calls, Hangup
 from playfleet.engines.unity.messages import CLOSING, Message
 
 GOODBYE: bytes = Message(header={"status": CLOSING}).SerializeToString()

@@ -6,7 +6,7 @@ are `bytes`, maps are lists of entries, and enums are integers.
 
 import re
 
-from playfleet.engines.protos import declare
+from playfleet.engines.support.protos import declare
 
 SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
 CARRY_ON, CLOSING = 200, 400

@@ -10,7 +10,7 @@ from onnx import TensorProto
 from playfleet.core.arrays import Floats
 from playfleet.core.policy import Probe, Weights
 from playfleet.core.specs import ActionSpec, SensorSpec
-from playfleet.engines.adapter import regret, require_close, squash
+from playfleet.engines.export.adapter import regret, require_close, squash
 from playfleet.engines.unity import barracuda, packages
 from playfleet.engines.unity.packages import BEST, CONTINUOUS, DISCRETE, Package
 from playfleet.policy import graph

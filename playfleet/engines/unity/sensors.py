@@ -12,7 +12,7 @@ from PIL import Image
 from playfleet.core.arrays import Bytes
 from playfleet.core.engine import BadMessage
 from playfleet.core.specs import SensorSpec
-from playfleet.engines.protos import Proto
+from playfleet.engines.support.protos import Proto
 
 MOST_VALUES = 1 << 24  # in one observation
 MOST_PNG_CHANNELS = 1024

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
-from playfleet.engines import programs
+from playfleet.engines.builds import programs
 
 _LAUNCHER = {"Linux": ".sh", "Windows": ".exe", "macOS": ".app"}
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec
+from playfleet.learning.data.steps import Transitions
 from playfleet.learning.metrics import Metrics
-from playfleet.learning.steps import Transitions
 from playfleet.settings.behavior import RewardSignalSettings
 
 

@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import ActionSpec, BehaviorSpec
-from playfleet.learning.adam import Adam
+from playfleet.learning.backend.adam import Adam
+from playfleet.learning.data.steps import Transitions
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.learned import LearnedSignal
-from playfleet.learning.steps import Transitions
 from playfleet.policy.graph import CLIP_RANGE
 from playfleet.policy.layers import Dense
 from playfleet.settings.behavior import CuriositySettings

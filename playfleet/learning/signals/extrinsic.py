@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from playfleet.learning.data.steps import Transitions
 from playfleet.learning.signals.base import RewardSignal
-from playfleet.learning.steps import Transitions
 
 
 class Extrinsic(RewardSignal):

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec, SensorSpec
-from playfleet.learning.adam import Adam
-from playfleet.learning.demonstrations import demonstrated_steps
+from playfleet.learning.backend.adam import Adam
+from playfleet.learning.data.demonstrations import demonstrated_steps
+from playfleet.learning.data.steps import Steps, Transitions
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.learned import LearnedSignal
-from playfleet.learning.steps import Steps, Transitions
 from playfleet.policy.layers import Dense, as_floats
 from playfleet.settings.behavior import GAILSettings
 

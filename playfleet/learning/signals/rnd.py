@@ -7,10 +7,10 @@ from torch import Tensor
 
 from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.adam import Adam
+from playfleet.learning.backend.adam import Adam
+from playfleet.learning.data.steps import Transitions
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.learned import LearnedSignal
-from playfleet.learning.steps import Transitions
 from playfleet.settings.behavior import RNDSettings
 
 

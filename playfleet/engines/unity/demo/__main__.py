@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 
 from playfleet.core.arrays import Floats
-from playfleet.engines.protos import Proto
+from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.demo.game import EPISODE_STEPS, Hover
 from playfleet.engines.unity.messages import (
     CARRY_ON,

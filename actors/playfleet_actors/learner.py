@@ -1,0 +1,72 @@
+"""The learner: holds every behavior's networks, on the GPU if there is one."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
+from playfleet.core.policy import Snapshot, Weights
+from playfleet.core.specs import BehaviorSpec
+from playfleet.settings.schema import RunSettings
+from playfleet_actors.base import Present
+
+FETCH_SECONDS = 1
+
+
+class LearnerActor(Present):
+    def start(self, settings: RunSettings, threads: tuple[int, int]) -> tuple[str, list[str]]:
+        """Takes the least and the most threads. Returns the device, and warnings about it."""
+        import torch  # here, so that the driver, which imports this module, does without it
+
+        from playfleet.learning.backend.device import choose_device
+        from playfleet.learning.backend.threads import Threads
+        from playfleet.learning.learner import Learner
+
+        torch.set_num_threads(threads[0])
+        if settings.fleet_settings.reproducible:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # before CUDA starts
+            torch.set_deterministic_debug_mode("warn")
+        device, warnings = choose_device(settings.torch_settings.device)
+        self._learner = Learner(settings, device, self._beat, Threads(*threads))
+        return device, warnings
+
+    @ray.method(num_returns=2)
+    def add(
+        self, spec: BehaviorSpec, origin: Origin | None, demonstrations: Demonstrations
+    ) -> tuple[Joined, Weights]:
+        return self._learner.add(spec, origin, demonstrations), self._learner.weights(spec.name)
+
+    def accept(self, leases: Mapping[int, tuple[Any, Mapping[str, int]]]) -> dict[int, bool]:
+        """Take this many steps of each behavior from each lease's reference.
+
+        Returns whether they were taken or are lost. Any that are still on their way are omitted.
+        """
+        wanted = list({reference for reference, _ in leases.values()})
+        here = set(ray.wait(wanted, num_returns=len(wanted), timeout=FETCH_SECONDS)[0])
+        return {lease: self._take(*each) for lease, each in leases.items() if each[0] in here}
+
+    @ray.method(num_returns=2)
+    def update(self, behavior: str, keep: Collection[int]) -> tuple[Updated, Weights]:
+        return self._learner.update(behavior, keep), self._learner.weights(behavior)
+
+    def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
+        return self._learner.snapshot(behavior, with_replay)
+
+    def past(self, behavior: str, steps: int, state: bytes) -> Snapshot:
+        """An earlier policy, ready for export: from its `state`, or without one as it was kept."""
+        from playfleet.learning.state.format import restore_policy
+
+        state = state or self._learner.past(behavior, steps)
+        return Snapshot(steps, state, *restore_policy(state, f"{behavior} at step {steps}"))
+
+    def _take(self, reference: Any, steps: Mapping[str, int]) -> bool:
+        try:
+            fragments = ray.get(reference)
+        except RayError:
+            return False
+        for behavior in fragments.keys() & steps.keys():
+            self._learner.accept(behavior, fragments[behavior].head(steps[behavior]))
+        return True

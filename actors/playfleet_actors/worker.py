@@ -1,0 +1,110 @@
+"""The rollout worker: one engine at a time, and the policy that plays it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError
+
+from playfleet.core.collector import BatchCollector, Collector
+from playfleet.core.engine import EngineGone
+from playfleet.core.fragment import Batch, Fragment
+from playfleet.core.incident import Incident
+from playfleet.core.lease import Lease, Lesson, LogPiece, Receipt
+from playfleet.core.policy import Weights
+from playfleet.engines import EngineKind, SelfActing, engine_kind
+from playfleet.engines.builds import cache
+from playfleet.engines.launch import Launch
+from playfleet.engines.support import guard
+from playfleet.engines.support.logs import bound_own_output
+from playfleet.engines.support.remote_node import Outpost
+from playfleet_actors.base import Present
+
+FETCH_SECONDS = 10
+
+
+class RolloutWorker(Present):
+    def __init__(self, index: int, serial: int, seed: list[int]) -> None:
+        self._index, self._serial, self._seed = index, serial, seed
+        self._collector: Collector[Any] | None = None  # which one, the first launch says
+        self._batches: BatchCollector[Any] | None = None
+        self._game: object = None
+        self._weights: dict[Any, Weights] = {}
+        self._outpost = Outpost()
+        self._arriving = cache.Arriving()
+
+    def find_build(self, digest: str) -> str | None:
+        self._arriving = cache.Arriving()  # whatever came before was left unfinished
+        return cache.find(digest)
+
+    def receive_build(self, pieces: Sequence[cache.Piece]) -> None:
+        self._arriving.add(pieces)
+
+    def keep_build(self, digest: str) -> str:
+        return self._arriving.keep(digest)
+
+    def start_engine(
+        self, launch: Launch, lesson: Lesson, plugins: Mapping[str, bytes]
+    ) -> Incident | None:
+        if launch.settings.fleet_settings.address:
+            launch = self._outpost.settle(launch, plugins)
+        kind = engine_kind(launch.settings.fleet_settings.engine)
+        self._collector = self._collector or self._make_collector(kind)
+        try:
+            if isinstance(kind, SelfActing):
+                with guard.guarded_start(launch):
+                    self._game = kind.connect(launch)
+            else:
+                self._game = guard.start_engine(launch)
+        except EngineGone as gone:
+            return gone.incident
+        self._collector.attach(self._game, lesson)
+        return None
+
+    @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
+    def collect(self, lease: Lease[Any]) -> tuple[Receipt, Mapping[str, Fragment | Batch]]:
+        assert self._collector
+        receipt, fragments = self._collector.collect(self._fetch(lease))
+        receipt.engine.notices.extend(self._outpost.notices())
+        bound_own_output()
+        receipt.logs = self._outpost.logs()
+        return receipt, fragments
+
+    def stop_engine(
+        self, final: Mapping[str, Any] | None = None
+    ) -> tuple[list[LogPiece], Incident | None]:
+        """Close the game, and return the end of its logs and any incident in closing it.
+
+        `final` has the weights of a run that has reached its limit.
+        """
+        if final and self._batches:
+            self._batches.finish(self._fetch(Lease(0, final, {}, 0)).weights)
+        if self._collector:
+            self._collector.close()
+        game, self._game = self._game, None
+        return self._outpost.logs(last=True), guard.closing_incident(game)
+
+    def _make_collector(self, kind: EngineKind) -> Collector[Any]:
+        if isinstance(kind, SelfActing):
+            self._batches = kind.collector(self._index, self._serial)
+            return self._batches
+        from playfleet.rollout import collector  # the driver needs no onnxruntime yet
+
+        return collector.Collector(self._index, self._serial, np.random.default_rng(self._seed))
+
+    def _fetch(self, lease: Lease[Any]) -> Lease[Weights]:
+        """Weights can be lost with the learner's node. Without them, the lease ends at once."""
+        try:
+            self._weights = {
+                reference: self._weights.get(reference) or ray.get(reference, timeout=FETCH_SECONDS)
+                for reference in {*lease.weights.values(), *lease.opponents.values()}
+            }
+        except RayError:
+            return replace(lease, weights={}, opponents={})
+        weights, opponents = (
+            {name: self._weights[reference] for name, reference in references.items()}
+            for references in (lease.weights, lease.opponents)
+        )
+        return replace(lease, weights=weights, opponents=opponents)

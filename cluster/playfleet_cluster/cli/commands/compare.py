@@ -1,0 +1,43 @@
+"""`playfleet compare`."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from playfleet.comparison import wording
+from playfleet.comparison.compare import Outputs, rankings_of
+from playfleet.comparison.ranking import Ranking
+from playfleet_cluster.reporting import console
+
+log = logging.getLogger(__name__)
+
+
+def compare(options: Namespace) -> int:
+    groups: dict[str, list[str]] = {}
+    for name, *runs in options.group:
+        groups.setdefault(name, []).extend(runs)
+    with console.on_screen():
+        outputs, metric = Outputs(options.report, options.out), options.metric
+        rankings = rankings_of(options.runs, groups, options.steps, metric, options.results_dir)
+        outputs.write(rankings, metric)
+        show(rankings, metric)
+        log.info("The report is %s.", outputs.report)
+    return 0
+
+
+def show(rankings: Sequence[Ranking], metric: str | None) -> None:
+    for ranking in rankings:
+        title = f"{ranking.behavior}: {metric or 'score'} at step {ranking.steps:,}"
+        console.show(Text(f"\n{title}", "bold"))
+        for cells in filter(None, (wording.results(ranking), wording.settings(ranking))):
+            table = Table(box=None, pad_edge=False, header_style="dim")
+            for heading in cells[0]:
+                table.add_column(Text(heading))
+            for row in cells[1:]:
+                table.add_row(*map(Text, row))
+            console.show(table)
+            console.show("")
+        console.show(Text(wording.conclusion(ranking)))

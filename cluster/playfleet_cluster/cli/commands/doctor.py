@@ -1,0 +1,127 @@
+"""`playfleet doctor`: each check does the real thing, and a failed one names the cure."""
+
+import importlib
+import math
+import platform
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from playfleet.core.engine import EngineGone
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.scratch import Scratch
+from playfleet.engines.builds.build import Build, locate
+from playfleet.engines.diagnostics.survey import starter_config, survey
+from playfleet.engines.launch import Launch, name_editor_port
+from playfleet.settings.schema import RunSettings
+from playfleet.system import VISUAL_CPP, missing_runtime
+from playfleet_cluster.runtime import object_store
+from playfleet_cluster.runtime.local import LocalRay
+
+LEAST_SHARED_MEMORY = 2**30
+SURVEY_SECONDS = 3
+
+
+def doctor(settings: RunSettings, editor: bool) -> int:
+    env = settings.env_settings
+    checks: dict[str, Callable[[], str]] = {
+        "Python": _python,
+        "Ray": _ray,
+        "Shared memory": partial(check_shared_memory, object_store.SHARED_MEMORY),
+        "GPU": partial(_gpu, settings.torch_settings.device),
+    }
+    if env.env_path:
+        env.env_path = locate(settings)
+        env.env_path = Build(settings).program
+    if env.env_path or editor:
+        checks["Game"] = partial(_game, settings)
+    failed = False
+    for name, check in checks.items():
+        try:
+            print(f"ok    {name}: {check()}", flush=True)
+        except (PlayfleetError, EngineGone) as error:
+            failed = True
+            print(f"FAIL  {name}: {error}", flush=True)
+        except (ImportError, OSError) as error:
+            failed = True
+            print(f"FAIL  {name}: {str(error).rstrip('.')}. {_cure_for(error)}")
+    return int(failed)
+
+
+def _cure_for(error: Exception) -> str:
+    """Windows says only that a library did not load, and the usual cause is an old runtime."""
+    if "dll" in str(error).lower():
+        return missing_runtime() or f"Install the newest {VISUAL_CPP}"
+    return "Install playfleet anew, in a fresh environment."
+
+
+def _python() -> str:
+    found = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    if sys.maxsize < 2**32:
+        raise PlayfleetError(f"{found} is a 32-bit build. Install a 64-bit Python.")
+    if lack := missing_runtime():
+        raise PlayfleetError(lack)
+    importlib.import_module("onnxruntime")  # which every worker needs
+    return f"{found}; torch {version('torch')}."
+
+
+def _ray() -> str:
+    if missing_runtime():
+        raise PlayfleetError("It cannot start without that runtime.")
+    with Scratch() as logs, closing(LocalRay(logs / "ray.log")) as local:
+        local.connect()
+        import ray
+
+        try:
+            ray.get(ray.remote(platform.python_version).remote(), timeout=120)
+        except ray.exceptions.RayError as error:
+            raise PlayfleetError(f"It starts, but runs no task: {error} Reinstall it.") from error
+        return f"{ray.__version__} started and ran a task; {ray.cluster_resources()['CPU']:g} CPUs."
+
+
+def check_shared_memory(path: Path) -> str:
+    if not path.is_dir():
+        return "the system provides it as needed."
+    free = shutil.disk_usage(path).free
+    wanted = object_store.wanted_shared_memory()
+    size = math.ceil(wanted / 2**30) + 1
+    cure = f"Give it {size} GB; in Docker, with --shm-size={size}g."
+    if free < min(LEAST_SHARED_MEMORY, wanted):
+        raise PlayfleetError(
+            f"{path} has only {free >> 20} MB free, so steps would travel through the disk. {cure}"
+        )
+    less = f" Camera images would travel through the disk. {cure}" * (free < wanted)
+    return f"{free / 2**30:.1f} GB free.{less}"
+
+
+def _gpu(requested: str | None) -> str:
+    from playfleet.learning.backend.device import choose_device, diagnose_gpu
+
+    if requested:
+        return f"{choose_device(requested)[0]} ran a kernel."
+    gpu = diagnose_gpu()
+    if gpu.present and not gpu.usable:
+        raise PlayfleetError(gpu.message)
+    return gpu.message if gpu.usable else f"{gpu.message} The learner will use the CPU."
+
+
+def _game(settings: RunSettings) -> str:
+    if not settings.env_settings.env_path:
+        print(f"Press Play in the Editor.{name_editor_port(settings)}", flush=True)
+    with Scratch() as logs:
+        seen = survey(Launch(settings, 0, 0, logs, {}), SURVEY_SECONDS)
+    lines = [f"{seen.steps_per_second:,.0f} steps/s with random actions, in one engine."]
+    for behavior in seen.behaviors:
+        teams = ", ".join(map(str, sorted(behavior.teams)))
+        lines.append(f"{behavior.spec.name}: {behavior.agents} agents, team {teams}")
+        lines.append(f"  {behavior.spec.describe()}")
+        lines += [
+            f"  sensor {index}: {sensor.name or '(no name)'} {list(sensor.shape)}"
+            for index, sensor in enumerate(behavior.spec.sensors)
+        ]
+    found = "\n      ".join([*lines, *seen.notices])
+    return f"{found}\n\nA config to start from:\n\n{starter_config(seen)}"

@@ -1,0 +1,103 @@
+"""`playfleet train --inference`: one trial, recorded like a run, but without checkpoints."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.engines import samples_actions
+from playfleet.runs import contents, replacement
+from playfleet.runs.checkpoints.initial import init_place
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.names import file_name
+from playfleet.runs.opening import open_run
+from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import below, place, without_credentials
+from playfleet_cluster.evaluation import policies
+from playfleet_cluster.evaluation.evaluate import play
+from playfleet_cluster.evaluation.policies import Policy
+from playfleet_cluster.evaluation.tasks import Pair
+from playfleet_cluster.reporting.run_logger import Books
+from playfleet_cluster.termination import Ending, Outside
+
+log = logging.getLogger(__name__)
+
+SUFFIX = "-inference"
+
+
+def infer(pair: Pair, books: Books, outside: Outside) -> Ending:
+    trial = play(pair, books, outside, recorded=True)
+    assert trial.ending
+    return trial.ending
+
+
+def act_as_shipped(settings: RunSettings) -> None:
+    """Take the best action where the engine's model would, whatever training did."""
+    if samples_actions(settings.fleet_settings.engine):
+        return
+    if not settings.behaviors:
+        settings.default_settings = settings.behavior("")
+    for behavior in filter(None, [*settings.behaviors.values(), settings.default_settings]):
+        behavior.network_settings.deterministic = True
+
+
+def policy_of(settings: RunSettings) -> Policy:
+    """As in training: a resume wins over `init_path`, and that over `--initialize-from`."""
+    names = settings.checkpoint_settings
+    results = place(names.results_dir)
+    if names.resume or (names.auto_resume and _is_trained(below(results, names.run_id))):
+        return policies.read(below(results, names.run_id), names.run_id)
+    run = below(results, names.initialize_from) if names.initialize_from else None
+    parts = [policies.read(run, without_credentials(str(run)))] if run else []
+    for name, block in [("", settings.default_settings), *settings.behaviors.items()]:
+        if block and block.init_path:
+            path = init_place(block.init_path, name, run)
+            part = policies.read(path, without_credentials(str(path)), name)
+            if name and len(part.networks) == 1:
+                part = replace(part, networks={file_name(name): n for n in part.networks.values()})
+            parts.append(part)
+    if not parts:
+        raise UsageError(
+            "--inference needs a policy to act with. Give --resume, --initialize-from, "
+            "or init_path in the config."
+        )
+    networks = {name: network for part in parts for name, network in part.networks.items()}
+    return Policy(" and ".join(dict.fromkeys(part.name for part in parts)), networks)
+
+
+@contextmanager
+def records_folder(settings: RunSettings) -> Iterator[RunFolder]:
+    """The run id's folder; or one beside it, since a trained run is never written to."""
+    names = settings.checkpoint_settings
+    results, run_id = place(names.results_dir), names.run_id.rstrip("/")
+    while _is_trained(below(results, run_id)):
+        run_id += SUFFIX
+    with open_run(below(results, run_id)) as folder, folder.claimed():
+        _set_records_aside(folder)
+        yield folder
+
+
+def _set_records_aside(folder: RunFolder) -> None:
+    """Event files can stand side by side, but rows would mix with the new."""
+    parts = [path for path in contents.statistics(folder) if path.suffix == ".parquet"]
+    records = [*parts, *(p for p in (folder.summary, folder.configuration) if p.exists())]
+    try:
+        contents.set_aside(folder, records)
+    except OSError as error:
+        raise PlayfleetError(
+            f"The earlier records in {folder} cannot be set aside: {error}. Free some space, close "
+            "any program that holds them open, or choose another --run-id."
+        ) from error
+
+
+def _is_trained(run: Path | str) -> bool:
+    with open_run(run) as folder:
+        folder.survey()
+        if folder.holds_a_sweep():
+            raise UsageError(
+                f"{folder} holds a sweep. Give one of its trials, or a new name, as --run-id."
+            )
+        trained = contents.checkpoints(folder) or contents.models(folder)
+        return bool(trained) or replacement.is_under_way(folder)

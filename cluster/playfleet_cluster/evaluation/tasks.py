@@ -1,0 +1,101 @@
+"""Each policy with each game, and the settings under which they meet. Nothing is started here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from playfleet.core.engine import Parameters
+from playfleet.core.errors import UsageError
+from playfleet.engines import samples_actions
+from playfleet.engines.builds.build import Build, locate
+from playfleet.engines.builds.recognition import recognize
+from playfleet.engines.support.images import keep_layouts
+from playfleet.engines.support.unused_settings import refusals
+from playfleet.settings.checking import Config, check
+from playfleet.settings.overrides import Override, apply
+from playfleet.settings.plugins import load_class
+from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import without_credentials
+from playfleet_cluster.cli.options import join_own_cluster, suit_engine
+from playfleet_cluster.evaluation.policies import Policy
+from playfleet_cluster.training.curriculum import Curriculum
+
+# Not drawn, so that separate commands can be compared. Far from the seeds that people train with,
+# so that a policy is not measured on the very levels that it has learned.
+SEED = 500_000
+
+# What makes up a run's game. Its fleet, ports and seed are not a part of it.
+_GAME: dict[str, Any] = {
+    "env_settings": {"env_path", "env_args", "num_areas", "timeout_wait"},
+    "engine_settings": True,
+    "environment_parameters": True,
+    "fleet_settings": {"engine", "transport", "side_channels", "hang_timeout", "autoreset"},
+}
+_ENGINE = {"transport", "autoreset"}  # what another game of the same engine takes over too
+
+
+@dataclass(frozen=True)
+class Pair:
+    policy: Policy
+    env: str | None  # as it was given, without credentials; None for the Editor
+    settings: RunSettings
+    episodes: int | None  # of each behavior; None to stop at its max_steps
+
+    def __post_init__(self) -> None:
+        keep_layouts(self.settings, [network.spec for network in self.policy.networks.values()])
+
+    @cached_property
+    def build(self) -> Build:
+        return Build(self.settings)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """What the game is sent: the parameters at the lessons that the policy has reached."""
+        return Curriculum(self.settings, self.policy.lessons).parameters
+
+    def deterministic(self, behavior: str) -> bool:
+        """Whether it takes its best action, and does not sample."""
+        return self.settings.behavior(behavior).network_settings.deterministic
+
+    def __str__(self) -> str:
+        return f"{self.policy.name} on {self.env or 'the Editor'}"
+
+
+def pair_up(
+    policy: Policy, env: str | None, episodes: int | None, overrides: Sequence[Override]
+) -> Pair:
+    """Without `env`, the game is as the run had it. With one, it is the same for every policy."""
+    trained = policy.trained_with or RunSettings()
+    # A game that does not name its behavior takes the name from here.
+    data: dict[str, Any] = {
+        "behaviors": {name: {} for name in trained.behaviors},
+        "default_settings": {},
+    }
+    if env is None:
+        data |= trained.model_dump(mode="json", include=_GAME)
+    else:
+        engine, as_trained = recognize(env), trained.fleet_settings
+        if engine is None or (engine, as_trained.engine) == ("unreal", "schola"):
+            engine = as_trained.engine
+        data["env_settings"] = {"env_path": env}
+        data["fleet_settings"] = {"engine": engine}
+        if engine == as_trained.engine:
+            data["fleet_settings"] |= as_trained.model_dump(mode="json", include=_ENGINE)
+    apply(data, [Override("env_settings.seed", SEED), *overrides])
+    engine = check(Config(data, "command line"), []).fleet_settings.engine
+    as_shipped = Override("behaviors.*.network_settings.deterministic", not samples_actions(engine))
+    apply(data, [as_shipped, *overrides])  # again, so that the user's word is the last
+    settings = check(Config(data, "command line"), [])
+    given, fleet = settings.env_settings, settings.fleet_settings
+    suit_engine(settings)
+    as_in_training = set(refusals(trained))  # a run of 0.1.0 may hold some, and must still play
+    if reason := next((r for r in refusals(settings) if r not in as_in_training), None):
+        raise UsageError(reason)
+    join_own_cluster(settings)
+    shown = given.env_path and without_credentials(given.env_path)
+    given.env_path, given.seed = locate(settings), SEED if given.seed == -1 else given.seed
+    given.num_envs = min(given.num_envs, episodes or given.num_envs)
+    for reference in fleet.side_channels:
+        load_class(reference)
+    return Pair(policy, shown, settings, episodes)

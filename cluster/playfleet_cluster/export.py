@@ -1,0 +1,151 @@
+"""`playfleet export`."""
+
+import re
+from pathlib import Path
+
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.learning.learner import restore_policy
+from playfleet.learning.state.format import Checkpoint as LearnerCheckpoint
+from playfleet.runs.checkpoints.initial import read_checkpoint
+from playfleet.runs.checkpoints.state import Checkpoint
+from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.opening import open_run, split_best
+from playfleet.runs.remote.store import Store
+from playfleet.settings import uris
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.reporting import console
+from playfleet_cluster.training.export import for_plugin, is_from_the_same_run, make_model
+
+
+def export(
+    source: Path | str,
+    behavior: str | None,
+    out: Path | None,
+    plugin: str | None = None,
+    force: bool = False,
+) -> int:
+    with console.on_screen():
+        source, best = split_best(source)
+        if not best and isinstance(source, Path) and not source.is_dir():
+            folder = RunFolder(source.absolute().parent.parent)
+            _export_file(folder, source, source, out, plugin, force)
+        elif not best and isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
+            _export_stored_file(source, out, plugin, force)
+        else:
+            with open_run(source) as folder:
+                if not out and folder.is_live():
+                    raise UsageError(
+                        f"{folder} is training, and writes its own models. Give --out."
+                    )
+                folder.survey()
+                export_run(folder, behavior, out, best, plugin, force)
+    return 0
+
+
+def export_run(
+    folder: RunFolder,
+    behavior: str | None,
+    out: Path | None,
+    best: bool = False,
+    plugin: str | None = None,
+    force: bool = False,
+) -> None:
+    checkpoints = Checkpoints(folder)
+    latest = checkpoints.load()
+    checkpoint = checkpoints.load_best() if best else latest
+    if checkpoint is None:
+        folder.refuse_a_sweep()
+        raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
+    names = list(checkpoint.behaviors) if behavior is None else [behavior]
+    if not checkpoint.behaviors.keys() >= set(names) or (out and len(names) > 1):
+        known = ", ".join(f"'{name}'" for name in checkpoint.behaviors)
+        raise UsageError(f"{folder} has the behaviors {known}. Choose one with --behavior.")
+    settings = RunSettings.model_validate(checkpoints.settings)
+    for name in names:
+        saved = checkpoint.behaviors[name]
+        weights, probe = restore_policy(saved.state, folder.show(folder.behavior(name)))
+        policy = for_plugin(settings, weights, plugin, _announced(latest, name)), probe
+        model = make_model(settings, *policy, saved.steps, saved.score.mean_return)
+        stem = folder.best_model(name, "") if best and saved.best else folder.model(name, "")
+        _write(folder, stem, out, model, overwrite=force or not out)
+        if not (out or best) and folder.numbered(name, saved.steps).exists():
+            _write(folder, folder.numbered_model(name, saved.steps, ""), None, model, True)
+
+
+def _export_stored_file(uri: str, out: Path | None, plugin: str | None, force: bool) -> None:
+    parent, name = uris.split(uri)
+    run, behavior = uris.split(parent)
+    store = Store(run)
+    with open_run(run) as folder, store.on_trial():
+        if store.has(folder.configuration.name):
+            folder.survey()
+        _export_file(folder, folder.path / behavior / name, uri, out, plugin, force)
+
+
+def _export_file(
+    folder: RunFolder,
+    path: Path,
+    source: Path | str,
+    out: Path | None,
+    plugin: str | None,
+    force: bool,
+) -> None:
+    """`folder` is the run that the file at `path` may be a part of."""
+    weights, probe = restore_policy(read_checkpoint(source).state, folder.show(path))
+    checkpoints = Checkpoints(folder)
+    latest = checkpoints.load()
+    settings = RunSettings.model_validate(checkpoints.settings) if latest else None
+    policy = for_plugin(settings, weights, plugin, _announced(latest, weights.spec.name)), probe
+    steps = re.search(r"-(\d+)$", path.stem)
+    model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
+    _write(folder, path.with_suffix(""), out, model, overwrite=force or bool(latest and not out))
+
+
+def _announced(latest: Checkpoint | None, behavior: str) -> str:
+    """The game's plugin when the run last played it, which an older checkpoint may not know."""
+    if latest is None or behavior not in latest.behaviors:
+        return ""
+    state = latest.behaviors[behavior].state
+    return LearnerCheckpoint.from_bytes(state, behavior).header.spec.plugin
+
+
+def _write(
+    folder: RunFolder, stem: Path, out: Path | None, model: dict[str, bytes], overwrite: bool
+) -> None:
+    """`out` is the file; where a model has several, it is how their names begin."""
+    if out:
+        folder, stem = RunFolder(out.parent), out.with_suffix("")
+    contents = {
+        out if out and len(model) == 1 else Path(f"{stem}{ending}"): content
+        for ending, content in model.items()
+    }
+    for path, content in contents.items():
+        if not overwrite and _would_be_lost(folder, path, content):
+            raise UsageError(
+                f"{folder.show(path)} is there already, and was not exported from this run. "
+                "Give another --out, or replace it with --force."
+            )
+    for path, content in contents.items():
+        _write_file(folder, path, content)
+
+
+def _would_be_lost(folder: RunFolder, path: Path, content: bytes) -> bool:
+    """Whether `path` holds something other than an earlier export of the same behavior and run."""
+    if not path.is_file():
+        return False
+    try:
+        existing = folder.read(path)
+    except OSError:
+        return True
+    return existing not in (b"", content) and not is_from_the_same_run(existing, content)
+
+
+def _write_file(folder: RunFolder, path: Path, content: bytes) -> None:
+    try:
+        folder.write(path, content)
+    except OSError as error:
+        raise PlayfleetError(
+            f"{folder.show(path)} cannot be written: {error.strerror or error}. Give another --out."
+        ) from error
+    print(f"Wrote {folder.show(path)}")

@@ -1,0 +1,1 @@
+"""Ray: starting or joining it, placing actors, and noticing that one is lost."""

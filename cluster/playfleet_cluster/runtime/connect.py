@@ -1,0 +1,110 @@
+"""The Ray that a run uses: a private one, or a cluster that is already there."""
+
+import logging
+import re
+import socket
+import sys
+from pathlib import Path
+from typing import Any, Protocol
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.runtime.local import LocalRay, connect_quietly
+from playfleet_cluster.termination import Ending
+
+log = logging.getLogger(__name__)
+
+JOBS_PORT = 8265
+KNOCK_SECONDS = 5
+
+
+class Ray(Protocol):
+    def connect(self, **options: Any) -> None:
+        """The options are `ray.init`'s."""
+
+    def casualty(self) -> str | None:
+        """A part of Ray that has died, and without which no actor lives."""
+
+    def shortage(self) -> str | None:
+        """A sentence that names a folder of Ray's that has filled up."""
+
+    def close(self) -> None: ...
+
+
+class ClusterRay:
+    def __init__(self, address: str, patience: float) -> None:
+        self._address, self._patience = address, patience
+
+    def connect(self, **options: Any) -> None:
+        if head := re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", self._address):
+            self._knock(head[1], int(head[2]))
+        try:
+            connect_quietly(self._address, **options)
+        except Exception as error:  # Ray raises several types, the plain one among them
+            raise PlayfleetError(
+                f"The Ray cluster at '{self._address}' cannot be joined. Check that it is running, "
+                "and that this machine is one of its nodes; from any other, use --address "
+                f"http://HEAD:8265. Ray says: {error}"
+            ) from error
+
+    def _knock(self, host: str, port: int) -> None:
+        """Ray tries a wrong address for many minutes, in silence."""
+        if port == JOBS_PORT:
+            raise PlayfleetError(
+                f"{port} is the port of Ray's Jobs API. Write --address http://{self._address}, "
+                "or on one of the cluster's nodes --address auto."
+            )
+        patiently = Retrying(
+            retry=retry_if_exception_type(OSError),
+            stop=stop_after_delay(self._patience),
+            wait=wait_fixed(1),
+            before_sleep=self._note_silence,
+            reraise=True,
+        )
+        try:
+            patiently(socket.create_connection, (host, port), KNOCK_SECONDS).close()
+        except OSError as error:
+            raise PlayfleetError(
+                f"No Ray cluster answers at {self._address} ({error.strerror or error}). Check the "
+                "host and the port, 6379 as a rule. For a head that starts slowly, raise "
+                "--timeout-wait."
+            ) from error
+
+    def _note_silence(self, attempts: RetryCallState) -> None:
+        if attempts.attempt_number == 1:
+            log.warning("Nothing answers at %s. Trying for %g s.", self._address, self._patience)
+
+    def casualty(self) -> None:
+        """The driver dies with its head, and whatever started it starts it again."""
+
+    def shortage(self) -> None:
+        """The nodes' disks are the cluster's own concern."""
+
+    def close(self) -> None:
+        if "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
+
+
+def ray_ending(ray: Ray) -> Ending | None:
+    if casualty := ray.casualty():
+        return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
+    return None
+
+
+def explained(ending: Ending, ray: Ray) -> Ending:
+    """A full disk shows as a lost actor, or as any of several errors. So a failure names it."""
+    if not (ending.error and (shortage := ray.shortage())):
+        return ending
+    sentence = ending.message if isinstance(ending.error, PlayfleetError) else ""
+    error = PlayfleetError(f"{shortage} {sentence}".strip())
+    error.__cause__ = ending.error
+    return Ending.failure(error)
+
+
+def open_ray(settings: RunSettings, logs: Path) -> Ray:
+    address = settings.fleet_settings.address
+    if address:
+        return ClusterRay(address, settings.env_settings.timeout_wait)
+    return LocalRay(logs / "ray.log")

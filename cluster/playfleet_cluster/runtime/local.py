@@ -1,0 +1,202 @@
+"""A private Ray on loopback, which makes no outward request and does not outlive the command."""
+
+import importlib
+import logging
+import os
+import re
+import secrets
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from playfleet.core import scratch
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.engines.support.logs import end_of
+from playfleet.system import native
+from playfleet_cluster.runtime import local_head, object_store
+
+ATTEMPTS = 3  # on a loaded machine Ray gives up on its own helpers, now and then
+
+# The head is found beside this file, and not in the current folder, which is the user's.
+_HEAD = (
+    "import sys; sys.path[0] = sys.argv[1]; "
+    "from playfleet_cluster.runtime import local_head; local_head.main(sys.argv[2])"
+)
+_ERROR_FILES = re.compile(r"(raylet|gcs_server|\w+_agent)\.err")
+_COMPLAINT = re.compile(r"^.*(?:Check failed|Failed to|\w+(?:Error|Exception):).*", re.MULTILINE)
+
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # 127.0.0.1, in place of a probe toward public DNS
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",  # other users of this machine cannot run code in our Ray
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for each process, since Ray keeps the first
+    "RAY_worker_niceness": "0",  # games would inherit Ray's 15
+    "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # the user's GPUs stay as they are
+    "RAY_task_events_report_interval_ms": "0",  # a history of calls that nothing here reads
+    "RAY_enable_metrics_collection": "0",
+    "SPT_NOENV": "1",  # Ray's process titles would overwrite the mark
+    **local_head.WITHOUT_LOG_FILES,
+}
+# For Ray's own processes. The user's values come first.
+_HEAD_DEFAULTS = {
+    "RAY_gcs_server_port_wait_time_s": "120",  # a cold disk and a virus scanner make a start slow
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_local_fs_capacity_threshold": "1",  # or it takes a large disk for full at 95%
+    "RAY_ROTATION_MAX_BYTES": str(16 * 2**20),
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+}
+_DEFAULTS = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # or an older Ray prints a tip
+    "RAY_CLIENT_MODE": "0",  # Ray sets these two itself, late
+    "PYTHONBREAKPOINT": "",
+}
+
+
+def settle_environment(private: bool) -> None:
+    """Add every variable now. Call it before starting a thread that works in native code.
+
+    A new variable makes the C library free the list that such a thread may be reading.
+    """
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    if private:
+        os.environ.update(_ENVIRONMENT)
+
+
+def check_machine() -> None:
+    """Refuse what would keep a local Ray from starting, before anything is changed."""
+    _python()
+    _temp_folder()
+
+
+def _python() -> str:
+    if python := native.python_for_ray():
+        return python
+    raise UsageError(
+        f"Ray cannot start this Python, since its path or that of its packages has an & or a "
+        f"character outside Windows' code page: {sys.executable}. Make the environment in a plain "
+        "folder. For bootstrap.py, set PLAYFLEET_VENV to one, such as C:\\playfleet-venv."
+    )
+
+
+def _temp_folder() -> Path:
+    folders = scratch.temp_folders()
+    if usable := list(filter(None, map(native.temp_for_ray, folders))):
+        return scratch.with_room(usable)
+    raise UsageError(
+        f"Ray needs a temporary folder whose path {native.RAY_TEMP_RULE}, and there is only "
+        f"{', '.join(map(str, folders))}. Set TMPDIR to such a folder."
+    )
+
+
+def connect_quietly(address: str, **options: Any) -> None:
+    settle_environment(private=False)
+    import ray
+
+    # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
+    vars(ray._private.worker)["_worker_logs_enabled"] = False
+    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+class LocalRay:
+    """Make one before Ray is imported: Ray reads its environment then, and starts meanwhile."""
+
+    def __init__(self, log: Path) -> None:
+        """`log` gets the head's output, and the errors of Ray's processes if it fails."""
+        self._log = log
+        settle_environment(private=True)
+        self._daemons: list[psutil.Process] = []
+        self._launch()
+
+    def connect(self, **options: Any) -> None:
+        importlib.import_module("ray")  # while the head starts
+        address = self._await_address()
+        root = psutil.Process(self._head.pid)
+        vital = ("raylet", "gcs_server")
+        self._daemons = [root, *(p for p in root.children(True) if p.name().startswith(vital))]
+        with native.libraries_silenced():  # Ray announces its log level
+            connect_quietly(address, **options)
+
+    def casualty(self) -> str | None:
+        """The name of a process of Ray's that has died, without which no actor lives."""
+        dead = (daemon for daemon in self._daemons if not native.is_alive(daemon))
+        return next((f"process {daemon.pid}" for daemon in dead), None)
+
+    def shortage(self) -> str | None:
+        """A sentence that names a folder of Ray's that has filled up."""
+        for folder in self._folders:
+            if scratch.free_bytes(folder) < scratch.LEAST_BYTES:
+                return f"{folder} is full, and Ray keeps its files there. Free some room in it."
+        return None
+
+    def close(self) -> None:
+        if self.casualty():
+            self._keep_errors()
+        elif "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
+        self._stop()
+
+    def _await_address(self) -> str:
+        for attempt in range(ATTEMPTS):
+            if attempt:
+                self._stop()
+                self._launch()
+            assert self._head.stdout
+            line = str(self._head.stdout.readline()).strip()
+            if line.startswith(local_head.REFUSED):
+                raise PlayfleetError(line.removeprefix(local_head.REFUSED))
+            if line:
+                return line
+            errors = self._keep_errors()
+        cause = self.shortage() or _complaint(errors, self._log)
+        raise PlayfleetError(f"Ray did not start. {cause} Its errors are in {self._log}.")
+
+    def _launch(self) -> None:
+        python, self._scratch = _python(), scratch.Scratch(_temp_folder())
+        self._folders = [self._scratch.path.parent]
+        if scratch.free_bytes(object_store.SHARED_MEMORY) >= object_store.SMALL_BYTES:
+            self._folders.append(object_store.SHARED_MEMORY)
+        self._mark = secrets.token_hex(8)
+        inherited = {n: v for n, v in os.environ.items() if n not in local_head.WITHOUT_LOG_FILES}
+        defaults = {n: v for n, v in _HEAD_DEFAULTS.items() if n not in os.environ}
+        with self._log.open("ab") as log:
+            self._head = subprocess.Popen(
+                [python, "-c", _HEAD, str(Path(__file__).parents[2]), str(self._scratch.path)],
+                env=native.environment_for_ray(
+                    {**defaults, **inherited, local_head.MARK: self._mark}
+                ),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                encoding="utf-8",
+                **native.DETACHED,
+            )
+
+    def _keep_errors(self) -> str:
+        """Add the ends of Ray's own error files to the log, since its folder will be deleted."""
+        logs = sorted(self._scratch.path.glob("session_2*/logs/*"), reverse=True)
+        ends = {path.name: end_of(path) for path in logs if _ERROR_FILES.fullmatch(path.name)}
+        errors = b"".join(b"\n==> %s <==\n%s" % (n.encode(), e) for n, e in ends.items() if e)
+        with suppress(OSError), self._log.open("ab") as log:
+            log.write(errors)
+        return errors.decode(errors="replace")
+
+    def _stop(self) -> None:
+        local_head.kill_fleet(self._mark)
+        with self._head:
+            self._head.kill()  # if it had yet to mark itself
+        self._scratch.remove()
+        scratch.remove_abandoned()  # the workers' own
+
+
+def _complaint(errors: str, log: Path) -> str:
+    """The first error of Ray's processes, or else the head's last, which is often a timeout."""
+    of_the_head = _COMPLAINT.findall(end_of(log).decode(errors="replace"))[-1:]
+    for line in _COMPLAINT.findall(errors) or of_the_head:
+        return f"It says: {line.strip().rstrip('.')[:400]}."
+    return "Check that no firewall or virus scanner keeps Python from listening on 127.0.0.1."

@@ -1,0 +1,1 @@
+"""A training run: its state, the coordinator's loop, and the learner's manager."""

@@ -1,0 +1,75 @@
+"""Which lesson each environment parameter is at. One for the whole fleet; pure."""
+
+from collections.abc import Mapping
+
+from playfleet.core.engine import Parameters
+from playfleet.settings.parameters import CompletionCriteria
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.reporting.scoring import Scoreboard
+
+
+class Curriculum:
+    def __init__(self, settings: RunSettings, lessons: Mapping[str, int]) -> None:
+        self._settings = settings
+        self._courses = {
+            name: parameter.curriculum
+            for name, parameter in (settings.environment_parameters or {}).items()
+        }
+        self._smoothed: dict[str, float] = {}
+        self.resets = 0
+        self.lessons: dict[str, int] = {}
+        self.parameters: Parameters = {}
+        self.go_to(lessons)
+
+    def go_to(self, lessons: Mapping[str, int]) -> None:
+        """A resumed config may have fewer lessons, or other parameters, than the checkpoint."""
+        self.lessons = {
+            name: min(lessons.get(name, 0), len(course) - 1)
+            for name, course in self._courses.items()
+        }
+        self.parameters = {
+            name: self._settings.parameter_value(name, index)
+            for name, index in self.lessons.items()
+        }
+        self._smoothed.clear()
+
+    def watched(self) -> dict[str, int]:
+        """The behaviors that lessons depend on, and over how many episodes each is judged."""
+        sizes: dict[str, int] = {}
+        for course in self._courses.values():
+            for criteria in (lesson.completion_criteria for lesson in course[:-1]):
+                if criteria:
+                    size = sizes.get(criteria.behavior, 1)
+                    sizes[criteria.behavior] = max(size, criteria.min_lesson_length)
+        return sizes
+
+    def observe(self, behavior: str, board: Scoreboard, progress: float) -> list[str]:
+        """Judge by the current lessons' episodes. Returns a line for each lesson that begins."""
+        lessons, lines = dict(self.lessons), []
+        for name, index in self.lessons.items():
+            course = self._courses[name]
+            criteria = course[index].completion_criteria if index + 1 < len(course) else None
+            if (
+                criteria
+                and criteria.behavior == behavior
+                and self._met(name, criteria, board, progress)
+            ):
+                lessons[name] += 1
+                self.resets += criteria.require_reset
+                lines.append(f"Parameter '{name}' is now in lesson '{course[index + 1].name}'.")
+        if lines:
+            self.go_to(lessons)
+        return lines
+
+    def _met(
+        self, name: str, criteria: CompletionCriteria, board: Scoreboard, progress: float
+    ) -> bool:
+        """A threshold is for an agent's own return, without its group's, as in ML-Agents."""
+        if criteria.measure == "progress":
+            return board.count >= criteria.min_lesson_length and progress > criteria.threshold
+        reward = board.own_return(self.watched()[criteria.behavior], criteria.min_lesson_length)
+        if reward is None:
+            return False
+        if criteria.signal_smoothing:
+            reward = self._smoothed[name] = 0.25 * self._smoothed.get(name, reward) + 0.75 * reward
+        return reward > criteria.threshold

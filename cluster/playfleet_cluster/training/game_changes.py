@@ -1,0 +1,56 @@
+"""Whether a resume plays the same game for the same rewards, so that its old scores count. Pure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from playfleet.core.engine import Sampler
+from playfleet.core.errors import PlayfleetError
+from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import without_credentials
+from playfleet_cluster.training.curriculum import Curriculum
+
+
+def game_change(
+    before: RunSettings, now: RunSettings, lessons: Mapping[str, int], same_files: bool | None
+) -> str | None:
+    """What has changed, as a clause. `same_files` is None for a game that has none to compare."""
+    old, new = before.env_settings, now.env_settings
+    if new.env_path is None:
+        return "a game in an editor may have changed"
+    if same_files is False or _name(before, same_files) != _name(now, same_files):
+        return "the game has changed"
+    if (old.env_args or []) != (new.env_args or []):
+        return "the game's arguments have changed"
+    if _parameters(before, lessons) != _parameters(now, lessons):
+        return "the environment parameters have changed"
+    return None
+
+
+def reward_change(before: RunSettings, now: RunSettings, behavior: str) -> str | None:
+    """What has changed in how one behavior is rewarded or rated, as a clause."""
+    try:
+        old, new = before.behavior(behavior), now.behavior(behavior)
+    except PlayfleetError:  # one of the configs does not have it
+        return None
+    strengths = [{name: s.strength for name, s in b.reward_signals.items()} for b in (old, new)]
+    if strengths[0] != strengths[1]:
+        return "its reward_signals have changed"
+    if bool(old.self_play) != bool(new.self_play):
+        return "self_play was " + ("added" if new.self_play else "removed")
+    return None
+
+
+def _name(settings: RunSettings, same_files: bool | None) -> str:
+    """Files that are the same may have moved. Of `file.py:factory`, the factory still matters."""
+    path = without_credentials(settings.env_settings.env_path or "")
+    if not same_files:
+        return path
+    return path.rpartition(":")[2] if settings.fleet_settings.engine == "gym" else ""
+
+
+def _parameters(settings: RunSettings, lessons: Mapping[str, int]) -> dict[str, Any]:
+    """What the game is sent in these lessons, but for the samplers' seeds."""
+    return {
+        name: (value.kind, value.values) if isinstance(value, Sampler) else value
+        for name, value in Curriculum(settings, lessons).parameters.items()
+    }

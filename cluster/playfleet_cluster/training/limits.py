@@ -1,0 +1,57 @@
+"""The limits that can end a run before `max_steps`. Pure."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+
+from playfleet.core.errors import UsageError
+from playfleet.runs.checkpoints.state import Best
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.termination import Ending
+
+
+def check_targets(settings: RunSettings) -> None:
+    unknown = settings.fleet_settings.target_returns.keys() - settings.behaviors.keys()
+    if unknown and settings.behaviors and not settings.default_settings:
+        raise UsageError(
+            f"target_returns names '{min(unknown)}', and the config has only the behaviors "
+            f"{', '.join(settings.behaviors)}. Correct the name."
+        )
+    unlisted = ["default_settings"] if settings.default_settings else []
+    for name, target in targets(settings, [*settings.behaviors, *unlisted]).items():
+        self_play = settings.behavior(name).self_play
+        if self_play and target <= self_play.initial_elo:
+            raise UsageError(
+                f"{name} has self_play, so its score is its ELO, which starts at "
+                f"{self_play.initial_elo:g}. A target of {target:g} would be met untrained: give a "
+                "higher rating, or no target."
+            )
+
+
+def at_target(settings: RunSettings, bests: Mapping[str, Best | None]) -> Ending | None:
+    """The ending, if every target is met in the last lesson. `bests` has every known behavior."""
+    parameters = settings.environment_parameters or {}
+    last_lessons = {name: len(each.curriculum) - 1 for name, each in parameters.items()}
+    reached = []
+    for name, target in sorted(targets(settings, bests).items()):
+        best = bests.get(name)
+        if not (best and best.trusted and best.score >= target):
+            return None
+        if any(best.lessons.get(key, 0) < last for key, last in last_lessons.items()):
+            return None
+        reached.append(f"{name} {best.score:.3f}")
+    message = f"The target return is reached ({', '.join(reached)})."
+    return Ending.early("target_return", message) if reached else None
+
+
+def targets(settings: RunSettings, behaviors: Iterable[str]) -> dict[str, float]:
+    """The score that each is to reach, for these behaviors and any that have a target by name."""
+    fleet = settings.fleet_settings
+    common = {} if fleet.target_return is None else dict.fromkeys(behaviors, fleet.target_return)
+    return common | fleet.target_returns
+
+
+def out_of_time(settings: RunSettings, seconds: float) -> Ending | None:
+    limit = settings.fleet_settings.time_limit
+    if limit is None or seconds < limit:
+        return None
+    return Ending.early("time_limit", f"The time limit of {timedelta(seconds=limit)} is reached.")

@@ -1,0 +1,269 @@
+"""Everything that is checked and read before a run starts a process or changes a file."""
+
+import io
+import logging
+import multiprocessing
+import pkgutil
+import secrets
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.learning import Demonstrations, Origin
+from playfleet.engines import SelfActing, engine_kind
+from playfleet.engines.builds.build import Build, locate
+from playfleet.engines.support import images, unused_settings
+from playfleet.policy.header import Header, outline
+from playfleet.runs import contents
+from playfleet.runs.checkpoints.initial import Origins, read_mlagents_run, read_mlagents_status
+from playfleet.runs.checkpoints.state import Best, BuildId, Checkpoint
+from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.folder import RunFolder
+from playfleet.settings.behavior import GAILSettings
+from playfleet.settings.loading import changes
+from playfleet.settings.plugins import load_class
+from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import place
+from playfleet_cluster.jobs import inside_a_job
+from playfleet_cluster.training import limits
+from playfleet_cluster.training.game_changes import game_change, reward_change
+
+log = logging.getLogger(__name__)
+
+BEST_IS_KEPT = "Any best model so far is kept as BEHAVIOR/BEHAVIOR-STEP."
+
+
+@dataclass(frozen=True)
+class Start:
+    settings: RunSettings  # with the seed drawn and the build found
+    build: Build
+    demonstrations: Demonstrations
+    resuming: bool
+    checkpoint: Checkpoint  # empty, unless one of ours is resumed
+    origins: Origins
+    on_disk: Checkpoint | None = None  # the same, with the scores of a game that has since changed
+
+    @cached_property
+    def unfinished(self) -> set[str]:
+        """The resumed behaviors that have steps left. The run waits for them to appear."""
+        settings = self.settings
+        return {
+            name
+            for name, saved in self.checkpoint.behaviors.items()
+            if (name in settings.behaviors or settings.default_settings)
+            and saved.steps < settings.behavior(name).max_steps
+        }
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.checkpoint.behaviors) and not self.unfinished and not self.missing
+
+    @property
+    def missing(self) -> set[str]:
+        """Behaviors in the config that the resumed run has not trained."""
+        return self.settings.behaviors.keys() - self.checkpoint.behaviors.keys()
+
+    def bests_in(self, checkpoint: Checkpoint) -> dict[str, Best | None]:
+        """Of the saved behaviors that the config still has, and None for those it has gained."""
+        settings = self.settings
+        return dict.fromkeys(self.missing if self.checkpoint.behaviors else ()) | {
+            name: saved.best
+            for name, saved in checkpoint.behaviors.items()
+            if name in settings.behaviors or settings.default_settings or not settings.behaviors
+        }
+
+    def origin(self, behavior: str, checkpoint: Checkpoint) -> Origin | None:
+        if saved := checkpoint.behaviors.get(behavior):
+            return Origin(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
+        return self.origins.find(behavior, self.settings)
+
+
+def resolve(settings: RunSettings) -> RunSettings:
+    """Find the build, draw the seed, and try the device and the users' classes."""
+    settings = settings.model_copy(deep=True)
+    env, fleet = settings.env_settings, settings.fleet_settings
+    if isinstance(kind := engine_kind(fleet.engine), SelfActing):
+        kind.check(settings)
+    limits.check_targets(settings)
+    _check_reproducible(settings)
+    for note in unused_settings.check(settings):
+        log.warning("%s", note)
+    env.env_path = locate(settings)
+    if env.seed == -1:
+        env.seed = secrets.randbelow(10_000)
+    for reference in fleet.side_channels:
+        load_class(reference)
+    if settings.torch_settings.device not in (None, "cpu") and not fleet.address:
+        # In a process of its own, so that this one holds neither torch nor a GPU's memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            try:
+                pool.submit(_try_device, settings.torch_settings.device).result()
+            except PlayfleetError as error:
+                raise UsageError(str(error)) from None
+    return settings
+
+
+def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
+    """A Ray job runs in a temporary copy of its folder, which Ray deletes."""
+    results = place(settings.checkpoint_settings.results_dir)
+    relative = isinstance(results, Path) and not results.is_absolute()
+    if relative and inside_a_job():
+        settings, kept = settings.model_copy(deep=True), Path.home() / results
+        settings.checkpoint_settings.results_dir = str(kept)
+        log.info("A Ray job's own folder is temporary, so '%s' stands for %s.", results, kept)
+    return settings
+
+
+def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) -> Start:
+    """Decide between starting and resuming, and read what either needs. Raises UsageError."""
+    wishes = settings.checkpoint_settings
+    exists = folder.holds_a_run() or bool(contents.models(folder))
+    resuming = wishes.resume or (wishes.auto_resume and exists)
+    if not folder.holds_a_run() and folder.holds_a_sweep():
+        raise UsageError(
+            f"{folder} holds a sweep. Go on with it by playfleet sweep, or choose another --run-id."
+        )
+    if resuming and not exists:
+        raise UsageError(
+            f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
+            "or leave out --resume to start one."
+        )
+    if not (resuming or wishes.force) and (results := contents.results(folder)):
+        raise _occupied(folder, results[0])
+    if resuming:
+        checkpoint, origins = _resume(settings, folder, checkpoints)
+    else:
+        checkpoint, origins = Checkpoint(), _read_origins(settings)
+    build, demonstrations = Build(settings), _read_demonstrations(settings)
+    start = Start(settings, build, demonstrations, resuming, checkpoint, origins)
+    if not checkpoint.behaviors or start.finished:
+        return start
+    return _without_old_scores(start, RunSettings.model_validate(checkpoints.settings), folder)
+
+
+def _occupied(folder: RunFolder, result: Path) -> UsageError:
+    if contents.checkpoints(folder):
+        return UsageError(
+            f"{folder} already holds a run. Continue it with --resume, "
+            "replace it with --force, or choose another --run-id."
+        )
+    return UsageError(
+        f"{folder} already holds a run's results, such as {folder.show(result)}. "
+        "Choose another --run-id, or give them up with --force."
+    )
+
+
+def _without_old_scores(start: Start, before: RunSettings, folder: RunFolder) -> Start:
+    """Scores from another game say nothing about this one, and must not meet its target."""
+    checkpoint, build = start.checkpoint, start.checkpoint.build
+    if build == BuildId() and (summary := folder.read_summary()) and summary.format_version == 1:
+        build = BuildId(hash=summary.build_hash)  # its manifests do not have it
+    changed = game_change(before, start.settings, checkpoint.lessons, start.build.is_same(build))
+    outdated = []
+    for name in checkpoint.behaviors:
+        if why := changed or reward_change(before, start.settings, name):
+            log.info("%s: %s, so its score starts anew. %s", name, why, BEST_IS_KEPT)
+            outdated.append(name)
+    return replace(start, checkpoint=checkpoint.unscored(outdated), on_disk=checkpoint)
+
+
+def _resume(
+    settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints
+) -> tuple[Checkpoint, Origins]:
+    """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
+    checkpoint, adopted = checkpoints.load(), read_mlagents_run(folder, resume=True)
+    if checkpoint:
+        headers = {
+            name: Header.of(outline(io.BytesIO(saved.state), name), f"The checkpoint of {name}")
+            for name, saved in checkpoint.behaviors.items()
+        }
+        _keep_image_layouts(checkpoints, headers, settings)
+        _compare(checkpoints, headers, settings)
+    if checkpoint or adopted:
+        return checkpoint or read_mlagents_status(folder), Origins(adopted, {})
+    _refuse_to_start_over(folder)
+    log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
+    return Checkpoint(), _read_origins(settings)
+
+
+def _read_origins(settings: RunSettings) -> Origins:
+    if isinstance(kind := engine_kind(settings.fleet_settings.engine), SelfActing):
+        return Origins.read(settings, kind.read_model)
+    return Origins.read(settings)
+
+
+def _check_reproducible(settings: RunSettings) -> None:
+    fleet = settings.fleet_settings
+    for key in ("time_limit", "recycle_after_steps", "recycle_above_mb"):
+        if fleet.reproducible and getattr(fleet, key):
+            raise UsageError(
+                f"--reproducible cannot be combined with {key}, whose effect depends on how the "
+                "processes are timed. Leave out one of them."
+            )
+
+
+def _try_device(device: str | None) -> None:
+    pkgutil.resolve_name("playfleet.learning.backend.device:choose_device")(device)
+
+
+def _refuse_to_start_over(folder: RunFolder) -> None:
+    """Only a run that was killed before its first checkpoint has nothing to lose by it."""
+    summary, models = folder.read_summary(), contents.models(folder)
+    killed_early = summary is not None and summary.status == "running" and not summary.saved
+    if not contents.results(folder) or (killed_early and not models):
+        return
+    if stray := next(
+        (p for p in contents.checkpoints(folder) if p.parent != folder.checkpoints), None
+    ):
+        raise UsageError(
+            f"{folder} has lost the manifests in its checkpoints folder, and cannot be resumed. "
+            f"Restore them, or start a new run with init_path: {folder.show(stray.parent)}"
+        )
+    if models and not folder.behavior_folders():
+        raise UsageError(
+            f"{folder} has models and no checkpoint, as the copy of a cluster's run does. Resume "
+            "it with the --address that trained it, or copy its whole folder here."
+        )
+    raise UsageError(
+        f"{folder} has {'models' if models else 'statistics'} and no checkpoint, so it cannot be "
+        "resumed. Restore its checkpoints folder and .pt files, or choose another --run-id."
+    )
+
+
+def _keep_image_layouts(
+    checkpoints: Checkpoints, headers: Mapping[str, Header], settings: RunSettings
+) -> None:
+    """Go on reading images as the run has. In a run of 0.1.0, only its policies say how."""
+    fleet, stored = settings.fleet_settings, checkpoints.settings.get("fleet_settings", {})
+    if "image_layouts" in stored:
+        fleet.image_layouts = stored["image_layouts"] | fleet.image_layouts
+    elif fleet.engine in images.ENGINES:
+        images.keep_layouts(settings, [header.spec for header in headers.values()])
+
+
+def _compare(
+    checkpoints: Checkpoints, headers: Mapping[str, Header], settings: RunSettings
+) -> None:
+    """Say what a resume changes, and refuse a network that the weights cannot fit."""
+    before = RunSettings.model_validate(checkpoints.settings)
+    for name, header in headers.items():
+        if name in settings.behaviors or settings.default_settings or not settings.behaviors:
+            header.check_resumable_with(settings.behavior_for(header.spec))
+    for change in changes(before.model_dump(mode="json"), settings.model_dump(mode="json")):
+        if not change.startswith("env_settings.seed"):
+            log.info("Changed since the checkpoint: %s", change)
+
+
+def _read_demonstrations(settings: RunSettings) -> Demonstrations:
+    paths = set()
+    for behavior in filter(None, [*settings.behaviors.values(), settings.default_settings]):
+        if behavior.behavioral_cloning:
+            paths.add(behavior.behavioral_cloning.demo_path)
+        paths |= {
+            s.demo_path for s in behavior.reward_signals.values() if isinstance(s, GAILSettings)
+        }
+    engine = engine_kind(settings.fleet_settings.engine)
+    return {path: engine.read_demonstrations(path) for path in sorted(paths)}

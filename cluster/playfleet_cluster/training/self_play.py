@@ -1,0 +1,128 @@
+"""Self-play: which team learns, whom it faces, and everyone's rating. Pure."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+from statistics import fmean
+
+from playfleet.core.lease import Episode
+from playfleet.runs.checkpoints.state import Checkpoint, Opponent, Pool
+from playfleet.settings.behavior import SelfPlaySettings
+
+
+def elo_change(rating: float, opposition: float, result: float) -> float:
+    """With ML-Agents' scale of 400 and K of 1. A result is 1 for a win, 0.5 or 0."""
+    return result - 1 / (1 + 10 ** ((opposition - rating) / 400))
+
+
+@dataclass(slots=True)
+class Rated:
+    elo: float
+    graph: bytes = b""
+
+
+@dataclass(slots=True)
+class Member:
+    """One self-play behavior."""
+
+    settings: SelfPlaySettings
+    latest: Rated
+    pool: list[Rated]
+    opponent: Rated  # who plays its teams while they are not learning: `latest`, or from the pool
+    teams: set[int] = field(default_factory=set)
+    opponent_steps: int = 0
+    matches: int = 0  # that were rated since the start, or since the lesson or the game changed
+
+
+class League:
+    def __init__(self, checkpoint: Checkpoint, rng: Random) -> None:
+        self._rng = rng
+        self._checkpoint = checkpoint
+        self.members: dict[str, Member] = {}
+        self.learning_team: int | None = None
+        self.team_steps = checkpoint.team_steps
+        self.resets = 0
+
+    def meet(self, name: str, team: int, settings: SelfPlaySettings) -> None:
+        if name not in self.members:
+            self.members[name] = self._member(name, settings)
+        self.members[name].teams.add(team)
+        if self.learning_team is None or team == self._checkpoint.learning_team:
+            self._give_turn(team)
+        if team == self._checkpoint.learning_team:
+            self._checkpoint = replace(self._checkpoint, learning_team=None)  # its turn is restored
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        before, self.members, self._checkpoint = self.members, {}, checkpoint
+        self.team_steps = checkpoint.team_steps
+        for name, member in before.items():
+            for team in sorted(member.teams):
+                self.meet(name, team, member.settings)
+
+    def pool(self, name: str) -> Pool | None:
+        if member := self.members.get(name):
+            return Pool(member.latest.elo, tuple(Opponent(r.graph, r.elo) for r in member.pool))
+        return None
+
+    def snapshot_due(self, name: str, before: int, steps: int) -> bool:
+        """The untrained policy is the first opponent."""
+        if (member := self.members.get(name)) is None:
+            return False
+        return not member.pool or steps // member.settings.save_steps > (
+            before // member.settings.save_steps
+        )
+
+    def add_snapshot(self, name: str, graph: bytes) -> None:
+        member = self.members[name]
+        member.pool = [*member.pool, Rated(member.latest.elo, graph)][-member.settings.window :]
+
+    def count_opponent(self, name: str, steps: int) -> None:
+        member = self.members[name]
+        member.opponent_steps += steps
+        if member.opponent_steps >= member.settings.swap_steps:
+            member.opponent_steps %= member.settings.swap_steps
+            latest = self._rng.random() < member.settings.play_against_latest_model_ratio
+            member.opponent = self._rng.choice(member.pool or [member.latest])
+            if latest:
+                member.opponent = member.latest
+
+    def rating(self, name: str) -> float | None:
+        """None without self-play, or while the game has shown no second team to play against."""
+        teams = {team for member in self.members.values() for team in member.teams}
+        return self.members[name].latest.elo if name in self.members and len(teams) > 1 else None
+
+    def count_learner(self, name: str, steps: int, episodes: Sequence[Episode]) -> None:
+        member = self.members[name]
+        others = [m.opponent for m in self.members.values() if m.teams - {self.learning_team}]
+        for result in (e.result for e in episodes if others and e.result is not None):
+            change = elo_change(member.latest.elo, fmean(other.elo for other in others), result)
+            member.latest.elo += change
+            member.matches += 1
+            for other in others:
+                other.elo -= change
+        self.team_steps += steps
+
+    def rotate(self, unfinished: Collection[str]) -> bool:
+        """Pass the turn on when it is used up, or when its team has nothing left to learn."""
+        members = [member for name, member in self.members.items() if name in unfinished]
+        teams = sorted({team for member in members for team in member.teams})
+        turns = [m.settings.team_change for m in members if self.learning_team in m.teams]
+        if not teams or self.team_steps < min(turns, default=0):
+            return False
+        later = [team for team in teams if team > (self.learning_team or 0)]
+        self.team_steps = 0
+        return self._give_turn((later or teams)[0])
+
+    def _give_turn(self, team: int) -> bool:
+        changed = self.learning_team not in (None, team)
+        self.learning_team = team
+        self.resets += changed
+        return changed
+
+    def _member(self, name: str, settings: SelfPlaySettings) -> Member:
+        saved = self._checkpoint.behaviors.get(name)
+        rating = self._checkpoint.ratings.get(name, settings.initial_elo)
+        pool = saved.pool if saved and saved.pool else Pool(rating)
+        latest = Rated(pool.elo)
+        opponents = [Rated(o.elo, o.graph) for o in pool.opponents][-settings.window :]
+        return Member(settings, latest, opponents, opponent=latest)

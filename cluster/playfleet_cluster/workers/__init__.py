@@ -1,0 +1,1 @@
+"""The rollout workers: starting them, giving them leases, and restarting what fails."""

@@ -1,0 +1,143 @@
+"""Gets the build to each node once, and the games' logs back."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.home import typed_path
+from playfleet.core.lease import LogPiece
+from playfleet.engines.builds import cache
+from playfleet.engines.builds.build import Build, files_of
+from playfleet.engines.process import set_aside
+from playfleet.engines.support.logs import shorten
+from playfleet.settings import credentials
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.runtime.actor import START_SECONDS, Hire
+
+log = logging.getLogger(__name__)
+
+REBUILD_MINUTES = 10
+
+
+class Shipping:
+    def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
+        self._settings, self._build, self._logs = credentials.for_actors(settings), build, logs
+        self._copies: dict[int, asyncio.Future[_Copy]] = {}  # by revision; only the latest
+        self._proven = 0
+        self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._looking = asyncio.Lock()
+        self.plugins = {
+            reference: typed_path(source).read_bytes()
+            for reference in settings.fleet_settings.side_channels
+            if (source := reference.rpartition(":")[0]).lower().endswith(".py")
+        }
+
+    @property
+    def revision(self) -> int:
+        """Of the build, as it was last seen."""
+        return self._build.revision
+
+    def played(self, revision: int) -> None:
+        """An engine has taken steps in this revision of the build."""
+        self._proven = max(self._proven, revision)
+
+    def is_outdated(self, revision: int) -> bool:
+        """Whether a newer one has played. A broken rebuild thus ends no engine that works."""
+        return revision < self._proven
+
+    async def build_has_changed(self) -> bool:
+        """Engines that start together share one look at the build, and only one is told."""
+        if self._looking.locked():
+            async with self._looking:
+                return False
+        async with self._looking:
+            changed = await asyncio.to_thread(self._build.look_again)
+        if changed:
+            log.warning(
+                "The build %s has changed on disk. Once one engine plays it, the others are "
+                "restarted with it.",
+                self._build.program,
+            )
+        return changed
+
+    async def settings_for(self, worker: Hire) -> RunSettings:
+        """The run's settings, with the build's path on that worker's node."""
+        settings, program = self._settings, self._build.program
+        if program and self._build.travels:
+            async with self._docks[worker.place.node]:
+                program = str(
+                    Path(await self._ship_patiently(Path(program), worker), Path(program).name)
+                )
+        env = settings.env_settings.model_copy(update={"env_path": program})
+        return settings.model_copy(update={"env_settings": env})
+
+    def keep_logs(self, pieces: Sequence[LogPiece]) -> None:
+        for piece in pieces:
+            if piece.first:
+                set_aside(self._logs / piece.name)
+            with suppress(OSError), (self._logs / piece.name).open("ab") as file:
+                file.write(piece.content)
+            shorten(self._logs / piece.name)
+
+    async def _ship_patiently(self, program: Path, worker: Hire) -> str:
+        """Files come and go while the game is being built again."""
+        for _ in range(REBUILD_MINUTES):
+            try:
+                return await self._ship(program, worker)
+            except OSError as error:
+                log.warning("The build cannot be read: %s. Trying again in a minute.", error)
+                self._copies.clear()
+                await asyncio.sleep(60)
+        raise PlayfleetError(f"The build {program} cannot be read any more. Put it back.")
+
+    async def _ship(self, program: Path, worker: Hire) -> str:
+        async def ask(call: object) -> str:
+            return str(await worker.answer(call, lambda: START_SECONDS) or "")
+
+        if (revision := self.revision) not in self._copies:
+            self._copies = {revision: asyncio.ensure_future(asyncio.to_thread(_copy, program))}
+        copy = await asyncio.shield(self._copies[revision])
+        if found := await ask(worker.actor.find_build.remote(copy.folder.name)):
+            return found
+        log.info("Copying the build (%.1f MB) to %s.", copy.size / 1e6, worker.place.host)
+        loads = copy.loads()
+        while (load := await asyncio.to_thread(next, loads, None)) is not None:
+            await ask(worker.actor.receive_build.remote(load))
+        return await ask(worker.actor.keep_build.remote(copy.folder.name))
+
+
+@dataclass(frozen=True, slots=True)
+class _Copy:
+    """A build in this machine's cache, in a folder that is named for its digest."""
+
+    folder: Path
+    files: list[Path]  # within the folder, to which games on this node may add others
+    size: int
+
+    def loads(self) -> Iterator[list[cache.Piece]]:
+        self.folder.stat()  # an OSError if the cache has been emptied, and it is copied anew
+        files = (self.folder / file for file in self.files)
+        yield from cache.pieces(self.folder, filter(Path.is_file, files))
+
+
+def _copy(program: Path) -> _Copy:
+    """Put the build into this machine's cache, unless it is there.
+
+    Nodes are served from that copy, so one that joins late gets what the others run, whatever has
+    been edited since.
+    """
+    root, files, digest = program.parent, files_of(program), cache.Digest()
+    size = sum(file.stat().st_size for file in files)
+    for load in cache.pieces(root, files):
+        digest.add(load)
+    if not (folder := cache.find(str(digest))):
+        arriving = cache.Arriving()
+        for load in cache.pieces(root, files):
+            arriving.add(load)
+        folder = arriving.keep()
+    return _Copy(Path(folder), [file.relative_to(root) for file in files], size)

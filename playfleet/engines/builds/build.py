@@ -1,0 +1,198 @@
+"""The game's build: finding it, noticing that it changes, and listing it for a cluster's nodes."""
+
+import hashlib
+import logging
+import os
+import posixpath
+import shutil
+import threading
+import zipfile
+import zlib
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from playfleet.core.errors import UsageError
+from playfleet.core.home import typed_path
+from playfleet.engines import PACKAGED, engine_kind
+from playfleet.engines.builds import cache
+from playfleet.engines.builds.fingerprint import (
+    build_fingerprint,
+    build_hash,
+    build_hash_of_0_1_0,
+    is_run,
+)
+from playfleet.engines.builds.recognition import recognize
+from playfleet.runs.checkpoints.state import BuildId
+from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import without_credentials
+
+log = logging.getLogger(__name__)
+
+_NOT_SHIPPED = (".*", "__pycache__", "*_DoNotShip", "*_ButDontShipItWithYourGame", "*.log")
+_IMPORTED_ASSETS = (".godot", ".import")  # hidden, and a Godot project does not run without them
+
+
+def locate(settings: RunSettings) -> str | None:
+    """What `--env` means: a program or a .zip on this machine, a URI, or a path on the nodes."""
+    path, fleet = settings.env_settings.env_path, settings.fleet_settings
+    if fleet.address and not path:
+        raise UsageError("The Editor cannot reach a cluster's workers. Give a build with --env.")
+    if not path or "://" in path or (fleet.address and not fleet.ship_build):
+        return path
+    if is_archive(path, settings):
+        return str(typed_path(path).absolute())
+    return _find(path, settings)
+
+
+def is_archive(path: str, settings: RunSettings) -> bool:
+    """To an engine that has no builds, a .zip may be the game itself."""
+    zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in PACKAGED
+    return zipped and os.path.isfile(typed_path(path))  # noqa: PTH113 (never raises)
+
+
+def _find(path: str, settings: RunSettings) -> str:
+    fleet = settings.fleet_settings
+    engine = engine_kind(fleet.engine)
+    return str(engine.find_linux_build(path) if fleet.address else engine.find_build(path))
+
+
+def files_of(program: Path) -> list[Path]:
+    """What travels with a program: its folder, but for hidden files, debug symbols and runs."""
+    _require_own_folder(program)
+    found = []
+    for folder, folders, names in os.walk(program.parent, followlinks=True):
+        folders[:] = [name for name in folders if _is_shipped(Path(folder, name))]
+        found += [Path(folder, name) for name in names if _is_shipped(Path(folder, name))]
+    return sorted(path for path in found if path.is_file())
+
+
+def _require_own_folder(program: Path) -> None:
+    if program.parent in (Path.home(), Path(program.anchor)):
+        raise UsageError(
+            f"A build's whole folder is copied to the nodes, and {program} lies in "
+            f"{program.parent}. Give it a folder of its own."
+        )
+
+
+def _is_shipped(path: Path) -> bool:
+    is_left_out = is_run(path) or any(path.match(pattern) for pattern in _NOT_SHIPPED)
+    return not is_left_out or path.name in _IMPORTED_ASSETS
+
+
+class Build:
+    """The program that engines run, which people rebuild while it is training."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        path, fleet = settings.env_settings.env_path, settings.fleet_settings
+        self.program = path
+        if path and ("://" in path or is_archive(path, settings)):
+            self.program = _fetch(path, settings)
+        self.fingerprint = build_fingerprint(self.program) if self.program else None
+        self.revision = 0  # how often its content has changed since
+        self._hash: Future[str | None] | None = None
+        is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
+        wanted = fleet.ship_build or self.program != path
+        self.travels = bool(fleet.address) and is_file and wanted
+        if self.program and self.travels:
+            _require_own_folder(Path(self.program))
+
+    def hash(self) -> "Future[str | None]":
+        """Of its content. It may hold gigabytes, so a thread reads it from the first call on."""
+        if self._hash is None:
+            self._hash = Future()
+            threading.Thread(target=self._read, args=[self._hash], daemon=True).start()
+        return self._hash
+
+    @property
+    def id(self) -> BuildId:
+        """As far as it is known by now."""
+        return BuildId(self.fingerprint, self.hash().result() if self.hash().done() else None)
+
+    def is_same(self, other: BuildId) -> bool | None:
+        """None if either has no files on this machine. It may wait for the hash."""
+        if not self.fingerprint or other == BuildId():
+            return None
+        if self.fingerprint == other.fingerprint:
+            return True
+        if other.hash is None or self.hash().result() == other.hash:
+            return other.hash is not None
+        with suppress(OSError):  # only playfleet 0.1.0 stored a hash without a fingerprint
+            return not other.fingerprint and build_hash_of_0_1_0(self.program or "") == other.hash
+        return False
+
+    def look_again(self) -> bool:
+        """Whether its content has changed on disk. It reads files, and may take long."""
+        before = self.id
+        fingerprint = build_fingerprint(self.program) if self.program else None
+        if fingerprint == self.fingerprint:
+            return False
+        self.fingerprint, self._hash = fingerprint, None
+        changed = not self.is_same(before)
+        self.revision += changed
+        return changed
+
+    def _read(self, result: "Future[str | None]") -> None:
+        content = None
+        try:
+            content = build_hash(self.program) if self.program else None
+        except OSError as error:
+            log.warning("No hash of the build is recorded: %s.", error)
+        finally:
+            result.set_result(content)
+
+
+def _fetch(source: str, settings: RunSettings) -> str:
+    """A URI names a program in its folder, a folder, or a .zip of one. A path names a .zip."""
+    from pyarrow import ArrowException, fs
+
+    from playfleet.runs.remote.store import file_system
+
+    shown, arriving = without_credentials(source), cache.Arriving()
+    uri = source if "://" in source else typed_path(source).absolute().as_uri()
+    try:
+        system, path = file_system(uri)
+        named = system.get_file_info(path)
+        if named.type == fs.FileType.NotFound:
+            raise FileNotFoundError("there is nothing there")
+        zipped = named.is_file and named.extension.lower() == "zip"
+        root = posixpath.dirname(path) if named.is_file else path
+        files = [named] if zipped else system.get_file_info(fs.FileSelector(root, recursive=True))
+        listing = sorted((file.path, file.size, file.mtime_ns) for file in files if file.is_file)
+        key = hashlib.sha256(repr(listing).encode()).hexdigest()[:32]
+        if not (folder := cache.find(key)):
+            log.info("%s the build from %s.", "Unpacking" if zipped else "Fetching", shown)
+            arriving.draft.mkdir(parents=True)
+            if zipped:
+                with system.open_input_file(path) as file:
+                    _unpack(file, arriving.draft, shown)
+            else:
+                fs.copy_files(root, str(arriving.draft), source_filesystem=system)
+            folder = arriving.keep(key)
+    except (OSError, ArrowException) as error:
+        reason = without_credentials(str(error))
+        raise UsageError(
+            f"The build at {shown} cannot be fetched: {reason}. Check --env."
+        ) from None
+    finally:
+        shutil.rmtree(arriving.draft, ignore_errors=True)
+    program = Path(folder, named.base_name) if named.is_file and not zipped else Path(folder)
+    while program.is_dir() and [entry.is_dir() for entry in program.iterdir()] == [True]:
+        (program,) = program.iterdir()  # people zip the folder, not its contents
+    if settings.fleet_settings.engine == "unity" and (engine := recognize(str(program))):
+        raise UsageError(f"{shown} holds no game of Unity's. Add --engine {engine}.")
+    return _find(str(program), settings)
+
+
+def _unpack(file: BinaryIO, folder: Path, name: str) -> None:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                member.filename = member.filename.replace("\\", "/")  # from Windows PowerShell
+                if not member.filename.startswith("__MACOSX/"):  # the Finder's notes
+                    archive.extract(member, folder)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:  # the last, for a password too
+        raise UsageError(
+            f"{name} cannot be unpacked: {error}. Unpack it yourself, and give --env its folder."
+        ) from None

@@ -1,0 +1,125 @@
+"""A short look at a game, played at random: what its behaviors are, and how fast it runs."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import yaml
+
+from playfleet.core.engine import Actions, Answer, Exchange, Reports
+from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.launch import Launch
+from playfleet.engines.support.guard import start_engine
+
+
+@dataclass(slots=True)
+class SurveyedBehavior:
+    spec: BehaviorSpec
+    agents: int = 0  # the most that were in an episode at once
+    steps: int = 0  # decisions asked for
+    episodes: int = 0
+    teams: set[int] = field(default_factory=set)
+    grouped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    behaviors: list[SurveyedBehavior]
+    exchanges: int
+    seconds: float  # since the first decision
+    notices: list[str]
+
+    @property
+    def steps_per_second(self) -> float:
+        return sum(behavior.steps for behavior in self.behaviors) / self.seconds
+
+
+def survey(launch: Launch, seconds: float) -> Survey:
+    """Play for `seconds` from the game's first decision on. Raises EngineGone."""
+    player = _RandomPlayer(launch.seed)
+    with closing(start_engine(launch)) as engine:
+        while player.began is None:
+            engine.play(player, 0.1)
+        engine.play(player, player.began + seconds - time.perf_counter())
+        played = time.perf_counter() - player.began
+        notices = engine.status().notices
+    return Survey(list(player.behaviors.values()), player.exchanges, played, notices)
+
+
+def starter_config(survey: Survey) -> str:
+    """YAML that trains every behavior seen, with middling values to tune from."""
+    behaviors = {behavior.spec.name: _starter(behavior) for behavior in survey.behaviors}
+    return yaml.safe_dump({"behaviors": behaviors}, sort_keys=False, allow_unicode=True)
+
+
+def _starter(behavior: SurveyedBehavior) -> dict[str, Any]:
+    continuous = behavior.spec.actions.continuous > 0
+    settings: dict[str, Any] = {
+        "trainer_type": "poca" if behavior.grouped else "ppo",
+        "max_steps": 1_000_000,
+        "time_horizon": 128,
+        "summary_freq": 20_000,
+        "hyperparameters": {
+            "batch_size": 512 if continuous else 128,
+            "buffer_size": 10_240 if continuous else 4096,
+            "learning_rate": 0.0003,
+        },
+        "network_settings": {
+            "normalize": any(len(sensor.shape) == 1 for sensor in behavior.spec.sensors),
+            "hidden_units": 128,
+            "num_layers": 2,
+        },
+        "reward_signals": {"extrinsic": {"gamma": 0.99, "strength": 1.0}},
+    }
+    if len(behavior.teams) > 1:
+        settings["self_play"] = {"save_steps": 20_000, "swap_steps": 10_000, "team_change": 100_000}
+    return settings
+
+
+class _RandomPlayer:
+    def __init__(self, seed: int) -> None:
+        self.behaviors: dict[str, SurveyedBehavior] = {}
+        self.exchanges = 0
+        self.began: float | None = None
+        self._random = np.random.default_rng(seed % 2**32)
+        self._live: dict[str, set[int]] = {}
+        self._asking: list[Reports] = []
+
+    def observe(self, exchange: Exchange) -> bool:
+        self.exchanges += 1
+        self._asking = [reports for reports in exchange.reports if reports.deciding]
+        if self.began is None and self._asking:
+            self.began = time.perf_counter()
+        for reports in exchange.reports:
+            self._count(reports)
+        return True
+
+    def act(self) -> Answer:
+        return Answer([self._choose(reports) for reports in self._asking])
+
+    def _count(self, reports: Reports) -> None:
+        behavior = self.behaviors.setdefault(reports.spec.name, SurveyedBehavior(reports.spec))
+        live = self._live.setdefault(reports.spec.name, set())
+        behavior.teams.add(reports.team)
+        behavior.grouped |= reports.groups is not None and bool(reports.groups.any())
+        if reports.deciding:
+            live.update(reports.ids)
+            behavior.agents = max(behavior.agents, len(live))
+            behavior.steps += len(reports.ids)
+        else:
+            behavior.episodes += len(live.intersection(reports.ids))
+            live.difference_update(reports.ids)
+
+    def _choose(self, reports: Reports) -> Actions:
+        spec, agents = reports.spec.actions, len(reports.ids)
+        lots = self._random.random((agents, sum(spec.branches)))
+        if reports.allowed is not None:
+            lots[~reports.allowed] = -1
+        discrete, start = np.empty((agents, len(spec.branches)), np.int64), 0
+        for branch, size in enumerate(spec.branches):
+            discrete[:, branch] = lots[:, start : start + size].argmax(axis=1)
+            start += size
+        continuous = self._random.uniform(-1, 1, (agents, spec.continuous))
+        return Actions(continuous.astype(np.float32), discrete)

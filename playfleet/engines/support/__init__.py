@@ -1,0 +1,1 @@
+"""Internal helpers that several engines share."""

@@ -1,0 +1,114 @@
+"""Starts an engine so that an exception in its code is an incident, and not the end of the run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from playfleet.core.engine import (
+    Answer,
+    Driver,
+    Engine,
+    EngineGone,
+    EngineState,
+    EngineStatus,
+    Exchange,
+)
+from playfleet.core.incident import Incident
+from playfleet.engines import PACKAGED, engine_kind
+from playfleet.engines.diagnostics.faults import CAUGHT, PASSED_ON, Fault
+from playfleet.engines.launch import Launch
+from playfleet.engines.stepping import SteppedEngine
+
+
+def start_engine(launch: Launch) -> Engine:
+    """Start the engine that the settings name. Raises EngineGone and PlayfleetError."""
+    name = launch.settings.fleet_settings.engine
+    kind = engine_kind(name)
+    with guarded_start(launch):
+        engine = kind.start(launch)
+    if name in PACKAGED or isinstance(engine, SteppedEngine):
+        return engine
+    return GuardedEngine(engine, launch.index)
+
+
+@contextmanager
+def guarded_start(launch: Launch) -> Iterator[None]:
+    """Turn an exception into the EngineGone of an engine that did not start."""
+    try:
+        yield
+    except PASSED_ON:
+        raise
+    except CAUGHT as error:
+        raise EngineGone(Fault.of(error).incident(launch.index, playing=False)) from None
+
+
+def closing_incident(engine: object) -> Incident | None:
+    """The incident, if any, of an engine whose game raised an exception as it was closed."""
+    return engine.closing_incident if isinstance(engine, SteppedEngine | GuardedEngine) else None
+
+
+class GuardedEngine:
+    """Another package's own Engine, with its exceptions handled as a SteppedEngine's are."""
+
+    def __init__(self, engine: Engine, index: int) -> None:
+        self._engine, self._index = engine, index
+        self._playing = False
+        self._gone: EngineGone | None = None
+        self.closing_incident: Incident | None = None
+
+    def play(self, driver: Driver, seconds: float) -> None:
+        if self._gone:
+            raise self._gone
+        tracked = _TrackedDriver(driver)
+        try:
+            self._engine.play(tracked, seconds)
+        except EngineGone as gone:
+            self._gone = gone
+            raise
+        except CAUGHT as error:
+            if error is tracked.error or isinstance(error, PASSED_ON):
+                raise
+            playing = self._playing or tracked.asked
+            self._gone = EngineGone(Fault.of(error).incident(self._index, playing))
+            raise self._gone from None
+        self._playing |= tracked.asked
+
+    def status(self) -> EngineStatus:
+        """After an exception here, the next `play` raises EngineGone."""
+        try:
+            return self._engine.status()
+        except CAUGHT as error:
+            incident = Fault.of(error).incident(self._index, self._playing)
+            self._gone = self._gone or EngineGone(incident)
+            return EngineStatus(EngineState.DOWN)
+
+    def close(self) -> None:
+        try:
+            self._engine.close()
+        except CAUGHT as error:
+            if not self._gone:
+                fault = Fault.of(error).on_closing()
+                self.closing_incident = fault.incident(self._index, self._playing)
+
+
+class _TrackedDriver:
+    """Remembers the driver's own exception, which is no fault of the engine that passes it on."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self.asked = False  # for a decision
+        self.error: BaseException | None = None
+
+    def observe(self, exchange: Exchange) -> bool:
+        self.asked = self.asked or any(reports.deciding for reports in exchange.reports)
+        try:
+            return self._driver.observe(exchange)
+        except CAUGHT as error:
+            self.error = error
+            raise
+
+    def act(self) -> Answer:
+        try:
+            return self._driver.act()
+        except CAUGHT as error:
+            self.error = error
+            raise

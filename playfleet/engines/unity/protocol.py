@@ -1,0 +1,180 @@
+"""Our side of ML-Agents' protocol with one player: messages in, bytes out, no threads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import playfleet
+from playfleet.core.engine import Actions, Answer, BadMessage, Exchange, Parameters, Sampler
+from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.launch import Launch
+from playfleet.engines.notices import CameraCheck, Notices
+from playfleet.engines.support.protos import Proto
+from playfleet.engines.unity import messages
+from playfleet.engines.unity.actions import ActionWriter, action_spec
+from playfleet.engines.unity.behavior import Behavior
+from playfleet.engines.unity.messages import Message, version
+from playfleet.engines.unity.packages import FALLBACK, Package
+from playfleet.engines.unity.sensors import LAST_MISSTATING
+from playfleet.engines.unity.side_channels import SideChannels, engine_frames, parameter_frames
+
+API_VERSION = "1.5.0"
+MOST_BEHAVIORS = 1024  # each team counts
+MOST_AGENTS = 1 << 17  # of one behavior in one message
+LONGEST_NAME = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    behavior: Behavior
+    writer: ActionWriter
+    cameras: CameraCheck
+
+
+class Conversation:
+    """Call `greet`, `begin`, and then `read` and `write` in turn. They raise BadMessage."""
+
+    def __init__(self, launch: Launch, notices: Notices) -> None:
+        self._launch, self._notices = launch, notices
+        self._side_channels = SideChannels(launch, notices.add)
+        self._api: tuple[int, ...] = ()
+        self._package = ""
+        self._brains: dict[str, Proto] = {}
+        self._known: dict[str, _Known] = {}
+        self._awaited: list[tuple[_Known, list[bool] | None]] = []
+
+    def greet(self, hello: Proto) -> bytes:
+        self._api, self._package = version(hello.api_version), hello.package_version[:32]
+        if self._api[:1] != (1,):
+            raise BadMessage(
+                f"a greeting in ML-Agents API '{hello.api_version[:32]}', and playfleet speaks 1.0 "
+                "to 1.5: build the game with com.unity.ml-agents 1.0 or later."
+            )
+        greeting = {
+            "seed": self._launch.seed % 2**31,
+            "api_version": API_VERSION,
+            "package_version": playfleet.__version__,
+            "capabilities": dict.fromkeys(messages.CAPABILITIES, True),
+            "areas": self._launch.settings.env_settings.num_areas,
+        }
+        reply = Message(header={"status": messages.CARRY_ON}, input={"hello": greeting})
+        return bytes(reply.SerializeToString())
+
+    def begin(self) -> bytes:
+        """The answer to the player's second call, which is empty."""
+        return self.write(
+            Answer([], self._launch.parameters, reset=True), engine_frames(self._launch)
+        )
+
+    def read(self, output: Proto) -> Exchange:
+        if output.HasField("hello"):
+            for brain in output.hello.brains:
+                self._announce(brain)
+        step = output.step
+        ends, requests, self._awaited = [], [], []
+        # As in any protobuf map, the last entry of a key is the one that counts.
+        for key, records in {entry.key: entry.value.agents for entry in step.behaviors}.items():
+            if not records:
+                continue
+            if len(records) > MOST_AGENTS:
+                raise BadMessage(f"over the limit of {MOST_AGENTS:,} agents in one message.")
+            known = self._known.get(key) or self._meet(key, records[0])
+            agents = known.behavior.sort(records[:])
+            if agents.ended:
+                ends.append(known.behavior.reports(agents.ended, ended=True))
+            if agents.deciding:
+                requests.append(known.behavior.reports(agents.deciding, ended=False))
+                known.cameras.look(requests[-1])
+            if agents.deciding or agents.slots:
+                self._awaited.append((known, agents.slots))
+        side_data = step.side_channel
+        return Exchange(
+            ends + requests, self._side_channels.receive(side_data) if side_data else ()
+        )
+
+    def write(self, answer: Answer, side_data: bytes = b"") -> bytes:
+        reply = Message()
+        reply.header.status = messages.CARRY_ON
+        step = reply.input.step
+        # Setting it also marks an empty step as present, without which Unity misaligns actions.
+        step.command = messages.RESET if answer.reset else messages.STEP
+        if not answer.reset:
+            given = iter(answer.actions)
+            for known, slots in self._awaited:
+                actions = next(given) if slots is None or any(slots) else None
+                if slots is not None or actions is None:
+                    actions = _padded(actions, slots or [], known.behavior.spec)
+                step.behaviors.add(key=known.behavior.key, value=known.writer.encode(actions))
+        if answer.parameters is not None:
+            side_data += parameter_frames(self._understood(answer.parameters))
+        step.side_channel = side_data + self._side_channels.outgoing()
+        return bytes(reply.SerializeToString())
+
+    def _understood(self, parameters: Parameters) -> Parameters:
+        if not () < version(self._package) < (1, 2):
+            return parameters
+        samplers = [name for name, value in parameters.items() if isinstance(value, Sampler)]
+        if samplers:
+            self._notices.add(
+                f"The game keeps its own values for {', '.join(samplers)}: samplers need ML-Agents "
+                "package 1.2 or later. Update the package, or give constants."
+            )
+        return {name: value for name, value in parameters.items() if name not in samplers}
+
+    def _announce(self, brain: Proto) -> None:
+        if len(brain.key) > LONGEST_NAME:
+            raise BadMessage(f"a behavior name over the limit of {LONGEST_NAME} characters.")
+        # A copy, which lets go of the message around it.
+        first = self._brains.setdefault(
+            brain.key, messages.Brain.FromString(brain.SerializeToString())
+        )
+        if action_spec(brain) != action_spec(first):
+            raise BadMessage(f"the behavior '{brain.key}' a second time, with other actions.")
+        if len(self._brains) > MOST_BEHAVIORS:
+            raise BadMessage(f"over the limit of {MOST_BEHAVIORS} behaviors and teams.")
+
+    def _meet(self, key: str, first: Proto) -> _Known:
+        if key not in self._brains:
+            raise BadMessage(
+                f"agents of '{key[:LONGEST_NAME]}', a behavior that it never described."
+            )
+        behavior = Behavior(self._brains[key], first, self._package, self._notices.add)
+        for other in (known.behavior for known in self._known.values()):
+            if other.spec.name == behavior.spec.name:
+                _require_alike(other, behavior)
+                behavior.join(other)
+        self._tell_of_limits(behavior)
+        writer = ActionWriter(behavior.spec.actions, old_fields=self._api < (1, 3))
+        self._known[key] = _Known(behavior, writer, CameraCheck(self._notices))
+        return self._known[key]
+
+    def _tell_of_limits(self, behavior: Behavior) -> None:
+        spec = behavior.spec
+        if feature := Package.of(spec).cannot_run(spec):
+            self._notices.add(
+                f"{spec.name} trains, but ML-Agents {spec.plugin} cannot run a model with "
+                f"{feature}. Its models are written for package {FALLBACK}: update the game to it."
+            )
+        if behavior.reordered and version(spec.plugin) == LAST_MISSTATING:
+            self._notices.add(
+                f"{spec.name}: uncompressed images are read in the order in which the released "
+                "ML-Agents 4.0.0 writes them. A later checkout with that number writes another, "
+                "and its model would misplay. With one, update the package or send PNG."
+            )
+
+
+def _require_alike(one: Behavior, other: Behavior) -> None:
+    if not one.spec.fits(other.spec):
+        raise BadMessage(
+            f"'{one.key}' with {one.spec.describe()} but '{other.key}' with "
+            f"{other.spec.describe()}: give teams that differ their own behavior names."
+        )
+
+
+def _padded(actions: Actions | None, slots: list[bool], spec: BehaviorSpec) -> Actions:
+    """With zeros for the requests that the end of their episode overtook."""
+    continuous = np.zeros((len(slots), spec.actions.continuous), np.float32)
+    discrete = np.zeros((len(slots), len(spec.actions.branches)), np.int64)
+    if actions is not None:
+        continuous[slots], discrete[slots] = actions.continuous, actions.discrete
+    return Actions(continuous, discrete)

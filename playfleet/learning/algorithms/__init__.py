@@ -1,0 +1,1 @@
+"""PPO, SAC, POCA and behavioral cloning."""

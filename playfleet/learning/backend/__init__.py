@@ -1,0 +1,1 @@
+"""Running gradient steps fast on a CPU or a GPU."""

@@ -1,0 +1,243 @@
+"""Records a gradient step once, as a list of kernel calls, and repeats that list.
+
+For small networks most of a step goes to Python, autograd and allocation. The list has none of
+them: every call writes into the tensor that it made the first time, and views are never made
+again. On a GPU the list becomes one CUDA graph.
+
+A step that is to be recorded depends on tensors alone, which change in place and keep their
+shapes. One that reads a tensor's value on the host is noticed, and runs as it is written. So does
+one whose recording fails in any way.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from playfleet.learning.backend import cuda_graphs
+from playfleet.learning.metrics import Metrics
+
+# A recording keeps all that a step makes. Beyond the caches, that costs a CPU more than it saves.
+MOST_BYTES = {"cpu": 24 << 20, "cuda": 1 << 30}
+
+_ARITHMETIC = ("add", "sub", "mul", "div")
+_FILLS = ("ones_like", "zeros_like", "full_like", "zeros", "new_zeros", "scalar_tensor")
+_RANDOM = torch.Tag.nondeterministic_seeded
+
+REPAID_AFTER = 8  # steps on inputs of one shape; recording one costs about as much as that many
+MOST_RECORDINGS = 4
+
+Inputs = TypeVar("Inputs")  # tensors, or tuples and lists of them
+
+
+class Captured(Generic[Inputs]):
+    """Stands in for a step, with the same results."""
+
+    def __init__(self, step: Callable[[Inputs, Metrics], None], recordable: bool = True) -> None:
+        self._step, self._recordable = step, recordable
+        self._sightings: Counter[object] = Counter()
+        self._recordings: dict[object, _Recording] = {}
+        self._stream: torch.cuda.Stream | None = None
+
+    def __call__(self, inputs: Inputs, metrics: Metrics) -> None:
+        if not self._recordable:
+            return self._step(inputs, metrics)
+        tensors = _tensors(inputs)
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if recording := self._recordings.get(shapes):
+            try:
+                torch._foreach_copy_(recording.inputs, tensors)
+                recording.repeat()
+            except Exception as error:  # at worst, one of its optimizers steps twice
+                self._give_up(_first_line(error), metrics)
+                return self._step(inputs, metrics)
+            return metrics.add_all(recording.tags, recording.values.clone())
+        self._sightings[shapes] += 1
+        if self._sightings[shapes] < REPAID_AFTER or tensors[0].device.type not in MOST_BYTES:
+            return self._step(inputs, metrics)
+        self._sightings.clear()
+        if len(self._recordings) == MOST_RECORDINGS:
+            self._recordings.clear()  # a graph that goes takes its stream's cuBLAS workspace along
+        try:
+            with self._aside(tensors[0].device):
+                return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
+        except Exception as error:  # if the step itself is at fault, it raises again
+            self._give_up(_first_line(error), metrics)
+        return self._step(inputs, metrics)
+
+    def _give_up(self, obstacle: str, metrics: Metrics) -> None:
+        self._recordable = False
+        self._recordings.clear()
+        metrics.notices.append(f"Gradient steps are not recorded, and so are slower: {obstacle}.")
+
+    def _aside(self, device: torch.device) -> AbstractContextManager[None]:
+        if device.type != "cuda":
+            return nullcontext()
+        self._stream = self._stream or torch.cuda.Stream(device)
+        return cuda_graphs.aside(self._stream)
+
+    def _record(self, shapes: object, inputs: Inputs, metrics: Metrics) -> None:
+        noted, tensors = Metrics(), _tensors(inputs)
+        with _Recorder(tensors[0].device) as recorder:
+            self._step(inputs, noted)
+            tags, values = noted.stacked()
+        metrics.add_all(tags, values.clone())
+        if recorder.obstacle is None:
+            try:
+                repeat = recorder.as_cuda_graph() if values.is_cuda else recorder.repeat
+                self._recordings[shapes] = _Recording(tensors, repeat, tags, values)
+                return
+            except Exception as error:  # a capture runs nothing, so no step is left half done
+                recorder.obstacle = _first_line(error)
+        self._recordable = False
+        if values.is_cuda:
+            metrics.notices.append(
+                f"Updates run without a CUDA graph, and so more slowly: {recorder.obstacle}."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class _Recording:
+    inputs: list[Tensor]
+    repeat: Callable[[], None]
+    tags: tuple[str, ...]
+    values: Tensor
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.obstacle: str | None = None
+        self._device, self._bytes = device, 0
+        self._calls: list[Callable[[], Any]] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler, which takes seconds
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if self.obstacle is None:
+            try:
+                # Aliases, so that autograd forgets them and a later `squeeze_` cannot reach them.
+                self._note(
+                    func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
+                )
+            except Exception as error:  # the step goes on, as it is written
+                self._give_up(f"{func} cannot be recorded ({_first_line(error)})")
+        return result
+
+    def repeat(self) -> None:
+        with torch.inference_mode():
+            for call in self._calls:
+                call()
+
+    def as_cuda_graph(self) -> Callable[[], None]:
+        return partial(_replay, cuda_graphs.graph_of(self.repeat), self._calls)
+
+    def _note(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        given, made = _tensors([*args, *kwargs.values()]), _tensors(result)
+        if _reads_values(func, given):
+            self._give_up(f"{func} depends on a tensor's values")
+        elif any(tensor.device != self._device for tensor in (*given, *made)):
+            self._give_up(f"{func} runs on another device")
+        elif func is torch.ops.aten.lift_fresh.default:  # a constant, which the step may change
+            self._calls.append(partial(result.copy_, result.clone()))
+        elif func._schema.is_mutable:
+            if torch.Tag.inplace_view not in func.tags:
+                self._calls.append(partial(func, *args, **kwargs))
+        elif {*map(_storage, made)} - {*map(_storage, given)}:
+            self._calls.append(_into(result, func, args, kwargs))
+            self._bytes += sum(tensor.nbytes for tensor in made)
+            if self._bytes > MOST_BYTES[self._device.type]:
+                self._give_up("a batch is too large to gain from one")
+
+    def _give_up(self, obstacle: str) -> None:
+        self.obstacle, self._calls = obstacle, []
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def _replay(graph: torch.cuda.CUDAGraph, kept_alive: object) -> None:
+    graph.replay()
+
+
+def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+    """The same call, made to write into its first result.
+
+    torch's Python functions cost half as much as its operators, and a number as much as a kernel.
+    """
+    name = func.overloadpacket.__name__
+    if name == "clone":
+        return partial(result.copy_, args[0])
+    if name in _FILLS:
+        return partial(result.copy_, result.clone())
+    if isinstance(result, Tensor) and "grad_input" in func.overloadpacket.overloads():
+        return partial(func.overloadpacket.grad_input, *args, **kwargs, grad_input=result)
+    operator = partial(func, *args, **kwargs)
+    if name in _ARITHMETIC and args[0].is_floating_point() and not isinstance(args[1], Tensor):
+        args = [args[0], torch.tensor(args[1], dtype=args[0].dtype, device="cpu"), *args[2:]]
+    function = getattr(torch, name, None) or getattr(torch._C._nn, name, None)
+    if function and isinstance(result, Tensor) and _RANDOM not in func.tags:
+        call = partial(function, *args, **kwargs)
+        if _writes(call, result):
+            return partial(call, out=result)
+
+    return partial(_call_and_copy, result, operator, torch.is_grad_enabled())
+
+
+def _writes(call: Callable[..., Any], expected: Tensor) -> bool:
+    """Some functions take no `out`, and some, such as `mse_loss`, resize it on the way."""
+    out = torch.empty_like(expected)
+    place = out.data_ptr()
+    with suppress(TypeError, RuntimeError), warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        call(out=out)
+        return out.data_ptr() == place and torch.allclose(out, expected, 0, 0, equal_nan=True)
+    return False
+
+
+def _call_and_copy(result: Any, call: Callable[[], Any], grad_enabled: bool) -> None:
+    if isinstance(result, Tensor):
+        result.copy_(call())
+        return
+    with torch.set_grad_enabled(grad_enabled):  # an LSTM keeps more where gradients may follow
+        made = call()
+    _copy(result, made)
+
+
+def _copy(result: Any, made: Any) -> None:
+    """Results can nest: cuDNN's LSTM gives its weights' gradients as a list within a tuple."""
+    for old, new in zip(result, made, strict=True):
+        if isinstance(old, Tensor):
+            old.copy_(new)
+        elif old is not None:
+            _copy(old, new)
+
+
+def _reads_values(func: Any, given: list[Tensor]) -> bool:
+    if func is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on values
+        return any(index.dtype == torch.bool for index in given[1:])
+    return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags})
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    if isinstance(tree, tuple | list):
+        return [tensor for branch in tree for tensor in _tensors(branch)]
+    return [tree] if isinstance(tree, Tensor) else []
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

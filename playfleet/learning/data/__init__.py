@@ -1,0 +1,1 @@
+"""Steps as tensors, and the buffers that hold them."""

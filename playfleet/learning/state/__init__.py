@@ -1,0 +1,1 @@
+"""A learner's checkpoint file: its format, and restoring an algorithm from it."""

@@ -1,0 +1,137 @@
+"""Puts a checkpoint into an algorithm: all of it for a resume, and otherwise what fits."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from torch import Tensor, nn
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.specs import SensorSpec
+from playfleet.learning.backend.adam import Adam
+from playfleet.learning.state.format import POLICY, Checkpoint
+from playfleet.policy.header import Header
+from playfleet.policy.layers import Dense, TwinDense
+
+_SENSOR = re.compile(r"(?<=sensors\.)\d+")
+
+
+def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
+    return {
+        f"{name}.weight": layer.columns
+        for name, layer in module.named_modules()
+        if isinstance(layer, Dense | TwinDense) and layer.columns
+    }
+
+
+def resume(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
+    """Load everything. Parts that the settings have added since start fresh, with a notice."""
+    _check_same_game(now, saved.header, source)
+    state = module.state_dict()
+    fresh = [name for name in state if not _copy(state[name], saved.tensors.get(name))]
+    if any(name.startswith(POLICY) for name in fresh):
+        raise PlayfleetError(f"{source} lacks a part of its policy. Use another checkpoint.")
+    moments = _optimizer_state(module)
+    fresh = [name for name in fresh if name not in moments]
+    return [f"{now.spec.name}: new since the checkpoint: {_layers(fresh)}."] if fresh else []
+
+
+def initialize(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
+    """Load the weights and normalizers that fit, wherever their sensors have moved."""
+    places = _match_sensors(saved.header.spec.sensors, now.spec.sensors)
+
+    def moved(name: str) -> str:
+        return _SENSOR.sub(lambda index: str(places.get(int(index[0]), f"gone{index[0]}")), name)
+
+    tensors = {moved(name): tensor for name, tensor in saved.tensors.items()}
+    columns = {
+        moved(name): {moved(label): size for label, size in layout.items()}
+        for name, layout in saved.header.columns.items()
+    }
+    skipped = _optimizer_state(module)
+    fresh: list[str] = []
+    loaded: list[str] = []
+    for name, tensor in module.state_dict().items():
+        if name in skipped:
+            continue
+        if name in columns and name in now.columns:
+            fits = _copy_columns(tensor, now.columns[name], tensors[name], columns[name])
+        else:
+            fits = _copy(tensor, tensors.get(name))
+        (loaded if fits else fresh).append(name)
+
+    behavior = now.spec.name
+    if not any(name.startswith(POLICY) for name in loaded):
+        return [f"{behavior}: no part of the policy in {source} fits, so it starts fresh."]
+    notices = [f"{behavior}: starts from the weights in {source}."]
+    notices += [
+        f"{behavior}: sensor {index} ('{sensor.name}') is new, and its weights start fresh."
+        for index, sensor in enumerate(now.spec.sensors)
+        if index not in places.values()
+    ]
+    if fresh:
+        notices.append(f"{behavior}: these do not fit, and start fresh: {_layers(fresh)}.")
+    return notices
+
+
+def without_optimizers(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of the module's tensors, those that `initialize` takes: about a third of their size."""
+    skipped = _optimizer_state(module)
+    return {name: tensor for name, tensor in tensors.items() if name not in skipped}
+
+
+def _check_same_game(now: Header, saved: Header, source: str) -> None:
+    if not now.spec.fits(saved.spec):
+        raise PlayfleetError(
+            f"{now.spec.name}: the game has {now.spec.describe()}, and {source} has "
+            f"{saved.spec.describe()}. Use the build that it was trained with, "
+            "or start a new run from its weights with --initialize-from."
+        )
+
+
+def _match_sensors(old: Sequence[SensorSpec], new: Sequence[SensorSpec]) -> dict[int, int]:
+    """Old index -> new index: by name and shape, and then among the rest by shape, in order."""
+    places: dict[int, int] = {}
+    for by_name in (True, False):
+        for index, sensor in enumerate(old):
+            candidates = [
+                place
+                for place, other in enumerate(new)
+                if place not in places.values()
+                and other.shape == sensor.shape
+                and (other.name == sensor.name or not by_name)
+            ]
+            if candidates and index not in places:
+                places[index] = candidates[0]
+    return places
+
+
+def _copy(target: Tensor, source: Tensor | None) -> bool:
+    if source is None or source.shape != target.shape:
+        return False
+    target.copy_(source)
+    return True
+
+
+def _copy_columns(
+    target: Tensor, layout: Mapping[str, int], source: Tensor, source_layout: Mapping[str, int]
+) -> bool:
+    """New columns start at zero, so that the network at first acts as the saved one did."""
+    blocks = dict(zip(source_layout, source.split(list(source_layout.values()), -1), strict=True))
+    targets = dict(zip(layout, target.split(list(layout.values()), -1), strict=True))
+    copied = [label for label in layout if _copy(targets[label], blocks.get(label))]
+    if copied:
+        for label in layout.keys() - copied:
+            targets[label].zero_()
+    return bool(copied)
+
+
+def _optimizer_state(module: nn.Module) -> set[str]:
+    optimizers = [(name, part) for name, part in module.named_modules() if isinstance(part, Adam)]
+    return {f"{name}.{key}" for name, part in optimizers for key in part.state_dict()}
+
+
+def _layers(tensor_names: Iterable[str]) -> str:
+    """The layers that hold these tensors: the first few, since a large network has hundreds."""
+    paths = (re.sub(r"^model\.|\.(weight|bias)$", "", name) for name in tensor_names)
+    layers = list(dict.fromkeys(paths))
+    return ", ".join(layers[:8]) + (f" and {len(layers) - 8} more" if len(layers) > 8 else "")

@@ -1,0 +1,1 @@
+"""A run's checkpoints: in memory, on disk, and as another run's starting point."""

@@ -1,0 +1,106 @@
+"""All that a run needs in order to go on, as it is held in memory."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+WITH_THE_LEARNER = b""  # the state of a new best, until the next save fetches it
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """How well a behavior has lately played the present lesson of the present game."""
+
+    episodes: int = 0  # in the whole run
+    mean_return: float | None = None  # own and group
+    recent: tuple[float, ...] = ()  # the returns behind that mean, newest first
+    earlier: int = 0  # how many of the episodes belong to other lessons or games
+    rating: float | None = None  # in self-play, where it is the score
+
+    def anew(self) -> "Score":
+        """For another lesson or game, of which the episodes so far say nothing."""
+        return Score(self.episodes, earlier=self.episodes)
+
+
+@dataclass(frozen=True, slots=True)
+class Best:
+    """A behavior's best policy so far."""
+
+    steps: int
+    state: bytes
+    mean_return: float
+    lessons: dict[str, int] = field(default_factory=dict)
+    rating: float | None = None
+    # Format 1 chose it by a plain mean of own returns, so it meets no target and is soon replaced.
+    trusted: bool = True
+
+    @property
+    def score(self) -> float:
+        return self.mean_return if self.rating is None else self.rating
+
+    def compares_with(self, other: "Best") -> bool:
+        """Whether both scores were measured in the same way."""
+        return self.trusted and other.trusted and (self.rating is None) == (other.rating is None)
+
+
+@dataclass(frozen=True, slots=True)
+class BuildId:
+    """Tells whether a resume has the same build. See `playfleet.engines.builds.fingerprint`."""
+
+    fingerprint: str | None = None
+    hash: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Opponent:
+    graph: bytes
+    elo: float
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """A self-play behavior's rating, and its earlier selves."""
+
+    elo: float
+    opponents: tuple[Opponent, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """One behavior."""
+
+    steps: int
+    state: bytes
+    score: Score = Score()
+    replay: bytes | None = None  # only on its way to the disk
+    pool: Pool | None = None
+    best: Best | None = None
+    retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files
+
+    def unscored(self) -> "Saved":
+        """For another lesson or game. The best policy is retired."""
+        retired = (*self.retired, self.best) if self.best else self.retired
+        return replace(self, score=self.score.anew(), best=None, retired=retired)
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    behaviors: dict[str, Saved] = field(default_factory=dict)
+    lessons: dict[str, int] = field(default_factory=dict)  # by environment parameter
+    learning_team: int | None = None
+    team_steps: int = 0  # since that team's turn began
+    ratings: dict[str, float] = field(default_factory=dict)  # taken over from mlagents-learn
+    build: BuildId = BuildId()
+
+    @property
+    def steps(self) -> dict[str, int]:
+        return {name: saved.steps for name, saved in self.behaviors.items()}
+
+    def unscored(self, names: Collection[str]) -> "Checkpoint":
+        """With the scores of these behaviors begun anew."""
+        changed = {name: self.behaviors[name].unscored() for name in names}
+        return replace(self, behaviors=self.behaviors | changed)
+
+    def without_replay(self) -> "Checkpoint":
+        """As a recovery point is held: a replay buffer would double the run's memory."""
+        behaviors = {name: replace(saved, replay=None) for name, saved in self.behaviors.items()}
+        return replace(self, behaviors=behaviors)

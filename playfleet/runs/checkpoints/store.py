@@ -1,0 +1,343 @@
+"""Checkpoints on disk: saving, rotating, and finding the newest whole one."""
+
+import logging
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import ValidationError
+
+from playfleet.core.errors import UsageError
+from playfleet.runs import files
+from playfleet.runs.checkpoints.manifest import (
+    BehaviorEntry,
+    BestEntry,
+    Manifest,
+    OpponentEntry,
+    Stored,
+    digest,
+)
+from playfleet.runs.checkpoints.state import Best, BuildId, Checkpoint, Opponent, Pool, Saved, Score
+from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder
+from playfleet.settings.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+READ_ATTEMPTS = 20  # at a run that is saving meanwhile
+
+
+class Checkpoints:
+    """A numbered checkpoint lies in its behavior's folder, and all else in `checkpoints/`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._manifests: dict[Path, Manifest] = {}  # oldest first, up to the one in use
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those under which the checkpoint in use was made."""
+        return self._newest.settings if self._newest else {}
+
+    @property
+    def in_use(self) -> bool:
+        """Whether one has been loaded or saved."""
+        return bool(self._manifests)
+
+    @property
+    def last_number(self) -> int:
+        """Of the manifests on disk, whole or not; 0 without any."""
+        return max((int(path.stem) for path in self._paths()), default=0)
+
+    def load_best(self) -> Checkpoint:
+        """The newest checkpoint, with each behavior's best policy in place of its latest."""
+        latest = self.load() or Checkpoint()
+        bests = {name: saved.best for name, saved in latest.behaviors.items() if saved.best}
+        if not bests:
+            raise UsageError(
+                f"{self._folder} has no best policy: that takes a run of playfleet's that has "
+                "saved after 100 episodes of its present lesson and game. Check the name, or "
+                "leave out @best."
+            )
+        behaviors = dict(latest.behaviors)
+        for name, best in bests.items():
+            behaviors[name] = Saved(
+                best.steps, best.state, Score(mean_return=best.mean_return), best=best
+            )
+        for name in behaviors.keys() - bests.keys():
+            log.warning("%s has no best policy yet, so its latest stands in.", name)
+        return Checkpoint(
+            behaviors, max(bests.values(), key=lambda b: sum(b.lessons.values())).lessons
+        )
+
+    def load(self) -> Checkpoint | None:
+        """The newest checkpoint that is whole, if any was ever saved. Changes nothing.
+
+        Its replay buffers stay on disk, for `read_replay`.
+        """
+        for _ in range(READ_ATTEMPTS):
+            paths, damage = self._paths(), list[str]()
+            checkpoint = self._newest_whole(paths, damage)
+            if not damage:
+                return checkpoint
+            self._folder.survey_again()
+            if self._paths() == paths:  # otherwise a live run has rotated the files away
+                break
+        if not checkpoint:
+            raise UsageError(
+                f"Every checkpoint in {self._folder} is damaged. {damage[0]} Restore that from a "
+                f"backup, or train under another --run-id.{self._name_intact_files()}"
+            )
+        for finding in damage:
+            log.warning("%s", finding)
+        if paths[-1] not in self._manifests:
+            steps = ", ".join(f"{name} at step {n}" for name, n in checkpoint.steps.items())
+            log.warning("The newest whole checkpoint is used instead: %s.", steps)
+        return checkpoint
+
+    def read_replay(self, behavior: str) -> bytes | None:
+        """The replay buffer that was saved last."""
+        entry = self._newest.behaviors.get(behavior) if self._newest else None
+        if not (entry and entry.replay):
+            return None
+        try:
+            return entry.replay.read(self._folder)
+        except (OSError, ValueError) as error:
+            log.warning("The saved replay buffer of %s is left out: %s", behavior, error)
+            return None
+
+    def files_after(self, number: int) -> set[Path]:
+        """The manifests with higher numbers, and the files that they name."""
+        paths = {path for path in self._paths() if int(path.stem) > number}
+        manifests = filter(None, map(self._read_manifest, paths))
+        return paths | {self._folder.path / s.path for each in manifests for s in each.files()}
+
+    def save(
+        self, checkpoint: Checkpoint, numbered: Collection[str], settings: RunSettings
+    ) -> None:
+        """The behaviors in `numbered` get a checkpoint that is kept; the rest a recovery point."""
+        manifest = Manifest(
+            behaviors={
+                name: self._entry(name, saved, settings if name in numbered else None)
+                for name, saved in checkpoint.behaviors.items()
+            },
+            numbered=bool(numbered),
+            lessons=checkpoint.lessons,
+            learning_team=checkpoint.learning_team,
+            team_steps=checkpoint.team_steps,
+            settings=settings.model_dump(mode="json"),
+            build_fingerprint=checkpoint.build.fingerprint,
+            build_hash=checkpoint.build.hash,
+        )
+        path = self._folder.checkpoints / f"{self.last_number + 1:08}.json"
+        files.write(path, manifest.model_dump_json(indent=1).encode())
+        self._manifests[path] = manifest
+        self._rotate(manifest)
+
+    @property
+    def _newest(self) -> Manifest | None:
+        return next(reversed(self._manifests.values()), None)
+
+    def _paths(self) -> list[Path]:
+        paths = self._folder.checkpoints.glob("*.json")
+        return sorted((path for path in paths if path.stem.isdecimal()), key=lambda p: int(p.stem))
+
+    def _newest_whole(self, paths: list[Path], damage: list[str]) -> Checkpoint | None:
+        """Adds a sentence to `damage` for whatever it has to pass over."""
+        read = {path: self._read_manifest(path) for path in paths}
+        self._manifests = {path: manifest for path, manifest in read.items() if manifest}
+        for path, manifest in reversed(read.items()):
+            if not manifest:
+                damage.append(f"The manifest {self._folder.show(path)} cannot be read.")
+                continue
+            try:
+                return self._read(manifest, damage)
+            except (OSError, ValueError) as error:
+                self._refuse_if_barred(error)
+                del self._manifests[path]
+                damage.append(f"A checkpoint is damaged: {error}.")
+        return None
+
+    def _read_manifest(self, path: Path) -> Manifest | None:
+        try:
+            content = self._folder.read(path)
+            Manifest.check(self._folder.show(path), content)
+            return Manifest.model_validate_json(content)
+        except (OSError, ValidationError) as error:
+            self._refuse_if_barred(error)
+            return None
+
+    def _refuse_if_barred(self, error: Exception) -> None:
+        """Such a file may well be whole, and a resume from an older one would delete it."""
+        if isinstance(error, PermissionError):
+            raise UsageError(
+                f"{error.filename} cannot be read: {error.strerror}. Mend its permissions, or "
+                "close the program that holds it open."
+            ) from error
+
+    def _name_intact_files(self) -> str:
+        """The end of a message: each behavior's newest file that `init_path` can start from."""
+        intact: dict[str, str] = {}
+        for manifest in filter(None, map(self._read_manifest, reversed(self._paths()))):
+            for name, entry in manifest.behaviors.items():
+                best = [entry.best.state] if entry.best else []
+                for stored in (entry.state, *reversed(entry.kept), *best):
+                    if name not in intact and self._is_intact(stored):
+                        intact[name] = self._folder.show(self._folder.path / stored.path)
+        for path in sorted(self._folder.path.glob("*/*-*.pt"), key=_steps_in_name, reverse=True):
+            intact.setdefault(unquote(path.parent.name), self._folder.show(path))
+        listed = "; ".join(f"{name}: {path}" for name, path in intact.items())
+        return f" Its init_path may be one of the files that are left ({listed})." * bool(intact)
+
+    def _is_intact(self, stored: Stored) -> bool:
+        try:
+            stored.read(self._folder)
+        except (OSError, ValueError):
+            return False
+        return True
+
+    def _read(self, manifest: Manifest, damage: list[str]) -> Checkpoint:
+        run, behaviors = self._folder, {}
+        for name, entry in manifest.behaviors.items():
+            opponents = tuple(Opponent(o.graph.read(run), o.elo) for o in entry.opponents)
+            behaviors[name] = Saved(
+                steps=entry.steps,
+                state=entry.state.read(run),
+                score=Score(
+                    entry.episodes,
+                    entry.mean_return,
+                    tuple(entry.recent_returns),
+                    entry.earlier_episodes,
+                    entry.rating,
+                ),
+                best=self._read_best(entry.best, damage) if entry.best else None,
+                pool=None if entry.elo is None else Pool(entry.elo, opponents),
+            )
+        return Checkpoint(
+            behaviors,
+            manifest.lessons,
+            manifest.learning_team,
+            manifest.team_steps,
+            build=BuildId(manifest.build_fingerprint, manifest.build_hash),
+        )
+
+    def _read_best(self, entry: BestEntry, damage: list[str]) -> Best | None:
+        try:
+            state = entry.state.read(self._folder)
+        except (OSError, ValueError) as error:
+            self._refuse_if_barred(error)
+            damage.append(f"The saved best policy is left out: {error}.")
+            return None
+        return Best(
+            entry.steps, state, entry.mean_return, entry.lessons, entry.rating, entry.trusted
+        )
+
+    def _best_entry(self, best: Best) -> BestEntry:
+        return BestEntry(
+            steps=best.steps,
+            state=self._store_by_content(best.state, ".pt"),
+            mean_return=best.mean_return,
+            lessons=best.lessons,
+            rating=best.rating,
+            trusted=best.trusted,
+        )
+
+    def _entry(self, name: str, saved: Saved, numbering: RunSettings | None) -> BehaviorEntry:
+        before = self._newest.behaviors.get(name) if self._newest else None
+        kept = before.kept if before else []
+        if before and before.steps == saved.steps and before.state in kept:
+            state = before.state
+            if not self._is_intact(state):  # someone has tidied up, and it must be whole by itself
+                state = self._store(saved.state, self._folder.path / state.path)
+                kept = [state if each.path == state.path else each for each in kept]
+        elif numbering:
+            state = self._store(saved.state, self._folder.numbered(name, saved.steps))
+            others = [stored for stored in kept if stored.path != state.path]
+            kept = [*others, state][-numbering.behavior(name).keep_checkpoints :]
+        else:
+            state = self._store_by_content(saved.state, ".pt")
+        for best in saved.retired:
+            if not (path := self._folder.numbered(name, best.steps)).exists():
+                self._store(best.state, path)
+        retired = sorted({*(before.retired if before else ()), *(b.steps for b in saved.retired)})
+        replay = before.replay if before else None
+        if replay and not (self._folder.path / replay.path).exists():
+            replay = None
+        return BehaviorEntry(
+            steps=saved.steps,
+            state=state,
+            episodes=saved.score.episodes,
+            mean_return=saved.score.mean_return,
+            recent_returns=list(saved.score.recent),
+            earlier_episodes=saved.score.earlier,
+            best=self._best_entry(saved.best) if saved.best else None,
+            rating=saved.score.rating,
+            kept=kept,
+            retired=retired,
+            replay=self._store_by_content(saved.replay, ".replay") if saved.replay else replay,
+            elo=saved.pool.elo if saved.pool else None,
+            opponents=[
+                OpponentEntry(graph=self._store_by_content(o.graph, ".opponent"), elo=o.elo)
+                for o in (saved.pool.opponents if saved.pool else ())
+            ],
+        )
+
+    def _store(self, content: bytes, path: Path) -> Stored:
+        files.write(path, content)
+        return self._verified(content, path)
+
+    def _store_by_content(self, content: bytes, suffix: str) -> Stored:
+        path = self._folder.checkpoints / f"{digest(content)[:16]}{suffix}"
+        self._folder.backlog.cancel(path)
+        try:
+            return self._verified(content, path)
+        except OSError:
+            return self._store(content, path)
+
+    def _verified(self, content: bytes, path: Path) -> Stored:
+        if path.read_bytes() != content:
+            raise OSError(f"{path} does not read back as it was written")
+        return Stored(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
+
+    def _rotate(self, newest: Manifest) -> None:
+        """Keep the numbered checkpoints that the settings ask for, and two recovery points.
+
+        A retired best policy is kept for good.
+        """
+        run, backlog = self._folder.path, self._folder.backlog
+        kept = {stored.path for entry in newest.behaviors.values() for stored in entry.kept}
+        expired = {
+            stored.path
+            for manifest in self._manifests.values()
+            for entry in manifest.behaviors.values()
+            for stored in entry.kept
+        } - kept
+        whole = [
+            path
+            for path, manifest in self._manifests.items()
+            if not any(entry.state.path in expired for entry in manifest.behaviors.values())
+        ]
+        self._manifests = {
+            path: self._manifests[path]
+            for path in whole
+            if self._manifests[path].numbered or path in whole[-2:]
+        }
+        older = {s for each in self._manifests.values() for s in each.files(with_replay=False)}
+        needed = {run / stored.path for stored in (*older, *newest.files())} | set(self._manifests)
+        for path in sorted(self._folder.checkpoints.iterdir(), key=lambda p: p.suffix != ".json"):
+            if path not in needed and re.fullmatch(CHECKPOINT_FILES, path.name):
+                backlog.delete(path)
+        retired = {
+            self._folder.numbered(name, steps)
+            for name, entry in newest.behaviors.items()
+            for steps in entry.retired
+        }
+        for name in (name for name in expired if run / name not in retired):
+            backlog.delete(run / name)
+            self._folder.delete_model((run / name).with_suffix(""))
+
+
+def _steps_in_name(path: Path) -> int:
+    digits = path.stem.rpartition("-")[2]
+    return int(digits) if digits.isdecimal() else -1

@@ -1,0 +1,1 @@
+"""A run's statistics: Parquet datasets, TensorBoard events and users' sinks."""

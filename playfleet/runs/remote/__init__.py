@@ -1,0 +1,1 @@
+"""A run folder at a URI, such as on S3."""

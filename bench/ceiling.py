@@ -16,8 +16,8 @@ from unittest import mock
 import psutil
 
 from playfleet.core.engine import EngineState, EngineStatus
-from playfleet.core.learning import Joined, Updated
-from playfleet.core.lease import Delivery, Episode, Lease, Receipt, Times
+from playfleet.core.learning import BehaviorInfo, UpdateResult
+from playfleet.core.lease import Episode, FragmentInfo, Lease, RolloutResult, Times
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.train import train
@@ -32,23 +32,27 @@ def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> N
     def coordinate(start: Any, books: Any, _outside: Any) -> Any:
         # Here, because Ray may be imported only after the local one has been set up.
         from playfleet_cluster.coordinator import Coordinator
-        from playfleet_cluster.termination import Ending
-        from playfleet_cluster.training.state import Run
+        from playfleet_cluster.termination import RunResult
+        from playfleet_cluster.training.state import TrainingState
 
-        run, began = Run(start, books), []
+        run, began = TrainingState(start, books), []
 
-        def watch() -> Ending | None:
+        def watch() -> RunResult | None:
             if not run.ledger.accounts or not run.ledger.accounts[SPEC.name].accepted:
                 return None
             began.append(now := time.monotonic())
-            if now - began[0] > warm_up and not run.ending:
+            if now - began[0] > warm_up and not run.result:
                 readings.append((now, sum(psutil.Process().cpu_times()[:2]), run.ledger.granted))
-            return Ending("finished", 0) if now - began[0] > warm_up + duration else None
+            return RunResult("finished", 0) if now - began[0] > warm_up + duration else None
 
         with (
-            mock.patch("playfleet_cluster.workers.pool.Nodes", _SharedActors),
-            mock.patch("playfleet_cluster.training.checkpointer.Saver.save", mock.AsyncMock()),
-            mock.patch("playfleet_cluster.training.checkpointer.Saver.due", lambda *_, **__: False),
+            mock.patch("playfleet_cluster.workers.pool.ActorPlacer", _SharedActors),
+            mock.patch(
+                "playfleet_cluster.training.checkpointer.Checkpointer.save", mock.AsyncMock()
+            ),
+            mock.patch(
+                "playfleet_cluster.training.checkpointer.Checkpointer.due", lambda *_, **__: False
+            ),
         ):
             return asyncio.run(Coordinator(run, watch).train())
 
@@ -73,26 +77,26 @@ class _SharedActors:
     def __init__(self, *_: object) -> None:
         import ray
 
-        from playfleet_actors.base import PULSE, Present
+        from playfleet_actors.base import HEARTBEAT_THREAD, BaseActor
 
-        class Simulated(Present):
+        class Simulated(BaseActor):
             held = learned = 0
 
             def start(self, *_: object) -> tuple[str, list[str]]:
                 return "cpu", []
 
             @ray.method(num_returns=2)
-            def add(self, *_: object) -> tuple[Joined, bytes]:
-                return Joined(0, 1000 * STEPS_IN_A_LEASE, 0), b"weights"
+            def add(self, *_: object) -> tuple[BehaviorInfo, bytes]:
+                return BehaviorInfo(0, 1000 * STEPS_IN_A_LEASE, 0), b"weights"
 
             def accept(self, references: dict[int, Any]) -> dict[int, bool]:
                 self.held += sum(ray.get([reference for reference, _ in references.values()]))
                 return dict.fromkeys(references, True)
 
             @ray.method(num_returns=2)
-            def update(self, _behavior: str, _keep: object) -> tuple[Updated, bytes]:
+            def update(self, _behavior: str, _keep: object) -> tuple[UpdateResult, bytes]:
                 self.learned, self.held = self.learned + self.held, 0
-                return Updated(self.learned, {}), b"weights"
+                return UpdateResult(self.learned, {}), b"weights"
 
             def start_engine(self, *_: object) -> None:
                 """There is none."""
@@ -101,14 +105,14 @@ class _SharedActors:
                 return [], None
 
             @ray.method(num_returns=2)
-            def collect(self, lease: Lease[Any]) -> tuple[Receipt, int]:
+            def collect(self, lease: Lease[Any]) -> tuple[RolloutResult, int]:
                 status, steps = EngineStatus(EngineState.PLAYING), lease.quotas.get(SPEC.name, 0)
                 if not steps:
-                    return Receipt(status, newcomers=[(SPEC, 0)]), 0
-                delivery = Delivery(steps, [Episode(steps, 1.0, 0.0, steps, False)], 12)
-                return Receipt(status, {SPEC.name: delivery}, times=Times(game=0.4)), steps
+                    return RolloutResult(status, new_behaviors=[(SPEC, 0)]), 0
+                delivery = FragmentInfo(steps, [Episode(steps, 1.0, 0.0, steps, False)], 12)
+                return RolloutResult(status, {SPEC.name: delivery}, times=Times(game=0.4)), steps
 
-        options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {PULSE: 1}}
+        options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {HEARTBEAT_THREAD: 1}}
         kind = ray.remote(**options)(Simulated)
         self._learner, self._worker = kind.remote(), kind.remote()
 
@@ -120,7 +124,9 @@ class _SharedActors:
 
     @asynccontextmanager
     async def _hire(self, actor: Any) -> AsyncIterator[Any]:
-        from playfleet_actors.base import PULSE, Whereabouts
-        from playfleet_cluster.runtime.actor import Hire
+        from playfleet_actors.base import HEARTBEAT_THREAD, ActorLocation
+        from playfleet_cluster.runtime.actor import MonitoredActor
 
-        yield Hire(actor, Whereabouts("", "", 0), far=None, silence=60, thread=PULSE)
+        yield MonitoredActor(
+            actor, ActorLocation("", "", 0), far=None, heartbeat_timeout=60, thread=HEARTBEAT_THREAD
+        )

@@ -9,20 +9,20 @@ import ray
 
 from playfleet.system import native
 
-PULSE = "pulse"  # the thread on which a pulse can answer during any other call
+HEARTBEAT_THREAD = "pulse"  # the thread on which a pulse can answer during any other call
 
 
 @dataclass(frozen=True, slots=True)
-class Whereabouts:
+class ActorLocation:
     node: str
     host: str
     pid: int
 
 
-class Present:
-    _beats = 0
+class BaseActor:
+    _progress = 0
 
-    def __new__(cls, *_: object) -> "Present":
+    def __new__(cls, *_: object) -> "BaseActor":
         """Ray calls this before it unpacks any argument, and so before it sets up its serializers.
 
         It imports pyarrow for those if it can, which is 22 MB that no actor needs.
@@ -36,13 +36,13 @@ class Present:
                 del sys.modules["pyarrow"]
         return super().__new__(cls)
 
-    def whereabouts(self) -> Whereabouts:
+    def location(self) -> ActorLocation:
         node = ray.get_runtime_context().get_node_id()
-        return Whereabouts(node, socket.gethostname(), os.getpid())
+        return ActorLocation(node, socket.gethostname(), os.getpid())
 
-    def pulse(self) -> int:
+    def heartbeat(self) -> int:
         """A count that rises while a long call gets anywhere."""
-        return self._beats
+        return self._progress
 
-    def _beat(self) -> None:
-        self._beats += 1
+    def _report_progress(self) -> None:
+        self._progress += 1

@@ -7,16 +7,16 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
+from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, UpdateResult
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.schema import RunSettings
-from playfleet_actors.base import Present
+from playfleet_actors.base import BaseActor
 
 FETCH_SECONDS = 1
 
 
-class LearnerActor(Present):
+class LearnerActor(BaseActor):
     def start(self, settings: RunSettings, threads: tuple[int, int]) -> tuple[str, list[str]]:
         """Takes the least and the most threads. Returns the device, and warnings about it."""
         import torch  # here, so that the driver, which imports this module, does without it
@@ -30,13 +30,13 @@ class LearnerActor(Present):
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # before CUDA starts
             torch.set_deterministic_debug_mode("warn")
         device, warnings = choose_device(settings.torch_settings.device)
-        self._learner = Learner(settings, device, self._beat, Threads(*threads))
+        self._learner = Learner(settings, device, self._report_progress, Threads(*threads))
         return device, warnings
 
     @ray.method(num_returns=2)
     def add(
-        self, spec: BehaviorSpec, origin: Origin | None, demonstrations: Demonstrations
-    ) -> tuple[Joined, Weights]:
+        self, spec: BehaviorSpec, origin: InitialState | None, demonstrations: Demonstrations
+    ) -> tuple[BehaviorInfo, Weights]:
         return self._learner.add(spec, origin, demonstrations), self._learner.weights(spec.name)
 
     def accept(self, leases: Mapping[int, tuple[Any, Mapping[str, int]]]) -> dict[int, bool]:
@@ -49,7 +49,7 @@ class LearnerActor(Present):
         return {lease: self._take(*each) for lease, each in leases.items() if each[0] in here}
 
     @ray.method(num_returns=2)
-    def update(self, behavior: str, keep: Collection[int]) -> tuple[Updated, Weights]:
+    def update(self, behavior: str, keep: Collection[int]) -> tuple[UpdateResult, Weights]:
         return self._learner.update(behavior, keep), self._learner.weights(behavior)
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:

@@ -12,31 +12,31 @@ from playfleet.core.collector import BatchCollector, Collector
 from playfleet.core.engine import EngineGone
 from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident
-from playfleet.core.lease import Lease, Lesson, LogPiece, Receipt
+from playfleet.core.lease import EnvConfig, Lease, LogPiece, RolloutResult
 from playfleet.core.policy import Weights
-from playfleet.engines import EngineKind, SelfActing, engine_kind
+from playfleet.engines import EngineKind, ExternalActing, engine_kind
 from playfleet.engines.builds import cache
 from playfleet.engines.launch import Launch
 from playfleet.engines.support import guard
 from playfleet.engines.support.logs import bound_own_output
-from playfleet.engines.support.remote_node import Outpost
-from playfleet_actors.base import Present
+from playfleet.engines.support.remote_node import RemoteNodeSetup
+from playfleet_actors.base import BaseActor
 
 FETCH_SECONDS = 10
 
 
-class RolloutWorker(Present):
+class RolloutWorker(BaseActor):
     def __init__(self, index: int, serial: int, seed: list[int]) -> None:
         self._index, self._serial, self._seed = index, serial, seed
         self._collector: Collector[Any] | None = None  # which one, the first launch says
         self._batches: BatchCollector[Any] | None = None
         self._game: object = None
         self._weights: dict[Any, Weights] = {}
-        self._outpost = Outpost()
-        self._arriving = cache.Arriving()
+        self._outpost = RemoteNodeSetup()
+        self._arriving = cache.BuildDownload()
 
     def find_build(self, digest: str) -> str | None:
-        self._arriving = cache.Arriving()  # whatever came before was left unfinished
+        self._arriving = cache.BuildDownload()  # whatever came before was left unfinished
         return cache.find(digest)
 
     def receive_build(self, pieces: Sequence[cache.Piece]) -> None:
@@ -46,14 +46,14 @@ class RolloutWorker(Present):
         return self._arriving.keep(digest)
 
     def start_engine(
-        self, launch: Launch, lesson: Lesson, plugins: Mapping[str, bytes]
+        self, launch: Launch, lesson: EnvConfig, plugins: Mapping[str, bytes]
     ) -> Incident | None:
         if launch.settings.fleet_settings.address:
-            launch = self._outpost.settle(launch, plugins)
+            launch = self._outpost.prepare(launch, plugins)
         kind = engine_kind(launch.settings.fleet_settings.engine)
         self._collector = self._collector or self._make_collector(kind)
         try:
-            if isinstance(kind, SelfActing):
+            if isinstance(kind, ExternalActing):
                 with guard.guarded_start(launch):
                     self._game = kind.connect(launch)
             else:
@@ -64,7 +64,7 @@ class RolloutWorker(Present):
         return None
 
     @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
-    def collect(self, lease: Lease[Any]) -> tuple[Receipt, Mapping[str, Fragment | Batch]]:
+    def collect(self, lease: Lease[Any]) -> tuple[RolloutResult, Mapping[str, Fragment | Batch]]:
         assert self._collector
         receipt, fragments = self._collector.collect(self._fetch(lease))
         receipt.engine.notices.extend(self._outpost.notices())
@@ -87,12 +87,14 @@ class RolloutWorker(Present):
         return self._outpost.logs(last=True), guard.closing_incident(game)
 
     def _make_collector(self, kind: EngineKind) -> Collector[Any]:
-        if isinstance(kind, SelfActing):
+        if isinstance(kind, ExternalActing):
             self._batches = kind.collector(self._index, self._serial)
             return self._batches
         from playfleet.rollout import collector  # the driver needs no onnxruntime yet
 
-        return collector.Collector(self._index, self._serial, np.random.default_rng(self._seed))
+        return collector.EngineCollector(
+            self._index, self._serial, np.random.default_rng(self._seed)
+        )
 
     def _fetch(self, lease: Lease[Any]) -> Lease[Weights]:
         """Weights can be lost with the learner's node. Without them, the lease ends at once."""

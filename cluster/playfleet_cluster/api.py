@@ -10,13 +10,13 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs.opening import open_run
 from playfleet.settings.arguments import Config, config_file, names_in, plain
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import below, place
+from playfleet.settings.uris import join_location, parse_location
 from playfleet_cluster.cli import dispatch, parser
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.evaluation import evaluate as batch
 from playfleet_cluster.jobs import is_jobs_api
 from playfleet_cluster.jobs.bundle import results_folders
-from playfleet_cluster.subprocess_call import apart
+from playfleet_cluster.subprocess_call import in_subprocess
 from playfleet_cluster.sweeps import sweep as sweeping
 from playfleet_cluster.training.preflight import keep_results_out_of_the_job
 
@@ -50,10 +50,10 @@ def train_here(
 def _home_of(settings: RunSettings) -> Path | str:
     """Where the summary is afterwards: a Ray job keeps its results elsewhere, or sends a copy."""
     names = keep_results_out_of_the_job(settings).checkpoint_settings
-    results = place(names.results_dir)
+    results = parse_location(names.results_dir)
     if is_jobs_api(settings.fleet_settings.address):
         results = results_folders(names.results_dir)[1] or results
-    return below(results, names.run_id)
+    return join_location(results, names.run_id)
 
 
 def _words(config: object, settings: Mapping[str, Any], flags: dict[str, Any]) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _words(config: object, settings: Mapping[str, Any], flags: dict[str, Any]) -
         yield from ["--env-args", *names_in(env_args)]
 
 
-train = apart(train_here)
-evaluate = apart(batch.evaluate)
-sweep = apart(sweeping.sweep)
+train = in_subprocess(train_here)
+evaluate = in_subprocess(batch.evaluate)
+sweep = in_subprocess(sweeping.sweep)
 compare = comparing.compare

@@ -5,12 +5,12 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
-from playfleet_cluster.reporting.prometheus import Gauges
-from playfleet_cluster.termination import Ending, Outside
-from playfleet_cluster.training.learner_manager import Tutor
-from playfleet_cluster.training.state import Run
+from playfleet_cluster.reporting.prometheus import PrometheusMetrics
+from playfleet_cluster.termination import RunResult, StopCheck
+from playfleet_cluster.training.learner_manager import LearnerManager
+from playfleet_cluster.training.state import TrainingState
 from playfleet_cluster.workers.manager import RETIRED
-from playfleet_cluster.workers.pool import Crew
+from playfleet_cluster.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -19,33 +19,35 @@ TICKS_FOR_A_SUMMARY, TICKS_FOR_A_FLUSH, TICKS_FOR_A_REMINDER = 10, 50, 600
 
 
 class Coordinator:
-    def __init__(self, run: Run, outside: Outside) -> None:
+    def __init__(self, run: TrainingState, outside: StopCheck) -> None:
         self._run, self._outside = run, outside
-        self._crew = Crew(run, run.start.build, list(run.checkpoint.steps.values()))
-        self._tutor = Tutor(run, self._crew.nodes)
-        self._gauges = Gauges(run) if run.settings.fleet_settings.address else None
+        self._crew = WorkerPool(run, run.run_plan.build, list(run.checkpoint.steps.values()))
+        self._tutor = LearnerManager(run, self._crew.placer)
+        self._gauges = PrometheusMetrics(run) if run.settings.fleet_settings.address else None
 
-    async def train(self) -> Ending:
+    async def train(self) -> RunResult:
         run = self._run
         ticking = asyncio.create_task(self._guarded(self._tick()))
-        tutor = asyncio.create_task(self._guarded(self._tutor.serve(), run.roll_back))
+        tutor = asyncio.create_task(self._guarded(self._tutor.run(), run.roll_back))
         self._crew.start()
         await self._guarded(self._grant_leases())
         if self._tutor.awaits_learner:
             tutor.cancel()
-        await asyncio.gather(self._crew.wind_down(), tutor, return_exceptions=True)
+        await asyncio.gather(self._crew.shut_down(), tutor, return_exceptions=True)
         ticking.cancel()
-        assert run.ending
-        return run.ending
+        assert run.result
+        return run.result
 
     async def _grant_leases(self) -> None:
         run, changed = self._run, self._run.listen()
-        while not run.ending:
-            serving = [each for each in self._crew.stations if each.shown.state != RETIRED]
-            ready = [each for each in serving if each.takes_leases and run.can_play(each.pace)]
-            paces = [station.pace for station in ready]
+        while not run.result:
+            serving = [each for each in self._crew.managers if each.shown.state != RETIRED]
+            ready = [
+                each for each in serving if each.takes_leases and run.can_play(each.throughput)
+            ]
+            paces = [station.throughput for station in ready]
             for position, quotas in run.plan(paces, everyone=len(ready) == len(serving)):
-                ready[position].give(run.lease(paces[position].behaviors, quotas))
+                ready[position].submit(run.lease(paces[position].behaviors, quotas))
             await changed.wait()
             changed.clear()
 
@@ -55,14 +57,14 @@ class Coordinator:
         except Exception as error:
             if undo:
                 undo()
-            self._run.end(Ending.failure(error))
+            self._run.end(RunResult.failure(error))
 
     async def _tick(self) -> None:
-        run, books = self._run, self._run.books
+        run, books = self._run, self._run.logger
         for tick in itertools.count(1):
             await asyncio.sleep(TICK_SECONDS)
             if ending := self._outside():
-                if not run.ending:
+                if not run.result:
                     log.info("%s Saving first; this takes as long as one update.", ending.message)
                 run.end(ending)
             if tick % TICKS_FOR_A_SUMMARY == 0:
@@ -78,12 +80,12 @@ class Coordinator:
     def _name_absentees(self) -> None:
         """A run whose last unfinished behavior has no agents would otherwise idle in silence."""
         run = self._run
-        speeds = run.books.summary.behaviors
-        wanted = {*run.room(), *run.awaited}
+        speeds = run.logger.summary.behaviors
+        wanted = {*run.available_steps(), *run.awaited}
         if len(wanted) < len({*run.behaviors, *wanted}):
             for name in wanted:
                 if name not in speeds or not speeds[name].steps_per_second:
-                    run.books.tell_once(
+                    run.logger.warn_once(
                         f"The run waits for {name}, which has steps left but has taken none of "
                         "late. If the game has no such agents any more, press Ctrl-C."
                     )

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.learning.learner import restore_policy
-from playfleet.learning.state.format import Checkpoint as LearnerCheckpoint
+from playfleet.learning.state.format import LearnerCheckpoint
 from playfleet.runs.checkpoints.initial import read_checkpoint
 from playfleet.runs.checkpoints.state import Checkpoint
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run, split_best
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting import console
@@ -38,7 +38,7 @@ def export(
                     raise UsageError(
                         f"{folder} is training, and writes its own models. Give --out."
                     )
-                folder.survey()
+                folder.list_remote()
                 export_run(folder, behavior, out, best, plugin, force)
     return 0
 
@@ -51,7 +51,7 @@ def export_run(
     plugin: str | None = None,
     force: bool = False,
 ) -> None:
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     checkpoint = checkpoints.load_best() if best else latest
     if checkpoint is None:
@@ -76,10 +76,10 @@ def export_run(
 def _export_stored_file(uri: str, out: Path | None, plugin: str | None, force: bool) -> None:
     parent, name = uris.split(uri)
     run, behavior = uris.split(parent)
-    store = Store(run)
-    with open_run(run) as folder, store.on_trial():
+    store = ObjectStore(run)
+    with open_run(run) as folder, store.as_usage_error():
         if store.has(folder.configuration.name):
-            folder.survey()
+            folder.list_remote()
         _export_file(folder, folder.path / behavior / name, uri, out, plugin, force)
 
 
@@ -93,7 +93,7 @@ def _export_file(
 ) -> None:
     """`folder` is the run that the file at `path` may be a part of."""
     weights, probe = restore_policy(read_checkpoint(source).state, folder.show(path))
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     settings = RunSettings.model_validate(checkpoints.settings) if latest else None
     policy = for_plugin(settings, weights, plugin, _announced(latest, weights.spec.name)), probe

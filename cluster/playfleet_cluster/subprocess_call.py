@@ -39,13 +39,13 @@ OUTCOME_BYTES = 2**20  # reserved at the start, since the disk may fill during t
 ORDER, WANTED, OUTCOME = "order", "wanted", "outcome"
 
 
-def apart(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def in_subprocess(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`function` is found again by its name. Its arguments and result must be picklable."""
     name = f"{function.__module__}:{function.__qualname__}"
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Any:
-        if local_head.MARK in os.environ:
+        if local_head.RUN_TAG_VARIABLE in os.environ:
             raise UsageError(
                 "The file that makes the environment also starts a run when it is imported. Put "
                 "that call under `if __name__ == '__main__':`."

@@ -20,7 +20,7 @@ _KEYS = {"SIGINT": "Ctrl-C", "SIGBREAK": "Ctrl-Break"}
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class RunResult:
     status: Status
     exit_code: int
     message: str = ""
@@ -28,31 +28,31 @@ class Ending:
     limit: Limit = "max_steps"  # the one that was reached, if it has finished
 
     @classmethod
-    def early(cls, limit: Limit, message: str) -> "Ending":
+    def early(cls, limit: Limit, message: str) -> "RunResult":
         return cls(
             "finished", 0, f"{message} To train on, raise {limit} and --resume.", limit=limit
         )
 
     @classmethod
-    def failure(cls, error: BaseException) -> "Ending":
+    def failure(cls, error: BaseException) -> "RunResult":
         if isinstance(error, PlayfleetError):
             return cls("failed", 1, str(error), error)
         last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
         return cls("failed", 1, f"Unexpected {type(error).__name__}: {last_line}.", error)
 
     @classmethod
-    def by_signal(cls, name: str) -> "Ending":
+    def by_signal(cls, name: str) -> "RunResult":
         return cls("interrupted", _EXIT_CODES[name], f"Stopped by {_KEYS.get(name, name)}.")
 
 
-def how_to_go_on(wishes: CheckpointSettings) -> str:
+def resume_advice(checkpoint_settings: CheckpointSettings) -> str:
     """--resume is refused beside either of the other two flags."""
-    if wishes.auto_resume:
+    if checkpoint_settings.auto_resume:
         return "repeat the command, whose --auto-resume acts as --resume"
-    return "repeat the command with --resume" + " in place of --force" * wishes.force
+    return "repeat the command with --resume" + " in place of --force" * checkpoint_settings.force
 
 
-Outside = Callable[[], Ending | None]
+StopCheck = Callable[[], RunResult | None]
 """Asked often whether anything, such as a signal, ends the work."""
 
 
@@ -61,17 +61,19 @@ class Interruptions:
 
     def __init__(self, stop_request: Path) -> None:
         self._stop_request = stop_request
-        self._first: tuple[Ending, float] | None = None
+        self._first: tuple[RunResult, float] | None = None
         signals = [signal.Signals[name] for name in _EXIT_CODES if hasattr(signal, name)]
         self._before = {number: signal.getsignal(number) for number in signals}
 
-    def pending(self) -> Ending | None:
+    def pending(self) -> RunResult | None:
         if self._first:
             return self._first[0]
         if native.console_is_closing():
-            return Ending("interrupted", _EXIT_CODES["SIGHUP"], "Stopped by closing the console.")
+            return RunResult(
+                "interrupted", _EXIT_CODES["SIGHUP"], "Stopped by closing the console."
+            )
         if self._stop_request.exists():
-            return Ending("interrupted", _EXIT_CODES["SIGTERM"], "Stopped by playfleet stop.")
+            return RunResult("interrupted", _EXIT_CODES["SIGTERM"], "Stopped by playfleet stop.")
         return None
 
     @contextmanager
@@ -91,6 +93,6 @@ class Interruptions:
 
     def _note(self, number: int, _frame: FrameType | None = None) -> None:
         if self._first is None:
-            self._first = Ending.by_signal(signal.Signals(number).name), time.monotonic()
+            self._first = RunResult.by_signal(signal.Signals(number).name), time.monotonic()
         elif number == signal.SIGINT and time.monotonic() > self._first[1] + IMPATIENCE_SECONDS:
             raise KeyboardInterrupt

@@ -15,27 +15,27 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.engines.builds.build import Build
 from playfleet.engines.launch import name_editor_port
 from playfleet.runs import contents, files, replacement
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.metrics.sinks import Feeder
+from playfleet.runs.metrics.sinks import SinkThread
 from playfleet.runs.names import check_length, check_run_id
 from playfleet.runs.opening import open_run
 from playfleet.runs.summary import Summary
-from playfleet.runs.writer import Writer
+from playfleet.runs.writer import RunWriter
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings, TorchSettings
-from playfleet.settings.uris import below, place
+from playfleet.settings.uris import join_location, parse_location
 from playfleet_cluster.evaluation import inference
-from playfleet_cluster.evaluation.tasks import Pair
+from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.reporting import console, provenance, view
 from playfleet_cluster.reporting.advice import advise
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.runtime.connect import Ray, explained, open_ray, ray_ending
-from playfleet_cluster.runtime.local import check_machine, settle_environment
-from playfleet_cluster.termination import Ending, Interruptions, Outside, how_to_go_on
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.runtime.connect import RayConnection, explained, open_ray, ray_failure
+from playfleet_cluster.runtime.local import check_machine, set_ray_environment
+from playfleet_cluster.termination import Interruptions, RunResult, StopCheck, resume_advice
 from playfleet_cluster.training import limits
 from playfleet_cluster.training.preflight import (
-    Start,
+    RunPlan,
     keep_results_out_of_the_job,
     prepare,
     resolve,
@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 
 def train(settings: RunSettings, notes: list[str]) -> int:
     check_run_id(settings.checkpoint_settings.run_id)
-    settle_environment(private=not settings.fleet_settings.address)
+    set_ray_environment(private=not settings.fleet_settings.address)
     if not settings.fleet_settings.address:
         check_machine()
     with console.on_screen():
@@ -56,10 +56,12 @@ def train(settings: RunSettings, notes: list[str]) -> int:
             return _infer(settings)
         settings = keep_results_out_of_the_job(resolve(settings))
         names = settings.checkpoint_settings
-        check_length(below(place(names.results_dir), names.run_id), settings.behaviors)
+        check_length(
+            join_location(parse_location(names.results_dir), names.run_id), settings.behaviors
+        )
         with (
-            open_run(below(place(names.results_dir), names.run_id)) as folder,
-            folder.claimed(patient=names.auto_resume),
+            open_run(join_location(parse_location(names.results_dir), names.run_id)) as folder,
+            folder.locked(patient=names.auto_resume),
         ):
             try:
                 return _train_in(folder, settings)
@@ -73,7 +75,7 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
     if replacement.is_under_way(folder):  # a kill has cut it short
         replacement.conclude(folder)
         folder.store_changes()
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     start = prepare(settings, folder, checkpoints)
     sinks = _sinks(settings)
     interruptions = Interruptions(folder.stop_request)
@@ -84,7 +86,7 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
         with console.in_file(folder.logs):
             if settings.fleet_settings.address or folder.is_remote:
                 log.info("The run is kept in %s.", _whereabouts(folder, settings))
-            books = Books(folder, Writer(folder, checkpoints, settings, sinks), summary)
+            books = RunLogger(folder, RunWriter(folder, checkpoints, settings, sinks), summary)
             ending = _train(start, books, interruptions)
             steps = {name: entry.steps for name, entry in summary.behaviors.items() if entry.steps}
             if trained_with and steps.items() <= start.checkpoint.steps.items():
@@ -93,7 +95,7 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
             return _conclude(ending, books, settings)
 
 
-def _configuration_of(start: Start, folder: RunFolder) -> bytes | None:
+def _configuration_of(start: RunPlan, folder: RunFolder) -> bytes | None:
     """Evaluation takes its game from this file, so a resume that gets nowhere puts it back."""
     resumed = start.checkpoint.behaviors and folder.configuration.exists()
     return folder.read(folder.configuration) if resumed else None
@@ -104,7 +106,7 @@ def _infer(settings: RunSettings) -> int:
     settings = keep_results_out_of_the_job(resolve(settings))
     inference.act_as_shipped(settings)
     env = settings.env_settings.env_path
-    pair = Pair(inference.policy_of(settings), env, settings, episodes=None)
+    pair = EvalTask(inference.policy_of(settings), env, settings, episodes=None)
     sinks, build = _sinks(settings), pair.build  # either may be refused, before anything is changed
     with inference.records_folder(settings) as folder:
         interruptions = Interruptions(folder.stop_request)
@@ -113,7 +115,9 @@ def _infer(settings: RunSettings) -> int:
                 summary = _begin(folder, settings, Summary())
             with console.in_file(folder.logs):
                 log.info("Acting with %s, without learning.", pair.policy.name)
-                books = Books(folder, Writer(folder, Checkpoints(folder), settings, sinks), summary)
+                books = RunLogger(
+                    folder, RunWriter(folder, CheckpointStore(folder), settings, sinks), summary
+                )
                 books.activity = "Not Training"
                 job = partial(inference.infer, pair, books)
                 return _conclude(
@@ -121,8 +125,10 @@ def _infer(settings: RunSettings) -> int:
                 )
 
 
-def _sinks(settings: RunSettings) -> list[Feeder]:
-    return [Feeder(reference, settings) for reference in settings.fleet_settings.statistics_sinks]
+def _sinks(settings: RunSettings) -> list[SinkThread]:
+    return [
+        SinkThread(reference, settings) for reference in settings.fleet_settings.statistics_sinks
+    ]
 
 
 def _whereabouts(folder: RunFolder, settings: RunSettings) -> str:
@@ -145,7 +151,7 @@ def _refusing_what_cannot_be_written(folder: RunFolder) -> Iterator[None]:
         ) from error
 
 
-def _open(folder: RunFolder, start: Start) -> Summary:
+def _open(folder: RunFolder, start: RunPlan) -> Summary:
     """The first changes to the folder."""
     before = folder.read_summary() if start.resuming else None
     if start.resuming:
@@ -175,32 +181,32 @@ def _begin(folder: RunFolder, settings: RunSettings, summary: Summary) -> Summar
     return summary
 
 
-def _train(start: Start, books: Books, interruptions: Interruptions) -> Ending:
-    books.go_back_to(start.checkpoint)
+def _train(start: RunPlan, books: RunLogger, interruptions: Interruptions) -> RunResult:
+    books.restore(start.checkpoint)
     for name, entry in books.summary.behaviors.items():
         with suppress(PlayfleetError):  # the config may have dropped it
             entry.max_steps = start.settings.behavior(name).max_steps
         log.info("%s resumes at step %d of %d.", name, entry.steps, entry.max_steps)
     if start.finished:
         log.info("This run has reached its limit. Raise max_steps to train it further.")
-        return Ending("finished", 0)
+        return RunResult("finished", 0)
     settings, job = start.settings, partial(_coordinate, start, books)
     ended = limits.at_target(settings, start.bests_in(start.checkpoint))
     ended = ended or limits.out_of_time(settings, books.seconds)
     ending = ended or _on_ray(settings, start.build, books, interruptions, job)
     if ending.status == "finished" and not any(e.steps for e in books.summary.behaviors.values()):
         cause = "The time limit was reached before any step was learned, so there is no model."
-        return Ending.failure(PlayfleetError(f"{cause} Raise --time-limit."))
+        return RunResult.failure(PlayfleetError(f"{cause} Raise --time-limit."))
     return ending
 
 
 def _on_ray(
     settings: RunSettings,
     build: Build,
-    books: Books,
+    books: RunLogger,
     interruptions: Interruptions,
-    job: Callable[[Outside], Ending],
-) -> Ending:
+    job: Callable[[StopCheck], RunResult],
+) -> RunResult:
     books.summary.build_hash = None  # a resume may have another build
     build.hash().add_done_callback(lambda read: setattr(books.summary, "build_hash", read.result()))
     try:
@@ -225,26 +231,26 @@ def _on_ray(
             books.summary.build_hash = build.hash().result()
         return ending
     except KeyboardInterrupt:
-        return Ending("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")
+        return RunResult("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")
     except SystemExit:  # that handler of Ray's
-        return Ending.by_signal("SIGTERM")
+        return RunResult.by_signal("SIGTERM")
     except Exception as error:
-        return Ending.failure(error)
+        return RunResult.failure(error)
 
 
-def _coordinate(start: Start, books: Books, outside: Outside) -> Ending:
+def _coordinate(start: RunPlan, books: RunLogger, outside: StopCheck) -> RunResult:
     from playfleet_cluster.coordinator import Coordinator
-    from playfleet_cluster.training.lockstep import Rounds
-    from playfleet_cluster.training.state import Run
+    from playfleet_cluster.training.lockstep import LockstepState
+    from playfleet_cluster.training.state import TrainingState
 
-    kind = Rounds if start.settings.fleet_settings.reproducible else Run
+    kind = LockstepState if start.settings.fleet_settings.reproducible else TrainingState
     return asyncio.run(Coordinator(kind(start, books), outside).train())
 
 
-def _casualty(ray: Ray, folder: RunFolder) -> Ending | None:
-    if trouble := folder.trouble():
-        return Ending.failure(trouble)
-    return ray_ending(ray)
+def _casualty(ray: RayConnection, folder: RunFolder) -> RunResult | None:
+    if trouble := folder.storage_error():
+        return RunResult.failure(trouble)
+    return ray_failure(ray)
 
 
 def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
@@ -261,7 +267,7 @@ def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
 
 def _keep_the_old_run(folder: RunFolder, saved: bool) -> None:
     """Should this fail, on a full disk, the next command does it."""
-    with suppress(OSError), folder.steady:
+    with suppress(OSError), folder.write_lock:
         replacement.conclude(folder)
     if not saved:
         log.info("This run has no checkpoint, so the one that --force was to replace is kept.")
@@ -274,10 +280,10 @@ def _name_missed_targets(summary: Summary, settings: RunSettings) -> None:
             log.warning("%s has not reached its target of %g.", name, target)
 
 
-def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
+def _conclude(ending: RunResult, books: RunLogger, settings: RunSettings) -> int:
     summary, folder = books.summary, books.folder
-    for name in books.pages:
-        books.close_page(name)
+    for name in books.behaviors:
+        books.flush_behavior(name)
     summary.status, summary.message, summary.pid = ending.status, ending.message, None
     summary.ended_by = ending.limit if ending.status == "finished" else None
     summary.seconds = round(books.seconds, 3)
@@ -298,10 +304,10 @@ def _conclude(ending: Ending, books: Books, settings: RunSettings) -> int:
         log.info("%s", line)
     if saved:
         _export_missing_models(summary, folder)
-    resume = f" To go on from the last checkpoint, {how_to_go_on(settings.checkpoint_settings)}."
+    resume = f" To go on from the last checkpoint, {resume_advice(settings.checkpoint_settings)}."
     resume *= saved and ending.status != "finished"
     details = ending.error and folder.show(console.keep_error(folder.logs, ending.error))
-    folder.settle()
+    folder.sync()
     where = f"The run is in {_whereabouts(folder, settings)}."
     if ending.error is None:
         log.info("%s %s", f"{ending.message}{resume}" if ending.message else "Finished.", where)

@@ -9,15 +9,15 @@ from playfleet.comparison.history import History, Place
 from playfleet.comparison.ranking import Ranking, Row, by_settings, rank
 from playfleet.comparison.report import page
 from playfleet.core.errors import UsageError
-from playfleet.runs.outputs import Destination, Sheet
+from playfleet.runs.outputs import OutputFile, TableFile
 from playfleet.runs.wildcards import expand
 from playfleet.settings.arguments import Names, names_in
 
 
 class Outputs:
     def __init__(self, report: str | Path | None, out: str | Path | None) -> None:
-        self.report = Destination(report, [".html"]) if report else None
-        self._sheet = Sheet(out) if out else None
+        self.report = OutputFile(report, [".html"]) if report else None
+        self._sheet = TableFile(out) if out else None
 
     def write(self, rankings: Sequence[Ranking], metric: str | None) -> None:
         if self.report:

@@ -73,12 +73,14 @@ def flatten(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def find(reference: str, results_dir: str = "results") -> dict[Place, str]:
     """The runs that a path, URI or id stands for, with their names. It may be a folder of runs."""
-    name, given = uris.without_credentials(reference), uris.place(reference)
-    places = list(dict.fromkeys([given, uris.below(uris.place(results_dir), reference)]))
+    name, given = uris.without_credentials(reference), uris.parse_location(reference)
+    places = list(
+        dict.fromkeys([given, uris.join_location(uris.parse_location(results_dir), reference)])
+    )
     for depths in ([0], range(1, DEEPEST_RUN + 1)):  # a folder of a run's name does not hide it
         for place in places:
             with open_run(place) as folder:
-                folder.survey()
+                folder.list_remote()
                 paths = [p for d in depths for p in _folders(folder.path, d) if _is_run(p)]
                 inner = sorted(path.relative_to(folder.path).as_posix() for path in paths)
             place = place.resolve() if isinstance(place, Path) else place
@@ -86,7 +88,10 @@ def find(reference: str, results_dir: str = "results") -> dict[Place, str]:
                 return {place: name.rstrip("/\\")}
             if inner:
                 named = name if isinstance(given, str) else Path(name)
-                return {uris.below(place, each): str(uris.below(named, each)) for each in inner}
+                return {
+                    uris.join_location(place, each): str(uris.join_location(named, each))
+                    for each in inner
+                }
     raise UsageError(
         f"There is no run in {name}. Name a folder that playfleet or mlagents-learn has trained "
         f"in, or its id and --results-dir.{near_miss(reference, results_dir)}"
@@ -110,7 +115,7 @@ def read(place: Place, name: str, metric: str | None = None) -> History:
     """`metric` is a TensorBoard tag. Without one, the curves are of the score."""
     try:
         with open_run(place) as run:
-            run.survey()
+            run.list_remote()
             return _read(run, name, metric)
     except OSError as error:
         reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Protocol, TypeVar
 
 from playfleet.core.fragment import Batch, Fragment
-from playfleet.core.lease import Lease, Lesson, Receipt
+from playfleet.core.lease import EnvConfig, Lease, RolloutResult
 from playfleet.core.policy import Weights
 
 Game = TypeVar("Game", contravariant=True)
@@ -18,10 +18,12 @@ Game = TypeVar("Game", contravariant=True)
 class Collector(Protocol[Game]):
     """Lives as long as its worker, and serves one life of a game after another."""
 
-    def attach(self, game: Game, lesson: Lesson, /) -> None:
+    def attach(self, game: Game, lesson: EnvConfig, /) -> None:
         """Take over a game that has just been started with `lesson`."""
 
-    def collect(self, lease: Lease[Weights]) -> tuple[Receipt, Mapping[str, Fragment | Batch]]:
+    def collect(
+        self, lease: Lease[Weights]
+    ) -> tuple[RolloutResult, Mapping[str, Fragment | Batch]]:
         """Returns within about `lease.seconds`, even if the game is silent."""
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def typed_path(text: str | Path) -> Path:
+def expand_user(text: str | Path) -> Path:
     """With `~` expanded. A `~typo` stays as it is, where `Path.expanduser` would raise."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 

@@ -8,7 +8,7 @@ from playfleet.core.incident import Incident
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class InitialState:
     """A checkpoint file that a behavior starts from."""
 
     source: str  # its path, for messages
@@ -23,7 +23,7 @@ Demonstrations = Mapping[str, Sequence[Demonstration]]
 
 
 @dataclass(frozen=True, slots=True)
-class Joined:
+class BehaviorInfo:
     """The learner has taken on a behavior."""
 
     steps: int  # learned so far
@@ -34,7 +34,7 @@ class Joined:
 
 
 @dataclass(frozen=True, slots=True)
-class Updated:
+class UpdateResult:
     """The learner has learned from every step of a behavior that it held."""
 
     steps: int  # learned so far, the steps of a rejected update included

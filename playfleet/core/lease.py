@@ -12,7 +12,7 @@ W = TypeVar("W")  # weights, or a reference to them
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class EnvConfig:
     """How the game is to be set up."""
 
     parameters: Parameters = field(default_factory=dict)
@@ -28,7 +28,7 @@ class Lease(Generic[W]):
     weights: Mapping[str, W]
     quotas: Mapping[str, int]  # a behavior with weights and no quota acts uncounted
     seconds: float  # it ends after this long at the latest
-    lesson: Lesson = Lesson()
+    env_config: EnvConfig = EnvConfig()
     opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
     learning_team: int | None = None  # in those, every other team is an opponent
     episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
@@ -37,7 +37,7 @@ class Lease(Generic[W]):
     exchanges: int | None = None
 
 
-class Start(NamedTuple):
+class EpisodeStart(NamedTuple):
     """Where and when an episode began. `playfleet.rollout.slots` explains the terms."""
 
     slot: int = 0
@@ -55,7 +55,7 @@ class Episode(NamedTuple):
     truncated: bool
     result: float | None = None  # as a match: 1 for a win, 0.5 or 0; None if it is undecided
     version: float = 0.0  # of the weights that played it, as a mean over its steps
-    start: Start = Start()
+    start: EpisodeStart = EpisodeStart()
 
     @property
     def paid(self) -> float:
@@ -64,7 +64,7 @@ class Episode(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class FragmentInfo:
     """What a fragment holds, without its rows, and where its agents stood at the end."""
 
     steps: int
@@ -76,7 +76,7 @@ class Delivery:
     generation: int = 0  # episodes that began in another are not of that lesson for certain
     playing: Sequence[int] = ()  # the slots that have an episode under way
 
-    def head(self, steps: int) -> "Delivery":
+    def head(self, steps: int) -> "FragmentInfo":
         """What its first `steps` rows hold."""
         return replace(self, steps=steps, episodes=[e for e in self.episodes if e.step <= steps])
 
@@ -102,18 +102,18 @@ Statistics = dict[tuple[str, Aggregation], list[float]]
 
 
 @dataclass(slots=True)
-class Receipt:
+class RolloutResult:
     """The answer to a lease."""
 
     engine: EngineStatus
-    deliveries: dict[str, Delivery] = field(default_factory=dict)
-    newcomers: list[tuple[BehaviorSpec, int]] = field(default_factory=list)  # with their teams
+    fragment_infos: dict[str, FragmentInfo] = field(default_factory=dict)
+    new_behaviors: list[tuple[BehaviorSpec, int]] = field(default_factory=list)  # with their teams
     statistics: Statistics = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)  # that the engine outlived
     discarded: dict[Kind, int] = field(default_factory=dict)  # agents' reports with bad numbers
     unfinished: bool = False  # a lease with `exchanges` was interrupted, and has delivered nothing
     engine_ended: bool = False
-    cause_of_death: Incident | None = None  # None if someone who runs it by hand has stopped it
+    fatal_incident: Incident | None = None  # None if someone who runs it by hand has stopped it
     restart_reason: str | None = None  # the engine was ended on purpose, as NeedsRestart says
     logs: list[LogPiece] = field(default_factory=list)
     times: Times = field(default_factory=Times)

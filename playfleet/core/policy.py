@@ -23,7 +23,7 @@ class Weights:
 
 
 @dataclass(frozen=True, slots=True)
-class Probe:
+class ReferenceOutputs:
     """Inputs, and the torch policy's deterministic answers, which an export must reproduce."""
 
     observations: list[Floats]
@@ -40,5 +40,5 @@ class Snapshot:
     steps: int
     state: bytes  # a checkpoint file: finite, and read back once to verify it
     weights: Weights
-    probe: Probe
+    probe: ReferenceOutputs
     replay: bytes | None = None  # a replay buffer, where one was asked for

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from playfleet.core.collector import BatchCollector
     from playfleet.core.engine import Engine
     from playfleet.core.fragment import Demonstration
-    from playfleet.core.policy import Probe, Weights
+    from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.engines.launch import Launch
     from playfleet.settings.schema import RunSettings
 
@@ -42,7 +42,9 @@ class EngineKind(Protocol):
     def start(self, launch: Launch) -> Engine:
         """Listen, launch and return at once. Raises EngineGone if either cannot be done."""
 
-    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+    def export_model(
+        self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
+    ) -> bytes:
         """The file that this engine loads, checked against the probe."""
 
     def read_demonstrations(self, path: str) -> list[Demonstration]:
@@ -50,7 +52,7 @@ class EngineKind(Protocol):
 
 
 @runtime_checkable
-class SelfActing(Protocol):
+class ExternalActing(Protocol):
     """What an EngineKind adds if its games run their own networks, and so cannot be stepped."""
 
     def check(self, settings: RunSettings) -> None:

@@ -9,11 +9,13 @@ from playfleet.core.errors import UsageError
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from playfleet.core.policy import Probe, Weights
+    from playfleet.core.policy import ReferenceOutputs, Weights
 
 
 class PlainKind:
-    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+    def export_model(
+        self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
+    ) -> bytes:
         from playfleet.engines.export.adapter import plain_model
 
         return plain_model(weights, probe, metadata)

@@ -40,7 +40,7 @@ class GameProcess:
         set_aside(output)
         output.write_bytes(b"")
         with native.open_for_appending(output) as file:
-            self._family = native.Family(command, _environment(), file)
+            self._family = native.ProcessGroup(command, _environment(), file)
         self.pid = self._family.head.pid
         self._logs = {output: LiveLog(output, appended=True)}
         if log and log.parent.absolute() == output.parent.absolute():

@@ -25,7 +25,7 @@ class Watch:
         """`process` is None if we launched none. `start_hint` is for a game that never connects."""
         self._launch, self._process, self._start_hint = launch, process, start_hint
         self._hang_timeout = launch.settings.hang_timeout
-        self._recorder = action_log.Recorder(launch)
+        self._recorder = action_log.ActionLogWriter(launch)
         self._latest: deque[evidence.Heard] = deque(maxlen=5)
         self._exchanges = 0
         self._connected = self._playing = self._frozen = self._down = False

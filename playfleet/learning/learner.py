@@ -11,11 +11,11 @@ import torch
 from playfleet.core import registry
 from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident, Kind
-from playfleet.core.learning import Demonstrations, Joined, Origin, Updated
+from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, UpdateResult
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.algorithms.base import ALGORITHMS, AUXILIARIES, Algorithm, Parts
-from playfleet.learning.backend.cpu_matmul import Products
+from playfleet.learning.algorithms.base import ALGORITHMS, AUXILIARIES, Algorithm, AlgorithmInputs
+from playfleet.learning.backend.cpu_matmul import CpuMatmul
 from playfleet.learning.backend.threads import Threads
 from playfleet.learning.data.demonstrations import left_out
 from playfleet.learning.data.steps import stitch
@@ -25,13 +25,13 @@ from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
 from playfleet.learning.state import mlagents, restore
 from playfleet.learning.state.format import (
-    Checkpoint,
+    LearnerCheckpoint,
     MLAgentsCheckpoint,
     first_non_finite,
     restore_policy,
 )
 from playfleet.policy.header import Header
-from playfleet.policy.models import OwnPolicy, own_model
+from playfleet.policy.models import ExternalPolicy, own_model
 from playfleet.settings.schema import RunSettings
 
 __all__ = ["Learner", "restore_policy"]
@@ -43,12 +43,12 @@ class _Behavior:
     steps: int = 0
     updates: int = 0
     held: list[Fragment] = field(default_factory=list)
-    past: dict[int, Checkpoint] = field(default_factory=dict)  # by steps
+    past: dict[int, LearnerCheckpoint] = field(default_factory=dict)  # by steps
 
     @property
-    def own_policy(self) -> OwnPolicy:
+    def own_policy(self) -> ExternalPolicy:
         policy = self.algorithm.model.policy
-        assert isinstance(policy, OwnPolicy)
+        assert isinstance(policy, ExternalPolicy)
         return policy
 
     def mark_masked(self) -> None:
@@ -81,13 +81,13 @@ class Learner:
         threads: Threads | None = None,
     ) -> None:
         self._settings, self._device, self._on_progress = settings, device, on_progress
-        self._products = Products(device, threads)
+        self._products = CpuMatmul(device, threads)
         self._behaviors: dict[str, _Behavior] = {}
         self._needs: dict[str, list[Need]] = {}
 
     def add(
-        self, spec: BehaviorSpec, origin: Origin | None, demonstrations: Demonstrations
-    ) -> Joined:
+        self, spec: BehaviorSpec, origin: InitialState | None, demonstrations: Demonstrations
+    ) -> BehaviorInfo:
         """Take on a behavior, in place of any of the same name."""
         self._seed(spec.name, 0)
         needs = {spec.name: needs_of(spec, self._settings.behavior_for(spec), self._device)}
@@ -101,7 +101,7 @@ class Learner:
         self._needs |= needs
         algorithm = behavior.algorithm
         sizes = algorithm.update_size, algorithm.steps_per_agent
-        return Joined(behavior.steps, *sizes, notices, behavior.updates)
+        return BehaviorInfo(behavior.steps, *sizes, notices, behavior.updates)
 
     def accept(self, behavior: str, fragment: Fragment | Batch) -> None:
         state = self._behaviors[behavior]
@@ -112,20 +112,20 @@ class Learner:
         if not state.algorithm.model.policy.spec.masked and not fragment.allowed.all():
             state.mark_masked()
 
-    def update(self, behavior: str, keep: Collection[int] = ()) -> Updated:
+    def update(self, behavior: str, keep: Collection[int] = ()) -> UpdateResult:
         """Learn from every step that is held. An update that is not finite is undone.
 
         `keep` has the steps of the policies that `past` may be asked for, the present one's too.
         """
         state = self._behaviors[behavior]
         if not state.held:
-            return Updated(state.steps, {})
+            return UpdateResult(state.steps, {})
         with within_memory(behavior):
             fragment, state.held = stitch(state.held), []
         self._seed(behavior, state.steps)
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
-        state.past[state.steps] = Checkpoint(
+        state.past[state.steps] = LearnerCheckpoint(
             state.header(), restore.without_optimizers(state.algorithm, before)
         )
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
@@ -140,8 +140,10 @@ class Learner:
         if culprit := culprit or first_non_finite(state.algorithm.state_dict()):
             state.algorithm.load_state_dict(before)
             state.algorithm.evict()
-            return Updated(state.steps, {}, _rejection(behavior, state.steps, culprit, fragment))
-        return Updated(state.steps, means, notices=metrics.notices)
+            return UpdateResult(
+                state.steps, {}, _rejection(behavior, state.steps, culprit, fragment)
+            )
+        return UpdateResult(state.steps, means, notices=metrics.notices)
 
     def weights(self, behavior: str) -> Weights:
         state = self._behaviors[behavior]
@@ -150,8 +152,8 @@ class Learner:
     def snapshot(self, behavior: str, with_replay: bool = False) -> Snapshot:
         """Steps that were accepted and not yet learned are not in it."""
         state = self._behaviors[behavior]
-        content = Checkpoint(state.header(), state.algorithm.state_dict()).to_bytes()
-        Checkpoint.from_bytes(content, f"The new checkpoint of {behavior}")
+        content = LearnerCheckpoint(state.header(), state.algorithm.state_dict()).to_bytes()
+        LearnerCheckpoint.from_bytes(content, f"The new checkpoint of {behavior}")
         with within_memory(behavior):
             replay = state.algorithm.save_replay() if with_replay else None
         return Snapshot(
@@ -183,7 +185,7 @@ class Learner:
             for name in ["behavioral_cloning"]
             if getattr(settings, name)
         }
-        parts = Parts(settings, model, Signals(signals), auxiliaries, self._progress)
+        parts = AlgorithmInputs(settings, model, Signals(signals), auxiliaries, self._progress)
         return algorithm_type(parts)
 
     def _progress(self) -> None:
@@ -196,14 +198,14 @@ class Learner:
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 
-def _load(behavior: _Behavior, origin: Origin) -> list[str]:
+def _load(behavior: _Behavior, origin: InitialState) -> list[str]:
     algorithm, now = behavior.algorithm, behavior.header()
     if origin.own:
         behavior.own_policy.load(origin.state, origin.source)
         return [f"{now.spec.name}: starts from the weights in {origin.source}."]
     notices: list[str] = []
     try:
-        saved = Checkpoint.from_bytes(origin.state, origin.source)
+        saved = LearnerCheckpoint.from_bytes(origin.state, origin.source)
     except MLAgentsCheckpoint as theirs:
         saved, notices = mlagents.convert(theirs.content, origin, now, algorithm.state_dict())
     if not origin.resume:

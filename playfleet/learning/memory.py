@@ -16,7 +16,7 @@ import torch
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.data.steps import Steps
+from playfleet.learning.data.steps import StepTable
 from playfleet.policy.body import memory_size
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
@@ -33,7 +33,7 @@ class Need:
 
 def needs_of(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> list[Need]:
     given, network = settings.hyperparameters, settings.network_settings
-    columns = Steps.empty(spec, memory_size(network), torch.device("cpu")).columns()
+    columns = StepTable.empty(spec, memory_size(network), torch.device("cpu")).columns()
     steps = min(given.buffer_size, settings.max_steps)
     buffer = steps * sum(column.element_size() * column.shape[1:].numel() for column in columns)
     # Beside the device's: fragments as they arrive and as they are stitched, or a file being saved.

@@ -34,7 +34,7 @@ class Decisions:
     actions: Actions  # for the game
 
 
-class Actor:
+class OnnxPolicy:
     """Everything it returns is finite, whatever finite observations do to the network."""
 
     def __init__(self, weights: Weights, rng: np.random.Generator) -> None:

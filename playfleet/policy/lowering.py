@@ -42,7 +42,7 @@ class LoweredGraph:
             producer_name="playfleet",
         )
         writer = GraphWriter(self._model.graph)
-        recorder = _Recorder(writer)
+        recorder = _OperatorTracer(writer)
         for name, example in inputs.items():
             recorder.names[example] = writer.input(name, example.shape[1:])
         with torch.no_grad(), recorder:
@@ -60,7 +60,7 @@ class LoweredGraph:
         return bytes(self._model.SerializeToString())
 
 
-class _Recorder(TorchFunctionMode):
+class _OperatorTracer(TorchFunctionMode):
     """Each `lower_NAME` takes the arguments of torch's NAME, and names its result in the graph."""
 
     def __init__(self, writer: GraphWriter) -> None:

@@ -32,7 +32,7 @@ class Model(nn.Module):
 
 
 @runtime_checkable
-class OwnPolicy(Protocol):
+class ExternalPolicy(Protocol):
     """The `policy` of a model that a game brings. It holds every network, the critic too."""
 
     def load(self, networks: bytes, source: str) -> None:

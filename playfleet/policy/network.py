@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from playfleet.core.policy import Probe, Squash, Weights
+from playfleet.core.policy import ReferenceOutputs, Squash, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy import graph
 from playfleet.policy.body import Body, memory_size
@@ -69,7 +69,7 @@ class Policy(nn.Module):
         )
 
     @torch.no_grad()
-    def probe(self) -> Probe:
+    def probe(self) -> ReferenceOutputs:
         """Answers to observations near those that the normalizer has seen."""
         observations, memory = self._examples(_PROBE_ROWS)
         with torch.backends.cudnn.flags(enabled=False):  # its TF32 is too coarse to check against
@@ -77,7 +77,7 @@ class Policy(nn.Module):
         allowed = memory.new_ones(_PROBE_ROWS, sum(self.spec.actions.branches), dtype=torch.bool)
         distribution, none = self.distribution(features, allowed), memory[:, :0]
         gaussian, categorical = distribution.gaussian, distribution.categorical
-        return Probe(
+        return ReferenceOutputs(
             observations=[values.numpy(force=True) for values in observations],
             memory=memory.numpy(force=True),
             continuous=(squash(gaussian.mean, self.squash) if gaussian else none).numpy(force=True),

@@ -12,7 +12,7 @@ from playfleet.core.arrays import Floats
 from playfleet.rollout.fragment_builder import NO_STREAM
 
 
-class Roster:
+class AgentTable:
     def __init__(self) -> None:
         self.streams: dict[int, int] = {}  # of the agents whose last decision was recorded
         self.unreported: set[int] = set()  # agents whose episode will give no return

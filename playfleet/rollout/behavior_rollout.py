@@ -6,19 +6,19 @@ from itertools import compress, count
 
 from playfleet.core.engine import Actions, Reports
 from playfleet.core.fragment import Fragment
-from playfleet.core.lease import Delivery
-from playfleet.rollout.agent_table import Roster
-from playfleet.rollout.fragment_builder import NO_STREAM, Tape
-from playfleet.rollout.model_file import Acting
-from playfleet.rollout.nan_filter import Spoiled
+from playfleet.core.lease import FragmentInfo
+from playfleet.rollout.agent_table import AgentTable
+from playfleet.rollout.fragment_builder import NO_STREAM, FragmentBuilder
+from playfleet.rollout.model_file import InferencePolicy
+from playfleet.rollout.nan_filter import NonFiniteMask
 from playfleet.rollout.slots import QuotaSlots, Slots
 
 
 @dataclass(slots=True)
-class Seat:
+class TeamPolicy:
     """Who plays a team under the current lease."""
 
-    actor: Acting
+    actor: InferencePolicy
     version: int
     memory_size: int
     counted: bool = True
@@ -30,15 +30,15 @@ class Request:
 
     reports: Reports
     streams: list[int]
-    spoiled: Spoiled | None
+    spoiled: NonFiniteMask | None
 
 
-class Recorder:
+class BehaviorRollout:
     def __init__(self, numbers_from: int) -> None:
         """`numbers_from` keeps streams and groups apart from other workers'."""
         self._streams = count(numbers_from)
-        self._rosters: dict[int, Roster] = defaultdict(Roster)
-        self._tape = Tape(numbers_from)
+        self._rosters: dict[int, AgentTable] = defaultdict(AgentTable)
+        self._tape = FragmentBuilder(numbers_from)
         self._agents = 0
         self._uncounted = 0
         self._slots = Slots(generation=numbers_from)
@@ -57,7 +57,7 @@ class Recorder:
             self._slots = QuotaSlots(self._slots.generation)
         self._slots.owe(episodes)
 
-    def observe(self, reports: Reports, spoiled: Spoiled | None) -> Request | None:
+    def observe(self, reports: Reports, spoiled: NonFiniteMask | None) -> Request | None:
         """Complete the steps that these agents were taking."""
         roster = self._rosters[reports.team]
         if spoiled:
@@ -70,7 +70,7 @@ class Recorder:
             self._end(reports.team, agent, stream, result)
         return None
 
-    def act(self, request: Request, seat: Seat, exchange: int) -> Actions:
+    def act(self, request: Request, seat: TeamPolicy, exchange: int) -> Actions:
         """Decide, and begin the agents' next steps."""
         reports, streams = request.reports, request.streams
         roster = self._rosters[reports.team]
@@ -106,10 +106,10 @@ class Recorder:
         """The episodes under way belong to the lesson that has just ended."""
         self._slots.change_lesson()
 
-    def deliver(self, quota: int, epoch: int) -> tuple[Delivery, Fragment | None]:
+    def deliver(self, quota: int, epoch: int) -> tuple[FragmentInfo, Fragment | None]:
         live = [stream for roster in self._rosters.values() for stream in roster.streams.values()]
         fragment, episodes = self._tape.take(quota, live)
-        delivery = Delivery(
+        delivery = FragmentInfo(
             steps=len(fragment) if fragment else 0,
             episodes=self._slots.release(episodes),
             agents=self._agents,

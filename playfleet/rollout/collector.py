@@ -16,17 +16,17 @@ from playfleet.core.engine import (
     NeedsRestart,
 )
 from playfleet.core.fragment import Fragment
-from playfleet.core.lease import Lease, Lesson, Receipt
+from playfleet.core.lease import EnvConfig, Lease, RolloutResult
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.rollout.behavior_rollout import Recorder, Request, Seat
-from playfleet.rollout.model_file import Acting, actor_for
-from playfleet.rollout.nan_filter import Screen
+from playfleet.rollout.behavior_rollout import BehaviorRollout, Request, TeamPolicy
+from playfleet.rollout.model_file import InferencePolicy, actor_for
+from playfleet.rollout.nan_filter import NanFilter
 
 NUMBERS_FOR_EACH_WORKER = 2**40
 
 
-class Collector:
+class EngineCollector:
     """The Driver of a worker's engine. `serial` is distinct for every worker of a fleet."""
 
     def __init__(self, index: int, serial: int, rng: np.random.Generator) -> None:
@@ -34,20 +34,20 @@ class Collector:
         self._numbers_from = serial * NUMBERS_FOR_EACH_WORKER
         self._rng = rng
         self._engine: Engine | None = None
-        self._screen = Screen(index)
-        self._lesson = Lesson()
+        self._screen = NanFilter(index)
+        self._lesson = EnvConfig()
         self._specs: dict[tuple[str, int], BehaviorSpec] = {}
-        self._recorders: dict[str, Recorder] = {}
-        self._actors: dict[int, tuple[Weights, Acting]] = {}
+        self._recorders: dict[str, BehaviorRollout] = {}
+        self._actors: dict[int, tuple[Weights, InferencePolicy]] = {}
         self._requests: list[Request] = []
         self._exchanges = self._exchanges_before_lease = 0
         self._lease: Lease[Weights] = Lease(0, {}, {}, 0)
-        self._receipt = Receipt(EngineStatus(EngineState.DOWN))
+        self._receipt = RolloutResult(EngineStatus(EngineState.DOWN))
         self._idle_since = perf_counter()
 
-    def attach(self, engine: Engine, lesson: Lesson) -> None:
+    def attach(self, engine: Engine, lesson: EnvConfig) -> None:
         """Take over an engine that has just been started with `lesson`."""
-        self._engine, self._lesson, self._screen = engine, lesson, Screen(self._index)
+        self._engine, self._lesson, self._screen = engine, lesson, NanFilter(self._index)
 
     def close(self) -> None:
         """End the engine. No step spans two engines; complete ones wait for the next lease."""
@@ -56,11 +56,11 @@ class Collector:
         self._engine = None
         self._forget_agents()
 
-    def collect(self, lease: Lease[Weights]) -> tuple[Receipt, dict[str, Fragment]]:
+    def collect(self, lease: Lease[Weights]) -> tuple[RolloutResult, dict[str, Fragment]]:
         started = perf_counter()
         if lease.id != self._lease.id:
             self._exchanges_before_lease = self._exchanges
-        self._lease, self._receipt = lease, Receipt(EngineStatus(EngineState.DOWN))
+        self._lease, self._receipt = lease, RolloutResult(EngineStatus(EngineState.DOWN))
         self._load_actors()
         for name in lease.episodes.keys() & self._recorders.keys():
             self._recorders[name].owe(lease.episodes[name])
@@ -71,7 +71,7 @@ class Collector:
         for name, quota in lease.quotas.items():
             if name in self._recorders and not receipt.unfinished:
                 recorder, epoch = self._recorders[name], self._lesson.epoch
-                receipt.deliveries[name], fragment = recorder.deliver(quota, epoch)
+                receipt.fragment_infos[name], fragment = recorder.deliver(quota, epoch)
                 if fragment:
                     fragments[name] = fragment
         for _, actor in self._actors.values():
@@ -105,7 +105,7 @@ class Collector:
 
     def act(self) -> Answer:
         started = perf_counter()
-        before, self._lesson = self._lesson, self._lease.lesson
+        before, self._lesson = self._lesson, self._lease.env_config
         answer = Answer([], reset=self._lesson.resets != before.resets)
         if self._lesson.parameters != before.parameters:
             answer.parameters = self._lesson.parameters
@@ -129,7 +129,7 @@ class Collector:
             self._receipt.engine = engine.status()
         except (EngineGone, NeedsRestart) as end:
             if isinstance(end, EngineGone):
-                self._receipt.cause_of_death = end.incident
+                self._receipt.fatal_incident = end.incident
             else:
                 self._receipt.restart_reason = str(end)
             self._receipt.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
@@ -141,31 +141,33 @@ class Collector:
         lease = self._lease
         if lease.exchanges and self._exchanges - self._exchanges_before_lease >= lease.exchanges:
             return False
-        return not self._receipt.newcomers and all(
+        return not self._receipt.new_behaviors and all(
             name in lease.weights
             and recorder.steps < lease.quotas.get(name, math.inf)
             and (name not in lease.episodes or recorder.episodes_owed)
             for name, recorder in self._recorders.items()
         )
 
-    def _recorder(self, spec: BehaviorSpec, team: int) -> Recorder:
+    def _recorder(self, spec: BehaviorSpec, team: int) -> BehaviorRollout:
         known = self._specs.get((spec.name, team))
         if known is not spec:
             self._specs[spec.name, team] = spec
             if known != spec:
-                self._receipt.newcomers.append((spec, team))
+                self._receipt.new_behaviors.append((spec, team))
             if known is not None and not known.stacks_with(spec):
                 del self._recorders[spec.name]  # a changed build; the coordinator will say so
         if spec.name not in self._recorders:
-            self._recorders[spec.name] = Recorder(self._numbers_from)
+            self._recorders[spec.name] = BehaviorRollout(self._numbers_from)
         return self._recorders[spec.name]
 
-    def _seat(self, name: str, team: int) -> Seat:
+    def _seat(self, name: str, team: int) -> TeamPolicy:
         lease = self._lease
         opposing = name in lease.opponents and team != lease.learning_team
         weights = lease.opponents[name] if opposing else lease.weights[name]
         counted = name in lease.quotas and not opposing
-        return Seat(self._actors[id(weights)][1], weights.version, weights.memory_size, counted)
+        return TeamPolicy(
+            self._actors[id(weights)][1], weights.version, weights.memory_size, counted
+        )
 
     def _load_actors(self) -> None:
         """An actor is kept for as long as leases name the very same weights."""

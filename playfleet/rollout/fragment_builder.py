@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from playfleet.core.arrays import Bools, Bytes, Floats, Ints, Observations
 from playfleet.core.engine import Reports
 from playfleet.core.fragment import End, Fragment
-from playfleet.core.lease import Episode, Start
+from playfleet.core.lease import Episode, EpisodeStart
 from playfleet.policy.acting import Decisions
 
 NO_STREAM = -1
@@ -24,7 +24,7 @@ Asked = tuple[Reports, Floats, Decisions, int, int]
 """Who asked, their memory, what was decided, in which exchange, and by which version."""
 
 
-class Questions(NamedTuple):
+class ActionRows(NamedTuple):
     """The first half of some steps: what the agents saw and did. Named as in a Fragment."""
 
     streams: Ints
@@ -40,7 +40,7 @@ class Questions(NamedTuple):
     versions: Ints
 
 
-class Outcomes(NamedTuple):
+class OutcomeRows(NamedTuple):
     """The second half: what came of it."""
 
     streams: Ints
@@ -51,20 +51,22 @@ class Outcomes(NamedTuple):
     ends: Bytes
 
 
-Table = TypeVar("Table", Questions, Outcomes)
+Table = TypeVar("Table", ActionRows, OutcomeRows)
 
 
-class Tape:
+class FragmentBuilder:
     def __init__(self, groups_from: int) -> None:
         self._groups_from = groups_from
         self._asked: list[Asked] = []
         self._answered: list[Reports] = []
         self._asking: list[int] = []  # the stream of each row of these two
         self._answering: list[int] = []
-        self._questions: Questions | None = None  # what the last fragment left
-        self._outcomes: Outcomes | None = None
+        self._questions: ActionRows | None = None  # what the last fragment left
+        self._outcomes: OutcomeRows | None = None
         self._delivered: dict[int, Sequence[float]] = {}  # by stream: the sums in `_add_up`
-        self._whole: dict[int, tuple[Start, float | None]] = {}  # by stream: episodes to report
+        self._whole: dict[
+            int, tuple[EpisodeStart, float | None]
+        ] = {}  # by stream: episodes to report
         self.steps = 0  # complete, and not yet taken
 
     def ask(self, asked: Asked, streams: list[int]) -> None:
@@ -78,7 +80,7 @@ class Tape:
             self._answering += streams
             self.steps += steps
 
-    def report(self, stream: int, start: Start, result: float | None) -> None:
+    def report(self, stream: int, start: EpisodeStart, result: float | None) -> None:
         """This stream has just ended, and is a whole episode."""
         self._whole[stream] = start, result
 
@@ -112,7 +114,9 @@ class Tape:
             self._outcomes = _joined(self._outcomes, _outcomes(self._answered, self._answering))
         self._asked, self._asking, self._answered, self._answering = [], [], [], []
 
-    def _fragment(self, steps: Questions, outcomes: Outcomes, rows: Ints, places: Ints) -> Fragment:
+    def _fragment(
+        self, steps: ActionRows, outcomes: OutcomeRows, rows: Ints, places: Ints
+    ) -> Fragment:
         last = np.append(places[1:] == 0, True)
         ends, successors = outcomes.ends[rows], _select(outcomes, rows[last])
         ends[last & (ends == End.NONE)] = End.OPEN
@@ -160,12 +164,12 @@ def _match(asking: Ints, answering: Ints) -> tuple[Ints, Ints]:
     return order[np.searchsorted(asking[order], answering) + places], places
 
 
-def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> Questions:
+def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> ActionRows:
     batches, memories, decisions, exchanges, versions = zip(*asked, strict=True)
     sizes = [len(each.ids) for each in batches]
     groups = _laid_over(np.zeros(len(streams), np.int64), [each.groups for each in batches], sizes)
     stamps = np.array([exchanges, [each.team for each in batches], versions], np.int64)
-    return Questions(
+    return ActionRows(
         np.array(streams, np.int64),
         _sensors(each.observations for each in batches),
         _allowed(batches, sizes),
@@ -178,11 +182,11 @@ def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> Ques
     )
 
 
-def _outcomes(batches: list[Reports], streams: list[int]) -> Outcomes:
+def _outcomes(batches: list[Reports], streams: list[int]) -> OutcomeRows:
     sizes, rows = [len(each.ids) for each in batches], len(streams)
     ends = [None if each.truncated is None else _TERMINATED - each.truncated for each in batches]
     kinds = _laid_over(np.zeros(rows, np.uint8), ends, sizes)
-    return Outcomes(
+    return OutcomeRows(
         np.array(streams, np.int64),
         _sensors(each.observations for each in batches),
         _allowed(batches, sizes) | (kinds > 0)[:, None],

@@ -8,10 +8,10 @@ import numpy as np
 
 from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.policy import Weights
-from playfleet.policy.acting import Actor, Decisions
+from playfleet.policy.acting import Decisions, OnnxPolicy
 
 
-class Acting(Protocol):
+class InferencePolicy(Protocol):
     notices: list[str]  # for the user
 
     def act(
@@ -24,8 +24,8 @@ class ModelFile(Weights, ABC):
     """Its `graph` is the file. Nothing can be learned from its steps, which lack probabilities."""
 
     @abstractmethod
-    def actor(self, rng: np.random.Generator) -> Acting: ...
+    def actor(self, rng: np.random.Generator) -> InferencePolicy: ...
 
 
-def actor_for(weights: Weights, rng: np.random.Generator) -> Acting:
-    return weights.actor(rng) if isinstance(weights, ModelFile) else Actor(weights, rng)
+def actor_for(weights: Weights, rng: np.random.Generator) -> InferencePolicy:
+    return weights.actor(rng) if isinstance(weights, ModelFile) else OnnxPolicy(weights, rng)

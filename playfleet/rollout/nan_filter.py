@@ -16,7 +16,7 @@ TRIAL_REPORTS, TRIAL_BATCHES = 1000, 50
 
 
 @dataclass(frozen=True, slots=True)
-class Spoiled:
+class NonFiniteMask:
     """Which agents of a batch sent a bad number."""
 
     anything: Bools
@@ -30,7 +30,7 @@ class _Trial:
     bad: int = 0
 
 
-class Screen:
+class NanFilter:
     """Watches one life of one engine. The first fault of each sensor or reward is an incident."""
 
     def __init__(self, engine: int) -> None:
@@ -40,7 +40,7 @@ class Screen:
         self.incidents: list[Incident] = []
         self.discarded: Counter[Kind] = Counter()
 
-    def check(self, reports: Reports) -> tuple[Reports, Spoiled | None]:
+    def check(self, reports: Reports) -> tuple[Reports, NonFiniteMask | None]:
         """The reports with zeros for a spoiled agent's observations, and who was spoiled.
 
         Raises EngineGone when most of a behavior's data is bad.
@@ -58,7 +58,7 @@ class Screen:
             array[spoiled.observation] = 0
         return replace(reports, observations=observations), spoiled
 
-    def _locate(self, reports: Reports) -> Spoiled:
+    def _locate(self, reports: Reports) -> NonFiniteMask:
         observation, reward = np.zeros((2, len(reports.ids)), bool)
         for index, array in enumerate(reports.observations):
             name = reports.spec.sensors[index].name
@@ -67,7 +67,7 @@ class Screen:
         reward |= self._find(reports, reports.rewards, Kind.BAD_REWARD, "reward")
         if reports.group_rewards is not None:
             reward |= self._find(reports, reports.group_rewards, Kind.BAD_REWARD, "group reward")
-        return Spoiled(observation | reward, observation)
+        return NonFiniteMask(observation | reward, observation)
 
     def _find(self, reports: Reports, array: np.ndarray, kind: Kind, source: str) -> Bools:
         places = np.argwhere(~np.isfinite(array))

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import takewhile
 
-from playfleet.core.lease import Episode, Start
+from playfleet.core.lease import Episode, EpisodeStart
 
 DESERTED_AFTER = 20  # episodes for every slot, after which an empty slot's share goes to another
 
@@ -24,7 +24,7 @@ class _Slot:
     index: int
     freed_in: int  # the generation in which its last episode ended
     agent: Hashable = None  # the latest to play in it
-    start: Start | None = None  # of the episode under way
+    start: EpisodeStart | None = None  # of the episode under way
     taken: int = 0  # evaluation: of its share, the episode under way included
     counting: bool = False  # evaluation: the episode under way is one of its share
 
@@ -56,10 +56,10 @@ class Slots:
         self._empty.pop(slot, None)
         self._of.pop(slot.agent, None)
         self._of[agent] = slot
-        slot.agent, slot.start = agent, Start(slot.index, slot.freed_in, exchange)
+        slot.agent, slot.start = agent, EpisodeStart(slot.index, slot.freed_in, exchange)
         return whole
 
-    def end(self, agent: Hashable, whole: bool) -> Start | None:
+    def end(self, agent: Hashable, whole: bool) -> EpisodeStart | None:
         """Free the agent's slot. Returns how its episode began, or None if it had none."""
         slot = self._of.get(agent)
         if slot is None or slot.start is None:
@@ -120,7 +120,7 @@ class QuotaSlots(Slots):
         self._under_way += slot.counting
         return slot.counting
 
-    def end(self, agent: Hashable, whole: bool) -> Start | None:
+    def end(self, agent: Hashable, whole: bool) -> EpisodeStart | None:
         """An episode that was not seen whole is owed again."""
         if (slot := self._of.get(agent)) and slot.counting:
             slot.counting = False

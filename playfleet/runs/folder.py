@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 from playfleet.runs import files
 from playfleet.runs.backlog import Backlog
 from playfleet.runs.names import check_run_id, file_name
@@ -66,13 +66,13 @@ class RunFolder:
         self.replacing = path / REPLACING
         self.stop_request = path / ".stop"
         self._lock = path / ".lock"
-        self.steady = threading.Lock()  # held while files change that belong together
+        self.write_lock = threading.Lock()  # held while files change that belong together
         self.backlog = Backlog()
 
     @staticmethod
     def of(results_dir: str, run_id: str) -> "RunFolder":
         check_run_id(run_id)
-        return RunFolder(typed_path(results_dir) / run_id)
+        return RunFolder(expand_user(results_dir) / run_id)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -142,7 +142,7 @@ class RunFolder:
         """The summary, corrected if its writer has died."""
         live = self.is_live()  # first: a run writes its last summary before it lets go
         if not (summary := self.read_summary()):
-            self.survey()
+            self.list_remote()
             self.refuse_a_sweep()
             raise UsageError(
                 f"{self} has no readable summary.json, so it is no run of playfleet's. "
@@ -161,7 +161,7 @@ class RunFolder:
         return files.is_locked(self._lock)
 
     @contextmanager
-    def claimed(self, patient: bool = False) -> Iterator[None]:
+    def locked(self, patient: bool = False) -> Iterator[None]:
         """Be the one writer. The system frees the lock when the process ends, however it does."""
         lock = FileLock(self._lock, timeout=1)
         made = [path for path in (self.path, *self.path.parents) if not os.path.lexists(path)]
@@ -203,10 +203,10 @@ class RunFolder:
 
     # What a run that is stored elsewhere needs, in the order of its life.
 
-    def survey(self) -> None:
+    def list_remote(self) -> None:
         """Make the run's files known by name. Those that are wanted are then `read`."""
 
-    def survey_again(self) -> None:
+    def list_remote_again(self) -> None:
         """Learn of the files that another command has saved since the `survey`."""
 
     def fetch_records(self) -> None:
@@ -218,11 +218,11 @@ class RunFolder:
     def store_changes(self) -> None:
         """Wait until what has changed is stored, so that no later change can overtake it."""
 
-    def trouble(self) -> PlayfleetError | None:
+    def storage_error(self) -> PlayfleetError | None:
         """Why nothing more can be stored."""
         return None
 
-    def settle(self) -> None:
+    def sync(self) -> None:
         """Wait until everything is stored."""
 
     def close(self) -> None:

@@ -17,11 +17,14 @@ Rows = Sequence[dict[str, Any]]
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that begins so
 
 
-class Destination:
+class OutputFile:
     """Made before the work begins, so that a wrong name is not found at the end of a night."""
 
     def __init__(self, target: str | Path, suffixes: Collection[str]) -> None:
-        self._place, self._shown = uris.place(target), uris.without_credentials(str(target))
+        self._place, self._shown = (
+            uris.parse_location(target),
+            uris.without_credentials(str(target)),
+        )
         local = isinstance(self._place, Path)
         name = str(self._place) if local else uris.split(str(self._place))[1]
         self.suffix = PurePosixPath(name).suffix.lower()
@@ -41,9 +44,9 @@ class Destination:
             if isinstance(self._place, Path):
                 files.write(self._place, content)
             else:
-                from playfleet.runs.remote.store import Store
+                from playfleet.runs.remote.store import ObjectStore
 
-                Store(self._place).write("", content)
+                ObjectStore(self._place).write("", content)
         except OSError as error:
             reason = uris.without_credentials(str(error.strerror or error))
             raise PlayfleetError(f"{self._shown} cannot be written: {reason}.") from error
@@ -52,14 +55,14 @@ class Destination:
         if isinstance(self._place, Path):
             files.delete(self._place)
         else:
-            from playfleet.runs.remote.store import Store
+            from playfleet.runs.remote.store import ObjectStore
 
-            Store(self._place).delete("")
+            ObjectStore(self._place).delete("")
 
 
-class Sheet:
+class TableFile:
     def __init__(self, target: str | Path) -> None:
-        self._file = Destination(target, _FORMATS)
+        self._file = OutputFile(target, _FORMATS)
 
     def write(self, rows: Rows) -> None:
         """Every row gets every column."""

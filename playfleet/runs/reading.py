@@ -25,7 +25,7 @@ def load_run(run: str | Path, *, results_dir: str | Path = "results") -> RunData
     """Read a run, named by its id, folder or URI. Nothing is written."""
     with open_run(find_run(str(run), str(results_dir))) as folder:
         summary = folder.status().model_dump(mode="json")
-        folder.survey()
+        folder.list_remote()
         return RunData(
             summary,
             read_table(folder, folder.episodes, parquet.EPISODES),

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from playfleet.runs import contents, files
 from playfleet.runs.checkpoints.manifest import Versioned
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.summary import Summary
 
@@ -20,7 +20,7 @@ class _Note(Versioned):
 
 
 def begin(run: RunFolder) -> None:
-    note = _Note(summary=run.read_summary(), last_manifest=Checkpoints(run).last_number)
+    note = _Note(summary=run.read_summary(), last_manifest=CheckpointStore(run).last_number)
     files.write(run.replacing, note.model_dump_json(indent=1).encode())
     contents.delete_logs(run)
 
@@ -33,7 +33,7 @@ def conclude(run: RunFolder) -> None:
     """Delete the old run if the new one has a checkpoint, and otherwise restore its summary."""
     if not is_under_way(run):
         return
-    checkpoints = Checkpoints(run)
+    checkpoints = CheckpointStore(run)
     try:
         note = _Note.model_validate_json(run.read(run.replacing))
     except ValidationError:  # nothing is deleted on the word of a damaged note

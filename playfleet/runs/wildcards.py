@@ -25,7 +25,7 @@ def expand(reference: str, results_dir: str, wanted: Callable[[Path], bool]) -> 
     wildcard, or that exists as it is written, stands for itself.
     """
     pattern = _SELECTOR.sub("", reference)
-    selector, given = reference[len(pattern) :], uris.place(pattern)
+    selector, given = reference[len(pattern) :], uris.parse_location(pattern)
     if isinstance(given, str):
         if "*" not in given.partition("?")[0]:  # in a URI, ? begins the query
             return [reference]
@@ -35,7 +35,7 @@ def expand(reference: str, results_dir: str, wanted: Callable[[Path], bool]) -> 
     else:
         found = _matches(Path(), str(given), wanted)
         if not found and not given.is_absolute():
-            found = _matches_in(uris.place(results_dir), str(given), wanted)
+            found = _matches_in(uris.parse_location(results_dir), str(given), wanted)
     if not found:
         raise UsageError(
             f"No run matches {uris.without_credentials(reference)}, here or in "
@@ -48,12 +48,12 @@ def _at_uri(uri: str, wanted: Callable[[Path], bool]) -> list[str]:
     path, mark, query = uri.partition("?")
     folder = path[: path.rindex("/", 0, path.index("*"))]
     pattern, parent = unquote(path[len(folder) + 1 :]), folder + mark + query
-    return [str(uris.below(parent, name)) for name in _matches_in(parent, pattern, wanted)]
+    return [str(uris.join_location(parent, name)) for name in _matches_in(parent, pattern, wanted)]
 
 
 def _matches_in(place: Path | str, pattern: str, wanted: Callable[[Path], bool]) -> list[str]:
     with open_run(place) as folder:
-        folder.survey()
+        folder.list_remote()
         return [Path(name).as_posix() for name in _matches(folder.path, pattern, wanted)]
 
 

@@ -17,10 +17,10 @@ from playfleet.core.incident import Incident
 from playfleet.core.lease import Episode
 from playfleet.runs import files, replacement
 from playfleet.runs.checkpoints.state import Checkpoint
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import INCIDENT_FOLDERS, MODEL_ENDINGS, RunFolder
 from playfleet.runs.metrics.aggregate import Period
-from playfleet.runs.metrics.sinks import Feeder
+from playfleet.runs.metrics.sinks import SinkThread
 from playfleet.runs.metrics.statistics import Statistics
 from playfleet.runs.summary import INCIDENTS_KEPT, Summary
 from playfleet.settings.behavior import BehaviorSettings
@@ -46,7 +46,7 @@ class Models:
     retired: dict[tuple[str, int], Export] = field(default_factory=dict)  # by step too
 
 
-class Writer:
+class RunWriter:
     """Only a checkpoint's failure is the caller's business.
 
     Any other is a warning, and what could not be written is tried again at each `flush`.
@@ -55,9 +55,9 @@ class Writer:
     def __init__(
         self,
         folder: RunFolder,
-        checkpoints: Checkpoints,
+        checkpoints: CheckpointStore,
         settings: RunSettings,
-        sinks: Sequence[Feeder] = (),
+        sinks: Sequence[SinkThread] = (),
     ) -> None:
         self._folder, self._checkpoints, self._settings = folder, checkpoints, settings
         self._sinks, self._shown = sinks, settings
@@ -70,9 +70,9 @@ class Writer:
     def has_checkpoint(self) -> bool:
         return self._checkpoints.in_use
 
-    def cut(self, steps: Mapping[str, int]) -> None:
+    def truncate(self, steps: Mapping[str, int]) -> None:
         """Take the statistics back to a checkpoint's counts. This comes before any are added."""
-        self._soon(self._statistics.cut, steps)
+        self._enqueue(self._statistics.truncate, steps)
         self.flush()
 
     def configuration(self, behavior: str, settings: BehaviorSettings) -> None:
@@ -82,11 +82,11 @@ class Writer:
         self.replace_configuration(dump(self._shown).encode())
 
     def replace_configuration(self, content: bytes) -> None:
-        self._soon(self._write_configuration, content)
+        self._enqueue(self._write_configuration, content)
 
     def begin(self, behavior: str, steps: int) -> None:
         settings = self._shown.behavior(behavior).model_dump(mode="json")
-        self._soon(
+        self._enqueue(
             self._statistics.begin, behavior, steps, yaml.safe_dump(settings, sort_keys=False)
         )
 
@@ -103,23 +103,23 @@ class Writer:
             (behavior, e.step, now, e.total, e.group_total, e.length, e.truncated, *standing)
             for e in episodes
         ]
-        self._soon(self._statistics.add_episodes, rows)
+        self._enqueue(self._statistics.add_episodes, rows)
 
     def periods(self, behavior: str, periods: Sequence[Period]) -> None:
-        self._soon(self._statistics.add_periods, behavior, periods, time.time())
+        self._enqueue(self._statistics.add_periods, behavior, periods, time.time())
         for sink in self._sinks:
             sink.feed(behavior, periods)
 
     def incident(self, folder: Path, incident: Incident) -> None:
-        self._soon(self._keep_evidence, folder, incident)
+        self._enqueue(self._keep_evidence, folder, incident)
 
     def summary(self, summary: Summary) -> None:
         summary.saved = self.has_checkpoint
         content = summary.model_dump_json(indent=2).encode()
-        self._soon(self._write, "the summary", self._folder.summary, content)
+        self._enqueue(self._write, "the summary", self._folder.summary, content)
 
     def flush(self) -> None:
-        self._soon(self._flush)
+        self._enqueue(self._flush)
 
     def checkpoint(self, checkpoint: Checkpoint, models: Models) -> "Future[None]":
         """Write a checkpoint, and then its models."""
@@ -131,12 +131,12 @@ class Writer:
         return self._thread.submit(self._steadily, partial(self._checkpoints.read_replay, behavior))
 
     def close(self) -> None:
-        self._soon(self._finish)
+        self._enqueue(self._finish)
         self._thread.shutdown()
         for sink in self._sinks:
             sink.close()
 
-    def _soon(self, job: Callable[..., object], *arguments: object) -> None:
+    def _enqueue(self, job: Callable[..., object], *arguments: object) -> None:
         def attempt() -> None:
             try:
                 self._steadily(partial(job, *arguments))
@@ -146,7 +146,7 @@ class Writer:
         self._thread.submit(attempt)
 
     def _steadily(self, job: Callable[[], T]) -> T:
-        with self._folder.steady:
+        with self._folder.write_lock:
             return job()
 
     def _complain(self, what: str, error: Exception, cure: str = "") -> None:
@@ -198,10 +198,10 @@ class Writer:
         """
         folder = self._folder
         behaviors = {name: replace(s, retired=()) for name, s in checkpoint.behaviors.items()}
-        with folder.steady:
+        with folder.write_lock:
             self._checkpoints.save(replace(checkpoint, behaviors=behaviors), (), self._settings)
         folder.store_changes()
-        with folder.steady:
+        with folder.write_lock:
             self._write("the configuration", folder.configuration, dump(self._shown).encode())
             replacement.conclude(folder)
         folder.store_changes()

@@ -20,7 +20,7 @@ _ONE_LESSON = ("curriculum", 0, "value")
 
 
 @dataclass(frozen=True)
-class Config:
+class ConfigDocument:
     """Unchecked data, and the name of its file."""
 
     data: dict[str, Any]
@@ -80,7 +80,7 @@ def _keys(value: Any) -> Any:
     return range(len(value)) if isinstance(value, list) else value if type(value) is dict else ()
 
 
-def check(config: Config, notes: list[str]) -> RunSettings:
+def check(config: ConfigDocument, notes: list[str]) -> RunSettings:
     """The settings, or a UsageError that lists every fault."""
     settings, errors = _validate(config)
     if dropped := _forgivable(config, errors):
@@ -97,7 +97,7 @@ def check(config: Config, notes: list[str]) -> RunSettings:
     return settings
 
 
-def _validate(config: Config) -> tuple[RunSettings | None, list[ErrorDetails]]:
+def _validate(config: ConfigDocument) -> tuple[RunSettings | None, list[ErrorDetails]]:
     try:  # Through JSON, so that the settings hold plain keys.
         return RunSettings.model_validate(json.loads(json.dumps(config.data))), []
     except ValidationError as error:
@@ -107,7 +107,7 @@ def _validate(config: Config) -> tuple[RunSettings | None, list[ErrorDetails]]:
     return None, errors
 
 
-def _forgivable(config: Config, errors: list[ErrorDetails]) -> list[KeyPath]:
+def _forgivable(config: ConfigDocument, errors: list[ErrorDetails]) -> list[KeyPath]:
     """Unknown keys that ML-Agents lets pass in a file. Nothing excuses one in --set."""
     errors = errors[:MOST_FAULTS]
     unknown = dict.fromkeys(error["loc"] for error in errors if error["type"] == "extra_forbidden")
@@ -135,7 +135,7 @@ def _run_faults(data: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:
     sound: dict[str, Any] = {}
     for name in ("env_settings", "checkpoint_settings", "fleet_settings"):
         block = {name: data.get(name, {})}
-        if _validate(Config(block, ""))[0]:
+        if _validate(ConfigDocument(block, ""))[0]:
             sound |= block
     settings = RunSettings.model_validate(sound)
     games = settings.env_settings

@@ -58,7 +58,7 @@ def read(path: Path, notes: list[str]) -> dict[str, Any]:
 def parse(content: bytes | str, source: str, notes: list[str]) -> Any:
     """Dicts, lists, text and None. PyYAML reads bytes as UTF-8, or as UTF-16 after its mark."""
     try:
-        reader = _Reader(content, source, notes)
+        reader = _YamlReader(content, source, notes)
         root = reader.get_single_node()
         return root and reader.plain(root, depth=0)
     except yaml.reader.ReaderError as error:
@@ -95,7 +95,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str, text: str) -> str:
     return f"{source}:{mark.line + 1}: is not valid YAML: {found}. {cure}\n{mark.get_snippet()}"
 
 
-class _Reader(yaml.SafeLoader):
+class _YamlReader(yaml.SafeLoader):
     def __init__(self, content: bytes | str, source: str, notes: list[str]) -> None:
         super().__init__(content)
         self._source = source

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from playfleet.settings import document, legacy
-from playfleet.settings.checking import Config, check
+from playfleet.settings.checking import ConfigDocument, check
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.schema import CheckpointSettings, RunSettings
 from playfleet.settings.uris import without_credentials
@@ -30,7 +30,7 @@ def load(path: Path | None, overrides: Sequence[Override] = ()) -> Loaded:
     if path is not None:
         data = legacy.translate(document.read(path, notes), str(path), notes)
     apply(data, overrides)
-    settings = check(Config(data, str(path or "command line")), notes)
+    settings = check(ConfigDocument(data, str(path or "command line")), notes)
     flags = {override.key.removeprefix("checkpoint_settings.") for override in overrides}
     notes += _settle(settings.checkpoint_settings, flags)
     return Loaded(settings, list(dict.fromkeys(notes)))

@@ -21,7 +21,7 @@ Number = Annotated[float, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 """The game receives parameters as float32."""
 
 
-class Distribution(Block):
+class SamplerParameters(Block):
     seed: SizeOrUnset = setting(-1, "Seeds the game's sampler; -1 derives it from the run's seed.")
 
     def numbers(self) -> tuple[float, ...]:
@@ -29,7 +29,7 @@ class Distribution(Block):
         return tuple(value for key, value in self if key != "seed")
 
 
-class Constant(Distribution):
+class Constant(SamplerParameters):
     value: Number = setting(0.0, "The value. `true` and `false` stand for 1 and 0.")
 
     @field_validator("value", mode="before")
@@ -38,7 +38,7 @@ class Constant(Distribution):
         return {"true": 1, "false": 0}.get(str(value).lower(), value)
 
 
-class Uniform(Distribution):
+class Uniform(SamplerParameters):
     min_value: Number = setting(0.0, "The lowest value.")
     max_value: Number = setting(1.0, "The highest value.")
 
@@ -49,12 +49,12 @@ class Uniform(Distribution):
         return self
 
 
-class Gaussian(Distribution):
+class GaussianParameters(SamplerParameters):
     mean: Number = setting(1.0, "The mean.")
     st_dev: Number = setting(1.0, "The standard deviation.")
 
 
-class MultiRange(Distribution):
+class MultiRange(SamplerParameters):
     intervals: list[tuple[Number, Number]] = setting(
         [(0.0, 1.0)], "`[min, max]` pairs, chosen in proportion to their lengths.", min_length=1
     )
@@ -70,10 +70,10 @@ class MultiRange(Distribution):
         return self
 
 
-DISTRIBUTIONS: dict[str, type[Distribution]] = {
+DISTRIBUTIONS: dict[str, type[SamplerParameters]] = {
     "constant": Constant,
     "uniform": Uniform,
-    "gaussian": Gaussian,
+    "gaussian": GaussianParameters,
     "multirangeuniform": MultiRange,
 }
 
@@ -84,7 +84,7 @@ class SamplerSettings(Block):
     sampler_type: Annotated[
         Literal["constant", "uniform", "gaussian", "multirangeuniform"], AnyCase
     ] = setting(..., "What the game draws from, at each read.")
-    sampler_parameters: SerializeAsAny[Distribution] = setting(..., "The sampler's own keys.")
+    sampler_parameters: SerializeAsAny[SamplerParameters] = setting(..., "The sampler's own keys.")
 
     @model_validator(mode="before")
     @classmethod
@@ -95,9 +95,9 @@ class SamplerSettings(Block):
 
     @field_validator("sampler_parameters", mode="wrap")
     @classmethod
-    def _by_type(cls, value: Any, _base: Any, info: ValidationInfo) -> Distribution:
+    def _by_type(cls, value: Any, _base: Any, info: ValidationInfo) -> SamplerParameters:
         if "sampler_type" not in info.data:
-            return Distribution()  # Stands in while the type's own error is reported.
+            return SamplerParameters()  # Stands in while the type's own error is reported.
         return DISTRIBUTIONS[info.data["sampler_type"]].model_validate(value)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from playfleet.core.errors import UsageError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 
 
 def load_class(reference: str) -> type:
@@ -27,7 +27,7 @@ def load_class(reference: str) -> type:
 def load_source(source: str, reference: str) -> ModuleType:
     """Import a module or a file. `reference` is what the user wrote, for messages."""
     is_file = source.lower().endswith(".py")
-    path = typed_path(source).absolute()
+    path = expand_user(source).absolute()
     if is_file and not path.is_file():
         raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
     try:

@@ -4,16 +4,16 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 
 _USER = re.compile(r"(?<=://)[^/@:\s]*:(?!\d+/)[^\s?]*@")
 _SECRET = re.compile(r"(?<=[?&])\w*(secret|key|token|sig|password)\w*=[^&\s]*&?", re.IGNORECASE)
 
 
-def place(text: str | Path) -> Path | str:
+def parse_location(text: str | Path) -> Path | str:
     """A Path for what is on this machine, file:// included, and otherwise the URI."""
     if isinstance(text, Path) or "://" not in text:
-        return typed_path(text)
+        return expand_user(text)
     if text.lower().startswith("file:///"):
         from urllib.request import url2pathname  # here, since it brings in HTTP and TLS
 
@@ -21,10 +21,10 @@ def place(text: str | Path) -> Path | str:
     return text
 
 
-def below(parent: Path | str, name: str) -> Path | str:
+def join_location(parent: Path | str, name: str) -> Path | str:
     """As with paths, a `name` that is absolute stands for itself."""
     if "://" in name:
-        return place(name)
+        return parse_location(name)
     if isinstance(parent, Path):
         return parent / name
     if Path(name).is_absolute():
@@ -40,10 +40,10 @@ def split(uri: str) -> tuple[str, str]:
     return (uri, "") if parent.endswith(":/") else (f"{parent}{mark}{query}", unquote(name))
 
 
-def parent_and_name(place: Path | str) -> tuple[Path | str, str]:
-    if isinstance(place, Path):
-        return place.resolve().parent, place.resolve().name
-    return split(place)
+def parent_and_name(parse_location: Path | str) -> tuple[Path | str, str]:
+    if isinstance(parse_location, Path):
+        return parse_location.resolve().parent, parse_location.resolve().name
+    return split(parse_location)
 
 
 def without_credentials(text: str) -> str:

@@ -24,7 +24,7 @@ _LONGEST_RAY_TEMP = 25  # Ray puts sockets 75 characters below it, and their pat
 _GUARD = 'exec 3<&0 </dev/null; ( (trap "" TERM; read _ <&3; kill -9 0) & ); exec "$@" 3<&-'
 
 
-class Family:
+class ProcessGroup:
     """A process and its descendants, in a process group that does not outlive us."""
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]):

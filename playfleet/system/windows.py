@@ -96,7 +96,7 @@ def _job_with(pid: int, name: str | None = None) -> wintypes.HANDLE:
     return job
 
 
-class Family:
+class ProcessGroup:
     """A process and its descendants, in a Job Object that dies with our handle to it."""
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]):

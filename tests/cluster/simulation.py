@@ -13,19 +13,19 @@ from unittest.mock import MagicMock
 import numpy as np
 
 from playfleet.core.engine import Actions, EngineState, EngineStatus, Exchange, Reports
-from playfleet.core.learning import Joined, Updated
+from playfleet.core.learning import BehaviorInfo, UpdateResult
 from playfleet.core.policy import Snapshot
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy.acting import Decisions
-from playfleet.rollout.collector import Collector
+from playfleet.rollout.collector import EngineCollector
 from playfleet.rollout.model_file import ModelFile
 from playfleet.runs.checkpoints.state import BuildId, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.training.checkpointer import Saver
-from playfleet_cluster.training.preflight import Start
-from playfleet_cluster.training.state import Arrival, Run
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.training.checkpointer import Checkpointer
+from playfleet_cluster.training.preflight import RunPlan
+from playfleet_cluster.training.state import PendingRollout, TrainingState
 
 SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
 
@@ -115,42 +115,46 @@ class Simulation:
         """A command begins, or resumes."""
         writer, build = MagicMock(), MagicMock(id=BuildId())
         writer.checkpoint = self.write
-        books = Books(MagicMock(), writer, Summary())
-        books.go_back_to(checkpoint)
-        self.run = Run(Start(self.settings, build, {}, True, checkpoint, None), books)
-        self.run.meet(SPEC, 0, 0)
-        self.saver = Saver(self.run, self.take, self.take_past)
+        books = RunLogger(MagicMock(), writer, Summary())
+        books.restore(checkpoint)
+        self.run = TrainingState(RunPlan(self.settings, build, {}, True, checkpoint, None), books)
+        self.run.register_behavior(SPEC, 0, 0)
+        self.saver = Checkpointer(self.run, self.take, self.take_past)
         self.collectors = [None] * self.engines
         self.join()
         for engine in range(self.engines):
             self.restart(engine)
 
     def restart(self, engine):
-        self.collectors[engine] = collector = Collector(engine, next(self.serials), None)
+        self.collectors[engine] = collector = EngineCollector(engine, next(self.serials), None)
         collector.attach(self.make_game(engine, self.run.lesson.parameters), self.run.lesson)
         collector.collect(self.run.lease(set(), {}))
 
     def join(self):
         steps, self.kept = self.run.checkpoint.steps.get("a", 0), set()
         version = self.versions[steps]
-        self.run.join("a", Joined(steps, self.update_size, 0, [], version), self.weights(version))
-        for lease in list(self.run.arrivals):
+        self.run.on_behavior_added(
+            "a", BehaviorInfo(steps, self.update_size, 0, [], version), self.weights(version)
+        )
+        for lease in list(self.run.pending):
             self.run.accept(lease)
 
     def update(self):
         run, account = self.run, self.run.ledger.accounts["a"]
         for engine, collector in enumerate(self.collectors):
             lease = run.lease({"a"}, {"a": self.update_size // self.engines})
-            run.deliver(Arrival(lease, engine, collector.collect(lease)[0].deliveries, {}, None))
+            run.deliver(
+                PendingRollout(lease, engine, collector.collect(lease)[0].fragment_infos, {}, None)
+            )
             run.accept(lease.id)
         self.kept = run.prepare_update("a") & {*self.kept, account.learned}
         version = self.versions[account.accepted] = run.behaviors["a"].version + 1
-        run.learn("a", Updated(account.accepted, {}), self.weights(version))
+        run.learn("a", UpdateResult(account.accepted, {}), self.weights(version))
 
     def save(self):
         async def save():
             await self.saver.save()
-            await self.saver.settle()
+            await self.saver.wait_until_written()
 
         asyncio.run(save())
 
@@ -163,7 +167,7 @@ class Simulation:
 
     @property
     def shown(self):
-        return self.run.books.summary.behaviors["a"]
+        return self.run.logger.summary.behaviors["a"]
 
     def weights(self, version):
         return Skill(SPEC, version, b"", "clip", 0, False, self.skill(version))

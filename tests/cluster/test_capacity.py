@@ -17,7 +17,7 @@ def room(monkeypatch):
     def ask(*machines):
         monkeypatch.setattr(capacity, "_machines", lambda: list(machines))
         given = {"fleet_settings": {"address": "auto"}, "env_settings": {"timeout_wait": 1}}
-        return asyncio.run(capacity.await_room(RunSettings.model_validate(given)))
+        return asyncio.run(capacity.wait_for_resources(RunSettings.model_validate(given)))
 
     monkeypatch.setattr(capacity, "ANSWER_SECONDS", capacity.POLL_SECONDS)
     monkeypatch.setattr(capacity, "_autoscaler_answers", lambda: True)

@@ -6,19 +6,19 @@ from random import Random
 import pytest
 
 from playfleet.core.engine import Sampler
-from playfleet.core.lease import Delivery, Episode
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.core.lease import Episode, FragmentInfo
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
 from playfleet.settings.behavior import SelfPlaySettings
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting.scoring import Scoreboard
 from playfleet_cluster.training.curriculum import Curriculum
 from playfleet_cluster.training.self_play import League, elo_change
-from playfleet_cluster.workers.restarts import Budget, Restart, Retire
-from playfleet_cluster.workers.scheduler import Pace, plan
+from playfleet_cluster.workers.restarts import GiveUp, Restart, RestartPolicy
+from playfleet_cluster.workers.scheduler import Throughput, plan
 
 
 def pace(rate, **keys):
-    return Pace({"a"}, {"a": rate}, {"a": 10}, **keys)
+    return Throughput({"a"}, {"a": rate}, {"a": 10}, **keys)
 
 
 def test_leases_follow_speed_and_idle_workers_come_first():
@@ -29,7 +29,7 @@ def test_leases_follow_speed_and_idle_workers_come_first():
 
 @pytest.mark.parametrize(("update", "quotas"), [(200, [150, 50]), (960, [360, 120])])
 def test_one_or_more_leases_for_everyone_make_exactly_one_update(update, quotas):
-    paces = [pace(900, leases=1), pace(300, leases=1), Pace({"b"}, leases=2)]
+    paces = [pace(900, leases=1), pace(300, leases=1), Throughput({"b"}, leases=2)]
     assert [each["a"] for _, each in plan(paces, {"a": update}, {"a": update})] == quotas
 
 
@@ -52,7 +52,11 @@ def test_no_lease_lies_across_two_updates():
 
 
 def test_a_worker_waits_unless_all_its_unfinished_behaviors_have_room():
-    paces = [Pace({"a", "b"}, leases=1), Pace({"a", "finished"}, leases=1), Pace(leases=1)]
+    paces = [
+        Throughput({"a", "b"}, leases=1),
+        Throughput({"a", "finished"}, leases=1),
+        Throughput(leases=1),
+    ]
     granted = list(plan(paces, {"a": 7, "b": 0}, {"a": 90, "b": 90}))
     assert granted == [(1, {"a": 7}), (2, {})]
 
@@ -65,18 +69,18 @@ def test_a_lease_filled_from_surplus_hardly_moves_the_speed():
 
 
 def test_the_rate_limit_forgets_and_the_lifetime_limit_does_not():
-    budget = Budget(lifetime=2, per_period=1, period=60)
-    assert budget.decide(0, fruitful=True) == Restart(0)
-    assert "--restarts-rate-limit-n" in budget.decide(59, fruitful=True).reason
-    assert budget.decide(60, fruitful=True) == Restart(0)
-    assert "--max-lifetime-restarts" in budget.decide(999, fruitful=True).reason
+    budget = RestartPolicy(lifetime=2, per_period=1, period=60)
+    assert budget.decide(0, made_progress=True) == Restart(0)
+    assert "--restarts-rate-limit-n" in budget.decide(59, made_progress=True).reason
+    assert budget.decide(60, made_progress=True) == Restart(0)
+    assert "--max-lifetime-restarts" in budget.decide(999, made_progress=True).reason
 
 
 def test_lives_that_do_no_work_back_off_and_end_whatever_the_budget():
-    budget = Budget()
+    budget = RestartPolicy()
     decisions = [budget.decide(0, fruitful) for fruitful in (False, True, False, False, False)]
     assert [decision.delay for decision in decisions] == [0.5, 0, 0.5, 1, 2]
-    assert isinstance(budget.decide(0, fruitful=False), Retire)
+    assert isinstance(budget.decide(0, made_progress=False), GiveUp)
 
 
 def curriculum(lessons=None, **criteria):
@@ -100,7 +104,7 @@ class OneAgent(Curriculum):
 
     def observe(self, behavior, returns, progress):
         episodes = [Episode(1, total, 0.0, 1, False) for total in returns]
-        self.boards[behavior].add(0, Delivery(1, episodes, 1))
+        self.boards[behavior].add(0, FragmentInfo(1, episodes, 1))
         return super().observe(behavior, self.boards[behavior], progress)
 
 
@@ -184,7 +188,9 @@ def test_teams_take_turns_and_a_finished_team_gives_up_its_own():
 def test_a_checkpoint_restores_the_turn_the_rating_and_the_pool():
     games = league([("a", 0), ("a", 1)], initial_elo=5)
     games.add_snapshot("a", b"old")
-    saved = Checkpoint({"a": Saved(9, b"", pool=games.pool("a"))}, learning_team=1, team_steps=4)
+    saved = Checkpoint(
+        {"a": BehaviorCheckpoint(9, b"", pool=games.pool("a"))}, learning_team=1, team_steps=4
+    )
     resumed = league([("a", 0), ("a", 1)], saved)
     games.add_snapshot("a", b"lost")
     games.roll_back(saved)

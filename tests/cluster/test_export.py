@@ -7,8 +7,8 @@ import pytest
 
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.spaces import Box, Choices, Spaces
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
@@ -21,11 +21,11 @@ MIXED = Spaces("A", [Box("obs", (3,))], [Box("turn", (1,)), Choices("gear", (3,)
 
 
 def save(folder, spec, engine="unity", steps=5):
-    saved = Saved(steps, start(spec)[0].snapshot("A").state)
+    saved = BehaviorCheckpoint(steps, start(spec)[0].snapshot("A").state)
     settings = RunSettings.model_validate(
         {"fleet_settings": {"engine": engine}, "checkpoint_settings": {"run_id": folder.name}}
     )
-    checkpoints = Checkpoints(RunFolder(folder))
+    checkpoints = CheckpointStore(RunFolder(folder))
     checkpoints.load()
     checkpoints.save(Checkpoint({"A": saved}), ["A"], settings)
 

@@ -3,7 +3,7 @@ from unittest.mock import MagicMock
 from ray.util.metrics import Gauge
 
 from playfleet.runs.summary import BehaviorSummary, Summary
-from playfleet_cluster.reporting.prometheus import Gauges
+from playfleet_cluster.reporting.prometheus import PrometheusMetrics
 
 
 def test_labels_with_accents_reach_ray_which_takes_only_ascii(monkeypatch):
@@ -11,6 +11,6 @@ def test_labels_with_accents_reach_ray_which_takes_only_ascii(monkeypatch):
     monkeypatch.setattr(Gauge, "set", lambda *call: (real(*call), labels.append(call[2])))
     run = MagicMock(behaviors={})
     run.settings.checkpoint_settings.run_id = "été 1/lr=0.1"
-    run.books.summary = Summary(behaviors={"Bär": BehaviorSummary(steps=1, max_steps=2)})
-    Gauges(run).publish()
+    run.logger.summary = Summary(behaviors={"Bär": BehaviorSummary(steps=1, max_steps=2)})
+    PrometheusMetrics(run).publish()
     assert labels[0] == {"run": "%C3%A9t%C3%A9 1/lr=0.1", "behavior": "B%C3%A4r"}

@@ -34,8 +34,10 @@ def outcome_of_a_long_call(beats, silence):
         return SimpleNamespace(future=lambda: answer)
 
     method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=pulse))
-    waiting = actor.Hire(SimpleNamespace(pulse=method), None, node(lambda: True), silence, "pulse")
-    return asyncio.run(waiting.answer(SimpleNamespace(future=lambda: result), lambda: 0.05))
+    waiting = actor.MonitoredActor(
+        SimpleNamespace(heartbeat=method), None, node(lambda: True), silence, "pulse"
+    )
+    return asyncio.run(waiting.wait(SimpleNamespace(future=lambda: result), lambda: 0.05))
 
 
 @pytest.mark.parametrize("silence", [0.03, 1000])
@@ -50,9 +52,9 @@ def loss_of_a_silent_actor(far):
     """Its kind, and after how many ticks. The node has 10 of them, and the actor 140."""
     never = SimpleNamespace(future=Future)
     method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=lambda: never))
-    waiting = actor.Hire(SimpleNamespace(pulse=method), None, far, 140 / 512, "pulse")
+    waiting = actor.MonitoredActor(SimpleNamespace(heartbeat=method), None, far, 140 / 512, "pulse")
     with pytest.raises(actor.Unreachable) as lost:
-        asyncio.run(waiting.answer(never, lambda: 1))
+        asyncio.run(waiting.wait(never, lambda: 1))
     return lost.type, round(float(str(lost.value).split()[-2]) * 512)
 
 

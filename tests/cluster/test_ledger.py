@@ -33,7 +33,7 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(wanted=st.integers(1, 40))
     def grant(self, wanted):
-        rooms = {name: a.room(self.window) for name, a in self.ledger.accounts.items()}
+        rooms = {name: a.available_steps(self.window) for name, a in self.ledger.accounts.items()}
         quotas = {name: min(wanted, room) for name, room in rooms.items() if room}
         lease = self.ledger.grant(quotas)
         assert lease not in self.ever
@@ -90,8 +90,8 @@ class Fleet(RuleBasedStateMachine):
         assert self.ledger.settled == (not self.out and not self.delivered)
         for name, account in self.ledger.accounts.items():
             under_way = sum(s.get(name, 0) for s in [*self.out.values(), *self.delivered.values()])
-            assert (account.learned, account.held) == (self.learned[name], self.held[name])
-            assert account.promised == under_way
+            assert (account.learned, account.buffered) == (self.learned[name], self.held[name])
+            assert account.in_flight == under_way
             assert self.held[name] + under_way <= self.window
             assert self.learned[name] + self.held[name] + under_way <= self.limits[name]
 

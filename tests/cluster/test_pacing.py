@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from playfleet_cluster.workers.scheduler import Pace, deadline, plan
+from playfleet_cluster.workers.scheduler import Throughput, deadline, plan
 
 LEARNER = -1
 
@@ -17,7 +17,7 @@ class Fleet:
 
     def __init__(self, rates, fill):
         self.rates, self.fill, self.buffer = rates, fill, int(sum(rates) * fill)
-        self.paces, self.queues = [Pace({"a"}) for _ in rates], [deque() for _ in rates]
+        self.paces, self.queues = [Throughput({"a"}) for _ in rates], [deque() for _ in rates]
         self.events, self.ids, self.random = [], itertools.count(1), Random(0)
         self.arrived, self.learning = deque(), False
         self.now = self.delivered = self.learned = 0

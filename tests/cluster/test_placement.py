@@ -1,7 +1,7 @@
 import pytest
 
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.runtime.resources import Needs
+from playfleet_cluster.runtime.resources import ResourceRequest
 
 SMALL, GPU = {"CPU": 1}, {"CPU": 4, "GPU": 1}
 
@@ -9,7 +9,7 @@ SMALL, GPU = {"CPU": 1}, {"CPU": 4, "GPU": 1}
 def needs(machines, device=None, address="auto", **fleet):
     fleet["address"] = address
     settings = {"fleet_settings": fleet, "torch_settings": {"device": device}}
-    return Needs.of(RunSettings.model_validate(settings), machines)
+    return ResourceRequest.of(RunSettings.model_validate(settings), machines)
 
 
 def test_the_learner_goes_where_a_gpu_is_unless_told_otherwise():
@@ -18,7 +18,7 @@ def test_the_learner_goes_where_a_gpu_is_unless_told_otherwise():
 
 
 def test_a_local_run_reserves_nothing():
-    assert needs([GPU], address=None) == Needs({}, {})
+    assert needs([GPU], address=None) == ResourceRequest({}, {})
 
 
 @pytest.mark.parametrize(

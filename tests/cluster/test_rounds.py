@@ -5,8 +5,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from playfleet.core.learning import Joined, Updated
-from playfleet.core.lease import Delivery
+from playfleet.core.learning import BehaviorInfo, UpdateResult
+from playfleet.core.lease import FragmentInfo
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.builds.fingerprint import build_hash
 from playfleet.runs.checkpoints.state import Best, Checkpoint
@@ -14,13 +14,13 @@ from playfleet.runs.summary import Summary
 from playfleet.settings.schema import CheckpointSettings, RunSettings
 from playfleet_cluster.cli import main
 from playfleet_cluster.reporting.advice import advise
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.termination import Ending, how_to_go_on
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.termination import RunResult, resume_advice
 from playfleet_cluster.training import limits
-from playfleet_cluster.training.lockstep import Rounds
-from playfleet_cluster.training.preflight import Start
-from playfleet_cluster.training.state import Arrival, Run
-from playfleet_cluster.workers.scheduler import Pace, plan_round
+from playfleet_cluster.training.lockstep import LockstepState
+from playfleet_cluster.training.preflight import RunPlan
+from playfleet_cluster.training.state import PendingRollout, TrainingState
+from playfleet_cluster.workers.scheduler import Throughput, plan_round
 
 CRITERIA = {"behavior": "a", "measure": "progress", "threshold": 0.5}
 LESSONS = [{"name": "x", "value": 1, "completion_criteria": CRITERIA}, {"name": "y", "value": 2}]
@@ -33,8 +33,8 @@ def settings(behaviors=("a",), top=None, **fleet):
 
 
 def begin(kind, settings):
-    books = Books(MagicMock(), MagicMock(), Summary())
-    return kind(Start(settings, None, {}, False, Checkpoint(), None), books)
+    books = RunLogger(MagicMock(), MagicMock(), Summary())
+    return kind(RunPlan(settings, None, {}, False, Checkpoint(), None), books)
 
 
 def spec(name):
@@ -44,28 +44,35 @@ def spec(name):
 def history(kind, seed, max_lag=1):
     """Three workers and a learner take turns at random. `b` appears late, in one game."""
     run, rng = begin(kind, settings("ab", COURSE, max_lag=max_lag)), Random(seed)
-    paces, queues, played, learned = [Pace() for _ in range(3)], [[], [], []], [[], [], []], []
+    paces, queues, played, learned = (
+        [Throughput() for _ in range(3)],
+        [[], [], []],
+        [[], [], []],
+        [],
+    )
 
     def work(engine):
         lease, pace = queues[engine].pop(0), paces[engine]
-        played[engine].append((dict(lease.quotas), dict(lease.weights), lease.lesson))
+        played[engine].append((dict(lease.quotas), dict(lease.weights), lease.env_config))
         pace.leases -= 1
         steps = {name: quota - (quota > 5) * engine for name, quota in lease.quotas.items()}
-        deliveries = {name: Delivery(count, [], 1) for name, count in steps.items()}
-        run.deliver(Arrival(lease, engine, deliveries, {}, (engine, len(played[engine]))))
+        deliveries = {name: FragmentInfo(count, [], 1) for name, count in steps.items()}
+        run.deliver(PendingRollout(lease, engine, deliveries, {}, (engine, len(played[engine]))))
         for name in {"a", *"b" * (engine == 1 and len(played[1]) > 2)} - pace.behaviors:
-            run.meet(spec(name), 0, engine)
-            pace.meet(spec(name))
+            run.register_behavior(spec(name), 0, engine)
+            pace.register_behavior(spec(name))
 
     def teach():
         if new := [name for name, behavior in run.behaviors.items() if behavior.weights is None]:
-            run.join(new[0], Joined(0, update_size=100, steps_per_agent=0), 0)
+            run.on_behavior_added(new[0], BehaviorInfo(0, update_size=100, steps_per_agent=0), 0)
         elif name := run.update_due(partial=False):
             behavior = run.behaviors[name]
             learned.append((name, [arrival.fragments for arrival in behavior.held]))
-            run.learn(name, Updated(run.ledger.accounts[name].accepted, {}), behavior.weights + 1)
-        elif run.arrivals:
-            run.accept(next(iter(run.arrivals)))
+            run.learn(
+                name, UpdateResult(run.ledger.accounts[name].accepted, {}), behavior.weights + 1
+            )
+        elif run.pending:
+            run.accept(next(iter(run.pending)))
 
     for _ in range(20_000):
         if run.finished:
@@ -83,10 +90,10 @@ def history(kind, seed, max_lag=1):
 
 @pytest.mark.parametrize("max_lag", [0, 1])
 def test_leases_and_updates_are_the_same_under_any_timing(max_lag):
-    first = history(Rounds, 0, max_lag)
-    assert all(history(Rounds, seed, max_lag) == first for seed in range(1, 20))
+    first = history(LockstepState, 0, max_lag)
+    assert all(history(LockstepState, seed, max_lag) == first for seed in range(1, 20))
     assert first[1][0][1][:4] == [(0, 2), (1, 2), (2, 2), (0, 3)]  # by round, then by worker
-    assert history(Run, 0, max_lag) != history(Run, 1, max_lag)
+    assert history(TrainingState, 0, max_lag) != history(TrainingState, 1, max_lag)
 
 
 @pytest.mark.parametrize(
@@ -100,19 +107,20 @@ def test_leases_and_updates_are_the_same_under_any_timing(max_lag):
     ],
 )
 def test_a_round_is_shared_equally(behaviors, room, leases):
-    paces = [Pace(set(names), rates={"a": 10.0**i}) for i, names in enumerate(behaviors)]
+    paces = [Throughput(set(names), rates={"a": 10.0**i}) for i, names in enumerate(behaviors)]
     assert plan_round(paces, room, dict.fromkeys(room, 100)) == leases
 
 
 def test_an_end_drops_the_open_round():
-    run = begin(Rounds, settings())
-    Run.meet(run, spec("a"), 0, 0)
-    run.join("a", Joined(0, 100, 0), "weights")
+    run = begin(LockstepState, settings())
+    TrainingState.register_behavior(run, spec("a"), 0, 0)
+    run.on_behavior_added("a", BehaviorInfo(0, 100, 0), "weights")
     early, late = (
-        Arrival(run.lease({"a"}, {"a": 5}), e, {"a": Delivery(5, [], 1)}, {}, None) for e in (0, 1)
+        PendingRollout(run.lease({"a"}, {"a": 5}), e, {"a": FragmentInfo(5, [], 1)}, {}, None)
+        for e in (0, 1)
     )
     run.deliver(early)
-    run.end(Ending.by_signal("SIGINT"))
+    run.end(RunResult.by_signal("SIGINT"))
     run.deliver(late)
     assert run.ledger.settled
 
@@ -194,6 +202,6 @@ def test_a_builds_hash_follows_its_content_alone(tmp_path):
 
 
 def test_the_way_to_go_on_is_never_a_line_that_would_be_refused():
-    assert how_to_go_on(CheckpointSettings()).endswith("with --resume")
-    assert how_to_go_on(CheckpointSettings(force=True)).endswith("in place of --force")
-    assert "with --resume" not in how_to_go_on(CheckpointSettings(auto_resume=True))
+    assert resume_advice(CheckpointSettings()).endswith("with --resume")
+    assert resume_advice(CheckpointSettings(force=True)).endswith("in place of --force")
+    assert "with --resume" not in resume_advice(CheckpointSettings(auto_resume=True))

@@ -4,34 +4,34 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from playfleet.core.learning import Joined, Updated
-from playfleet.core.lease import Delivery
+from playfleet.core.learning import BehaviorInfo, UpdateResult
+from playfleet.core.lease import FragmentInfo
 from playfleet.core.specs import ActionSpec, BehaviorSpec
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.training.preflight import Start
-from playfleet_cluster.training.state import Arrival, Run
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.training.preflight import RunPlan
+from playfleet_cluster.training.state import PendingRollout, TrainingState
 
 
 def begin(behaviors, checkpoint):
     settings = RunSettings.model_validate({"behaviors": behaviors})
-    return Run(
-        Start(settings, None, {}, True, checkpoint, None),
-        Books(MagicMock(), MagicMock(), Summary()),
+    return TrainingState(
+        RunPlan(settings, None, {}, True, checkpoint, None),
+        RunLogger(MagicMock(), MagicMock(), Summary()),
     )
 
 
 def meet(run, name, team, steps):
-    run.meet(BehaviorSpec(name, (), ActionSpec(1)), team, engine=0)
-    run.join(name, Joined(steps, update_size=100, steps_per_agent=0), "weights")
+    run.register_behavior(BehaviorSpec(name, (), ActionSpec(1)), team, engine=0)
+    run.on_behavior_added(name, BehaviorInfo(steps, update_size=100, steps_per_agent=0), "weights")
 
 
 def deliver(run, **steps):
     lease = run.lease(set(steps), steps)
-    deliveries = {name: Delivery(count, [], 1) for name, count in steps.items()}
-    run.deliver(Arrival(lease, 0, deliveries, {}, f"fragments {lease.id}"))
+    deliveries = {name: FragmentInfo(count, [], 1) for name, count in steps.items()}
+    run.deliver(PendingRollout(lease, 0, deliveries, {}, f"fragments {lease.id}"))
     return lease.id
 
 
@@ -41,7 +41,7 @@ def collect(run, **steps):
 
 def test_a_resumed_team_with_nothing_left_to_learn_gives_up_its_turn():
     behaviors = {"done": {"max_steps": 5, "self_play": {}}, "more": {"self_play": {}}}
-    saved = {"done": Saved(5, b""), "more": Saved(5, b"")}
+    saved = {"done": BehaviorCheckpoint(5, b""), "more": BehaviorCheckpoint(5, b"")}
     run = begin(behaviors, Checkpoint(saved, learning_team=0))
     meet(run, "done", team=0, steps=5)
     meet(run, "more", team=1, steps=5)
@@ -53,15 +53,15 @@ def test_a_new_learner_is_given_the_steps_that_the_last_had_not_learned():
     for name in "ab":
         meet(run, name, team=0, steps=0)
     collect(run, a=100, b=7)
-    run.learn("a", Updated(100, {}), "newer weights")
+    run.learn("a", UpdateResult(100, {}), "newer weights")
     collect(run, a=3, b=4)
 
     run.roll_back()
     for name in "ab":
         meet(run, name, team=0, steps=0)
-    again = [(arrival.fragments, *arrival.deliveries) for arrival in run.arrivals.values()]
+    again = [(arrival.fragments, *arrival.fragment_infos) for arrival in run.pending.values()]
     assert again == [("fragments 2", "a"), ("fragments 1", "b"), ("fragments 2", "b")]
-    for lease in list(run.arrivals):
+    for lease in list(run.pending):
         run.accept(lease)
     assert [account.accepted for account in run.ledger.accounts.values()] == [3, 11]
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from playfleet.core.lease import Delivery, Episode
+from playfleet.core.lease import Episode, FragmentInfo
 from playfleet_cluster.reporting.scoring import PATIENCE, Scoreboard
 from playfleet_cluster.training.best import MAX_CANDIDATES
 from tests.cluster.simulation import Game, Simulation, course, lucky_or_not
@@ -124,7 +124,7 @@ def test_a_lesson_retires_the_best_and_only_the_last_can_meet_a_target():
     assert (sim.shown.score, sim.shown.best) == (None, None)
     sim.update()
     assert (sim.shown.best.step, sim.shown.best.score) == (1500, 2)
-    assert (sim.run.target_met.limit, sim.run.ending) == ("target_return", None)
+    assert (sim.run.target_met.limit, sim.run.result) == ("target_return", None)
 
     sim.save()
     assert (list(sim.models[-1].retired), list(sim.models[-1].best)) == ([("a", 0)], ["a"])
@@ -181,7 +181,7 @@ def test_engines_that_run_an_old_build_add_nothing():
 
 def test_an_engine_counts_however_much_another_delivers_until_it_falls_silent():
     def delivery(paid, episodes):
-        return Delivery(episodes, [Episode(1, paid, 0.0, 1, False)] * episodes, 1, playing=[0])
+        return FragmentInfo(episodes, [Episode(1, paid, 0.0, 1, False)] * episodes, 1, playing=[0])
 
     board = Scoreboard()
     board.add(0, delivery(1.0, 1))

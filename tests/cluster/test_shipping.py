@@ -17,10 +17,10 @@ from playfleet.core.errors import UsageError
 from playfleet.engines.builds import cache
 from playfleet.engines.builds.build import Build, files_of, locate
 from playfleet.engines.launch import Launch
-from playfleet.engines.support.remote_node import Outpost
+from playfleet.engines.support.remote_node import RemoteNodeSetup
 from playfleet.settings.schema import RunSettings
 from playfleet_actors.worker import RolloutWorker
-from playfleet_cluster.workers.build_sync import Shipping
+from playfleet_cluster.workers.build_sync import BuildSync
 
 SHIPPED = {
     "game.x86_64": b"\x7fELF" + bytes(range(100)),
@@ -53,7 +53,7 @@ def build(tmp_path, monkeypatch):
 
 
 def send(program):
-    digest, arriving = cache.Digest(), cache.Arriving()
+    digest, arriving = cache.Digest(), cache.BuildDownload()
     for load in cache.pieces(program.parent, files_of(program)):
         assert sum(len(piece.content) for piece in load) < 20
         digest.add(load)
@@ -100,7 +100,7 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
     early, late, walks = Node(tmp_path / "early"), Node(tmp_path / "late"), []
     program = Build(settings(build / "game.x86_64"))
     program.hash().result()
-    shipping = Shipping(settings(build / "game.x86_64"), program, tmp_path)
+    shipping = BuildSync(settings(build / "game.x86_64"), program, tmp_path)
 
     def walk(program):
         walks.append(threading.current_thread())
@@ -198,8 +198,8 @@ def test_what_cannot_run_on_the_nodes_is_refused(build):
 def test_logs_come_back_once_and_side_channels_go_along(build):
     asked = settings(build, side_channels=["C:/mine.py:Channel", "module:Other"])
     asked.engine_settings.no_graphics = True
-    outpost = Outpost()
-    launch = outpost.settle(Launch(asked, 0, 0, Path("far"), {}), {"C:/mine.py:Channel": b"code"})
+    outpost = RemoteNodeSetup()
+    launch = outpost.prepare(Launch(asked, 0, 0, Path("far"), {}), {"C:/mine.py:Channel": b"code"})
     sent, other = launch.settings.fleet_settings.side_channels
     assert (Path(sent.removesuffix(":Channel")).read_bytes(), other) == (b"code", "module:Other")
 
@@ -214,8 +214,8 @@ def test_logs_come_back_once_and_side_channels_go_along(build):
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="Xvfb is not installed")
 def test_a_node_without_a_display_gets_a_virtual_one(build, monkeypatch):
     monkeypatch.setenv("DISPLAY", "")
-    outpost = Outpost()
-    outpost.settle(Launch(settings(build), 0, 0, Path(), {}), {})
+    outpost = RemoteNodeSetup()
+    outpost.prepare(Launch(settings(build), 0, 0, Path(), {}), {})
     try:
         with socket.socket(socket.AF_UNIX) as client:
             client.connect(f"/tmp/.X11-unix/X{os.environ['DISPLAY'][1:]}")

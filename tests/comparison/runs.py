@@ -9,11 +9,11 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary as Values
 
 from playfleet.core.lease import Episode
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.metrics.aggregate import Period
 from playfleet.runs.summary import BehaviorSummary, Summary
-from playfleet.runs.writer import Writer
+from playfleet.runs.writer import RunWriter
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 
@@ -33,12 +33,12 @@ def write_run(
     with (
         mock.patch("playfleet.runs.writer.time") as clock,
         mock.patch("playfleet.runs.metrics.tensorboard.time") as event_clock,
-        closing(Writer(folder, Checkpoints(folder), settings)) as writer,
+        closing(RunWriter(folder, CheckpointStore(folder), settings)) as writer,
     ):
         times = [DAWN + pause + step / 100 for step in (start, start, *returns)]
         clock.time.side_effect = [time for time in times[2:] for _ in range(2)]
         event_clock.time.side_effect = chain(times, repeat(times[-1]))
-        writer.cut({behavior: start})
+        writer.truncate({behavior: start})
         writer.begin(behavior, start)
         for step, value in returns.items():
             writer.episodes(behavior, 0, [Episode(step, 0.0, 0.0, 1, False)], value, lessons)

@@ -68,7 +68,7 @@ def test_a_failed_run_holds_nobody_back_and_a_live_one_does(results):
     write_run(results / "b", {100: 9}, seed=1, status="failed")
     live = write_run(results / "c", {100: 5, 200: 6}, beta=0.5, status="running")
 
-    with RunFolder(live).claimed():
+    with RunFolder(live).locked():
         rows = compare(["a", "b", "c"])
     assert pick(rows, "steps", "iqm", "left_out") == [(200, 6, None), (200, 2, "1 failed")]
     killed = compare(["a", "c"])

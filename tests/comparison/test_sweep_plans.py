@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from playfleet.core.errors import UsageError
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
-from playfleet_cluster.sweeps.plan import Plan
+from playfleet_cluster.sweeps.plan import SweepPlan
 from playfleet_cluster.sweeps.space import Range, combinations, grid_values
 from playfleet_cluster.sweeps.state import begin, conclude_replacement
 from playfleet_cluster.sweeps.sweep import Sweep, sweep
@@ -27,7 +27,9 @@ def _elsewhere(tmp_path, monkeypatch):
 
 def plan(*values, **settings):
     given = {"env_settings__env_path": "CartPole-v1", **settings}
-    made = Plan(None, [Override(key.replace("__", "."), value) for key, value in given.items()])
+    made = SweepPlan(
+        None, [Override(key.replace("__", "."), value) for key, value in given.items()]
+    )
     for each in values:
         made.add(each)
     return made
@@ -112,7 +114,9 @@ def test_a_sweep_is_resumed_or_replaced_only_when_asked():
 def test_a_sweep_that_is_replaced_stays_until_a_new_trial_has_a_checkpoint():
     def save(trial):
         run = RunFolder(folder.path / trial)
-        Checkpoints(run).save(Checkpoint({"a": Saved(1, b"state")}), ["a"], RunSettings())
+        CheckpointStore(run).save(
+            Checkpoint({"a": BehaviorCheckpoint(1, b"state")}), ["a"], RunSettings()
+        )
         return run
 
     folder = RunFolder(Path("results/sweep"))
@@ -124,20 +128,20 @@ def test_a_sweep_that_is_replaced_stays_until_a_new_trial_has_a_checkpoint():
     assert not conclude_replacement(begin(folder, forced, 1)[0], folder.path)
     assert json.loads((folder.path / "sweep.json").read_bytes())["trials"] == old.trials
     assert best.exists()
-    assert Checkpoints(old_trial).load().steps == {"a": 1}
+    assert CheckpointStore(old_trial).load().steps == {"a": 1}
 
     new, _ = begin(folder, forced, 1)
     new_trial = save(new.trials[0])
     assert conclude_replacement(new, folder.path)
     assert not best.exists()
     assert not old_trial.holds_a_run()
-    assert Checkpoints(new_trial).load().steps == {"a": 1}
+    assert CheckpointStore(new_trial).load().steps == {"a": 1}
 
 
 def test_stop_ends_a_sweep_and_exits_0(capsys):
     folder, made = RunFolder(Path("results/sweep")), plan({"beta": 0.1})
     with ThreadPoolExecutor() as pool:
-        with folder.claimed():
+        with folder.locked():
             begin(folder, made, 1)
             stop = pool.submit(main, ["stop", "sweep"])
             while not (folder.stop_request.exists() or stop.done()):

@@ -12,7 +12,7 @@ from playfleet.core.errors import UsageError
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.cli.parser import parse
-from playfleet_cluster.runtime.resources import Needs
+from playfleet_cluster.runtime.resources import ResourceRequest
 from tests.deploy.manifests import K8S, OVERLAYS, cluster_of, needs, only, pod_templates, rendered
 from tests.shared import shared
 
@@ -178,7 +178,9 @@ def test_the_pods_that_rays_autoscaler_can_add_hold_a_run(overlay):
     del kinds["headgroup"]
     pods = [kind["resources"] for kind in kinds.values() if kind["max_workers"]]
 
-    run = Needs.of(RunSettings.model_validate({"fleet_settings": {"address": "auto"}}), pods)
+    run = ResourceRequest.of(
+        RunSettings.model_validate({"fleet_settings": {"address": "auto"}}), pods
+    )
     assert run.shortfall(pods) is None
     assert ("GPU" in run.learner) == ("gpu" in overlay)
 

@@ -16,8 +16,8 @@ from playfleet_cluster.cli import main
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.cli.parser import parse
 from playfleet_cluster.jobs.bundle import results_folders
-from playfleet_cluster.jobs.pieces import Order, Store, name_of, pack
-from playfleet_cluster.jobs.remote import Step
+from playfleet_cluster.jobs.pieces import JobManifest, PieceStore, name_of, pack
+from playfleet_cluster.jobs.remote import RemoteCall
 from tests.engines.test_demonstrations import recording
 from tests.unreal.support import ROLES
 from tests.unreal.test_learning import standin
@@ -249,11 +249,11 @@ def test_an_error_that_lasts_is_named_and_a_proxys_password_is_not(imitated, sub
 )
 def test_ctrl_c_stops_the_job_and_waits(imitated, submit, monkeypatch, logs, code, words):
     def interrupted(_step):
-        monkeypatch.setattr(Step, "follow", follow)
+        monkeypatch.setattr(RemoteCall, "follow", follow)
         raise KeyboardInterrupt
 
-    follow = Step.follow
-    monkeypatch.setattr(Step, "follow", interrupted)
+    follow = RemoteCall.follow
+    monkeypatch.setattr(RemoteCall, "follow", interrupted)
     imitated.instead["train"] = {}
     imitated.later = [{}, {}, {"status": "STOPPED", "logs": logs}]
     assert words in submit(expect=code)
@@ -312,9 +312,9 @@ def test_inside_a_job_the_address_is_the_jobs_own_cluster(monkeypatch, given, us
 
 
 def test_the_head_drops_what_is_old_unless_a_job_works_in_it(tmp_path, monkeypatch):
-    store = Store(tmp_path)
+    store = PieceStore(tmp_path)
     store.add(pack([b"a", b"b"]))
-    a, b = (Order(config="", flags=[], files={"f": [name_of(each)]}) for each in (b"a", b"b"))
+    a, b = (JobManifest(config="", flags=[], files={"f": [name_of(each)]}) for each in (b"a", b"b"))
     in_use, idle = store.join(a), store.join(b)
     month_ago = time.time() - 30 * 24 * 3600
     for path in tmp_path.glob("*/*"):

@@ -15,7 +15,7 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.unity import messages
 from playfleet.engines.unity.actions import ActionWriter
 from playfleet.engines.unity.messages import Message
-from playfleet.engines.unity.protocol import Conversation
+from playfleet.engines.unity.protocol import UnityProtocol
 from tests.engines.support import agent, floats, greeting, step
 from tests.engines.test_sensors import PIXELS, compressed, pngs
 
@@ -32,7 +32,7 @@ def notices():
 @pytest.fixture
 def greeted(launch, notices):
     def make(api="1.5.0", package="3.0.0", **options):
-        conversation = Conversation(launch(**options), notices)
+        conversation = UnityProtocol(launch(**options), notices)
         conversation.greet(greeting(api, package).output.hello)
         return conversation
 

@@ -14,7 +14,7 @@ from playfleet.core.engine import Answer, EngineGone, EngineState, NeedsRestart,
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
-from playfleet.engines.diagnostics.action_log import Recorder
+from playfleet.engines.diagnostics.action_log import ActionLogWriter
 from playfleet.engines.diagnostics.replay import replay
 from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.notices import Notices
@@ -294,7 +294,7 @@ def test_a_record_with_a_lesson_that_the_game_never_got_replays(launch, tmp_path
     order = launch(faulty_game(tmp_path), parameters={"size": 1.0}, **options)
     with closing(engine_kind("godot").start(order)) as engine:
         player = play(engine, 3)
-    recorder = Recorder(order)
+    recorder = ActionLogWriter(order)
     for number, exchange in enumerate(player.exchanges):
         actions = [player.choose(reports) for reports in exchange.reports if reports.deciding]
         recorder.add(exchange, Answer(actions, {"size": 2.0} if number == 1 else None))

@@ -8,10 +8,10 @@ from playfleet.core.lease import LogPiece
 from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess
 from playfleet.engines.support import logs
-from playfleet.engines.support.remote_node import Outpost
+from playfleet.engines.support.remote_node import RemoteNodeSetup
 from playfleet.settings.schema import RunSettings
 from playfleet.system import native
-from playfleet_cluster.workers.build_sync import Shipping
+from playfleet_cluster.workers.build_sync import BuildSync
 from tests.engines.support import incident_of, wait_until
 
 MB = 2**20
@@ -95,8 +95,8 @@ def test_a_log_that_the_user_chose_is_left_whole(start, tmp_path):
 def test_what_comes_back_from_a_node_is_bounded_and_ends_as_the_log_does(tmp_path, monkeypatch):
     monkeypatch.setattr("playfleet.engines.support.remote_node.LOGS_EVERY_SECONDS", 0)
     settings = RunSettings.model_validate({"engine_settings": {"no_graphics": True}})
-    shipping, outpost = Shipping(settings, None, tmp_path), Outpost()
-    folder = outpost.settle(Launch(settings, 0, 0, tmp_path, {}), {}).log_dir
+    shipping, outpost = BuildSync(settings, None, tmp_path), RemoteNodeSetup()
+    folder = outpost.prepare(Launch(settings, 0, 0, tmp_path, {}), {}).log_dir
     game, path = chatty(folder, "stdout")
     for burst in range(3):
         wait_until((folder / f"wrote-{burst}").exists)

@@ -15,7 +15,7 @@ from playfleet.core.engine import Answer, EngineState
 from playfleet.core.errors import UsageError
 from playfleet.core.fragment import End
 from playfleet.core.incident import Kind
-from playfleet.core.lease import Lease, Lesson
+from playfleet.core.lease import EnvConfig, Lease
 from playfleet.engines import engine_kind
 from playfleet.engines.diagnostics.replay import replay
 from playfleet.engines.notices import Notices
@@ -24,7 +24,7 @@ from playfleet.engines.schola.game import flags
 from playfleet.engines.schola.messages import Definition, Space, State
 from playfleet.engines.unreal.launching import command_line
 from playfleet.policy.network import Policy
-from playfleet.rollout.collector import Collector
+from playfleet.rollout.collector import EngineCollector
 from playfleet.settings.behavior import NetworkSettings
 from playfleet.settings.schema import RunSettings
 from tests.engines.support import PATIENCE, Player, free_port, incident_of, is_gone, play
@@ -131,9 +131,9 @@ def test_the_game_is_kept_alive_between_leases_and_those_steps_are_not_learned(
     schola, monkeypatch, believed, survives
 ):
     monkeypatch.setattr("playfleet.engines.schola.game.TIMEOUT", believed)
-    collector, weights = Collector(0, 0, np.random.default_rng(0)), {}
-    collector.attach(schola(STANDIN, "--environments=1", "--timeout=3"), Lesson())
-    for spec, _ in collector.collect(Lease(0, {}, {}, PATIENCE))[0].newcomers:
+    collector, weights = EngineCollector(0, 0, np.random.default_rng(0)), {}
+    collector.attach(schola(STANDIN, "--environments=1", "--timeout=3"), EnvConfig())
+    for spec, _ in collector.collect(Lease(0, {}, {}, PATIENCE))[0].new_behaviors:
         weights[spec.name] = Policy(spec, NetworkSettings(hidden_units=4), "clip").weights(0)
     collector.collect(Lease(1, weights, {"Tank": 1}, PATIENCE))
     time.sleep(3.5)
@@ -142,12 +142,12 @@ def test_the_game_is_kept_alive_between_leases_and_those_steps_are_not_learned(
     if survives:
         tank = fragments["Tank"]
         assert tank.ages[0] == 0  # a new stream, not the second step of the one before the gap
-        assert {episode.length for episode in receipt.deliveries["Tank"].episodes} == {3}
+        assert {episode.length for episode in receipt.fragment_infos["Tank"].episodes} == {3}
         following = tank.observations[1][1:][tank.ends[:-1] == End.NONE]
         chosen = tank.continuous[:-1][tank.ends[:-1] == End.NONE].clip(-3, 3) / 3
         np.testing.assert_allclose(following, 15 + 5 * chosen, atol=1e-4)
     else:
-        assert "timed out" in receipt.cause_of_death.message
+        assert "timed out" in receipt.fatal_incident.message
 
 
 def test_a_killed_game_is_a_crash(schola):

@@ -14,7 +14,7 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec
 from playfleet.engines import engine_kind
 from playfleet.engines.spaces import Box, Choices, Flags, Spaces
-from playfleet.policy.acting import Actor
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.graph import open_session
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import NetworkSettings
@@ -42,7 +42,7 @@ def export(engine, spaces, squash="clip", **network):
     weights = replace(policy.weights(0), deterministic=True)
     content = engine_kind(engine).export_model(weights, policy.probe(), {"step": "5"})
     onnx.checker.check_model(content, full_check=True)
-    return policy, Actor(weights, np.random.default_rng(0)), open_session(content), content
+    return policy, OnnxPolicy(weights, np.random.default_rng(0)), open_session(content), content
 
 
 def test_observations_become_vectors_and_images():

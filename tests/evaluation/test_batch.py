@@ -10,7 +10,7 @@ from playfleet_cluster.cli import main
 from playfleet_cluster.evaluation import evaluate
 from playfleet_cluster.evaluation.results import no_result
 from playfleet_cluster.jobs import evaluate as jobs
-from playfleet_cluster.termination import Ending
+from playfleet_cluster.termination import RunResult
 from tests.shared import shared
 
 
@@ -21,7 +21,7 @@ def model(tmp_path, monkeypatch):
 
 
 def played(pair):
-    return no_result(pair, Ending("finished", 0))
+    return no_result(pair, RunResult("finished", 0))
 
 
 def line(model, *flags):

@@ -17,7 +17,7 @@ from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
 from playfleet_cluster.evaluation.inference import policy_of, records_folder
 from playfleet_cluster.evaluation.policies import resolve
-from playfleet_cluster.evaluation.tasks import pair_up
+from playfleet_cluster.evaluation.tasks import make_task
 from tests.policy.kinds import make_policy, masks, observations
 from tests.shared import shared, standin
 
@@ -93,11 +93,11 @@ def run(tmp_path, monkeypatch):
 
 def test_the_runs_game_is_the_default_and_a_named_one_is_the_same_for_all(run):
     policy = resolve("my run")
-    own = pair_up(policy, None, 5, []).settings
+    own = make_task(policy, None, 5, []).settings
     assert (own.env_settings.env_args, own.parameter_value("prize", 0)) == (["a"], 2)
     assert (own.env_settings.seed, own.env_settings.num_envs) == (500_000, 1)
     wishes = [Override("environment_parameters.wind", "3"), Override("env_settings.num_envs", 8)]
-    named = pair_up(policy, str(standin("player.x86_64")), 5, wishes).settings
+    named = make_task(policy, str(standin("player.x86_64")), 5, wishes).settings
     assert (named.env_settings.env_args, list(named.environment_parameters)) == (None, ["wind"])
     assert named.env_settings.num_envs == 5
 

@@ -9,7 +9,7 @@ import pytest
 from rich.console import Console
 
 from playfleet.core.engine import Aggregation
-from playfleet.runs.outputs import Sheet
+from playfleet.runs.outputs import TableFile
 from playfleet_cluster.cli.commands.eval import table, verdict
 from playfleet_cluster.evaluation.estimate import Estimate, estimate, student_quantile
 from playfleet_cluster.evaluation.quota import GameStatistics
@@ -46,7 +46,7 @@ def test_the_games_statistics_are_joined_as_it_asks():
 def test_names_stay_text_and_numbers_stay_numbers_in_every_format(tmp_path):
     rows = [ROW, {**ROW, "behavior": '@a,"é"\n', "stat/Goals": 2.0}]
     for name in ("a.json", "a.CSV", "a.parquet"):
-        Sheet(tmp_path / "new folder" / name).write(rows)
+        TableFile(tmp_path / "new folder" / name).write(rows)
     folder, whole = tmp_path / "new folder", [{**ROW, "stat/Goals": None}, rows[1]]
     assert json.loads((folder / "a.json").read_bytes()) == whole
     assert pq.read_table(folder / "a.parquet").to_pylist() == whole

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from playfleet.core.engine import EngineState, EngineStatus, Exchange, Reports
-from playfleet.core.lease import Delivery, Episode, Lease, Lesson
+from playfleet.core.lease import EnvConfig, Episode, FragmentInfo, Lease
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy.network import Policy
-from playfleet.rollout.collector import Collector
+from playfleet.rollout.collector import EngineCollector
 from playfleet.rollout.slots import Slots
 from playfleet.settings.behavior import NetworkSettings
 from playfleet_cluster.evaluation.estimate import equal_slots, estimate
-from playfleet_cluster.evaluation.quota import UNLIMITED, Tally
+from playfleet_cluster.evaluation.quota import UNLIMITED, EvalQuota
 
 SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
 SHORT, LONG = 1, 9
@@ -66,15 +66,18 @@ class Game:
 
 def evaluate(game, limit, in_episodes=True):
     """As a trial does, in leases of five exchanges."""
-    tally, collector = Tally(limit, in_episodes, 1), Collector(0, 0, np.random.default_rng(0))
-    collector.attach(game, Lesson())
+    tally, collector = (
+        EvalQuota(limit, in_episodes, 1),
+        EngineCollector(0, 0, np.random.default_rng(0)),
+    )
+    collector.attach(game, EnvConfig())
     collector.collect(Lease(0, {}, {}, 5))
     while not tally.finished:
         assert game.tick < 5000
-        owed = {"a": tally.owed[0]}
+        owed = {"a": tally.remaining[0]}
         quotas, episodes = ({"a": UNLIMITED}, owed) if in_episodes else (owed, {})
         lease = Lease(1, {"a": weights()}, quotas, 5, episodes=episodes)
-        tally.enter(0, collector.collect(lease)[0].deliveries["a"])
+        tally.enter(0, collector.collect(lease)[0].fragment_infos["a"])
     return tally, [episode.total for _, episode in tally.episodes]
 
 
@@ -144,9 +147,9 @@ def test_the_share_of_an_agent_that_has_left_for_good_goes_to_another():
 
 
 def test_engines_owe_fixed_shares_and_a_surplus_is_cut_off():
-    tally = Tally(50, True, 3)
-    assert tally.owed == [17, 17, 16]
-    tally.enter(2, Delivery(99, [Episode(2 * n, 1.0, 0.0, 2, False) for n in range(20)], 1))
-    assert (tally.owed, len(tally.episodes), tally.steps) == ([17, 17, 0], 16, 32)
-    tally.hand_over(0, [1, 2])
-    assert tally.owed == [0, 26, 8]
+    tally = EvalQuota(50, True, 3)
+    assert tally.remaining == [17, 17, 16]
+    tally.enter(2, FragmentInfo(99, [Episode(2 * n, 1.0, 0.0, 2, False) for n in range(20)], 1))
+    assert (tally.remaining, len(tally.episodes), tally.steps) == ([17, 17, 0], 16, 32)
+    tally.reassign(0, [1, 2])
+    assert tally.remaining == [0, 26, 8]

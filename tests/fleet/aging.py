@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from playfleet.learning.state.format import Checkpoint
+from playfleet.learning.state.format import LearnerCheckpoint
 
 
 def age_run(run, behavior, steps):
@@ -11,7 +11,7 @@ def age_run(run, behavior, steps):
     manifest = json.loads(path.read_bytes())
     entry = manifest["behaviors"][behavior]
     file = run / entry["state"]["path"]
-    checkpoint = Checkpoint.from_bytes(file.read_bytes(), str(file))
+    checkpoint = LearnerCheckpoint.from_bytes(file.read_bytes(), str(file))
     for name, tensor in checkpoint.tensors.items():
         if name.endswith(".count"):
             checkpoint.tensors[name.removesuffix("count") + "squares"] *= steps / int(tensor)

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
@@ -37,8 +37,8 @@ def build(fleet, name, *arguments):
 def save_a_run(folder):
     """An untrained one for the stand-in's ball, which spares a whole command."""
     learner, _ = start(BehaviorSpec("3DBall", (SensorSpec("", (8,)),), ActionSpec(2)))
-    checkpoint = Checkpoint({"3DBall": Saved(5000, learner.snapshot("3DBall").state)})
-    Checkpoints(RunFolder(folder)).save(checkpoint, ["3DBall"], RunSettings())
+    checkpoint = Checkpoint({"3DBall": BehaviorCheckpoint(5000, learner.snapshot("3DBall").state)})
+    CheckpointStore(RunFolder(folder)).save(checkpoint, ["3DBall"], RunSettings())
 
 
 def contents(*folders):

@@ -11,7 +11,7 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.learning.learner import restore_policy
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from tests.fleet.harness import KILLED, PATIENCE, scalars
 from tests.runs.small_disk import fill, small_disk
@@ -81,7 +81,7 @@ class History:
         path.unlink()
         checkpoint = None
         with suppress(UsageError):
-            checkpoint = Checkpoints(self.folder).load()
+            checkpoint = CheckpointStore(self.folder).load()
         if checkpoint:
             self.files.discard(path)
             self.steps = checkpoint.steps["3DBall"]
@@ -90,7 +90,7 @@ class History:
             path.write_bytes(content)
 
     def check(self):
-        checkpoints = Checkpoints(self.folder)
+        checkpoints = CheckpointStore(self.folder)
         saved = checkpoints.load().behaviors["3DBall"]
         if checkpoints.settings["env_settings"]["seed"] in self.forced:
             self.files, self.steps, self.episodes, self.forced = set(), 0, [], set()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from tests.fleet.harness import SMALL
 from tests.shared import standin
@@ -30,7 +30,7 @@ def cpu_load():
 
 def outcome(fleet):
     """Weights, optimizer and normalizer, of the last policy and of the best; and every episode."""
-    behaviors = Checkpoints(RunFolder(fleet.run)).load().behaviors
+    behaviors = CheckpointStore(RunFolder(fleet.run)).load().behaviors
     episodes = [row | {"time": None} for row in fleet.table("episodes")]
     return {name: (saved.state, saved.best) for name, saved in behaviors.items()}, episodes
 

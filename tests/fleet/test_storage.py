@@ -7,7 +7,7 @@ import onnx
 import pyarrow.parquet as pq
 import pytest
 
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet_cluster.cli import main
 from tests.runs.minio import SECRET, serving
 
@@ -30,7 +30,7 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
         return list(map(int, re.findall(r"3DBall-(\d+)\.onnx", names))) or [0]
 
     monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path))
-    store = Store(minio.uri("r/run"))
+    store = ObjectStore(minio.uri("r/run"))
     flags = ("--auto-resume", "--results-dir", minio.uri("r"))
     keys = {"checkpoint_interval": 1000, "keep_checkpoints": 2}
     fleet.start(fleet.config(10**9, **keys), *flags, game=("--step-ms", 20))
@@ -73,7 +73,7 @@ def test_a_run_outlives_an_outage_and_a_kill_and_ends_at_its_limit(
     before, out = store.list(), minio.uri("rows.json")
     policies = ["run", minio.uri(f"r/run/3DBall/3DBall-{limit}.pt")]
     fleet.launch("eval", *policies, "--results-dir", minio.uri("r"), "--episodes=5", "--out", out)
-    output, written = fleet.wait(), Store(out).read()
+    output, written = fleet.wait(), ObjectStore(out).read()
     by_id, by_file = json.loads(written)
     assert (by_id["episodes"], by_id["mean_return"]) == (5, by_file["mean_return"])
     assert SECRET.encode() not in written + output.encode()
@@ -86,7 +86,7 @@ def test_force_keeps_a_stored_run_until_the_new_one_has_a_checkpoint(fleet, mini
         names = (name for name in store.list() if name.endswith((".onnx", ".pt", ".parquet")))
         return {name: store.read(name) for name in names}
 
-    store, flags = Store(minio.uri("r/run")), ("--results-dir", minio.uri("r"))
+    store, flags = ObjectStore(minio.uri("r/run")), ("--results-dir", minio.uri("r"))
     fleet.train(fleet.config(1500), *flags)
     old = results()
     assert {"3DBall.onnx", "3DBall/3DBall-1500.pt"} <= old.keys()

@@ -109,7 +109,7 @@ def test_an_environment_inside_the_worker_shares_no_array_with_it(start):
 
     space = gymnasium.spaces.MultiDiscrete([2, 2])
     chosen = Actions(np.zeros((1, 0), np.float32), np.zeros((1, 2), np.int64))
-    (given,) = agent_type.Kind("Any", space, space).actions(chosen)
+    (given,) = agent_type.AgentType("Any", space, space).actions(chosen)
     assert not np.shares_memory(given, chosen.discrete)
 
 

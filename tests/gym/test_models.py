@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from playfleet.core.learning import Origin
+from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines import engine_kind
 from playfleet.engines.export.load import AdaptedModel
-from playfleet.engines.gym.agent_type import Kind
-from playfleet.policy.acting import Actor
+from playfleet.engines.gym.agent_type import AgentType
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.graph import open_session
 from tests.engines.test_spaces import export
 from tests.learning.fragments import fragment
@@ -56,11 +56,11 @@ def answers(session, observation):
 @pytest.mark.parametrize("scale", [1, 1000])  # the larger drives every action to a bound
 def test_it_gives_the_game_what_the_policy_gave_it(scale):
     observed, acted = spaces.Dict(OBSERVATIONS, seed=0), spaces.Dict(ACTIONS)
-    kind = Kind("A", observed, acted)
+    kind = AgentType("A", observed, acted)
     policy = export("gym", kind.spaces)[0]
     policy.mean.weight.data *= scale
     weights = replace(policy.weights(0), deterministic=True)
-    actor = Actor(weights, np.random.default_rng(0))
+    actor = OnnxPolicy(weights, np.random.default_rng(0))
     session = open_session(engine_kind("gym").export_model(weights, policy.probe(), {}))
     for observation in (observed.sample() for _ in range(20)):
         decided = actor.act(kind.observations([observation]), None, np.zeros((1, 0)))
@@ -73,7 +73,7 @@ def test_it_gives_the_game_what_the_policy_gave_it(scale):
 
 
 def masked_model(observation, action):
-    kind = Kind("A", observation, action)
+    kind = AgentType("A", observation, action)
     kind.spaces.spec = replace(kind.spec, masked=True)
     return export("gym", kind.spaces)[2:]
 
@@ -107,7 +107,7 @@ def test_a_mask_in_the_observation_is_one_input_under_its_own_name(action, mask)
 
 
 def test_a_game_with_no_masks_gets_no_such_input():
-    session = export("gym", Kind("A", PLACE, spaces.Discrete(3)).spaces)[2]
+    session = export("gym", AgentType("A", PLACE, spaces.Discrete(3)).spaces)[2]
     assert [i.name for i in session.get_inputs()] == ["obs"]
     assert not session.get_overridable_initializers()
 
@@ -128,7 +128,7 @@ def test_a_policy_of_the_first_release_takes_a_mask_if_it_is_given_one():
 
 
 def test_masks_that_first_come_in_mid_run_reach_the_model_and_survive_a_resume():
-    spec = Kind("A", spaces.Box(0, 999, (1,)), spaces.Discrete(2)).spec
+    spec = AgentType("A", spaces.Box(0, 999, (1,)), spaces.Discrete(2)).spec
     learner, _ = start_learner(spec)
 
     def steps(*masks):
@@ -140,7 +140,7 @@ def test_masks_that_first_come_in_mid_run_reach_the_model_and_survive_a_resume()
     assert not learner.snapshot("A").weights.spec.masked
     learner.accept("A", steps([1, 1], [1, 0]))
     assert learner.best("A").weights.spec.masked
-    learner.add(spec, Origin("the checkpoint", learner.snapshot("A").state, True), {})
+    learner.add(spec, InitialState("the checkpoint", learner.snapshot("A").state, True), {})
     snapshot = learner.snapshot("A")
     session = open_session(engine_kind("gym").export_model(snapshot.weights, snapshot.probe, {}))
     assert [i.name for i in session.get_inputs()] == ["obs", "action_mask"]

@@ -7,7 +7,7 @@ import torch
 
 from playfleet.core.fragment import End, Fragment
 from playfleet.learning.learner import Learner
-from playfleet.policy.acting import Actor
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.settings.schema import RunSettings
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -50,7 +50,7 @@ class Player:
         game.begin(np.arange(game.agents))
 
     def play(self, weights, exchanges):
-        actor = Actor(weights, self.rng)
+        actor = OnnxPolicy(weights, self.rng)
         if self.memory is None:
             self.memory = np.zeros((self.game.agents, weights.memory_size), np.float32)
         rows = [self._step(actor) for _ in range(exchanges)]

@@ -8,7 +8,7 @@ import torch
 from playfleet.core.fragment import End
 from playfleet.core.specs import BehaviorSpec
 from playfleet.learning.backend import capture, cuda_graphs
-from playfleet.learning.backend.capture import Captured
+from playfleet.learning.backend.capture import CapturedStep
 from playfleet.learning.learner import Learner
 from playfleet.learning.metrics import Metrics
 from tests.learning.harness import Game, Player, algorithm_of, run_settings
@@ -28,7 +28,7 @@ def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(devic
         total.add_(doubled.sum())
         metrics.add("total", total * 1)
 
-    captured = Captured(step)
+    captured = CapturedStep(step)
     for slots in ([1, 2], [3, 4], [5], [0, 1], [2]):
         captured(torch.tensor(slots, device=device), metrics)
     assert runs == [2, 1]
@@ -44,7 +44,7 @@ def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
         seen.append(int(read(slots)))
         metrics.add("x", slots.float().sum())
 
-    captured = Captured(step)
+    captured = CapturedStep(step)
     for slots in ([2, 3], [4, 5]):
         captured(torch.tensor(slots), Metrics())
     assert seen == [5, 9]
@@ -61,7 +61,7 @@ def test_an_error_in_recording_or_repeating_leaves_the_step_as_written(broken, m
 
     monkeypatch.setattr(capture, "REPAID_AFTER", 1)
     monkeypatch.setattr(f"playfleet.learning.backend.capture.{broken}", fail)
-    total, captured, metrics = torch.zeros(()), Captured(step), Metrics()
+    total, captured, metrics = torch.zeros(()), CapturedStep(step), Metrics()
     for slots in ([1, 2], [3, 4], [5, 6]):
         captured(torch.tensor(slots), metrics)
     assert total == 21
@@ -162,7 +162,7 @@ def test_a_step_recorded_on_nan_repeats_rightly():
     def step(values, metrics):
         metrics.add("sum", torch.ops.aten.mul.Scalar(values, -0.5).sum())
 
-    captured = capture.Captured(step)
+    captured = capture.CapturedStep(step)
     for _ in range(capture.REPAID_AFTER):
         captured(torch.full((3,), torch.nan), Metrics())
     captured(torch.ones(3), metrics := Metrics())

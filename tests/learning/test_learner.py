@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import End
 from playfleet.core.incident import Kind
-from playfleet.core.learning import Origin
+from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines.unity.model import export_model
 from playfleet.learning.learner import restore_policy
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import RewardSignal
-from playfleet.learning.state.format import Checkpoint
-from playfleet.policy.acting import Actor
+from playfleet.learning.state.format import LearnerCheckpoint
+from playfleet.policy.acting import OnnxPolicy
 from tests.learning import games
 from tests.learning.harness import Game, Player, algorithm_of, start
 from tests.policy import kinds
@@ -47,12 +47,12 @@ def learn(learner, steps=None):
 
 
 def tensors(learner):
-    return Checkpoint.from_bytes(learner.snapshot("Game").state, "test").tensors
+    return LearnerCheckpoint.from_bytes(learner.snapshot("Game").state, "test").tensors
 
 
 def origin_of(learner, resume=True):
     snapshot = learner.snapshot("Game", with_replay=True)
-    return Origin("old.pt", snapshot.state, resume, snapshot.replay)
+    return InitialState("old.pt", snapshot.state, resume, snapshot.replay)
 
 
 def trained(trainer="ppo", **options):
@@ -219,7 +219,7 @@ def test_weights_carry_over_when_a_sensor_is_added(trainer, place, shape):
     )
 
     def decide(learner, seen):
-        actor = Actor(learner.weights("Game"), np.random.default_rng(0))
+        actor = OnnxPolicy(learner.weights("Game"), np.random.default_rng(0))
         decisions = actor.act(seen, None, np.zeros((5, 0), np.float32))
         return np.hstack([decisions.continuous, decisions.log_probs])
 
@@ -250,7 +250,7 @@ def test_damaged_and_foreign_files_are_named():
     learner = trained()
     state = learner.snapshot("Game").state
     weight = tensors(learner)["model.policy.mean.weight"].numpy().tobytes()
-    poisoned = Checkpoint.from_bytes(state, "test")
+    poisoned = LearnerCheckpoint.from_bytes(state, "test")
     poisoned.tensors["model.policy.log_std"][0] = np.nan
     cases = {
         b"": "cut short",
@@ -264,7 +264,7 @@ def test_damaged_and_foreign_files_are_named():
     }
     for content, finding in cases.items():
         with pytest.raises(PlayfleetError, match=f"bad.pt.*{finding}"):
-            small(origin=Origin("bad.pt", content, resume=True))
+            small(origin=InitialState("bad.pt", content, resume=True))
     assert not Trap.sprung
 
 
@@ -288,7 +288,7 @@ def test_an_update_that_overflows_is_undone_and_the_next_one_works(trainer, memo
 @pytest.mark.parametrize("boundary", [2**31, 2**32, 2**53])
 def test_counters_and_the_normalizer_pass_large_counts(trainer, boundary):
     origin, moments = origin_of(trained(trainer)), "model.policy.normalizer.sensors.0."
-    old = Checkpoint.from_bytes(origin.state, "test")
+    old = LearnerCheckpoint.from_bytes(origin.state, "test")
     old.header.steps = boundary - 1
     old.tensors[moments + "count"].fill_(boundary - 1)
     old.tensors[moments + "mean"].zero_()

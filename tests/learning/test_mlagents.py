@@ -8,10 +8,10 @@ import torch
 import yaml
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.learning import Origin
+from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.learning.learner import restore_policy
-from playfleet.policy.acting import Actor
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.graph import open_session
 from tests.learning.games import spec_of
 from tests.learning.harness import Player, algorithm_of, start
@@ -104,7 +104,7 @@ def to_bytes(content):
 
 
 def load(content, spec=PLAIN, resume=True, trainer="ppo", network=NETWORK, **behavior):
-    origin, demonstrations = Origin("old.pt", to_bytes(content), resume), record(Noise(spec))
+    origin, demonstrations = InitialState("old.pt", to_bytes(content), resume), record(Noise(spec))
     learner, joined = start(
         spec, origin, demonstrations, trainer_type=trainer, network_settings=network, **behavior
     )
@@ -125,7 +125,7 @@ def test_a_real_checkpoint_acts_as_its_model_does_and_trains_on():
         tuple(SensorSpec(i.name, tuple(i.shape[1:])) for i in sensors),
         ActionSpec(0, (3, 3, 2)),
     )
-    origin = Origin("it", (run / "PushButton" / "checkpoint.pt").read_bytes(), resume=True)
+    origin = InitialState("it", (run / "PushButton" / "checkpoint.pt").read_bytes(), resume=True)
     learner, joined = start(spec, origin, **given)
     assert joined.steps == 500_019
     assert joined.notices == ["PushButton: it is a checkpoint of mlagents-learn."]
@@ -135,7 +135,7 @@ def test_a_real_checkpoint_acts_as_its_model_does_and_trains_on():
     feed = seen | {"action_masks": np.ones((500, 8), np.float32)}
     [theirs] = model.run(["deterministic_discrete_actions"], feed)
     weights, no_memory = learner.weights("PushButton"), np.zeros((500, 0), np.float32)
-    ours = Actor(weights, rng).act(list(seen.values()), None, no_memory).discrete
+    ours = OnnxPolicy(weights, rng).act(list(seen.values()), None, no_memory).discrete
     assert len(np.unique(theirs, axis=0)) > 3
     assert (ours == theirs).all()
 

@@ -39,7 +39,7 @@ def test_a_processor_that_would_round_is_not_let_to(rounds, monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", product)
     monkeypatch.setattr(cpu_matmul, "_exact", cpu_matmul._exact.__wrapped__)
-    with cpu_matmul.Products("cpu", None).quick(updated("ppo")[1].settings):
+    with cpu_matmul.CpuMatmul("cpu", None).quick(updated("ppo")[1].settings):
         assert torch.get_float32_matmul_precision() == ("highest" if rounds else "medium")
 
 
@@ -55,7 +55,7 @@ def test_the_learner_takes_the_cores_that_others_leave():
 
 def test_threads_follow_the_load_within_an_update_and_only_there():
     before, counts = torch.get_num_threads(), iter([3, 1, 4])
-    large = cpu_matmul.Products("cpu", SimpleNamespace(affordable=lambda: next(counts)))
+    large = cpu_matmul.CpuMatmul("cpu", SimpleNamespace(affordable=lambda: next(counts)))
     with large.quick(updated("ppo")[1].settings):
         taken = [torch.get_num_threads()]
         for _ in range(2):

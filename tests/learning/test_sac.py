@@ -10,7 +10,7 @@ from torch import tensor
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import End
-from playfleet.core.learning import Origin
+from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.learning.algorithms.sac import (
     lookahead_returns,
@@ -18,8 +18,8 @@ from playfleet.learning.algorithms.sac import (
     temperature_losses,
     updates_between,
 )
-from playfleet.learning.data.replay_buffer import Replay
-from playfleet.learning.data.steps import Steps
+from playfleet.learning.data.replay_buffer import ReplayBuffer
+from playfleet.learning.data.steps import StepTable
 from playfleet.policy.distributions import Gaussian
 from tests.learning.fragments import fragment
 from tests.learning.games import spec_of
@@ -63,9 +63,9 @@ def test_updates_are_counted_exactly_at_any_step():
 
 
 def filled(capacity, *fragments, length=1):
-    replay = Replay(Steps.empty(SPEC, 0, CPU), capacity, length)
+    replay = ReplayBuffer(StepTable.empty(SPEC, 0, CPU), capacity, length)
     for steps in fragments:
-        replay.add(steps, Steps.of(steps, length, CPU))
+        replay.add(steps, StepTable.of(steps, length, CPU))
     return replay
 
 
@@ -136,7 +136,7 @@ def test_the_newest_steps_include_one_that_continues_a_stream():
 def test_a_buffer_that_cannot_fit_is_refused_by_name():
     camera = spec_of(ActionSpec(1), SensorSpec("", (3, 1000, 1000), "uint8"))
     with pytest.raises(PlayfleetError, match="Lower buffer_size"):
-        Replay(Steps.empty(camera, 0, CPU), 10**12, 1)  # beyond any address space
+        ReplayBuffer(StepTable.empty(camera, 0, CPU), 10**12, 1)  # beyond any address space
 
 
 def sac(origin=None, **given):
@@ -167,7 +167,7 @@ def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
     learner, _ = sac(steps_per_update=50, save_replay_buffer=True)
     gradient_steps(learner, 400)
     snapshot = learner.snapshot("Game", with_replay=True)
-    origin = Origin("old", snapshot.state, resume=True)
+    origin = InitialState("old", snapshot.state, resume=True)
     assert learner.snapshot("Game").replay is None
 
     resumed, joined = sac(origin)
@@ -187,7 +187,7 @@ def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
 def test_a_refill_that_was_interrupted_goes_on():
     def resumed(learner, with_replay):
         snapshot = learner.snapshot("Game", with_replay)
-        origin = Origin("old", snapshot.state, resume=True)
+        origin = InitialState("old", snapshot.state, resume=True)
         return sac(replace(origin, replay=snapshot.replay), save_replay_buffer=True)[0]
 
     learner, _ = sac(steps_per_update=50)

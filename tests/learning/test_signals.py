@@ -11,14 +11,14 @@ from torch import tensor
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Demonstration
-from playfleet.core.learning import Origin
+from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.engines.unity.demonstrations import read_demonstrations
 from playfleet.learning.algorithms.cloning import cloning_losses
 from playfleet.learning.data.demonstrations import demonstrated_steps
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals import curiosity, gail, rnd
-from playfleet.learning.state.format import Checkpoint
+from playfleet.learning.state.format import LearnerCheckpoint
 from playfleet.policy.distributions import Categorical, Distribution, Gaussian
 from tests.learning.games import spec_of
 from tests.learning.harness import Player, algorithm_of, start
@@ -69,7 +69,7 @@ def learn(learner, spec, fragment=None):
 
 
 def saved(learner):
-    return Checkpoint.from_bytes(learner.snapshot("Game").state, "it").tensors
+    return LearnerCheckpoint.from_bytes(learner.snapshot("Game").state, "it").tensors
 
 
 def same(first, second):
@@ -142,7 +142,7 @@ def test_a_resumed_run_goes_on_exactly():
     demonstrations, given = record(Noise(PLAIN)), everything(**MEMORY)
     learner, _ = start(PLAIN, None, demonstrations, **given)
     learn(learner, PLAIN)
-    origin = Origin("it", learner.snapshot("Game").state, resume=True)
+    origin = InitialState("it", learner.snapshot("Game").state, resume=True)
     resumed, joined = start(PLAIN, origin, demonstrations, **given)
     assert joined.notices == []
     assert learn(resumed, PLAIN).metrics == learn(learner, PLAIN).metrics
@@ -168,7 +168,7 @@ def test_parts_are_added_and_removed_on_a_resume(trainer):
         assert joined.steps == 16 * turn
         assert ("new since" in " ".join(joined.notices)) == (given is full)
         assert learn(learner, PLAIN).metrics.keys() & TAGS == (TAGS if given is full else set())
-        origin = Origin("it", learner.snapshot("Game").state, resume=True)
+        origin = InitialState("it", learner.snapshot("Game").state, resume=True)
 
 
 def test_curiosity_pays_nothing_at_first_and_never_more_than_one():

@@ -8,13 +8,13 @@ import torch
 from numpy.testing import assert_allclose
 
 from playfleet.policy import graph
-from playfleet.policy.acting import Actor
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.distributions import squash
 from tests.policy.kinds import KINDS, disturb, make_policy, masks, observations
 
 
 def actor_of(policy):
-    return Actor(policy.weights(0), np.random.default_rng(0))
+    return OnnxPolicy(policy.weights(0), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("rows", [1, 7])

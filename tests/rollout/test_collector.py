@@ -10,13 +10,13 @@ import pytest
 from playfleet.core.engine import EngineGone, EngineState, EngineStatus, Exchange, Reports
 from playfleet.core.fragment import End
 from playfleet.core.incident import Incident, Kind
-from playfleet.core.lease import Lease, Lesson
+from playfleet.core.lease import EnvConfig, Lease
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy import graph
-from playfleet.policy.acting import Actor
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.network import Policy
-from playfleet.rollout.behavior_rollout import Recorder, Seat
-from playfleet.rollout.collector import Collector
+from playfleet.rollout.behavior_rollout import BehaviorRollout, TeamPolicy
+from playfleet.rollout.collector import EngineCollector
 from playfleet.settings.behavior import NetworkSettings
 from tests.policy.kinds import make_policy
 
@@ -90,10 +90,10 @@ class Game:
 
 
 def start(game):
-    collector = Collector(0, 3, np.random.default_rng(0))
-    collector.attach(game, Lesson())
+    collector = EngineCollector(0, 3, np.random.default_rng(0))
+    collector.attach(game, EnvConfig())
     receipt, _ = collector.collect(Lease(0, {}, {}, 99))
-    assert receipt.newcomers == [(SPEC, game.team)]
+    assert receipt.new_behaviors == [(SPEC, game.team)]
     assert game.actions == 0
     return collector
 
@@ -121,7 +121,7 @@ def test_fragments_hold_exactly_the_steps_that_the_game_took(seed):
     for quota in rng.integers(1, 25, 40).tolist():
         seconds = rng.choice([1, 999])
         receipt, fragments = collector.collect(lease(quota, seconds))
-        delivery = receipt.deliveries["a"]
+        delivery = receipt.fragment_infos["a"]
         assert delivery.steps == quota or (seconds == 1 and delivery.steps < quota)
         episodes += [(episode.total, episode.length) for episode in delivery.episodes]
         assert all(0 < episode.step <= delivery.steps for episode in delivery.episodes)
@@ -156,7 +156,7 @@ def test_a_bad_number_reaches_no_row_memory_or_return(what):
     assert not fragment.memory[first_after].any()
     assert [incident.kind for incident in receipt.incidents] == [Kind(f"bad_{what}")]
     assert receipt.discarded == {Kind(f"bad_{what}"): 2}
-    told = [(episode.total, episode.length) for episode in receipt.deliveries["a"].episodes]
+    told = [(episode.total, episode.length) for episode in receipt.fragment_infos["a"].episodes]
     assert set(told) < set(game.episodes)
 
 
@@ -164,11 +164,11 @@ def test_no_stream_spans_a_death():
     first = Game(dies_at=9)
     collector = start(first)
     receipt, before = collector.collect(lease(999))
-    collector.attach(Game(seed=1), Lesson())
+    collector.attach(Game(seed=1), EnvConfig())
     _, after = collector.collect(lease(50))
 
     assert receipt.engine_ended
-    assert receipt.cause_of_death.message == "It died."
+    assert receipt.fatal_incident.message == "It died."
     assert rows_of(before["a"]) == first.steps
     assert not set(before["a"].streams) & set(after["a"].streams)
 
@@ -177,7 +177,7 @@ def test_a_new_lesson_is_sent_once_and_its_reset_ends_every_stream():
     game = Game()
     collector = start(game)
     collector.collect(lease(999, seconds=5))
-    _, fragments = collector.collect(lease(999, seconds=9, lesson=Lesson({"x": 1.0}, resets=1)))
+    _, fragments = collector.collect(lease(999, seconds=9, lesson=EnvConfig({"x": 1.0}, resets=1)))
 
     changes = [(n, a.parameters) for n, a in enumerate(game.answers) if a.reset or a.parameters]
     assert changes == [(5, {"x": 1.0})]
@@ -193,7 +193,7 @@ def test_finished_behaviors_and_opponents_act_uncounted():
     receipt, fragments = collector.collect(opposed)
 
     assert fragments == {}
-    assert receipt.deliveries["a"].opponent_steps == game.actions > 100
+    assert receipt.fragment_infos["a"].opponent_steps == game.actions > 100
 
 
 def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
@@ -202,8 +202,8 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
         return Reports(SPEC, 0, ids, [seen], np.array(rewards, np.float32), **more)
 
     mask, shared = np.array([[True, False, False]]), np.array([0.5], np.float32)
-    recorder = Recorder(numbers_from=100)
-    seat = Seat(Actor(weights(), np.random.default_rng(0)), 7, 4)
+    recorder = BehaviorRollout(numbers_from=100)
+    seat = TeamPolicy(OnnxPolicy(weights(), np.random.default_rng(0)), 7, 4)
     script = [
         report([1, 2], [9, 9]),
         report([2], [1], allowed=mask, groups=np.array([5]), group_rewards=shared),

@@ -7,14 +7,14 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from playfleet.runs.checkpoints.initial import Origins
-from playfleet.runs.checkpoints.state import Best, Checkpoint, Saved, Score
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.initial import InitialStates
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint, ReturnWindow
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import below
+from playfleet.settings.uris import join_location
 from playfleet_cluster.cli import main
 from playfleet_cluster.evaluation.policies import resolve
 from playfleet_cluster.export import export
@@ -27,28 +27,30 @@ SPEC = BehaviorSpec("a", (SensorSpec("", (8,)),), ActionSpec(2))
 
 def save_a_run(folder, latest=b"latest", best=b"best"):
     folder.write(folder.configuration, b"behaviors: {a: {max_steps: 99}}")
-    saved = Saved(90, latest, best=Best(40, best, 7.5, {"size": 1}))
-    with folder.steady:
-        Checkpoints(folder).save(Checkpoint({"a": saved}, {"size": 2}), ["a"], KEEP_ONE)
+    saved = BehaviorCheckpoint(90, latest, best=Best(40, best, 7.5, {"size": 1}))
+    with folder.write_lock:
+        CheckpointStore(folder).save(Checkpoint({"a": saved}, {"size": 2}), ["a"], KEEP_ONE)
 
 
 def origin(results, initialize_from=None, init_path=None):
     names = {"results_dir": str(results), "initialize_from": initialize_from}
     given = {"checkpoint_settings": names, "behaviors": {"a": {"init_path": init_path}}}
     settings = RunSettings.model_validate(given)
-    return Origins.read(settings).find("a", settings).state
+    return InitialStates.read(settings).find("a", settings).state
 
 
 def test_the_best_outlives_rotation_and_resumes_and_its_forerunners_do_not(tmp_path):
     folder, best = RunFolder(tmp_path), None
     for step in range(1, 20):
-        checkpoints = Checkpoints(folder)
+        checkpoints = CheckpointStore(folder)
         before = checkpoints.load()
         assert step == 1 or before.behaviors["a"].best == best
         best = Best(step, b"best %d" % step, step / 2) if step <= 5 else best
-        saved = Saved(step, b"at %d" % step, Score(3, 1.0, (1.0,), earlier=2), best=best)
+        saved = BehaviorCheckpoint(
+            step, b"at %d" % step, ReturnWindow(3, 1.0, (1.0,), earlier=2), best=best
+        )
         checkpoints.save(Checkpoint({"a": saved}), ["a"], KEEP_ONE)
-    assert Checkpoints(folder).load().behaviors == {"a": saved}
+    assert CheckpointStore(folder).load().behaviors == {"a": saved}
     assert [path.read_bytes() for path in folder.checkpoints.glob("*.pt")] == [b"best 5"]
 
 
@@ -56,8 +58,10 @@ def test_a_retired_best_is_kept_under_its_step_for_good(tmp_path):
     folder = RunFolder(tmp_path)
 
     def save(step, **keys):
-        (checkpoints := Checkpoints(folder)).load()
-        checkpoints.save(Checkpoint({"a": Saved(step, b"at %d" % step, **keys)}), ["a"], KEEP_ONE)
+        (checkpoints := CheckpointStore(folder)).load()
+        checkpoints.save(
+            Checkpoint({"a": BehaviorCheckpoint(step, b"at %d" % step, **keys)}), ["a"], KEEP_ONE
+        )
 
     save(5)
     save(9, retired=(Best(3, b"best 3", 1.0), Best(5, b"best 5", 1.0)))
@@ -70,10 +74,10 @@ def test_a_retired_best_is_kept_under_its_step_for_good(tmp_path):
 def test_a_damaged_best_does_not_cost_the_checkpoint(tmp_path, caplog):
     save_a_run(folder := RunFolder(tmp_path))
     next(folder.checkpoints.glob("*.pt")).write_bytes(b"")
-    assert Checkpoints(folder).load().behaviors["a"] == Saved(90, b"latest")
+    assert CheckpointStore(folder).load().behaviors["a"] == BehaviorCheckpoint(90, b"latest")
     assert "best policy is left out" in caplog.text
     with pytest.raises(UsageError, match="has no best policy"):
-        Checkpoints(folder).load_best()
+        CheckpointStore(folder).load_best()
 
 
 def test_a_run_that_is_really_called_so_wins(tmp_path):
@@ -98,22 +102,22 @@ def test_every_command_finds_the_best(results, tmp_path):
     learner, _ = start(SPEC)
     best = learner.snapshot("a").state
     latest = start(replace(SPEC, actions=ActionSpec(3)))[0].snapshot("a").state
-    with open_run(run := below(results, "run")) as folder, folder.claimed():
+    with open_run(run := join_location(results, "run")) as folder, folder.locked():
         save_a_run(folder, latest, best)
         folder.begin()
-        folder.settle()
+        folder.sync()
 
     assert origin(results, "run@best") == best
     for name in ("run@best", "run/a@best"):
-        assert origin(results, init_path=str(below(results, name))) == best
-        for policy in (resolve(name, str(results)), resolve(str(below(results, name)))):
+        assert origin(results, init_path=str(join_location(results, name))) == best
+        for policy in (resolve(name, str(results)), resolve(str(join_location(results, name)))):
             assert (policy.networks["a"].content, policy.lessons) == (best, {"size": 1})
     assert resolve("run", str(results)).networks["a"].content == latest
 
-    assert export(below(results, "run@best"), None, None) == 0
-    file = below(run, "a/best.onnx")
+    assert export(join_location(results, "run@best"), None, None) == 0
+    file = join_location(run, "a/best.onnx")
     model = onnx.load_from_string(
-        Store(file).read() if isinstance(file, str) else file.read_bytes()
+        ObjectStore(file).read() if isinstance(file, str) else file.read_bytes()
     )
     facts = {each.key: each.value for each in model.metadata_props}
     assert (facts["step"], facts["mean_return"]) == ("40", "7.5")

@@ -4,9 +4,15 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
-from playfleet.runs.checkpoints.initial import Origins, read_checkpoint
-from playfleet.runs.checkpoints.state import Checkpoint, Opponent, Pool, Saved, Score
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.initial import InitialStates, read_checkpoint
+from playfleet.runs.checkpoints.state import (
+    BehaviorCheckpoint,
+    Checkpoint,
+    Opponent,
+    Pool,
+    ReturnWindow,
+)
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
 from tests.runs.states import state
@@ -15,7 +21,9 @@ SETTINGS = RunSettings.model_validate({"default_settings": {"keep_checkpoints": 
 
 
 def at(**steps):
-    return Checkpoint({name: Saved(n, state(f"{name} at {n}")) for name, n in steps.items()})
+    return Checkpoint(
+        {name: BehaviorCheckpoint(n, state(f"{name} at {n}")) for name, n in steps.items()}
+    )
 
 
 @pytest.fixture
@@ -25,18 +33,20 @@ def folder(tmp_path):
 
 def test_everything_comes_back_after_a_move(folder):
     pool = Pool(1.5, (Opponent(b"graph", 2.5),))
-    saved = Saved(2**62 + 1, b"state", Score(3, 0.15, (0.1, 0.2)), b"replay", pool)
+    saved = BehaviorCheckpoint(
+        2**62 + 1, b"state", ReturnWindow(3, 0.15, (0.1, 0.2)), b"replay", pool
+    )
     checkpoint = Checkpoint({"a/b: c": saved}, {"gravity": 2}, learning_team=1, team_steps=9)
-    Checkpoints(folder).save(checkpoint, {"a/b: c"}, SETTINGS)
+    CheckpointStore(folder).save(checkpoint, {"a/b: c"}, SETTINGS)
 
     moved = RunFolder(folder.path.rename(folder.path.with_name("moved")))
-    checkpoints = Checkpoints(moved)
+    checkpoints = CheckpointStore(moved)
     assert checkpoints.load() == checkpoint.without_replay()
     assert checkpoints.read_replay("a/b: c") == b"replay"
 
 
 def test_each_behavior_keeps_its_own_numbered_checkpoints_and_files_stay_few(folder):
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     checkpoints.save(at(a=1, b=1), {"a", "b"}, SETTINGS)
     (folder.checkpoints / "mine.txt").touch()
     for step in range(2, 60):
@@ -51,21 +61,21 @@ def test_each_behavior_keeps_its_own_numbered_checkpoints_and_files_stay_few(fol
 @pytest.mark.parametrize("damaged", ["a/a-2.pt", "checkpoints/00000002.json"])
 @pytest.mark.parametrize("content", [b"", state("a at 3")], ids=["empty", "another"])
 def test_a_damaged_checkpoint_is_named_and_the_one_before_used(folder, caplog, damaged, content):
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     for step in (1, 2):
         checkpoints.save(at(a=step), {"a"}, SETTINGS)
     (folder.path / damaged).write_bytes(content)
 
-    resumed = Checkpoints(folder)
+    resumed = CheckpointStore(folder)
     assert resumed.load() == at(a=1)
     assert str(folder.path / damaged) in caplog.text
     resumed.save(at(a=2), {"a"}, SETTINGS)
-    assert Checkpoints(folder).load() == at(a=2)
+    assert CheckpointStore(folder).load() == at(a=2)
 
 
 @pytest.mark.parametrize("writes", range(3))
 def test_a_save_that_is_cut_off_leaves_the_last_checkpoint(folder, monkeypatch, writes):
-    checkpoints, write, allowed = Checkpoints(folder), files.write, iter(range(writes))
+    checkpoints, write, allowed = CheckpointStore(folder), files.write, iter(range(writes))
     checkpoints.save(at(a=1, b=1), {"a"}, SETTINGS)
 
     def failing(path, content):
@@ -76,7 +86,7 @@ def test_a_save_that_is_cut_off_leaves_the_last_checkpoint(folder, monkeypatch, 
     monkeypatch.setattr(files, "write", failing)
     with pytest.raises(OSError, match="No space"):
         checkpoints.save(at(a=2, b=2), {"a"}, SETTINGS)
-    assert Checkpoints(folder).load() == at(a=1, b=1)
+    assert CheckpointStore(folder).load() == at(a=1, b=1)
 
 
 @pytest.mark.parametrize(
@@ -87,17 +97,17 @@ def test_a_save_that_is_cut_off_leaves_the_last_checkpoint(folder, monkeypatch, 
     ],
 )
 def test_a_newer_or_wayward_manifest_is_refused(folder, edit, words):
-    Checkpoints(folder).save(at(a=1), {"a"}, SETTINGS)
+    CheckpointStore(folder).save(at(a=1), {"a"}, SETTINGS)
     (path,) = folder.checkpoints.glob("*.json")
     manifest = json.loads(path.read_bytes())
     edit(manifest)
     path.write_text(json.dumps(manifest))
     with pytest.raises(UsageError, match=words):
-        Checkpoints(folder).load()
+        CheckpointStore(folder).load()
 
 
 def test_every_way_to_name_a_starting_point(folder):
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     checkpoints.save(at(a=9, b=9), {"a", "b"}, SETTINGS)
     checkpoints.save(at(a=10, b=10), {"a", "b"}, SETTINGS)
     run = {"results_dir": str(folder.path.parent), "initialize_from": "run"}
@@ -105,7 +115,7 @@ def test_every_way_to_name_a_starting_point(folder):
     def origin(init_path, name="a"):
         behaviors = {name: {"init_path": init_path and str(init_path)}}
         settings = RunSettings.model_validate({"behaviors": behaviors, "checkpoint_settings": run})
-        found = Origins.read(settings).find(name, settings)
+        found = InitialStates.read(settings).find(name, settings)
         return found and found.state
 
     assert origin(None) == origin(folder.path) == state("a at 10")

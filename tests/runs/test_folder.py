@@ -2,11 +2,11 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import contents
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import check_run_id, file_name
-from playfleet.runs.writer import Models, Writer
+from playfleet.runs.writer import Models, RunWriter
 from playfleet.settings.schema import RunSettings
 
 
@@ -59,13 +59,13 @@ def test_force_spares_nested_runs_and_the_users_own_files(tmp_path):
 
 
 def test_a_failed_export_or_statistics_write_costs_no_checkpoint(tmp_path, caplog):
-    folder, checkpoint = RunFolder(tmp_path), Checkpoint({"a": Saved(5, b"state")})
+    folder, checkpoint = RunFolder(tmp_path), Checkpoint({"a": BehaviorCheckpoint(5, b"state")})
     folder.episodes.touch()  # in the way of the dataset
-    writer = Writer(folder, Checkpoints(folder), RunSettings())
-    writer.cut({})
+    writer = RunWriter(folder, CheckpointStore(folder), RunSettings())
+    writer.truncate({})
     writer.checkpoint(checkpoint, Models({"a": lambda: 1 / 0})).result()
     writer.close()
 
-    assert Checkpoints(folder).load() == checkpoint
+    assert CheckpointStore(folder).load() == checkpoint
     assert "Could not write the episodes" in caplog.text
     assert "playfleet export" in caplog.text

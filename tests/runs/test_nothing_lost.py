@@ -11,13 +11,13 @@ import pytest
 import playfleet
 from playfleet.core.errors import UsageError
 from playfleet.runs import contents, replacement
-from playfleet.runs.checkpoints.state import Checkpoint, Saved
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.metrics.aggregate import Period
 from playfleet.runs.metrics.statistics import Statistics
 from playfleet.runs.summary import Summary
-from playfleet.runs.writer import Models, Writer
+from playfleet.runs.writer import Models, RunWriter
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
 from tests.fleet.harness import scalars
@@ -33,13 +33,13 @@ def folder(tmp_path):
 
 
 def at(steps, label="state"):
-    return Checkpoint({"a": Saved(steps, f"{label} at {steps}".encode())})
+    return Checkpoint({"a": BehaviorCheckpoint(steps, f"{label} at {steps}".encode())})
 
 
 def train(folder, label, steps, save=True):
     """Write what a run does, with `label` in every file."""
-    writer = Writer(folder, Checkpoints(folder), SETTINGS)
-    writer.cut({})
+    writer = RunWriter(folder, CheckpointStore(folder), SETTINGS)
+    writer.truncate({})
     writer.begin("a", 0)
     writer.periods("a", [Period(steps, {label: 1.0}, {})])
     writer.summary(Summary(message=label))
@@ -59,7 +59,7 @@ def test_a_replacement_that_never_saves_leaves_the_old_run_as_it_was(folder):
 
     replacement.begin(folder)
     train(folder, "new", 100, save=False)
-    assert Checkpoints(folder).load() == at(500, "old")
+    assert CheckpointStore(folder).load() == at(500, "old")
     replacement.conclude(folder)
     assert files_in(folder) == before
 
@@ -71,7 +71,7 @@ def test_the_old_run_goes_with_the_first_checkpoint_of_the_new(folder, steps):
 
     replacement.begin(folder)
     train(folder, "new", steps)
-    assert Checkpoints(folder).load() == at(steps, "new")
+    assert CheckpointStore(folder).load() == at(steps, "new")
     assert {path.read_bytes() for path in contents.models(folder)} == {b"new"}
     assert pq.read_table(folder.metrics)["tag"].to_pylist() == ["new"]
     assert scalars(folder.behavior("a")) == [("new", steps, 1.0)]
@@ -82,32 +82,32 @@ def test_the_old_run_goes_with_the_first_checkpoint_of_the_new(folder, steps):
 def test_a_replacement_that_is_killed_after_its_checkpoint_is_finished_by_the_next(folder):
     train(folder, "old", 500)
     replacement.begin(folder)
-    Checkpoints(folder).save(at(100, "new"), (), SETTINGS)
+    CheckpointStore(folder).save(at(100, "new"), (), SETTINGS)
 
     replacement.conclude(folder)
-    assert Checkpoints(folder).load() == at(100, "new")
+    assert CheckpointStore(folder).load() == at(100, "new")
     assert not contents.models(folder)
 
 
 def test_a_new_checkpoint_is_whole_although_the_last_ones_file_was_deleted(folder):
-    checkpoints = Checkpoints(folder)
+    checkpoints = CheckpointStore(folder)
     checkpoints.save(at(5), ["a"], SETTINGS)
     folder.numbered("a", 5).unlink()
     checkpoints.save(at(5), (), SETTINGS)
-    assert Checkpoints(folder).load() == at(5)
+    assert CheckpointStore(folder).load() == at(5)
 
 
 def test_damage_names_the_files_that_are_left_and_never_advises_force(folder):
-    Checkpoints(folder).save(at(5), ["a"], SETTINGS)
+    CheckpointStore(folder).save(at(5), ["a"], SETTINGS)
     (manifest,) = folder.checkpoints.glob("*.json")
     manifest.write_bytes(b"")
     with pytest.raises(UsageError, match=r"init_path.*a-5\.pt") as refusal:
-        Checkpoints(folder).load()
+        CheckpointStore(folder).load()
     assert "--force" not in str(refusal.value)
 
 
 def test_a_run_that_saves_without_pause_can_always_be_read(folder, caplog):
-    checkpoints, last = Checkpoints(folder), 400
+    checkpoints, last = CheckpointStore(folder), 400
     checkpoints.save(at(0), ["a"], SETTINGS)
 
     def save():
@@ -117,7 +117,7 @@ def test_a_run_that_saves_without_pause_can_always_be_read(folder, caplog):
     saving, seen = threading.Thread(target=save), []
     saving.start()
     while saving.is_alive():
-        checkpoint = Checkpoints(folder).load()
+        checkpoint = CheckpointStore(folder).load()
         seen.append(checkpoint.steps["a"])
         assert checkpoint == at(seen[-1])
     assert len(set(seen)) > 5
@@ -136,7 +136,7 @@ def test_statistics_wait_out_a_full_disk_and_no_file_is_torn(folder):
 
     with small_disk(folder.path.parent):
         statistics = Statistics(folder)
-        statistics.cut({})
+        statistics.truncate({})
         statistics.begin("a", 0, "")
         assert not report(1)
         filler = fill(folder.path.parent)
@@ -150,7 +150,7 @@ def test_statistics_wait_out_a_full_disk_and_no_file_is_torn(folder):
 def test_a_run_on_a_read_only_disk_is_read_compared_and_exported(folder, tmp_path, capsys):
     with small_disk(folder.path.parent):
         shutil.copytree(RELEASED, folder.path)
-        with folder.claimed():  # which leaves its lock's file behind
+        with folder.locked():  # which leaves its lock's file behind
             pass
         make_read_only(folder.path.parent)
 

@@ -10,16 +10,16 @@ import pytest
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import contents, replacement
-from playfleet.runs.checkpoints.initial import Origins
-from playfleet.runs.checkpoints.state import Best, Checkpoint, Opponent, Pool, Saved
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.initial import InitialStates
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint, Opponent, Pool
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
 from playfleet.runs.remote import folder as remote
 from playfleet.runs.remote import lock
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.runs.summary import Summary
-from playfleet.runs.writer import Models, Writer
+from playfleet.runs.writer import Models, RunWriter
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
 from playfleet_cluster.training.preflight import keep_results_out_of_the_job
@@ -42,8 +42,8 @@ def hurried(monkeypatch, tmp_path):
 
 @contextmanager
 def writing(uri, *steps, force=False):
-    with open_run(uri) as folder, folder.claimed():
-        checkpoints = Checkpoints(folder)
+    with open_run(uri) as folder, folder.locked():
+        checkpoints = CheckpointStore(folder)
         contents.delete_run(folder) if force else checkpoints.load()
         folder.write(folder.summary, Summary().model_dump_json().encode())
         folder.write(folder.configuration, b"{}")
@@ -51,18 +51,20 @@ def writing(uri, *steps, force=False):
         for step in steps:
             save(folder, checkpoints, step)
         yield folder
-        folder.settle()
+        folder.sync()
 
 
 def save(folder, checkpoints, step):
-    with folder.steady:
-        checkpoints.save(Checkpoint({"a": Saved(step, states.state(step))}), ["a"], RunSettings())
+    with folder.write_lock:
+        checkpoints.save(
+            Checkpoint({"a": BehaviorCheckpoint(step, states.state(step))}), ["a"], RunSettings()
+        )
 
 
 def stored_steps(uri):
     with open_run(uri) as folder:
-        folder.survey()
-        return Checkpoints(folder).load().steps["a"]
+        folder.list_remote()
+        return CheckpointStore(folder).load().steps["a"]
 
 
 def until(condition):
@@ -76,7 +78,7 @@ def away(*_):
 
 def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(minio, tmp_path):
     uri = minio.uri("my ré/a")
-    store = Store(uri)
+    store = ObjectStore(uri)
     with writing(uri, 1, 2, 3, 4, 5):
         store.write("notes.txt", b"mine")
     with writing(uri, 6, 7) as folder:
@@ -96,41 +98,41 @@ def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(min
 def with_shared_files(step, replay=None):
     """Every such checkpoint has the same best policy, opponent and second behavior."""
     pool, best = Pool(1200, (Opponent(b"rival", 1100),)), Best(1, b"best", 0.5, {})
-    learning = Saved(step, b"at %d" % step, replay=replay, pool=pool, best=best)
-    return Checkpoint({"a": learning, "done": Saved(7, b"done")})
+    learning = BehaviorCheckpoint(step, b"at %d" % step, replay=replay, pool=pool, best=best)
+    return Checkpoint({"a": learning, "done": BehaviorCheckpoint(7, b"done")})
 
 
 @pytest.mark.parametrize("harm", ["deleted", "cut short"])
 @pytest.mark.parametrize("resumed", [False, True])
 def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, harm, resumed):
     uri = minio.uri(f"lost/{harm}-{resumed}")
-    store = Store(uri)
+    store = ObjectStore(uri)
 
     def save_first(folder):
-        checkpoints = Checkpoints(folder)
-        with folder.steady:
+        checkpoints = CheckpointStore(folder)
+        with folder.write_lock:
             checkpoints.save(with_shared_files(1, b"replay"), ["a", "done"], RunSettings())
-        folder.settle()
+        folder.sync()
         return checkpoints
 
     if resumed:
         with writing(uri) as folder:
             save_first(folder)
     with writing(uri) as folder:
-        checkpoints = Checkpoints(folder) if resumed else save_first(folder)
+        checkpoints = CheckpointStore(folder) if resumed else save_first(folder)
         checkpoints.load()
         assert checkpoints.read_replay("a") == b"replay"
         shared = [name for name in store.list() if name.endswith((".pt", ".replay", ".opponent"))]
         for name in shared:
             store.delete(name) if harm == "deleted" else store.write(name, b"x")
-        with folder.steady:
+        with folder.write_lock:
             checkpoints.save(with_shared_files(2), ["a"], RunSettings())
     assert (len(shared), caplog.text.count("is sent again")) == (5, 4)  # a-1.pt is not needed
 
     caplog.clear()
     with open_run(uri) as folder:
-        folder.survey()
-        checkpoints = Checkpoints(folder)
+        folder.list_remote()
+        checkpoints = CheckpointStore(folder)
         a, done = checkpoints.load().behaviors.values()
         assert (a.state, a.best.state, done.state) == (b"at 2", b"best", b"done")
         assert (a.pool.opponents[0].graph, checkpoints.read_replay("a")) == (b"rival", b"replay")
@@ -139,18 +141,18 @@ def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, ha
 
 def test_a_lost_replay_buffer_that_was_never_fetched_is_not_sent_empty_or_named_again(minio):
     uri = minio.uri("unfetched")
-    store = Store(uri)
-    with writing(uri) as folder, folder.steady:
-        Checkpoints(folder).save(with_shared_files(1, b"replay"), ["a"], RunSettings())
+    store = ObjectStore(uri)
+    with writing(uri) as folder, folder.write_lock:
+        CheckpointStore(folder).save(with_shared_files(1, b"replay"), ["a"], RunSettings())
     with writing(uri) as folder:
         (replay,) = [name for name in store.list() if name.endswith(".replay")]
         store.delete(replay)
-        checkpoints = Checkpoints(folder)
+        checkpoints = CheckpointStore(folder)
         checkpoints.load()
         for step in (2, 3):
-            with folder.steady:
+            with folder.write_lock:
                 checkpoints.save(with_shared_files(step), ["a"], RunSettings())
-            folder.settle()
+            folder.sync()
             assert (stored_steps(uri), store.has(replay)) == (step, False)
     assert json.loads(store.read("checkpoints/00000003.json"))["behaviors"]["a"]["replay"] is None
 
@@ -158,7 +160,7 @@ def test_a_lost_replay_buffer_that_was_never_fetched_is_not_sent_empty_or_named_
 def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(minio, monkeypatch):
     """The new run saves at one of the old run's steps, so their files' names collide."""
     uri, seen = minio.uri("forced"), []
-    store = Store(uri)
+    store = ObjectStore(uri)
     with writing(uri, 1, 2) as folder:
         for path in (folder.model("a"), folder.numbered_model("a", 2), folder.best_model("a")):
             folder.write(path, b"old model")
@@ -167,8 +169,8 @@ def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(mi
     def look():
         """What a kill at this moment would leave: the newest state, and whether all is kept."""
         with open_run(uri) as reader:
-            reader.survey()
-            state = Checkpoints(reader).load().behaviors["a"].state
+            reader.list_remote()
+            state = CheckpointStore(reader).load().behaviors["a"].state
         return state, all(store.has(name) and store.read(name) == old[name] for name in old)
 
     def watched(change):
@@ -180,20 +182,20 @@ def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(mi
         return request
 
     for saves in (False, True):
-        with open_run(uri) as folder, folder.claimed():
+        with open_run(uri) as folder, folder.locked():
             for change in ("write", "delete"):
                 monkeypatch.setattr(folder._store, change, watched(getattr(folder._store, change)))
             replacement.begin(folder)
             folder.write(folder.summary, Summary(seed=9).model_dump_json().encode())
             folder.begin()
-            writer = Writer(folder, Checkpoints(folder), RunSettings())
+            writer = RunWriter(folder, CheckpointStore(folder), RunSettings())
             if saves:
                 models = Models({"a": lambda: {".onnx": b"new model"}})
-                writer.checkpoint(Checkpoint({"a": Saved(2, b"new")}), models).result()
+                writer.checkpoint(Checkpoint({"a": BehaviorCheckpoint(2, b"new")}), models).result()
             writer.close()
-            with folder.steady:
+            with folder.write_lock:
                 replacement.conclude(folder)
-            folder.settle()
+            folder.sync()
         if not saves:
             assert set(seen) == {(b"at 2", True)}
             assert json.loads(store.read("summary.json"))["seed"] != 9
@@ -209,7 +211,7 @@ def test_weights_come_from_a_stored_run_folder_or_file(minio):
         names = {"results_dir": minio.uri("origins"), "initialize_from": initialize_from}
         data = {"checkpoint_settings": names, "behaviors": {"a": {"init_path": init_path}}}
         settings = RunSettings.model_validate(data)
-        origin = Origins.read(settings).find("a", settings)
+        origin = InitialStates.read(settings).find("a", settings)
         assert SECRET not in repr(origin) + settings.model_dump_json()
         return origin.state
 
@@ -265,13 +267,13 @@ def test_a_writer_that_was_cut_off_and_replaced_stores_nothing_more(minio, monke
     monkeypatch.setattr(lock, "STALE_SECONDS", 2)
     uri = minio.uri("replaced")
     with pytest.raises(PlayfleetError, match="taken over"), writing(uri, 1) as first:
-        first.settle()
+        first.sync()
         with first._pushing, monkeypatch.context() as cut:
             cut.setattr(first._store, "write", away)
             until(lambda: not first.is_live())
             with writing(uri, 2):
                 pass
-            checkpoints = Checkpoints(first)
+            checkpoints = CheckpointStore(first)
             checkpoints.load()
             save(first, checkpoints, 99)
     assert stored_steps(uri) == 2
@@ -281,12 +283,12 @@ def test_a_lasting_outage_is_an_error_and_what_was_not_stored_is_kept(minio, mon
     uri = minio.uri("lasting")
     monkeypatch.setattr(remote, "OUTAGE_SECONDS", 0.5)
     with pytest.raises(PlayfleetError, match="store is away") as error, writing(uri, 1) as folder:
-        folder.settle()
+        folder.sync()
         monkeypatch.setattr(folder._store, "write", away)
-        checkpoints = Checkpoints(folder)
+        checkpoints = CheckpointStore(folder)
         checkpoints.load()
         save(folder, checkpoints, 2)
-        until(folder.trouble)
+        until(folder.storage_error)
     assert (error.value.exit_code, str(folder.path) in str(error.value)) == (1, True)
     assert (stored_steps(uri), stored_steps(folder.path)) == (1, 2)
 
@@ -296,18 +298,18 @@ def test_an_outage_is_not_taken_for_damage_and_a_torn_summary_is_read_again(mini
         pass
     monkeypatch.setattr(remote, "READ_SECONDS", 0)
     with open_run(minio.uri("torn")) as folder:
-        folder.survey()
+        folder.list_remote()
         whole = folder._store.read("summary.json")
         reads = iter([whole[:-5], whole + b"\0", whole])
         monkeypatch.setattr(folder._store, "read", lambda _: next(reads))
         assert folder.read_summary() == Summary()
         monkeypatch.setattr(folder._store, "read", away)
         with pytest.raises(PlayfleetError, match="cannot be read: the store is away"):
-            Checkpoints(folder).load()
+            CheckpointStore(folder).load()
 
 
 def test_auto_resume_outwaits_a_lock_only_if_its_run_is_silent(tmp_path, monkeypatch):
-    folder, held = RunFolder(tmp_path), RunFolder(tmp_path).claimed()
+    folder, held = RunFolder(tmp_path), RunFolder(tmp_path).locked()
     held.__enter__()
     pids = iter([1, 2, 2, 2, None])
 
@@ -317,9 +319,9 @@ def test_auto_resume_outwaits_a_lock_only_if_its_run_is_silent(tmp_path, monkeyp
         return Summary(pid=pid or 2)
 
     monkeypatch.setattr(folder, "read_summary", read_summary)
-    with pytest.raises(UsageError, match="Another command"), folder.claimed(patient=True):
+    with pytest.raises(UsageError, match="Another command"), folder.locked(patient=True):
         pass
-    with folder.claimed(patient=True):
+    with folder.locked(patient=True):
         assert next(pids, "all read") == "all read"
 
 

@@ -3,14 +3,14 @@ import pytest
 
 from playfleet.core.engine import Aggregation
 from playfleet.runs.metrics import sinks, tensorboard
-from playfleet.runs.metrics.aggregate import Period, Periods
+from playfleet.runs.metrics.aggregate import MetricAggregator, Period
 from playfleet.runs.metrics.parquet import METRICS, Dataset
 from playfleet.settings.schema import RunSettings
 from tests.fleet.harness import scalars
 
 
 def test_values_are_gathered_at_exact_multiples_and_at_the_end():
-    periods = Periods(every=10, start=15)
+    periods = MetricAggregator(every=10, start=15)
     for step, value in [(16, 1), (20, 3), (41, 8), (47, 2)]:
         periods.advance(step)
         for how in Aggregation:
@@ -23,7 +23,7 @@ def test_values_are_gathered_at_exact_multiples_and_at_the_end():
 
 
 def test_a_step_that_an_earlier_run_has_reported_is_not_reported_again():
-    periods = Periods(every=10, start=20)
+    periods = MetricAggregator(every=10, start=20)
     periods.add("early", [1])
     assert periods.take(final=True) == []
     periods.advance(25)
@@ -36,7 +36,7 @@ def test_a_dataset_is_always_readable_grows_few_files_and_is_cut_back(tmp_path):
         return [(row["behavior"], row["step"]) for row in pq.read_table(tmp_path).to_pylist()]
 
     dataset, base = Dataset(tmp_path, METRICS, rows_in_a_file=40), 2**53
-    dataset.cut({})
+    dataset.truncate({})
     dataset.flush()
     assert rows() == []
     for step in range(1, 51):
@@ -46,7 +46,7 @@ def test_a_dataset_is_always_readable_grows_few_files_and_is_cut_back(tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
 
     resumed = Dataset(tmp_path, METRICS, rows_in_a_file=40)
-    resumed.cut({"a": base + 3})
+    resumed.truncate({"a": base + 3})
     resumed.append([("a", base + 4, 0.0, "x", 1.0)])
     resumed.flush()
     assert rows() == [("a", base + step) for step in (1, 2, 3, 4)]
@@ -63,20 +63,20 @@ def test_events_are_cut_back_also_after_a_torn_write(tmp_path, torn):
     theirs = tmp_path / "events.out.tfevents.1.host"
     theirs.write_bytes(b"")
 
-    tensorboard.cut(tmp_path, 2**32 + (9 if torn else 2))
+    tensorboard.truncate(tmp_path, 2**32 + (9 if torn else 2))
     assert scalars(tmp_path) == [("A Tag", 2**32 + 1, 1), ("A Tag", 2**32 + 2, 2)]
     assert theirs.exists()
 
 
 def test_a_damaged_part_is_set_aside_and_harms_no_other(tmp_path):
     dataset = Dataset(tmp_path, METRICS, rows_in_a_file=2)
-    dataset.cut({})
+    dataset.truncate({})
     for step in range(1, 7):
         dataset.append([("a", step, 0.0, "x", 1.0)])
         dataset.flush()
     (tmp_path / "part-000000.parquet").write_bytes(b"PAR1")
 
-    dataset.cut({"a": 5})
+    dataset.truncate({"a": 5})
     dataset.append([("a", 6, 0.0, "x", 1.0)])
     dataset.flush()
     assert pq.read_table(tmp_path)["step"].to_pylist() == [3, 4, 5, 6]
@@ -91,7 +91,7 @@ def test_a_sink_that_stalls_holds_up_nothing(tmp_path, monkeypatch, caplog):
         "    def close(self): pass\n"
     )
     monkeypatch.setattr(sinks, "CLOSE_SECONDS", 0.01)
-    feeder = sinks.Feeder(f"{tmp_path / 'stalled.py'}:Sink", RunSettings())
+    feeder = sinks.SinkThread(f"{tmp_path / 'stalled.py'}:Sink", RunSettings())
     for step in range(sinks.BACKLOG + 5):
         feeder.feed("a", [Period(step, {}, {})])
     feeder.close()

@@ -11,11 +11,11 @@ from pyarrow import fs
 
 from playfleet.core.errors import UsageError
 from playfleet.runs.opening import open_run
-from playfleet.runs.outputs import Destination
+from playfleet.runs.outputs import OutputFile
 from playfleet.runs.remote import folder as remote
 from playfleet.runs.remote import lock, store
-from playfleet.runs.remote.lock import Claim, Superseded, live_writer
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.lock import Superseded, WriterLock, live_writer
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.runs.summary import Summary
 from tests.runs.minio import serving
 from tests.runs.slow_link import slow_link
@@ -49,13 +49,13 @@ def test_a_run_stays_claimed_during_a_long_upload_also_if_its_command_is_failing
 
     def rival():
         try:
-            Claim(Store(uri))
+            WriterLock(ObjectStore(uri))
         except UsageError as error:
             refusals.append((str(error), link.carried < len(content)))
 
     with slow_link(minio.port, 6e6) as link:
         slow = uri.replace(f":{minio.port}", f":{link.port}")
-        with pytest.raises(KeyError), open_run(slow) as folder, folder.claimed():
+        with pytest.raises(KeyError), open_run(slow) as folder, folder.locked():
             folder.begin()
             folder.write(folder.path / "large", content)
             while link.carried < 2e6:
@@ -66,7 +66,7 @@ def test_a_run_stays_claimed_during_a_long_upload_also_if_its_command_is_failing
     ((message, during_the_upload),) = refusals
     assert "Another command is training" in message
     assert during_the_upload
-    assert Store(uri).read("large") == content
+    assert ObjectStore(uri).read("large") == content
 
 
 def test_ctrl_c_during_an_upload_publishes_no_part_of_it(minio):
@@ -80,14 +80,16 @@ def test_ctrl_c_during_an_upload_publishes_no_part_of_it(minio):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with slow_link(minio.port, 30e6) as link, pytest.raises(KeyboardInterrupt):
         threading.Thread(target=interrupt).start()
-        Store(minio.uri("cut").replace(f":{minio.port}", f":{link.port}")).write("large", content)
+        ObjectStore(minio.uri("cut").replace(f":{minio.port}", f":{link.port}")).write(
+            "large", content
+        )
     signal.signal(signal.SIGINT, before)
-    assert Store(minio.uri("cut")).list()["large"].size == len(content)
+    assert ObjectStore(minio.uri("cut")).list()["large"].size == len(content)
 
 
 @pytest.mark.parametrize("newer", [b"new", b"new, and longer"])
 def test_an_object_that_is_replaced_as_it_is_read_is_read_again(minio, newer):
-    writer, reader = Store(minio.uri("race")), Store(minio.uri("race"))
+    writer, reader = ObjectStore(minio.uri("race")), ObjectStore(minio.uri("race"))
     writer.write("model", b"the old one")
     system, replacements = reader._system, [newer]
 
@@ -106,8 +108,8 @@ def test_an_object_that_is_replaced_as_it_is_read_is_read_again(minio, newer):
 @pytest.mark.parametrize("size", [0, 3, 4, 8, 9])
 def test_an_object_is_read_in_pieces(minio, monkeypatch, size):
     monkeypatch.setattr(store, "READ_BYTES", 4)
-    Store(minio.uri("pieces")).write("x", content := bytes(range(size)))
-    assert Store(minio.uri("pieces")).read("x") == content
+    ObjectStore(minio.uri("pieces")).write("x", content := bytes(range(size)))
+    assert ObjectStore(minio.uri("pieces")).read("x") == content
 
 
 class Killed(BaseException):
@@ -150,8 +152,8 @@ def azure(tmp_path, monkeypatch):
 
 
 def test_readers_see_a_live_run_and_whole_files_in_the_middle_of_every_write(azure, tmp_path):
-    run, seen = Store("abfs://run"), []
-    held, sweep = Claim(run), Destination("abfs://run/sweep.json", [".json"])
+    run, seen = ObjectStore("abfs://run"), []
+    held, sweep = WriterLock(run), OutputFile("abfs://run/sweep.json", [".json"])
     names = "summary.json", "A.onnx", "A/best.onnx"
     for name in (*names, "sweep.json"):
         run.write(name, b"old")
@@ -171,7 +173,7 @@ def test_readers_see_a_live_run_and_whole_files_in_the_middle_of_every_write(azu
 
 
 def test_a_kill_in_mid_write_leaves_the_old_file_and_the_next_command_tidies_up(azure, tmp_path):
-    run = Store("abfs://run")
+    run = ObjectStore("abfs://run")
     run.write("summary.json", Summary(seed=7).model_dump_json().encode())
     run.write(".notes.draft", b"the user's")
 
@@ -184,7 +186,7 @@ def test_a_kill_in_mid_write_leaves_the_old_file_and_the_next_command_tidies_up(
         run.write("summary.json", b"{}")
     azure.dead, azure.while_empty = False, lambda: None
     assert len(list(tmp_path.rglob("*.draft"))) == 2
-    with open_run("abfs://run") as folder, folder.claimed():
+    with open_run("abfs://run") as folder, folder.locked():
         assert folder.read_summary().seed == 7
     assert [path.name for path in tmp_path.rglob("*.draft")] == [".notes.draft"]
 
@@ -195,12 +197,12 @@ def test_an_error_does_not_quote_the_signature(azure):
 
     azure.while_empty = refuse
     with pytest.raises(OSError, match=r"StageBlock failed for 'https://a.blob/c/x\?sv=1&sp=w'"):
-        Store("abfs://run").write("x", b"x")
+        ObjectStore("abfs://run").write("x", b"x")
 
 
 def test_a_claim_that_is_empty_holds_until_it_is_released(tmp_path):
-    run = Store(tmp_path.as_uri())
-    held = Claim(run)
+    run = ObjectStore(tmp_path.as_uri())
+    held = WriterLock(run)
     (path,) = (tmp_path / lock.FOLDER).iterdir()
     path.write_bytes(b"")
     assert live_writer(run) == path.name
@@ -210,25 +212,25 @@ def test_a_claim_that_is_empty_holds_until_it_is_released(tmp_path):
 
 @pytest.mark.parametrize(("content", "live"), [(b"host\n", True), (b"", False)])
 def test_the_claims_of_0_1_0_are_understood(tmp_path, caplog, monkeypatch, content, live):
-    run, name = Store(tmp_path.as_uri()), "00000007-0123456789abcdef"
+    run, name = ObjectStore(tmp_path.as_uri()), "00000007-0123456789abcdef"
     run.write(f"{lock.FOLDER}/{name}", content)
     assert live_writer(run) == (name if live else None)
 
     monkeypatch.setattr(lock, "STALE_SECONDS", 0.2)
     with caplog.at_level("INFO", "playfleet"):
-        held = Claim(run)
+        held = WriterLock(run)
     assert ("Waiting up to" in caplog.text) == live
     held.release()
     assert [name[:8] for name in run.list(lock.FOLDER)] == ["00000008"]
 
-    Claim(run).release()
+    WriterLock(run).release()
     with pytest.raises(Superseded):
         held.beat()
 
 
 def test_a_rival_that_died_as_it_withdrew_does_not_hide_the_writer(tmp_path):
-    run = Store(tmp_path.as_uri())
-    held = Claim(run)
+    run = ObjectStore(tmp_path.as_uri())
+    held = WriterLock(run)
     (name,) = run.list(lock.FOLDER)
     run.write(f"{lock.FOLDER}/00000001-{'f' * 16}-held", b"host\n")
     time.sleep(0.05)

@@ -52,7 +52,7 @@ def test_eval_takes_runs_their_best_and_model_files(monkeypatch):
     for name in ("a", "b"):
         shutil.copytree(RELEASED, Path("trained", name))
     monkeypatch.setattr(evaluate.policies, "resolve", lambda name, _: Path(name).as_posix())
-    monkeypatch.setattr(evaluate, "pair_up", lambda policy, *_: policy)
+    monkeypatch.setattr(evaluate, "make_task", lambda policy, *_: policy)
     monkeypatch.setattr(evaluate, "results_of", lambda pairs: (pair for pair in pairs))
     monkeypatch.setattr(evaluate, "_gather", lambda pairs, *_: list(pairs))
     assert evaluate.evaluate(["*@best", "trained/b/*.onnx"], episodes=1, results_dir="trained") == [

@@ -37,16 +37,20 @@ def test_a_fleet_is_killed_with_its_orphans_and_no_other_process(monkeypatch):
     marks, pipes = [secrets.token_hex(8) for _ in "ab"], dict.fromkeys(("stdin", "stdout"), -1)
     command = [sys.executable, "-c", MARKED]
     with (
-        subprocess.Popen(command, env=os.environ | {local_head.MARK: marks[0]}, **pipes) as first,
-        subprocess.Popen(command, env=os.environ | {local_head.MARK: marks[1]}, **pipes) as second,
+        subprocess.Popen(
+            command, env=os.environ | {local_head.RUN_TAG_VARIABLE: marks[0]}, **pipes
+        ) as first,
+        subprocess.Popen(
+            command, env=os.environ | {local_head.RUN_TAG_VARIABLE: marks[1]}, **pipes
+        ) as second,
     ):
         orphans = [int(each.stdout.readline()) for each in (first, second)]
         try:
-            local_head.kill_fleet(marks[0])
+            local_head.kill_tagged_processes(marks[0])
             wait_until(lambda: is_gone(orphans[0]) and first.poll() is not None)
             assert not is_gone(orphans[1]) and second.poll() is None
         finally:
-            local_head.kill_fleet(marks[1])
+            local_head.kill_tagged_processes(marks[1])
 
 
 def test_a_missing_runtime_is_named_before_anything_starts(tmp_path, monkeypatch, capsys):

@@ -14,7 +14,7 @@ from playfleet.engines.unreal.behavior import behavior_of
 from playfleet.engines.unreal.config import read_config
 from playfleet.learning.learner import Learner, restore_policy
 from playfleet.policy.unreal.snapshot import split
-from playfleet.runs.checkpoints.initial import Origins
+from playfleet.runs.checkpoints.initial import InitialStates
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.training.ledger import Ledger
 from tests.learning.harness import DEVICE
@@ -48,7 +48,7 @@ def play(world, config):
 def learner_of(spec, settings=None):
     settings = settings or settings_of()
     learner = Learner(settings, DEVICE, lambda: None)
-    learner.add(spec, Origins.read(settings, UNREAL.read_model).find(spec.name, settings), {})
+    learner.add(spec, InitialStates.read(settings, UNREAL.read_model).find(spec.name, settings), {})
     return learner
 
 
@@ -90,7 +90,7 @@ def test_a_full_batchs_last_episode_is_not_trusted_and_the_limit_cuts_a_batch():
     ledger = Ledger()
     ledger.open("A", limit=408, learned=0)
     leases = [ledger.grant({}) for _ in range(3)]
-    assert [ledger.make_room(lease, "A", 402) for lease in leases] == [402, 6, 0]
+    assert [ledger.extend(lease, "A", 402) for lease in leases] == [402, 6, 0]
     cut = batch.head(6).steps
     assert cut.ends.tolist() == [0, 0, 0, End.TERMINATED, 0, End.OPEN]
     assert (cut.successors[0] == [steps.successors[0][0], steps.observations[0][6]]).all()

@@ -17,7 +17,7 @@ import pytest
 from playfleet.core.engine import EngineGone
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Kind
-from playfleet.core.lease import Lease, Lesson
+from playfleet.core.lease import EnvConfig, Lease
 from playfleet.core.policy import Weights
 from playfleet.engines.launch import Launch
 from playfleet.engines.unreal import UNREAL
@@ -42,20 +42,20 @@ class Session:
         keys = {"env_settings": env | {"base_port": port}}
         keys["fleet_settings"] = {"transport": transport, "fixed_ports": port != 5005, **fleet}
         launch = Launch(RunSettings.model_validate(keys), 0, 1, self.folder, {})
-        self.collector.attach(UNREAL.connect(launch), Lesson())
+        self.collector.attach(UNREAL.connect(launch), EnvConfig())
 
     def lease(self, **keys):
         weights = {"Agent": self.weights} if self.weights else {}
         lease = Lease(0, weights, dict.fromkeys(weights, 1), 0.1, **keys)
         receipt, self.batches = self.collector.collect(lease)
         self.receipts.append(receipt)
-        for spec, _ in receipt.newcomers:
+        for spec, _ in receipt.new_behaviors:
             self.weights = Weights(spec, 0, spec.own.networks, "clip", 0, False)
         return receipt
 
     def until(self, field, **keys):
         while not getattr(receipt := self.lease(**keys), field):
-            assert not receipt.engine_ended, receipt.cause_of_death
+            assert not receipt.engine_ended, receipt.fatal_incident
         return receipt
 
     def update(self):
@@ -84,7 +84,7 @@ def session(tmp_path):
 def test_batches_name_the_weights_that_played_and_the_end_is_clean(session, transport, version):
     session.start(transport, f"--version={version}", f"--memory={8 * (version == '5.5')}")
     for _ in range(3):
-        assert session.until("deliveries").deliveries["Agent"].steps == 42
+        assert session.until("fragment_infos").fragment_infos["Agent"].steps == 42
         assert session.batches["Agent"].played_with == session.weights.graph
         assert set(session.batches["Agent"].steps.versions) == {session.weights.version}
         final = session.update()
@@ -100,9 +100,9 @@ def test_batches_name_the_weights_that_played_and_the_end_is_clean(session, tran
 @TRANSPORTS
 def test_pings_keep_a_game_waiting_for_longer_than_its_timeout(session, transport):
     session.start(transport, "--slot-seconds=2.5", "--quit-when-complete", hang_timeout=3)
-    session.until("deliveries")
+    session.until("fragment_infos")
     time.sleep(3.5)
-    session.until("deliveries")
+    session.until("fragment_infos")
     assert session.ledger["pings"] > 1
 
 
@@ -117,18 +117,21 @@ def test_pings_keep_a_game_waiting_for_longer_than_its_timeout(session, transpor
 )
 def test_a_fault_in_mid_batch_is_diagnosed(session, transport, fault, kind, words):
     session.start(transport, f"--fault={fault}", "--fault-step=60", hang_timeout=2)
-    session.until("deliveries")
-    incident = session.until("engine_ended").cause_of_death
+    session.until("fragment_infos")
+    incident = session.until("engine_ended").fatal_incident
     assert (incident.kind, words in incident.message) == (kind, True), incident.message
     assert b"rewards" in incident.evidence["exchanges.txt"]
 
 
 def test_an_episode_with_nan_is_discarded_and_the_game_goes_on(session):
     session.start("shm", "--fault=nan")
-    receipt = session.until("deliveries")
-    assert (receipt.deliveries["Agent"].steps, receipt.discarded) == (38, {Kind.BAD_OBSERVATION: 1})
+    receipt = session.until("fragment_infos")
+    assert (receipt.fragment_infos["Agent"].steps, receipt.discarded) == (
+        38,
+        {Kind.BAD_OBSERVATION: 1},
+    )
     assert [incident.kind for incident in receipt.incidents] == [Kind.BAD_OBSERVATION]
-    assert session.until("deliveries").deliveries["Agent"].steps == 42
+    assert session.until("fragment_infos").fragment_infos["Agent"].steps == 42
 
 
 @pytest.mark.parametrize("evaluating", [False, True])
@@ -136,7 +139,7 @@ def test_the_games_own_first_batch_is_no_measure_of_a_trained_policy(session, ev
     session.start("socket", "--episodes=5")
     session.until("newcomers")
     own, _ = session.weights.graph, session.update()
-    delivery = session.until("deliveries", evaluating=evaluating).deliveries
+    delivery = session.until("fragment_infos", evaluating=evaluating).fragment_infos
     assert (delivery["Agent"].steps, len(delivery["Agent"].episodes)) == (20, 5 * evaluating)
     assert session.batches["Agent"].played_with == (session.weights.graph if evaluating else own)
 
@@ -153,13 +156,13 @@ def test_returns_of_the_games_own_weights_are_not_those_of_given_snapshots(sessi
     session.until("newcomers")
     session.update()
     session.weights = replace(session.weights, version=0)
-    assert not session.until("deliveries").deliveries["Agent"].episodes
-    assert session.until("deliveries").deliveries["Agent"].episodes
+    assert not session.until("fragment_infos").fragment_infos["Agent"].episodes
+    assert session.until("fragment_infos").fragment_infos["Agent"].episodes
 
 
 def test_a_game_on_the_other_transport_is_told_about_the_flag(session):
     session.start("socket", f"-LearningAgentsControlsGuid={guid()}", "-LearningAgentsConfigPath=.")
-    message = session.until("engine_ended").cause_of_death.message
+    message = session.until("engine_ended").fatal_incident.message
     assert re.search("code 99 at start-up.*--transport", message)
 
 
@@ -199,7 +202,7 @@ def test_play_after_an_editor_died_awaiting_its_answer(session, answered, monkey
     command += [f"-LearningAgentsControlsGuid={name}", f"-LearningAgentsConfigPath={folder}"]
     with subprocess.Popen(command) as editor:
         try:
-            session.until("deliveries")
+            session.until("fragment_infos")
         finally:
             editor.kill()
     if answered:
@@ -210,7 +213,7 @@ def test_play_after_an_editor_died_awaiting_its_answer(session, answered, monkey
                 assert editor.poll() is None
                 time.sleep(0.02)
             for _ in range(2):
-                session.until("deliveries")
+                session.until("fragment_infos")
                 assert session.batches["Agent"].played_with == session.weights.graph
                 session.update()
         finally:
@@ -229,9 +232,9 @@ def play_and_stop(session, *flags):
     stop = session.folder / "stop"
     with subprocess.Popen([GAME, *session.game, "--stop-file", stop, *flags]) as editor:
         try:
-            session.until("deliveries")
+            session.until("fragment_infos")
             stop.touch()
-            assert session.until("engine_ended").cause_of_death is None
+            assert session.until("engine_ended").fatal_incident is None
         except BaseException:
             editor.kill()
             raise

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import UsageError
-from playfleet.settings.uris import place, without_credentials
+from playfleet.settings.uris import parse_location, without_credentials
 from playfleet.system import missing_runtime
 from playfleet_cluster.jobs import is_jobs_api
 
@@ -37,7 +37,7 @@ def _arguments(options: Namespace) -> tuple[Any, ...]:
         case "stop":
             return _find_run(options), options.timeout
         case "export":
-            file = place(options.run)
+            file = parse_location(options.run)
             is_file = isinstance(file, Path) and file.is_file()
             source = file if is_file else _find_run(options)
             return source, options.behavior, options.out, options.plugin, options.force
@@ -62,7 +62,7 @@ def _demo_arguments(options: Namespace) -> tuple[Path | str, int, int | None]:
         options.given.append(("--max-steps", options.max_steps))
     settings = settings_for(options).settings
     max_steps = None if options.max_steps is None else settings.behavior("demo").max_steps
-    return place(options.results_dir), settings.env_settings.num_envs, max_steps
+    return parse_location(options.results_dir), settings.env_settings.num_envs, max_steps
 
 
 def _find_run(options: Namespace) -> Path | str:

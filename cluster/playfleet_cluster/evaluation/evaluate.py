@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING, Any
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.engines.launch import name_editor_port
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.outputs import Sheet
+from playfleet.runs.outputs import TableFile
 from playfleet.runs.summary import Summary
-from playfleet.runs.writer import Writer
+from playfleet.runs.writer import RunWriter
 from playfleet.settings.arguments import Names, names_in, plain
 from playfleet.settings.overrides import Override
 from playfleet_cluster.evaluation import policies
-from playfleet_cluster.evaluation.results import Result, Row, result_of
-from playfleet_cluster.evaluation.tasks import Pair, pair_up
+from playfleet_cluster.evaluation.results import EvalResult, Row, result_of
+from playfleet_cluster.evaluation.tasks import EvalTask, make_task
 from playfleet_cluster.jobs import is_jobs_api
 from playfleet_cluster.reporting import console
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.runtime.connect import explained, open_ray, ray_ending
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.runtime.connect import explained, open_ray, ray_failure
 from playfleet_cluster.runtime.local import check_machine
-from playfleet_cluster.termination import Ending, Interruptions, Outside
+from playfleet_cluster.termination import Interruptions, RunResult, StopCheck
 
 if TYPE_CHECKING:
-    from playfleet_cluster.evaluation.runner import Trial
+    from playfleet_cluster.evaluation.runner import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -67,19 +67,21 @@ def evaluate(
     episodes = episodes and int(episodes)
     if out and out == episodes_out:
         raise UsageError("--out and --episodes-out name the same file. Give each its own.")
-    summaries, details = (Sheet(path) if path else None for path in (out, episodes_out))
+    summaries, details = (TableFile(path) if path else None for path in (out, episodes_out))
     results = str(results_dir)
     names = [n for each in names_in(runs_or_models) for n in policies.expand(each, results)]
     found = [policies.resolve(name, results) for name in names]
     games: Sequence[str | None] = names_in(envs) or (None,)
-    pairs = [pair_up(policy, env, episodes, overrides) for policy in found for env in games]
+    pairs = [make_task(policy, env, episodes, overrides) for policy in found for env in games]
     if not pairs:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
     with closing(results_of(pairs)) as played:
         return _gather(played, summaries, details)
 
 
-def _gather(results: Iterable[Result], summaries: Sheet | None, details: Sheet | None) -> list[Row]:
+def _gather(
+    results: Iterable[EvalResult], summaries: TableFile | None, details: TableFile | None
+) -> list[Row]:
     """A file that cannot be written holds up no pair, and is tried again after the next."""
     rows: list[Row] = []
     episodes: list[Row] = []
@@ -100,7 +102,7 @@ def _gather(results: Iterable[Result], summaries: Sheet | None, details: Sheet |
     return rows
 
 
-def _write(sheet: Sheet | None, rows: list[Row]) -> str | None:
+def _write(sheet: TableFile | None, rows: list[Row]) -> str | None:
     """Returns why it could not."""
     try:
         if sheet:
@@ -111,7 +113,7 @@ def _write(sheet: Sheet | None, rows: list[Row]) -> str | None:
     return None
 
 
-def results_of(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
+def results_of(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
     if is_jobs_api(pairs[0].settings.fleet_settings.address):
         from playfleet_cluster.jobs.evaluate import results_from_jobs
 
@@ -123,12 +125,12 @@ def results_of(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
     return _play_all(pairs)
 
 
-def play(pair: Pair, books: Books, outside: Outside, recorded: bool) -> Trial:
+def play(pair: EvalTask, books: RunLogger, outside: StopCheck, recorded: bool) -> Evaluation:
     from playfleet_cluster.evaluation.runner import (
-        Trial,  # Ray reads its environment when it is imported
+        Evaluation,  # Ray reads its environment when it is imported
     )
 
-    trial = Trial(pair, books, recorded)
+    trial = Evaluation(pair, books, recorded)
     if asyncio.run(trial.play(outside)).status == "finished":
         _qualify(trial)
     return trial
@@ -144,7 +146,7 @@ def _limit(episodes: int | None, steps: int | None) -> list[Override]:
     return [Override("behaviors.*.max_steps", plain(steps), "--steps")] if steps else []
 
 
-def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
+def _play_all(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
     """Logs and evidence go to a temporary folder, which is kept if anything went wrong."""
     temporary, troubled = Scratch(), True
     scratch = temporary.path
@@ -157,9 +159,9 @@ def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
             for number, pair in enumerate(pairs, 1):
                 log.info("Evaluating %s (%d of %d).", pair, number, len(pairs))
                 folder = RunFolder(scratch / str(number))
-                trial = _play_in(folder, pair, lambda: interruptions.pending() or ray_ending(ray))
-                trial.ending = trial.ending and explained(trial.ending, ray)
-                troubled |= bool(trial.books.summary.incident_count or _failure(trial))
+                trial = _play_in(folder, pair, lambda: interruptions.pending() or ray_failure(ray))
+                trial.result = trial.result and explained(trial.result, ray)
+                troubled |= bool(trial.logger.summary.incident_count or _failure(trial))
                 yield result_of(trial)
     finally:
         if troubled:
@@ -169,32 +171,32 @@ def _play_all(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
             temporary.remove()
 
 
-def _play_in(folder: RunFolder, pair: Pair, outside: Outside) -> Trial:
+def _play_in(folder: RunFolder, pair: EvalTask, outside: StopCheck) -> Evaluation:
     folder.logs.mkdir(parents=True)
     if not pair.env:
         log.info(
             "There is no build. Press Play in the Editor when it is awaited.%s",
             name_editor_port(pair.settings),
         )
-    with closing(Writer(folder, Checkpoints(folder), pair.settings)) as writer:
-        trial = play(pair, Books(folder, writer, Summary()), outside, recorded=False)
+    with closing(RunWriter(folder, CheckpointStore(folder), pair.settings)) as writer:
+        trial = play(pair, RunLogger(folder, writer, Summary()), outside, recorded=False)
     if error := _failure(trial):
-        log.warning("%s failed: %s", pair, Ending.failure(error).message)
+        log.warning("%s failed: %s", pair, RunResult.failure(error).message)
         console.keep_error(folder.logs, error)
     return trial
 
 
-def _failure(trial: Trial) -> BaseException | None:
-    return trial.ending.error if trial.ending else None
+def _failure(trial: Evaluation) -> BaseException | None:
+    return trial.result.error if trial.result else None
 
 
-def _qualify(trial: Trial) -> None:
+def _qualify(trial: Evaluation) -> None:
     """Say what the numbers leave out."""
-    networks = trial.pair.policy.networks
+    networks = trial.task.policy.networks
     if len(networks) > 1:
-        for name in sorted(networks.keys() - set(map(file_name, trial.tallies))):
-            log.warning("%s has %s, but no agent had it in time.", trial.pair.policy.name, name)
-    for name, tally in trial.tallies.items():
+        for name in sorted(networks.keys() - set(map(file_name, trial.quotas))):
+            log.warning("%s has %s, but no agent had it in time.", trial.task.policy.name, name)
+    for name, tally in trial.quotas.items():
         if tally.silent_slots:
             log.warning(
                 "%s has no score: %d agents finished no episode within the steps, so a mean would "

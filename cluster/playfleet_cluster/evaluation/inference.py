@@ -14,23 +14,23 @@ from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import open_run
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import below, place, without_credentials
+from playfleet.settings.uris import join_location, parse_location, without_credentials
 from playfleet_cluster.evaluation import policies
 from playfleet_cluster.evaluation.evaluate import play
-from playfleet_cluster.evaluation.policies import Policy
-from playfleet_cluster.evaluation.tasks import Pair
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.termination import Ending, Outside
+from playfleet_cluster.evaluation.policies import EvalPolicy
+from playfleet_cluster.evaluation.tasks import EvalTask
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.termination import RunResult, StopCheck
 
 log = logging.getLogger(__name__)
 
 SUFFIX = "-inference"
 
 
-def infer(pair: Pair, books: Books, outside: Outside) -> Ending:
+def infer(pair: EvalTask, books: RunLogger, outside: StopCheck) -> RunResult:
     trial = play(pair, books, outside, recorded=True)
-    assert trial.ending
-    return trial.ending
+    assert trial.result
+    return trial.result
 
 
 def act_as_shipped(settings: RunSettings) -> None:
@@ -43,13 +43,13 @@ def act_as_shipped(settings: RunSettings) -> None:
         behavior.network_settings.deterministic = True
 
 
-def policy_of(settings: RunSettings) -> Policy:
+def policy_of(settings: RunSettings) -> EvalPolicy:
     """As in training: a resume wins over `init_path`, and that over `--initialize-from`."""
     names = settings.checkpoint_settings
-    results = place(names.results_dir)
-    if names.resume or (names.auto_resume and _is_trained(below(results, names.run_id))):
-        return policies.read(below(results, names.run_id), names.run_id)
-    run = below(results, names.initialize_from) if names.initialize_from else None
+    results = parse_location(names.results_dir)
+    if names.resume or (names.auto_resume and _is_trained(join_location(results, names.run_id))):
+        return policies.read(join_location(results, names.run_id), names.run_id)
+    run = join_location(results, names.initialize_from) if names.initialize_from else None
     parts = [policies.read(run, without_credentials(str(run)))] if run else []
     for name, block in [("", settings.default_settings), *settings.behaviors.items()]:
         if block and block.init_path:
@@ -64,17 +64,17 @@ def policy_of(settings: RunSettings) -> Policy:
             "or init_path in the config."
         )
     networks = {name: network for part in parts for name, network in part.networks.items()}
-    return Policy(" and ".join(dict.fromkeys(part.name for part in parts)), networks)
+    return EvalPolicy(" and ".join(dict.fromkeys(part.name for part in parts)), networks)
 
 
 @contextmanager
 def records_folder(settings: RunSettings) -> Iterator[RunFolder]:
     """The run id's folder; or one beside it, since a trained run is never written to."""
     names = settings.checkpoint_settings
-    results, run_id = place(names.results_dir), names.run_id.rstrip("/")
-    while _is_trained(below(results, run_id)):
+    results, run_id = parse_location(names.results_dir), names.run_id.rstrip("/")
+    while _is_trained(join_location(results, run_id)):
         run_id += SUFFIX
-    with open_run(below(results, run_id)) as folder, folder.claimed():
+    with open_run(join_location(results, run_id)) as folder, folder.locked():
         _set_records_aside(folder)
         yield folder
 
@@ -94,7 +94,7 @@ def _set_records_aside(folder: RunFolder) -> None:
 
 def _is_trained(run: Path | str) -> bool:
     with open_run(run) as folder:
-        folder.survey()
+        folder.list_remote()
         if folder.holds_a_sweep():
             raise UsageError(
                 f"{folder} holds a sweep. Give one of its trials, or a new name, as --run-id."

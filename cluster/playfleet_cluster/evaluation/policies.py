@@ -14,11 +14,11 @@ from playfleet.runs.checkpoints.initial import (
     read_checkpoint,
     read_mlagents_status,
 )
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import holds_configuration, near_miss, open_run, split_best
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings import uris
 from playfleet.settings.loading import load
 from playfleet.settings.schema import RunSettings
@@ -26,7 +26,7 @@ from playfleet.settings.schema import RunSettings
 Place = Path | str
 
 
-class Network(Protocol):
+class EvalNetwork(Protocol):
     """One behavior's part of a policy."""
 
     spec: BehaviorSpec
@@ -60,9 +60,9 @@ class _Restored:
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class EvalPolicy:
     name: str  # as it was given, without credentials
-    networks: Mapping[str, Network]  # by the behavior's file name
+    networks: Mapping[str, EvalNetwork]  # by the behavior's file name
     trained_with: RunSettings | None = None  # None outside any run
     lessons: Mapping[str, int] = field(default_factory=dict)
 
@@ -93,10 +93,10 @@ def expand(pattern: str, results_dir: str) -> list[str]:
     return wildcards.expand(pattern, results_dir, wanted)
 
 
-def resolve(reference: str, results_dir: str = "results") -> Policy:
+def resolve(reference: str, results_dir: str = "results") -> EvalPolicy:
     """The one place that gives a reference its meaning: a path, a URI, or a run's id."""
-    name, place = uris.without_credentials(reference), uris.place(reference)
-    by_id = uris.below(uris.place(results_dir), reference)
+    name, place = uris.without_credentials(reference), uris.parse_location(reference)
+    by_id = uris.join_location(uris.parse_location(results_dir), reference)
     if isinstance(place, Path) and not _holds_a_policy(Path(split_best(place)[0])):
         place = by_id
     try:
@@ -107,7 +107,7 @@ def resolve(reference: str, results_dir: str = "results") -> Policy:
         raise
 
 
-def read(place: Place, name: str, behavior: str = "") -> Policy:
+def read(place: Place, name: str, behavior: str = "") -> EvalPolicy:
     """A run, a behavior's folder, either with `@best`, or a file. `behavior` picks one."""
     try:
         place, best = split_best(place)
@@ -130,24 +130,24 @@ def read(place: Place, name: str, behavior: str = "") -> Policy:
     return policy
 
 
-def _read_run(place: Place, name: str, best: bool) -> Policy | None:
+def _read_run(place: Place, name: str, best: bool) -> EvalPolicy | None:
     """Ours by its newest checkpoint. One of mlagents-learn, or any folder, by its model files."""
     with open_run(place) as run:
-        run.survey()
-        networks: dict[str, Network]
-        if checkpoint := Checkpoints(run).load_best() if best else Checkpoints(run).load():
+        run.list_remote()
+        networks: dict[str, EvalNetwork]
+        if checkpoint := CheckpointStore(run).load_best() if best else CheckpointStore(run).load():
             networks = {
                 file_name(behavior): _Restored(saved.state, run.show(run.behavior(behavior)))
                 for behavior, saved in checkpoint.behaviors.items()
             }
-            return Policy(name, networks, _configuration(run), checkpoint.lessons)
+            return EvalPolicy(name, networks, _configuration(run), checkpoint.lessons)
         run.refuse_a_sweep()
         models = sorted(run.path.glob("*.onnx"))
         if any(run.path.glob("*.pt")) or all(path.stem == BEST for path in models):
             return None
         networks = {path.stem: _model(run.read(path), run.show(path)) for path in models}
         settings = _configuration(run)
-        return Policy(name, networks, settings, _mlagents_lessons(run, settings))
+        return EvalPolicy(name, networks, settings, _mlagents_lessons(run, settings))
 
 
 def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[str, int]:
@@ -155,13 +155,13 @@ def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[s
     return read_mlagents_status(run).lessons if has_lessons else {}
 
 
-def _read_behavior_folder(place: Place, name: str, best: bool = False) -> Policy:
+def _read_behavior_folder(place: Place, name: str, best: bool = False) -> EvalPolicy:
     in_a_run = not best or holds_configuration(_parent(place))
     run, behavior = _read_run(_parent(place), name, best) if in_a_run else None, _name(place)
     if run and behavior in run.networks:
         return replace(run, networks={behavior: run.networks[behavior]})
     if isinstance(place, Path) and any(place.glob("*.pt")) and not best:  # copied out of its run
-        return Policy(name, {behavior: _Restored(read_checkpoint(place).state, name)})
+        return EvalPolicy(name, {behavior: _Restored(read_checkpoint(place).state, name)})
     raise UsageError(
         f"{uris.without_credentials(str(place))} holds no policy. Name a run that has a "
         "checkpoint, by its folder or by its id and --results-dir, or a .pt or .onnx file. "
@@ -169,22 +169,22 @@ def _read_behavior_folder(place: Place, name: str, best: bool = False) -> Policy
     )
 
 
-def _read_file(place: Place, name: str) -> Policy:
+def _read_file(place: Place, name: str) -> EvalPolicy:
     stem, folder = PurePosixPath(_name(place)).stem, _parent(place)
     if _name(place) == MLAGENTS_LATEST:
         return _read_behavior_folder(folder, name)
     network = network_in(place, name)
     for run_place in (folder, _parent(folder)):
-        if _is_file(uris.below(run_place, "configuration.yaml")):
+        if _is_file(uris.join_location(run_place, "configuration.yaml")):
             with open_run(run_place) as run:
-                run.survey()
-                checkpoint, settings = Checkpoints(run).load(), _configuration(run)
+                run.list_remote()
+                checkpoint, settings = CheckpointStore(run).load(), _configuration(run)
                 lessons = checkpoint.lessons if checkpoint else _mlagents_lessons(run, settings)
-                return Policy(name, {stem: network}, settings, lessons)
-    return Policy(name, {stem: network})
+                return EvalPolicy(name, {stem: network}, settings, lessons)
+    return EvalPolicy(name, {stem: network})
 
 
-def network_in(file: Place, name: str) -> Network:
+def network_in(file: Place, name: str) -> EvalNetwork:
     if _name(file).lower().endswith(".onnx"):
         return _model(_content(file), name)
     from playfleet.learning.state.format import MLAgentsCheckpoint
@@ -192,12 +192,12 @@ def network_in(file: Place, name: str) -> Network:
     try:
         return _Restored(read_checkpoint(file).state, name)
     except MLAgentsCheckpoint:  # it does not describe its game, and its model file does
-        if not _is_file(model := uris.below(_parent(file), f"{_name(file)[:-3]}.onnx")):
+        if not _is_file(model := uris.join_location(_parent(file), f"{_name(file)[:-3]}.onnx")):
             raise
         return _model(_content(model), name)
 
 
-def _model(content: bytes, source: str) -> Network:
+def _model(content: bytes, source: str) -> EvalNetwork:
     from playfleet.engines.export.load import AdaptedModel
     from playfleet.engines.godot.playing import GodotModel
     from playfleet.engines.unity.playing import UnityModel
@@ -224,11 +224,11 @@ def _is_local_folder(place: Place) -> bool:
 
 
 def _is_file(place: Place) -> bool:
-    return place.is_file() if isinstance(place, Path) else Store(place).has()
+    return place.is_file() if isinstance(place, Path) else ObjectStore(place).has()
 
 
 def _content(place: Place) -> bytes:
-    return place.read_bytes() if isinstance(place, Path) else Store(place).read()
+    return place.read_bytes() if isinstance(place, Path) else ObjectStore(place).read()
 
 
 def _name(place: Place) -> str:

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from playfleet.core.lease import Delivery, Episode, Statistics
+from playfleet.core.lease import Episode, FragmentInfo, Statistics
 from playfleet.rollout.slots import share
-from playfleet.runs.metrics.aggregate import Periods
+from playfleet.runs.metrics.aggregate import MetricAggregator
 from playfleet_cluster.reporting.scoring import PATIENCE
 
 UNLIMITED = 2**62
 
 
-class Tally:
+class EvalQuota:
     """The limit is split before anything is played, so a fast engine adds no more than a slow."""
 
     def __init__(self, limit: int, in_episodes: bool, engines: int) -> None:
         self.limit, self.in_episodes = limit, in_episodes
-        self.owed = [share(limit, engines, engine) for engine in range(engines)]
+        self.remaining = [share(limit, engines, engine) for engine in range(engines)]
         self.steps = 0
         self.episodes: list[tuple[int, Episode]] = []  # with their engines
         self.grouped = False
@@ -25,7 +25,7 @@ class Tally:
 
     @property
     def finished(self) -> bool:
-        return not any(self.owed)
+        return not any(self.remaining)
 
     @property
     def silent_slots(self) -> int:
@@ -42,15 +42,15 @@ class Tally:
     def shown_by(self, engine: int) -> bool:
         return engine in self._agents
 
-    def enter(self, engine: int, delivery: Delivery) -> Delivery:
+    def enter(self, engine: int, delivery: FragmentInfo) -> FragmentInfo:
         """Returns the part that counts. A game that delivers whole batches sends too much."""
-        owed = self.owed[engine]
+        remaining = self.remaining[engine]
         if self.in_episodes:
-            episodes = delivery.episodes[:owed]
+            episodes = delivery.episodes[:remaining]
             delivery = replace(delivery, episodes=episodes, steps=sum(e.length for e in episodes))
-        elif delivery.steps > owed:
-            delivery = delivery.head(owed)
-        self.owed[engine] -= len(delivery.episodes) if self.in_episodes else delivery.steps
+        elif delivery.steps > remaining:
+            delivery = delivery.head(remaining)
+        self.remaining[engine] -= len(delivery.episodes) if self.in_episodes else delivery.steps
         self.steps += delivery.steps
         self.episodes += [(engine, episode) for episode in delivery.episodes]
         self.grouped |= delivery.grouped
@@ -58,17 +58,17 @@ class Tally:
         self.absent_for[engine] = 0.0
         return delivery
 
-    def hand_over(self, engine: int, heirs: Sequence[int]) -> None:
-        left, self.owed[engine] = self.owed[engine], 0
-        for position, heir in enumerate(heirs):
-            self.owed[heir] += share(left, len(heirs), position)
+    def reassign(self, engine: int, recipients: Sequence[int]) -> None:
+        left, self.remaining[engine] = self.remaining[engine], 0
+        for position, heir in enumerate(recipients):
+            self.remaining[heir] += share(left, len(recipients), position)
 
 
 class GameStatistics:
     """The game's own, each made one number in the way that the game asks for."""
 
     def __init__(self) -> None:
-        self._whole = Periods(UNLIMITED, 0)
+        self._whole = MetricAggregator(UNLIMITED, 0)
         self._whole.advance(1)
 
     def add(self, statistics: Statistics) -> None:

@@ -13,10 +13,10 @@ from playfleet_cluster.evaluation.estimate import equal_slots, estimate
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from playfleet_cluster.evaluation.quota import Tally
-    from playfleet_cluster.evaluation.runner import Trial
-    from playfleet_cluster.evaluation.tasks import Pair
-    from playfleet_cluster.termination import Ending
+    from playfleet_cluster.evaluation.quota import EvalQuota
+    from playfleet_cluster.evaluation.runner import Evaluation
+    from playfleet_cluster.evaluation.tasks import EvalTask
+    from playfleet_cluster.termination import RunResult
 
 Row = dict[str, Any]
 
@@ -26,32 +26,36 @@ STATISTIC = "stat/"  # before the name of each of the game's own statistics
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class EvalResult:
     rows: list[Row]  # one for each behavior
     episodes: list[Row]
     exit_code: int = 0  # of its trial; above 128 if a signal has stopped it
 
 
-def result_of(trial: Trial) -> Result:
-    assert trial.ending
+def result_of(trial: Evaluation) -> EvalResult:
+    assert trial.result
     statistics = {STATISTIC + tag: value for tag, value in trial.statistics.close().items()}
-    incidents = trial.books.summary.incident_count
-    result = _result(trial.pair, trial.ending, trial.tallies, statistics, incidents)
-    for row in result.rows if trial.ending.status == "finished" else ():
-        row["build_hash"] = trial.pair.build.hash().result()
+    incidents = trial.logger.summary.incident_count
+    result = _result(trial.task, trial.result, trial.quotas, statistics, incidents)
+    for row in result.rows if trial.result.status == "finished" else ():
+        row["build_hash"] = trial.task.build.hash().result()
     return result
 
 
-def no_result(pair: Pair, ending: Ending) -> Result:
+def no_result(pair: EvalTask, ending: RunResult) -> EvalResult:
     return _result(pair, ending, {}, {}, 0)
 
 
 def _result(
-    pair: Pair, ending: Ending, tallies: Mapping[str, Tally], statistics: Row, incidents: int
-) -> Result:
+    pair: EvalTask,
+    ending: RunResult,
+    tallies: Mapping[str, EvalQuota],
+    statistics: Row,
+    incidents: int,
+) -> EvalResult:
     """A trial that was cut short gives no estimate, since it would favor short episodes."""
-    result, error = Result([], [], ending.exit_code), ending.message or None
-    behaviors: list[tuple[str | None, Tally | None]] = [*sorted(tallies.items())]
+    result, error = EvalResult([], [], ending.exit_code), ending.message or None
+    behaviors: list[tuple[str | None, EvalQuota | None]] = [*sorted(tallies.items())]
     for behavior, tally in behaviors or [(None, None)]:
         names = {"policy": pair.policy.name, "env": pair.env, "behavior": behavior}
         episodes = _episodes(tally) if tally else []
@@ -87,7 +91,7 @@ def _result(
     return result
 
 
-def _conditions(pair: Pair) -> Row:
+def _conditions(pair: EvalTask) -> Row:
     """How the game was set up, as text."""
     courses = pair.settings.environment_parameters or {}
     lessons = [
@@ -108,7 +112,7 @@ def _conditions(pair: Pair) -> Row:
     }
 
 
-def _episodes(tally: Tally) -> list[Row]:
+def _episodes(tally: EvalQuota) -> list[Row]:
     """By engine, so that their order does not depend on which engine was faster."""
     episodes = sorted(tally.episodes, key=lambda entry: entry[0])
     slots = [(engine, episode.start.slot) for engine, episode in episodes]

@@ -10,19 +10,19 @@ from typing import Any
 import ray
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.lease import Lease, Lesson
+from playfleet.core.lease import EnvConfig, Lease
 from playfleet.core.specs import BehaviorSpec
-from playfleet.runs.checkpoints.state import Score
+from playfleet.runs.checkpoints.state import ReturnWindow
 from playfleet_cluster.coordinator import TICK_SECONDS
-from playfleet_cluster.evaluation.quota import UNLIMITED, GameStatistics, Tally
-from playfleet_cluster.evaluation.tasks import Pair
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.termination import Ending, Outside
-from playfleet_cluster.training.state import Arrival
+from playfleet_cluster.evaluation.quota import UNLIMITED, EvalQuota, GameStatistics
+from playfleet_cluster.evaluation.tasks import EvalTask
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.termination import RunResult, StopCheck
+from playfleet_cluster.training.state import PendingRollout
 from playfleet_cluster.workers import scheduler
-from playfleet_cluster.workers.manager import RETIRED, UNPLACED, Station
-from playfleet_cluster.workers.pool import Crew
-from playfleet_cluster.workers.workload import Work
+from playfleet_cluster.workers.manager import RETIRED, UNPLACED, WorkerManager
+from playfleet_cluster.workers.pool import WorkerPool
+from playfleet_cluster.workers.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -31,135 +31,143 @@ PLACEMENT_SECONDS = 30  # an engine that a cluster has no room for then leaves i
 ABSENCE_SECONDS = 10  # so does one that has played this long without showing a behavior
 
 
-class Trial(Work):
+class Evaluation(Workload):
     """It ends when every behavior seen so far has reached its limit."""
 
-    def __init__(self, pair: Pair, books: Books, recorded: bool) -> None:
+    def __init__(self, task: EvalTask, books: RunLogger, recorded: bool) -> None:
         """If it is `recorded`, the books get its episodes and statistics as they do a run's."""
-        super().__init__(pair.settings, books)
-        self.pair, self._recorded = pair, recorded
-        self.tallies: dict[str, Tally] = {}
+        super().__init__(task.settings, books)
+        self.task, self._recorded = task, recorded
+        self.quotas: dict[str, EvalQuota] = {}
         self.statistics = GameStatistics()
-        self._lesson = Lesson(pair.parameters)
+        self._lesson = EnvConfig(task.parameters)
         self._weights: dict[str, Any] = {}  # references
         self._whole_batches = False  # which come however seldom the game likes
         self._ids = itertools.count(1)
         self._placed_at: dict[int, float] = {}
         self._shown_at = time.monotonic()
 
-    async def play(self, outside: Outside) -> Ending:
-        crew, changed = Crew(self, self.pair.build), self.listen()
-        placing = asyncio.create_task(crew.nodes.forgo_learner())
+    async def play(self, outside: StopCheck) -> RunResult:
+        crew, changed = WorkerPool(self, self.task.build), self.listen()
+        placing = asyncio.create_task(crew.placer.start_without_learner())
         crew.start()
         try:
-            while not self.ending:
+            while not self.result:
                 if placing.done():
                     placing.result()
-                self._grant(crew.stations)
+                self._grant(crew.managers)
                 self._show_progress()
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(changed.wait(), TICK_SECONDS)
                 changed.clear()
-                if self.tallies and all(tally.finished for tally in self.tallies.values()):
-                    self.end(Ending("finished", 0))
-                elif ending := outside():
-                    self.end(ending)
+                if self.quotas and all(tally.finished for tally in self.quotas.values()):
+                    self.end(RunResult("finished", 0))
+                elif result := outside():
+                    self.end(result)
         except Exception as error:
-            self.end(Ending.failure(error))
+            self.end(RunResult.failure(error))
         placing.cancel()
-        await crew.wind_down()
-        assert self.ending
-        return self.ending
+        await crew.shut_down()
+        assert self.result
+        return self.result
 
     @property
-    def lesson(self) -> Lesson:
+    def lesson(self) -> EnvConfig:
         return self._lesson
 
-    def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+    def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         try:
-            settings, episodes = self.settings.behavior(spec.name), self.pair.episodes
-            weights = self.pair.policy.weights(spec, self.pair.deterministic(spec.name))
+            settings, episodes = self.settings.behavior(spec.name), self.task.episodes
+            weights = self.task.policy.weights(spec, self.task.deterministic(spec.name))
         except PlayfleetError as error:  # not raised, so that the games are asked to quit
-            return self.end(Ending.failure(error))
-        if spec.name not in self.tallies and not self.ending:
+            return self.end(RunResult.failure(error))
+        if spec.name not in self.quotas and not self.result:
             engines = self.settings.env_settings.num_envs
-            self.tallies[spec.name] = Tally(episodes or settings.max_steps, bool(episodes), engines)
+            self.quotas[spec.name] = EvalQuota(
+                episodes or settings.max_steps, bool(episodes), engines
+            )
             self._whole_batches |= spec.own is not None
             self._weights[spec.name] = ray.put(weights)
             if self._recorded:
-                self.books.open(spec.name, 0, Score(), settings)
+                self.logger.open(spec.name, 0, ReturnWindow(), settings)
         return None
 
-    def deliver(self, arrival: Arrival) -> None:
+    def deliver(self, arrival: PendingRollout) -> None:
         """The fragments are let go, since nothing learns from them."""
-        for tally in () if self._whole_batches else self.tallies.values():
-            tally.absent_for[arrival.engine] += arrival.seconds * bool(tally.owed[arrival.engine])
+        for tally in () if self._whole_batches else self.quotas.values():
+            tally.absent_for[arrival.engine] += arrival.seconds * bool(
+                tally.remaining[arrival.engine]
+            )
         deliveries = {
-            n: each for n, each in arrival.deliveries.items() if each.steps or each.episodes
+            n: each for n, each in arrival.fragment_infos.items() if each.steps or each.episodes
         }
         for name, delivery in deliveries.items():
-            before = self.tallies[name].steps
-            counted = self.tallies[name].enter(arrival.engine, delivery)
+            before = self.quotas[name].steps
+            counted = self.quotas[name].enter(arrival.engine, delivery)
             if self._recorded:
-                self.books.pages[name].board.add(arrival.engine, counted)
-                self.books.accept(name, before, arrival.engine, counted, {})
+                self.logger.behaviors[name].board.add(arrival.engine, counted)
+                self.logger.accept(name, before, arrival.engine, counted, {})
         if deliveries:  # until then, the station keeps the statistics
             self.statistics.add(arrival.statistics)
-            self.books.game_statistics(arrival.statistics)
+            self.logger.game_statistics(arrival.statistics)
 
     def game_stopped(self) -> None:
         log.info("The game was stopped. Press Play to go on, or Ctrl-C to end.")
 
     def game_changed(self) -> None:
         message = "The build changed during the evaluation, which would mix two games. Repeat it."
-        self.end(Ending.failure(PlayfleetError(message)))
+        self.end(RunResult.failure(PlayfleetError(message)))
 
-    def lose(self, lease: int) -> None:
+    def cancel_lease(self, lease: int) -> None:
         """Nothing was set aside for it: its engine goes on owing what it did."""
 
-    def strand_arrivals_of(self, engine: int) -> None:
+    def mark_node_lost(self, engine: int) -> None:
         """No fragment is ever fetched."""
 
-    def _grant(self, stations: list[Station]) -> None:
+    def _grant(self, stations: list[WorkerManager]) -> None:
         """One lease at a time for each engine, since it names all that the engine still owes."""
-        self._relieve_absentees(stations)
+        self._reassign_quotas(stations)
         for station in stations:
-            known, engine = station.pace.behaviors, station.index
-            owed = {name: t.owed[engine] for name, t in self.tallies.items() if t.owed[engine]}
-            if station.takes_leases and not station.pace.leases and (owed or not known):
+            known, engine = station.throughput.behaviors, station.index
+            owed = {
+                name: t.remaining[engine] for name, t in self.quotas.items() if t.remaining[engine]
+            }
+            if station.takes_leases and not station.throughput.leases and (owed or not known):
                 orders = {name: owed[name] for name in owed.keys() & known}
                 lease: Lease[Any] = Lease(
                     id=next(self._ids),
                     weights={name: self._weights[name] for name in known},
-                    quotas=dict.fromkeys(orders, UNLIMITED) if self.pair.episodes else orders,
-                    episodes=orders if self.pair.episodes else {},
+                    quotas=dict.fromkeys(orders, UNLIMITED) if self.task.episodes else orders,
+                    episodes=orders if self.task.episodes else {},
                     evaluating=True,
                     seconds=scheduler.deadline(len(stations)),
-                    lesson=self._lesson,
+                    env_config=self._lesson,
                 )
-                station.give(lease)
+                station.submit(lease)
 
-    def _relieve_absentees(self, stations: list[Station]) -> None:
-        now, heirs = time.monotonic(), [s.index for s in stations if s.takes_leases]
+    def _reassign_quotas(self, stations: list[WorkerManager]) -> None:
+        now, recipients = time.monotonic(), [s.index for s in stations if s.takes_leases]
         for station in stations:
             state, engine = station.shown.state, station.index
-            if state != UNPLACED or not heirs or not self.settings.fleet_settings.address:
+            if state != UNPLACED or not recipients or not self.settings.fleet_settings.address:
                 self._placed_at[engine] = now
             stuck = now - self._placed_at.setdefault(engine, now) > PLACEMENT_SECONDS
-            if heirs and (state == RETIRED or stuck):
-                for tally in self.tallies.values():
-                    tally.hand_over(engine, heirs)
-        for name, tally in self.tallies.items():
-            self._reassign_absent(name, tally, heirs)
+            if recipients and (state == RETIRED or stuck):
+                for tally in self.quotas.values():
+                    tally.reassign(engine, recipients)
+        for name, tally in self.quotas.items():
+            self._reassign_absent(name, tally, recipients)
 
-    def _reassign_absent(self, name: str, tally: Tally, playing: list[int]) -> None:
+    def _reassign_absent(self, name: str, tally: EvalQuota, playing: list[int]) -> None:
         """A game may choose its scene by its seed, and then never show a behavior."""
         absent = [engine for engine in playing if tally.absent_for[engine] > ABSENCE_SECONDS]
-        heirs = [engine for engine in playing if tally.shown_by(engine) and engine not in absent]
-        for engine in (engine for engine in absent if tally.owed[engine]):
-            if heirs:
+        recipients = [
+            engine for engine in playing if tally.shown_by(engine) and engine not in absent
+        ]
+        for engine in (engine for engine in absent if tally.remaining[engine]):
+            if recipients:
                 log.info("Engine %d shows no agent of %s, so others take its share.", engine, name)
-                tally.hand_over(engine, heirs)
+                tally.reassign(engine, recipients)
             elif tally.absent_for[engine] > self.settings.hang_timeout:
                 raise PlayfleetError(
                     f"No engine has shown an agent of {name} for {tally.absent_for[engine]:.0f} s. "
@@ -167,7 +175,7 @@ class Trial(Work):
                 )
 
     def _show_progress(self) -> None:
-        now, books = time.monotonic(), self.books
+        now, books = time.monotonic(), self.logger
         if now < self._shown_at + (SUMMARY_SECONDS if self._recorded else PROGRESS_SECONDS):
             return
         self._shown_at = now
@@ -176,9 +184,9 @@ class Trial(Work):
             books.writer.summary(books.summary)
             books.writer.flush()
         else:
-            for name, tally in self.tallies.items():
+            for name, tally in self.quotas.items():
                 done, unit = (
-                    tally.limit - sum(tally.owed),
+                    tally.limit - sum(tally.remaining),
                     "episodes" if tally.in_episodes else "steps",
                 )
                 log.info("%s: %d of %d %s.", name, done, tally.limit, unit)

@@ -12,13 +12,13 @@ from playfleet.engines.builds.build import Build, locate
 from playfleet.engines.builds.recognition import recognize
 from playfleet.engines.support.images import keep_layouts
 from playfleet.engines.support.unused_settings import refusals
-from playfleet.settings.checking import Config, check
+from playfleet.settings.checking import ConfigDocument, check
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
 from playfleet_cluster.cli.options import join_own_cluster, suit_engine
-from playfleet_cluster.evaluation.policies import Policy
+from playfleet_cluster.evaluation.policies import EvalPolicy
 from playfleet_cluster.training.curriculum import Curriculum
 
 # Not drawn, so that separate commands can be compared. Far from the seeds that people train with,
@@ -36,8 +36,8 @@ _ENGINE = {"transport", "autoreset"}  # what another game of the same engine tak
 
 
 @dataclass(frozen=True)
-class Pair:
-    policy: Policy
+class EvalTask:
+    policy: EvalPolicy
     env: str | None  # as it was given, without credentials; None for the Editor
     settings: RunSettings
     episodes: int | None  # of each behavior; None to stop at its max_steps
@@ -62,9 +62,9 @@ class Pair:
         return f"{self.policy.name} on {self.env or 'the Editor'}"
 
 
-def pair_up(
-    policy: Policy, env: str | None, episodes: int | None, overrides: Sequence[Override]
-) -> Pair:
+def make_task(
+    policy: EvalPolicy, env: str | None, episodes: int | None, overrides: Sequence[Override]
+) -> EvalTask:
     """Without `env`, the game is as the run had it. With one, it is the same for every policy."""
     trained = policy.trained_with or RunSettings()
     # A game that does not name its behavior takes the name from here.
@@ -83,10 +83,10 @@ def pair_up(
         if engine == as_trained.engine:
             data["fleet_settings"] |= as_trained.model_dump(mode="json", include=_ENGINE)
     apply(data, [Override("env_settings.seed", SEED), *overrides])
-    engine = check(Config(data, "command line"), []).fleet_settings.engine
+    engine = check(ConfigDocument(data, "command line"), []).fleet_settings.engine
     as_shipped = Override("behaviors.*.network_settings.deterministic", not samples_actions(engine))
     apply(data, [as_shipped, *overrides])  # again, so that the user's word is the last
-    settings = check(Config(data, "command line"), [])
+    settings = check(ConfigDocument(data, "command line"), [])
     given, fleet = settings.env_settings, settings.fleet_settings
     suit_engine(settings)
     as_in_training = set(refusals(trained))  # a run of 0.1.0 may hold some, and must still play
@@ -98,4 +98,4 @@ def pair_up(
     given.num_envs = min(given.num_envs, episodes or given.num_envs)
     for reference in fleet.side_channels:
         load_class(reference)
-    return Pair(policy, shown, settings, episodes)
+    return EvalTask(policy, shown, settings, episodes)

@@ -3,8 +3,8 @@
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from playfleet.core.errors import UsageError
-from playfleet.core.home import typed_path
-from playfleet.engines import SelfActing, engine_kind
+from playfleet.core.home import expand_user
+from playfleet.engines import ExternalActing, engine_kind
 from playfleet.engines.builds.build import files_of, is_archive, locate
 from playfleet.runs.checkpoints.initial import own_origin, read_checkpoint
 from playfleet.runs.names import check_run_id
@@ -13,12 +13,12 @@ from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
-from playfleet_cluster.jobs.pieces import Order, Piece, cut
+from playfleet_cluster.jobs.pieces import JobManifest, JobPiece, cut
 
 DEFAULT_RESULTS = "results"
 
 
-class Luggage:
+class JobBundle:
     """Everything is found and checked here, before the cluster is asked anything."""
 
     def __init__(self, settings: RunSettings, scratch: Path) -> None:
@@ -38,14 +38,14 @@ class Luggage:
         fleet.statistics_sinks = list(map(self._add_class, fleet.statistics_sinks))
         fleet.address = "auto"
 
-    def cut(self) -> tuple[Order, dict[str, Piece]]:
+    def cut(self) -> tuple[JobManifest, dict[str, JobPiece]]:
         try:
             pieces = {name: list(cut(path)) for name, path in self._files.items()}
         except OSError as error:
             raise UsageError(f"{error.filename} cannot be read: {error.strerror}.") from error
         run = self.settings.checkpoint_settings
         flags = {"--resume": run.resume, "--auto-resume": run.auto_resume, "--force": run.force}
-        order = Order(
+        order = JobManifest(
             config=as_config(self.settings),
             flags=[flag for flag, given in flags.items() if given],
             files={name: [piece.name for piece in each] for name, each in pieces.items()},
@@ -71,13 +71,13 @@ class Luggage:
                 engine_kind(self.settings.fleet_settings.engine).read_demonstrations(
                     block.demo_path
                 )
-                block.demo_path = self.add(typed_path(block.demo_path))
+                block.demo_path = self.add(expand_user(block.demo_path))
         if behavior.init_path and not self._is_left_to_the_head(behavior.init_path):
-            behavior.init_path = self._add_origin(typed_path(behavior.init_path), name)
+            behavior.init_path = self._add_origin(expand_user(behavior.init_path), name)
 
     def _add_origin(self, path: Path, behavior: str) -> str:
         kind = engine_kind(self.settings.fleet_settings.engine)
-        if not (isinstance(kind, SelfActing) and own_origin(path, kind.read_model)):
+        if not (isinstance(kind, ExternalActing) and own_origin(path, kind.read_model)):
             checkpoint = self._scratch / f"init-{len(self._places)}.pt"
             checkpoint.write_bytes(read_checkpoint(path, behavior).state)
             return self.add(checkpoint)
@@ -90,7 +90,7 @@ class Luggage:
 
     def _is_left_to_the_head(self, init_path: str) -> bool:
         """A resume ignores it, and a bare name can be a file of the --initialize-from run."""
-        run, path = self.settings.checkpoint_settings, typed_path(init_path)
+        run, path = self.settings.checkpoint_settings, expand_user(init_path)
         in_other_run = bool(run.initialize_from) and len(path.parts) == 1
         return _is_on_the_cluster(init_path) or (
             not _is_here(path) and (run.resume or in_other_run)
@@ -100,7 +100,7 @@ class Luggage:
         source, _, name = reference.rpartition(":")
         if not source.lower().endswith(".py") or _is_on_the_cluster(source):
             return reference
-        path = typed_path(source).absolute()
+        path = expand_user(source).absolute()
         if not path.is_file():
             raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
         return f"{self.add(path)}:{name}"
@@ -128,7 +128,7 @@ def _refuse_credentials(*places: str | None) -> None:
 
 def as_config(settings: RunSettings) -> str:
     """A game that brings defaults of its own must still see which keys were not given."""
-    has_defaults = isinstance(engine_kind(settings.fleet_settings.engine), SelfActing)
+    has_defaults = isinstance(engine_kind(settings.fleet_settings.engine), ExternalActing)
     return dump(settings, complete=not has_defaults)
 
 
@@ -146,7 +146,7 @@ def results_folders(results_dir: str) -> tuple[str, Path | None]:
         return results_dir, None
     if results_dir.startswith("/"):
         return results_dir, Path(DEFAULT_RESULTS)
-    path, local = PureWindowsPath(results_dir), typed_path(results_dir)  # either slash
+    path, local = PureWindowsPath(results_dir), expand_user(results_dir)  # either slash
     if path.anchor or ".." in path.parts:
         return f"~/{DEFAULT_RESULTS}", local
     return str(PurePosixPath("~", *path.parts[path.parts[:1] == ("~",) :])), local

@@ -16,7 +16,7 @@ from playfleet.core.home import cache_folder
 from playfleet.runs import files
 from playfleet.runs.folder import RunFolder
 from playfleet_cluster.cli.outcome import train_on_this_cluster
-from playfleet_cluster.jobs.pieces import Store
+from playfleet_cluster.jobs.pieces import PieceStore
 
 ANSWER = "playfleet answers: "
 
@@ -63,12 +63,14 @@ def train(name: str) -> int:
 def evaluate(name: str) -> dict[str, Any]:
     from playfleet.settings.loading import load
     from playfleet_cluster.evaluation.evaluate import results_of
-    from playfleet_cluster.jobs.eval_spec import Errand
+    from playfleet_cluster.jobs.eval_spec import EvalJobSpec
     from playfleet_cluster.reporting import console
 
     config, (errand,) = _unpack(name)
     with console.on_screen():
-        (result,) = results_of([Errand.model_validate_json(errand).pair(load(config).settings)])
+        (result,) = results_of(
+            [EvalJobSpec.model_validate_json(errand).pair(load(config).settings)]
+        )
     return asdict(result)
 
 
@@ -88,8 +90,8 @@ def collect(results_dir: str, run_id: str) -> dict[str, str]:
     return {path.name: base64.b64encode(path.read_bytes()).decode() for path in paths}
 
 
-def _store() -> Store:
-    return Store(cache_folder("submitted"))
+def _store() -> PieceStore:
+    return PieceStore(cache_folder("submitted"))
 
 
 def _answer(value: Any) -> None:

@@ -6,35 +6,35 @@ from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
-from playfleet_cluster.evaluation.results import Result, no_result
-from playfleet_cluster.evaluation.tasks import Pair
-from playfleet_cluster.jobs.bundle import Luggage
+from playfleet_cluster.evaluation.results import EvalResult, no_result
+from playfleet_cluster.evaluation.tasks import EvalTask
+from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi
-from playfleet_cluster.jobs.eval_spec import Errand
-from playfleet_cluster.jobs.remote import Step
+from playfleet_cluster.jobs.eval_spec import EvalJobSpec
+from playfleet_cluster.jobs.remote import RemoteCall
 from playfleet_cluster.jobs.submit import send
-from playfleet_cluster.termination import Ending
+from playfleet_cluster.termination import RunResult
 
 log = logging.getLogger(__name__)
 
 
-def results_from_jobs(pairs: Sequence[Pair]) -> Generator[Result, None, None]:
+def results_from_jobs(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
     api = JobsApi(str(pairs[0].settings.fleet_settings.address))
     for pair in pairs:
         try:
             yield _result_from_job(api, pair)
         except KeyboardInterrupt:
-            yield no_result(pair, Ending.by_signal("SIGINT"))
+            yield no_result(pair, RunResult.by_signal("SIGINT"))
             return
         except PlayfleetError as error:
             if isinstance(error, UsageError) and pair is pairs[0]:
                 raise  # nothing has been started
             log.warning("%s failed: %s", pair, error)
-            yield no_result(pair, Ending.failure(error))
+            yield no_result(pair, RunResult.failure(error))
 
 
-def _result_from_job(api: JobsApi, pair: Pair) -> Result:
-    job = Step(api, "evaluate", _send(api, pair))
+def _result_from_job(api: JobsApi, pair: EvalTask) -> EvalResult:
+    job = RemoteCall(api, "evaluate", _send(api, pair))
     try:
         job.start()
         log.info("%s is the job %s.", pair, job.id)
@@ -43,18 +43,18 @@ def _result_from_job(api: JobsApi, pair: Pair) -> Result:
         api.stop(job.id)
         raise
     try:
-        return Result(**job.answer_in(job.output, state))
+        return EvalResult(**job.answer_in(job.output, state))
     except UsageError as error:  # the head's, about this pair alone
         raise PlayfleetError(str(error)) from error
 
 
-def _send(api: JobsApi, pair: Pair) -> str:
+def _send(api: JobsApi, pair: EvalTask) -> str:
     with Scratch() as scratch:
-        luggage, files = Luggage(pair.settings, Path(scratch)), {}
+        luggage, files = JobBundle(pair.settings, Path(scratch)), {}
         for number, (behavior, network) in enumerate(pair.policy.networks.items()):
             path = Path(scratch, f"{number}{network.suffix}")
             path.write_bytes(network.content)
             files[behavior] = luggage.add(path)
         order, pieces = luggage.cut()
-        order.flags = [Errand.of(pair, files).model_dump_json()]
+        order.flags = [EvalJobSpec.of(pair, files).model_dump_json()]
         return send(api, order, pieces)

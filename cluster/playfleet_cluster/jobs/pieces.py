@@ -27,7 +27,7 @@ def name_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-class Order(BaseModel):
+class JobManifest(BaseModel):
     """What to train. It is a piece too, and only the version that wrote it reads it."""
 
     config: str
@@ -36,7 +36,7 @@ class Order(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class JobPiece:
     path: Path
     offset: int
     size: int
@@ -51,14 +51,14 @@ class Piece:
         return content
 
 
-def cut(path: Path) -> Iterator[Piece]:
+def cut(path: Path) -> Iterator[JobPiece]:
     with path.open("rb") as file:
         while content := file.read(PIECE_BYTES):
-            yield Piece(path, file.tell() - len(content), len(content), name_of(content))
+            yield JobPiece(path, file.tell() - len(content), len(content), name_of(content))
 
 
-def in_packs(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    together: list[Piece] = []
+def in_packs(pieces: Iterable[JobPiece]) -> Iterator[list[JobPiece]]:
+    together: list[JobPiece] = []
     size = 0
     for piece in pieces:
         together.append(piece)
@@ -78,7 +78,7 @@ def pack(contents: Iterable[bytes]) -> bytes:
     return buffer.getvalue()
 
 
-class Store:
+class PieceStore:
     """The head's pieces, and the folders that are joined from them."""
 
     def __init__(self, root: Path) -> None:
@@ -91,10 +91,10 @@ class Store:
             for content in map(archive.read, archive.namelist()):
                 files.write(self._pieces / name_of(content), content)
 
-    def order(self, name: str) -> Order:
-        return Order.model_validate_json((self._pieces / name).read_bytes())
+    def order(self, name: str) -> JobManifest:
+        return JobManifest.model_validate_json((self._pieces / name).read_bytes())
 
-    def missing(self, order: Order) -> list[str]:
+    def missing(self, order: JobManifest) -> list[str]:
         """The others count as used now."""
         wanted = {self._pieces / name for names in order.files.values() for name in names}
         present = set(filter(Path.exists, wanted))
@@ -102,7 +102,7 @@ class Store:
             path.touch()
         return sorted(path.name for path in wanted - present)
 
-    def join(self, order: Order) -> Path:
+    def join(self, order: JobManifest) -> Path:
         """The same files give the same folder, so a resume sees no change of paths."""
         folder = self._folders / name_of(order.model_dump_json(include={"files"}).encode())[:16]
         if not folder.exists():

@@ -25,7 +25,7 @@ _NOT_FOR_USERS = re.compile(
 )
 
 
-class Step:
+class RemoteCall:
     def __init__(self, api: JobsApi, *arguments: str) -> None:
         self.id = new_job_id()
         self.output = ""

@@ -17,10 +17,10 @@ from playfleet.runs.opening import split_best
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import INTERRUPTED
 from playfleet_cluster.cli.outcome import OUTCOME
-from playfleet_cluster.jobs.bundle import Luggage
+from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi, JobState
-from playfleet_cluster.jobs.pieces import Order, Piece, in_packs, name_of, pack
-from playfleet_cluster.jobs.remote import Step
+from playfleet_cluster.jobs.pieces import JobManifest, JobPiece, in_packs, name_of, pack
+from playfleet_cluster.jobs.remote import RemoteCall
 from playfleet_cluster.reporting import console
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
         for note in notes:
             log.warning("%s", note)
         with Scratch() as scratch:
-            luggage = Luggage(settings, Path(scratch))
+            luggage = JobBundle(settings, Path(scratch))
             _mention_a_local_run(luggage)
             api = JobsApi(str(settings.fleet_settings.address))
             order = send(api, *luggage.cut())
@@ -45,7 +45,7 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
         return code
 
 
-def _mention_a_local_run(luggage: Luggage) -> None:
+def _mention_a_local_run(luggage: JobBundle) -> None:
     """Someone who moves to a cluster may expect their run to come along."""
     run = luggage.settings.checkpoint_settings
     wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
@@ -59,11 +59,11 @@ def _mention_a_local_run(luggage: Luggage) -> None:
             )
 
 
-def send(api: JobsApi, order: Order, pieces: dict[str, Piece]) -> str:
+def send(api: JobsApi, order: JobManifest, pieces: dict[str, JobPiece]) -> str:
     """Upload until the head lacks nothing. Returns the order's name there."""
     content = order.model_dump_json().encode()
     name, uploads, before = name_of(content), [_upload(api, [content])], None
-    while missing := Step(api, "receive", name, *uploads).answer():
+    while missing := RemoteCall(api, "receive", name, *uploads).answer():
         if missing == before:
             raise PlayfleetError(
                 f"Uploads to {api.address} expire before they are complete. Put the build at a "
@@ -77,10 +77,10 @@ def send(api: JobsApi, order: Order, pieces: dict[str, Piece]) -> str:
     return name
 
 
-def _upload_a_round(api: JobsApi, pieces: list[Piece]) -> list[str]:
+def _upload_a_round(api: JobsApi, pieces: list[JobPiece]) -> list[str]:
     uploads, size, deadline = [], 0, time.monotonic() + ROUND_SECONDS
     for together in in_packs(pieces):
-        uploads.append(_upload(api, map(Piece.read, together)))
+        uploads.append(_upload(api, map(JobPiece.read, together)))
         size += sum(piece.size for piece in together)
         if size >= ROUND_BYTES or time.monotonic() > deadline:
             break
@@ -93,12 +93,12 @@ def _upload(api: JobsApi, contents: Iterable[bytes]) -> str:
     return name
 
 
-def _size(pieces: Iterable[Piece]) -> str:
+def _size(pieces: Iterable[JobPiece]) -> str:
     return decimal(sum(piece.size for piece in pieces))
 
 
 def _train(api: JobsApi, order: str) -> int:
-    job = Step(api, "train", order)
+    job = RemoteCall(api, "train", order)
     try:
         job.start()
         log.info(
@@ -114,7 +114,7 @@ def _train(api: JobsApi, order: str) -> int:
         return INTERRUPTED if code > 128 else code
 
 
-def _exit_code(job: Step, state: JobState) -> int:
+def _exit_code(job: RemoteCall, state: JobState) -> int:
     if reported := OUTCOME.findall(job.output):
         return int(reported[-1])
     if state.status == "STOPPED":
@@ -129,7 +129,7 @@ def _exit_code(job: Step, state: JobState) -> int:
     )
 
 
-def _bring_back(api: JobsApi, luggage: Luggage) -> None:
+def _bring_back(api: JobsApi, luggage: JobBundle) -> None:
     """The run is safe where it is, so a failure here is only a warning."""
     run = luggage.settings.checkpoint_settings
     if luggage.local_results is None:
@@ -140,7 +140,7 @@ def _bring_back(api: JobsApi, luggage: Luggage) -> None:
         log.warning("%s Nothing was copied, since %s holds a run itself.", there, here.path)
         return
     try:
-        copies = Step(api, "collect", run.results_dir, run.run_id).answer()
+        copies = RemoteCall(api, "collect", run.results_dir, run.run_id).answer()
         _keep_copies(
             here, {Path(n).name: base64.b64decode(c) for n, c in copies.items()}, run.force
         )

@@ -7,7 +7,7 @@ from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
 
 
-class Part(Enum):
+class Bottleneck(Enum):
     GAME = "The game"
     ACTING = "Acting"
     LEARNER = "The learner"
@@ -18,13 +18,17 @@ class Part(Enum):
         return f"{self.value} is the bottleneck."
 
 
-def bottleneck(shares: Mapping[str, float]) -> Part:
+def bottleneck(shares: Mapping[str, float]) -> Bottleneck:
     """Workers that wait do so for the learner, unless it computes too little to explain it."""
     if shares["waiting"] <= min(1 - shares["learning"], max(shares["game"], shares["acting"])):
-        return Part.GAME if shares["game"] >= shares["acting"] else Part.ACTING
+        return Bottleneck.GAME if shares["game"] >= shares["acting"] else Bottleneck.ACTING
     receiving = shares.get("receiving", 0.0)
     computing = shares["learning"] - receiving
-    return Part.LEARNER if computing >= max(receiving, shares["waiting"] / 2) else Part.NETWORK
+    return (
+        Bottleneck.LEARNER
+        if computing >= max(receiving, shares["waiting"] / 2)
+        else Bottleneck.NETWORK
+    )
 
 
 def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
@@ -32,11 +36,13 @@ def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
     if not summary.time_shares:
         return ""
     part = bottleneck(summary.time_shares)
-    if part is Part.NETWORK and settings.fleet_settings.reproducible:
-        return f"{Part.GAME.verdict} Each round waits for the slowest: leave out --reproducible."
-    if part is Part.LEARNER:
+    if part is Bottleneck.NETWORK and settings.fleet_settings.reproducible:
+        return (
+            f"{Bottleneck.GAME.verdict} Each round waits for the slowest: leave out --reproducible."
+        )
+    if part is Bottleneck.LEARNER:
         return f"{part.verdict} {_for_the_learner(summary, settings)}"
-    if part is Part.NETWORK:
+    if part is Bottleneck.NETWORK:
         return f"{part.verdict} {_for_the_network(settings, cores)}"
     return f"{part.verdict} {_for_the_workers(part, settings, cores)}"
 
@@ -59,7 +65,7 @@ def _for_the_network(settings: RunSettings, cores: int) -> str:
     return f"Raise max_lag to {lag}, so that the games play while steps and weights travel."
 
 
-def _for_the_workers(part: Part, settings: RunSettings, cores: int) -> str:
+def _for_the_workers(part: Bottleneck, settings: RunSettings, cores: int) -> str:
     env, fleet = settings.env_settings, settings.fleet_settings
     if not env.env_path:
         return "Make a build, and run several with --env and --num-envs."
@@ -67,7 +73,7 @@ def _for_the_workers(part: Part, settings: RunSettings, cores: int) -> str:
         return f"Raise --num-envs from {env.num_envs}, as far as the cluster has room."
     if env.num_envs < cores:
         return f"Raise --num-envs from {env.num_envs}: this machine has {cores} cores."
-    if part is Part.ACTING:
+    if part is Bottleneck.ACTING:
         return "Lower hidden_units, or give each engine more agents (--num-areas)."
     if fleet.engine != "gym" and not settings.engine_settings.no_graphics:
         return "Add --no-graphics if no agent has a camera, or more machines with --address."

@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 from ray.util.metrics import Gauge
 
-from playfleet_cluster.training.state import Run
+from playfleet_cluster.training.state import TrainingState
 
 
-class Gauges:
+class PrometheusMetrics:
     """All are gauges, since steps fall at a rollback and restarts go on from a resumed run's."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: TrainingState) -> None:
         self._run = run
         self._gauges = {
             name: Gauge(f"playfleet_{name}", description, tag_keys=("run", key))
@@ -25,7 +25,7 @@ class Gauges:
         }
 
     def publish(self) -> None:
-        summary = self._run.books.summary
+        summary = self._run.logger.summary
         for name, entry in summary.behaviors.items():
             for figure in ("steps", "max_steps", "steps_per_second"):
                 self._set(figure, getattr(entry, figure), behavior=name)

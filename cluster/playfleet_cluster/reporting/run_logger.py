@@ -10,11 +10,11 @@ import numpy as np
 
 from playfleet.core.engine import Aggregation
 from playfleet.core.incident import Incident, Kind
-from playfleet.core.lease import Delivery, Statistics
+from playfleet.core.lease import FragmentInfo, Statistics
 from playfleet.core.tags import ELO, GROUP_RETURN, LESSON, RETURN
-from playfleet.runs.checkpoints.state import Best, Checkpoint, Score
+from playfleet.runs.checkpoints.state import Best, Checkpoint, ReturnWindow
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.metrics.aggregate import Period, Periods
+from playfleet.runs.metrics.aggregate import MetricAggregator, Period
 from playfleet.runs.summary import (
     INCIDENTS_KEPT,
     BehaviorSummary,
@@ -22,7 +22,7 @@ from playfleet.runs.summary import (
     IncidentSummary,
     Summary,
 )
-from playfleet.runs.writer import Writer
+from playfleet.runs.writer import RunWriter
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet_cluster.reporting.meters import RateMeter, TimeMeter
 from playfleet_cluster.reporting.scoring import MAX_WINDOW, Scoreboard
@@ -33,14 +33,14 @@ LINES_A_SECOND = 10  # on the console; a small summary_freq would flood it
 
 
 @dataclass(slots=True)
-class Page:
+class BehaviorStats:
     """One behavior's part."""
 
-    periods: Periods
+    periods: MetricAggregator
     rate: RateMeter
     board: Scoreboard
-    score: Score
-    learned_score: Score  # as of the last update, and so of a checkpoint
+    score: ReturnWindow
+    learned_score: ReturnWindow  # as of the last update, and so of a checkpoint
     extrinsic: float | None = None  # the strength of the game's own reward, if it is used
     grouped: bool = False
 
@@ -50,10 +50,10 @@ class Page:
             self.score = replace(self.score, mean_return=window.mean)
 
 
-class Books:
-    def __init__(self, folder: RunFolder, writer: Writer, summary: Summary) -> None:
+class RunLogger:
+    def __init__(self, folder: RunFolder, writer: RunWriter, summary: Summary) -> None:
         self.folder, self.writer, self.summary = folder, writer, summary
-        self.pages: dict[str, Page] = {}
+        self.behaviors: dict[str, BehaviorStats] = {}
         self.times = TimeMeter()
         self.activity = "Training"
         self._started, self._seconds_before = time.monotonic(), summary.seconds
@@ -65,10 +65,10 @@ class Books:
         """Of this command, and of those that it resumes."""
         return self._seconds_before + time.monotonic() - self._started
 
-    def go_back_to(self, checkpoint: Checkpoint) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         """Make everything agree with a checkpoint: at the start, and after a rollback."""
-        self.pages.clear()
-        self.writer.cut(checkpoint.steps)
+        self.behaviors.clear()
+        self.writer.truncate(checkpoint.steps)
         self.show(checkpoint)
 
     def show(self, checkpoint: Checkpoint) -> None:
@@ -78,85 +78,90 @@ class Books:
             limit = before[name].max_steps if name in before else saved.steps
             self._enter(name, saved.steps, limit, saved.score)
             if saved.best:
-                self.crown(name, saved.best)
+                self.update_best(name, saved.best)
 
     def open(
-        self, name: str, steps: int, score: Score, settings: BehaviorSettings, keep: int = 0
+        self, name: str, steps: int, score: ReturnWindow, settings: BehaviorSettings, keep: int = 0
     ) -> None:
         """`keep` is the most episodes that a lesson is judged by."""
         board = Scoreboard(score.recent, score.episodes - score.earlier, keep)
-        periods = Periods(settings.summary_freq, steps)
-        self.pages[name] = Page(periods, RateMeter(), board, score, score)
+        periods = MetricAggregator(settings.summary_freq, steps)
+        self.behaviors[name] = BehaviorStats(periods, RateMeter(), board, score, score)
         if extrinsic := settings.reward_signals.get("extrinsic"):
-            self.pages[name].extrinsic = extrinsic.strength
-        self.pages[name].rate.note(time.monotonic(), steps)
+            self.behaviors[name].extrinsic = extrinsic.strength
+        self.behaviors[name].rate.note(time.monotonic(), steps)
         self._enter(name, steps, settings.max_steps, score)
         self.writer.begin(name, steps)
 
     def accept(
-        self, name: str, before: int, engine: int, delivery: Delivery, latest: Mapping[str, float]
+        self,
+        name: str,
+        before: int,
+        engine: int,
+        delivery: FragmentInfo,
+        latest: Mapping[str, float],
     ) -> None:
         """Enter a delivery that follows step `before`. `latest` are values such as the lesson.
 
         One that counts toward the score has been added to the page's board already.
         """
-        page, steps = self.pages[name], before + delivery.steps
+        stats, steps = self.behaviors[name], before + delivery.steps
         episodes = [episode._replace(step=before + episode.step) for episode in delivery.episodes]
-        page.grouped |= delivery.grouped
+        stats.grouped |= delivery.grouped
         for episode in episodes:
-            page.periods.advance(episode.step)
-            page.periods.add(RETURN, [episode.total], Aggregation.HISTOGRAM)
-            if page.extrinsic is not None:
-                page.periods.add("Policy/Extrinsic Reward", [page.extrinsic * episode.total])
-            page.periods.add("Environment/Episode Length", [episode.length])
-            if page.grouped:
-                page.periods.add(GROUP_RETURN, [episode.group_total])
-        page.periods.advance(steps)
+            stats.periods.advance(episode.step)
+            stats.periods.add(RETURN, [episode.total], Aggregation.HISTOGRAM)
+            if stats.extrinsic is not None:
+                stats.periods.add("Policy/Extrinsic Reward", [stats.extrinsic * episode.total])
+            stats.periods.add("Environment/Episode Length", [episode.length])
+            if stats.grouped:
+                stats.periods.add(GROUP_RETURN, [episode.group_total])
+        stats.periods.advance(steps)
         for tag, value in latest.items():
-            page.periods.add(tag, [value], Aggregation.LATEST)
-        count = page.score.episodes + len(episodes)
-        page.score = replace(page.score, episodes=count, rating=latest.get(ELO))
-        page.read_board()
-        self._enter(name, steps, self.summary.behaviors[name].max_steps, page.score)
+            stats.periods.add(tag, [value], Aggregation.LATEST)
+        count = stats.score.episodes + len(episodes)
+        stats.score = replace(stats.score, episodes=count, rating=latest.get(ELO))
+        stats.read_board()
+        self._enter(name, steps, self.summary.behaviors[name].max_steps, stats.score)
         if episodes:
             lessons = sum(int(n) for tag, n in latest.items() if tag.startswith(LESSON))
             self.writer.episodes(
                 name, engine, episodes, self.summary.behaviors[name].score, lessons
             )
-        self._report(name, page.periods.take())
+        self._report(name, stats.periods.take())
 
     def game_statistics(self, statistics: Statistics) -> None:
         """They belong to no behavior, so every behavior shows them."""
-        for page in self.pages.values():
+        for stats in self.behaviors.values():
             for (tag, aggregation), values in statistics.items():
-                page.periods.add(tag, values, aggregation)
+                stats.periods.add(tag, values, aggregation)
 
     def updated(self, name: str, metrics: Mapping[str, float]) -> None:
-        page = self.pages[name]
-        page.board.refresh()
-        page.read_board()
-        if window := page.board.window:
+        stats = self.behaviors[name]
+        stats.board.refresh()
+        stats.read_board()
+        if window := stats.board.window:
             recent = tuple(sample.paid for sample in window.samples[:MAX_WINDOW])
-            page.score = replace(page.score, recent=recent)
-        page.learned_score, entry = page.score, self.summary.behaviors[name]
-        self._enter(name, entry.steps, entry.max_steps, page.score)
+            stats.score = replace(stats.score, recent=recent)
+        stats.learned_score, entry = stats.score, self.summary.behaviors[name]
+        self._enter(name, entry.steps, entry.max_steps, stats.score)
         for tag, value in metrics.items():
-            page.periods.add(tag, [value])
+            stats.periods.add(tag, [value])
 
-    def crown(self, name: str, best: Best) -> None:
+    def update_best(self, name: str, best: Best) -> None:
         entry = self.summary.behaviors[name]
         entry.best = BestSummary(step=best.steps, mean_return=best.mean_return, elo=best.rating)
 
     def score_anew(self) -> None:
         """The episodes so far say nothing of how well another lesson or game is played."""
-        for page in self.pages.values():
-            page.board = page.board.anew()
-            page.score, page.learned_score = page.score.anew(), page.learned_score.anew()
+        for stats in self.behaviors.values():
+            stats.board = stats.board.anew()
+            stats.score, stats.learned_score = stats.score.anew(), stats.learned_score.anew()
         for entry in self.summary.behaviors.values():
             entry.mean_return = entry.elo = entry.best = None
 
-    def close_page(self, name: str) -> None:
-        self._report(name, self.pages[name].periods.take(final=True))
+    def flush_behavior(self, name: str) -> None:
+        self._report(name, self.behaviors[name].periods.take(final=True))
 
     def incident(self, incident: Incident) -> IncidentSummary:
         summary = self.summary
@@ -190,7 +195,7 @@ class Books:
                 what = kind.value.removeprefix("bad_")
                 log.warning("%d %ss with NaN or infinity have been discarded so far.", total, what)
 
-    def tell_once(self, notice: str) -> None:
+    def warn_once(self, notice: str) -> None:
         """Every engine, and every life of the learner, has the same things to say."""
         if notice not in self._told:
             self._told.add(notice)
@@ -199,13 +204,13 @@ class Books:
     def refresh(self) -> None:
         """Bring the summary's speeds and times up to date."""
         now = time.monotonic()
-        for name, page in self.pages.items():
+        for name, stats in self.behaviors.items():
             entry = self.summary.behaviors[name]
-            entry.steps_per_second = round(page.rate.note(now, entry.steps), 1)
+            entry.steps_per_second = round(stats.rate.note(now, entry.steps), 1)
         self.summary.time_shares = self.times.shares(now)
         self.summary.updated_at, self.summary.seconds = time.time(), round(self.seconds, 3)
 
-    def _enter(self, name: str, steps: int, limit: int, score: Score) -> None:
+    def _enter(self, name: str, steps: int, limit: int, score: ReturnWindow) -> None:
         entries = self.summary.behaviors
         entry = entries.get(name) or entries.setdefault(name, BehaviorSummary(steps=0, max_steps=0))
         entry.steps, entry.max_steps = steps, limit

@@ -12,7 +12,7 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
-from playfleet.core.lease import Delivery, Episode
+from playfleet.core.lease import Episode, FragmentInfo
 from playfleet.rollout.slots import DESERTED_AFTER
 
 # The window is the last tenth of the episodes, within these bounds. It grows because the highest
@@ -47,7 +47,7 @@ class Window:
 
 
 @dataclass(slots=True)
-class _Slot:
+class _SlotHistory:
     since: float  # by its engine's clock: when it appeared, or last finished an episode
     playing: bool = False
     samples: list[Sample] = field(default_factory=list)  # oldest first
@@ -55,12 +55,12 @@ class _Slot:
 
 
 @dataclass(slots=True)
-class _Engine:
+class _EngineHistory:
     generation: int | None = None
     clock: float = 0.0  # steps for each slot
     delivered_at: int = 0  # by the scoreboard's count of deliveries
     holding: bool = True
-    slots: dict[int, _Slot] = field(default_factory=dict)
+    slots: dict[int, _SlotHistory] = field(default_factory=dict)
 
 
 class Scoreboard:
@@ -75,7 +75,7 @@ class Scoreboard:
         self.window: Window | None = None
         self._carried, self._earlier = [Sample(paid) for paid in carried], earlier
         self._keep = max(keep, MAX_WINDOW)
-        self._engines: dict[int, _Engine] = {}
+        self._engines: dict[int, _EngineHistory] = {}
         self._deliveries = self._slot_count = self._refreshed_at = 0
         self._mean_length = math.inf  # of late
         self._counted: list[list[Sample]] = []  # by slot, as of the last refresh
@@ -84,9 +84,9 @@ class Scoreboard:
         """An empty one, for another lesson or game."""
         return Scoreboard(keep=self._keep)
 
-    def add(self, engine: int, delivery: Delivery) -> None:
+    def add(self, engine: int, delivery: FragmentInfo) -> None:
         """Take in a delivery from an engine that is set to this lesson."""
-        table = self._engines.setdefault(engine, _Engine())
+        table = self._engines.setdefault(engine, _EngineHistory())
         self._deliveries = table.delivered_at = self._deliveries + 1
         table.clock += delivery.steps / max(len(table.slots), len(delivery.playing), 1)
         if table.generation != delivery.generation:
@@ -136,7 +136,7 @@ class Scoreboard:
         total, size = total + sum(sample.paid for sample in carried), size + len(carried)
         return Window(total / size, samples + carried, size)
 
-    def _count(self, episode: Episode, table: _Engine) -> None:
+    def _count(self, episode: Episode, table: _EngineHistory) -> None:
         self.count += 1
         slot = self._slot(table, episode.start.slot)
         slot.since = table.clock
@@ -144,19 +144,19 @@ class Scoreboard:
         mean = self._mean_length if self.count > 1 else 0.0
         self._mean_length = mean + (episode.length - mean) / min(self.count, MAX_WINDOW)
 
-    def _slot(self, table: _Engine, index: int) -> _Slot:
+    def _slot(self, table: _EngineHistory, index: int) -> _SlotHistory:
         if index not in table.slots:
-            table.slots[index] = _Slot(table.clock)
+            table.slots[index] = _SlotHistory(table.clock)
             self._slot_count += 1
         return table.slots[index]
 
-    def _restart(self, table: _Engine, generation: int) -> None:
+    def _restart(self, table: _EngineHistory, generation: int) -> None:
         """Its episodes all begin at once again, and the short ones will again come first."""
         table.generation, table.holding = generation, True
         for slot in table.slots.values():
             slot.since, slot.held = table.clock, []
 
-    def _release(self, table: _Engine) -> None:
+    def _release(self, table: _EngineHistory) -> None:
         awaited = (
             slot for slot in table.slots.values() if slot.playing and not self._overdue(table, slot)
         )
@@ -167,12 +167,12 @@ class Scoreboard:
             slot.samples += slot.held
             slot.held = []
 
-    def _overdue(self, table: _Engine, slot: _Slot) -> bool:
+    def _overdue(self, table: _EngineHistory, slot: _SlotHistory) -> bool:
         """Whether it is stuck in an episode, or has been empty for long."""
         lengths = PATIENCE if slot.playing else DESERTED_AFTER
         return table.clock - slot.since > lengths * self._mean_length
 
-    def _live_slots(self) -> Iterator[_Slot]:
+    def _live_slots(self) -> Iterator[_SlotHistory]:
         """The others forget their episodes, which are from long ago."""
         for table in self._engines.values():
             absent = self._deliveries - table.delivered_at > PATIENCE * len(self._engines)

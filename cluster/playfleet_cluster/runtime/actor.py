@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from playfleet.core.errors import PlayfleetError
-from playfleet_actors.base import Whereabouts
+from playfleet_actors.base import ActorLocation
 
 START_SECONDS = 300.0  # importing torch from a cold disk, on a machine full of starting games
 TICK_SECONDS = 0.5
@@ -39,7 +39,7 @@ class CutOff(Unreachable):
 class FarNode:
     """Another machine. It is lost once neither it nor its actor answers for `silence` seconds."""
 
-    silence: float
+    heartbeat_timeout: float
     answers: Callable[[], Awaitable[bool]]
 
 
@@ -78,9 +78,9 @@ class _NodeWatch:
             self._heard_at = actor_silent if self._question.result() else self._heard_at
             self._question = None
         silent = actor_silent - self._heard_at
-        if silent >= self._node.silence:
+        if silent >= self._node.heartbeat_timeout:
             raise CutOff(f"did not answer for {actor_silent:g} s")
-        if not self._question and silent >= 2 * ASK_AFTER * self._node.silence:
+        if not self._question and silent >= 2 * ASK_AFTER * self._node.heartbeat_timeout:
             self._question = asyncio.ensure_future(self._node.answers())
 
     def close(self) -> None:
@@ -90,35 +90,46 @@ class _NodeWatch:
         self._question, self._heard_at = None, 0.0
 
 
-class Hire:
+class MonitoredActor:
     """Time is counted in ticks, so that our own suspension is not held against the actor."""
 
     def __init__(
         self,
         actor: Any,
-        place: Whereabouts,
+        location: ActorLocation,
         far: FarNode | None,
-        silence: float,
+        heartbeat_timeout: float,
         thread: str | None,
     ) -> None:
         """It is lost after `silence` seconds without a pulse, or sooner with its `far` node.
 
         A pulse with no `thread` of its own waits for the calls before it, which must be short.
         """
-        self.actor, self.place, self._far, self._silence = actor, place, far, silence
-        self._pulse = actor.pulse.options(concurrency_group=thread)
+        self.actor, self.location, self._far, self._heartbeat_timeout = (
+            actor,
+            location,
+            far,
+            heartbeat_timeout,
+        )
+        self._heartbeat = actor.heartbeat.options(concurrency_group=thread)
         self._process: psutil.Process | None = None
         with suppress(psutil.Error):
-            self._process = None if far else psutil.Process(place.pid)
+            self._process = None if far else psutil.Process(location.pid)
 
-    async def answer(self, call: Any, patience: Callable[[], float], starting: bool = False) -> Any:
+    async def wait(
+        self, call: Any, progress_timeout: Callable[[], float], starting: bool = False
+    ) -> Any:
         """The call's result, unless it makes no progress for `patience()` seconds.
 
         No pulse is expected of an actor that is `starting`, since imports hold Python's lock.
         """
         future, pulse, beats = pending(call), None, None
         stalled = silent = 0.0
-        shortest = min(self._silence, self._far.silence) if self._far else self._silence
+        shortest = (
+            min(self._heartbeat_timeout, self._far.heartbeat_timeout)
+            if self._far
+            else self._heartbeat_timeout
+        )
         with closing(_NodeWatch(self._far)) as node:
             while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
                 stalled, silent = stalled + TICK_SECONDS, silent + TICK_SECONDS
@@ -126,13 +137,15 @@ class Hire:
                     before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
                     stalled = stalled if before in (None, beats) else 0.0
                     node.close()
-                elif not (pulse or starting) and silent >= ASK_AFTER * min(shortest, patience()):
-                    pulse = pending(self._pulse.remote())
+                elif not (pulse or starting) and silent >= ASK_AFTER * min(
+                    shortest, progress_timeout()
+                ):
+                    pulse = pending(self._heartbeat.remote())
                 if pulse:
                     node.tick(silent)
-                if pulse and silent >= self._silence:
+                if pulse and silent >= self._heartbeat_timeout:
                     raise Unreachable(f"did not answer for {silent:g} s")
-                if stalled >= patience():
+                if stalled >= progress_timeout():
                     raise ActorLost(f"made no progress for {stalled:g} s")
         return outcome(future)
 
@@ -141,9 +154,9 @@ class Hire:
         try:
             await asyncio.wait_for(until.wait(), IDLE_SECONDS)
         except asyncio.TimeoutError:
-            await self.answer(self._pulse.remote(), lambda: START_SECONDS)
+            await self.wait(self._heartbeat.remote(), lambda: START_SECONDS)
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         """Ray takes 5 s to remove a frozen actor, whose port and game would be in the way."""
         with suppress(psutil.Error):
             if self._process:

@@ -15,7 +15,7 @@ from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.runtime.resources import Needs, Resources
+from playfleet_cluster.runtime.resources import ResourceRequest, Resources
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +23,12 @@ ANSWER_SECONDS = 60  # an autoscaler looks every 5 s, once it has started
 POLL_SECONDS = 0.25
 
 
-async def await_room(settings: RunSettings) -> Needs:
+async def wait_for_resources(settings: RunSettings) -> ResourceRequest:
     """What the actors will ask for, once the learner and one engine are sure to get it."""
-    needs, with_gpu = Needs.of(settings, _machines()), Needs.of(settings, [{"GPU": 1}])
+    needs, with_gpu = (
+        ResourceRequest.of(settings, _machines()),
+        ResourceRequest.of(settings, [{"GPU": 1}]),
+    )
     answers = bool(settings.fleet_settings.address) and _autoscaler_answers()
     if answers and with_gpu != needs:
         with _demand(with_gpu) as demand:
@@ -40,11 +43,11 @@ async def await_room(settings: RunSettings) -> Needs:
         return needs if granted else await _await_joiners(settings, refused=granted is False)
 
 
-async def _await_joiners(settings: RunSettings, refused: bool) -> Needs:
+async def _await_joiners(settings: RunSettings, refused: bool) -> ResourceRequest:
     """A refusal may be for nodes that are booting for another run, which we can share."""
     seconds = settings.env_settings.timeout_wait
     for waited in itertools.count():
-        needs = Needs.of(settings, machines := _machines())
+        needs = ResourceRequest.of(settings, machines := _machines())
         if not (shortfall := needs.shortfall(machines)):
             break
         reason = needs.refusal() if refused else shortfall
@@ -59,7 +62,7 @@ async def _await_joiners(settings: RunSettings, refused: bool) -> Needs:
 
 
 @contextmanager
-def _demand(needs: Needs) -> Iterator[str]:
+def _demand(needs: ResourceRequest) -> Iterator[str]:
     """Ray does not say which kinds of node it may add, only whether it can meet a demand."""
     group = ray.util.placement_group([dict(each) for each in (needs.learner, needs.engine) if each])
     try:
@@ -68,7 +71,7 @@ def _demand(needs: Needs) -> Iterator[str]:
         ray.util.remove_placement_group(group)
 
 
-async def _answer_to(demand: str, needs: Needs) -> bool | None:
+async def _answer_to(demand: str, needs: ResourceRequest) -> bool | None:
     """Whether nodes are coming for it, or None if the autoscaler neither refuses nor acts."""
 
     def among(requests: Any) -> bool:

@@ -12,7 +12,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.runtime.local import LocalRay, connect_quietly
-from playfleet_cluster.termination import Ending
+from playfleet_cluster.termination import RunResult
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +20,11 @@ JOBS_PORT = 8265
 KNOCK_SECONDS = 5
 
 
-class Ray(Protocol):
+class RayConnection(Protocol):
     def connect(self, **options: Any) -> None:
         """The options are `ray.init`'s."""
 
-    def casualty(self) -> str | None:
+    def dead_process(self) -> str | None:
         """A part of Ray that has died, and without which no actor lives."""
 
     def shortage(self) -> str | None:
@@ -76,7 +76,7 @@ class ClusterRay:
         if attempts.attempt_number == 1:
             log.warning("Nothing answers at %s. Trying for %g s.", self._address, self._patience)
 
-    def casualty(self) -> None:
+    def dead_process(self) -> None:
         """The driver dies with its head, and whatever started it starts it again."""
 
     def shortage(self) -> None:
@@ -87,23 +87,25 @@ class ClusterRay:
             sys.modules["ray"].shutdown()
 
 
-def ray_ending(ray: Ray) -> Ending | None:
-    if casualty := ray.casualty():
-        return Ending.failure(PlayfleetError(f"Ray's {casualty} has died, and the actors with it."))
+def ray_failure(ray: RayConnection) -> RunResult | None:
+    if dead_process := ray.dead_process():
+        return RunResult.failure(
+            PlayfleetError(f"Ray's {dead_process} has died, and the actors with it.")
+        )
     return None
 
 
-def explained(ending: Ending, ray: Ray) -> Ending:
+def explained(ending: RunResult, ray: RayConnection) -> RunResult:
     """A full disk shows as a lost actor, or as any of several errors. So a failure names it."""
     if not (ending.error and (shortage := ray.shortage())):
         return ending
     sentence = ending.message if isinstance(ending.error, PlayfleetError) else ""
     error = PlayfleetError(f"{shortage} {sentence}".strip())
     error.__cause__ = ending.error
-    return Ending.failure(error)
+    return RunResult.failure(error)
 
 
-def open_ray(settings: RunSettings, logs: Path) -> Ray:
+def open_ray(settings: RunSettings, logs: Path) -> RayConnection:
     address = settings.fleet_settings.address
     if address:
         return ClusterRay(address, settings.env_settings.timeout_wait)

@@ -57,7 +57,7 @@ _DEFAULTS = {
 }
 
 
-def settle_environment(private: bool) -> None:
+def set_ray_environment(private: bool) -> None:
     """Add every variable now. Call it before starting a thread that works in native code.
 
     A new variable makes the C library free the list that such a thread may be reading.
@@ -95,7 +95,7 @@ def _temp_folder() -> Path:
 
 
 def connect_quietly(address: str, **options: Any) -> None:
-    settle_environment(private=False)
+    set_ray_environment(private=False)
     import ray
 
     # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
@@ -109,7 +109,7 @@ class LocalRay:
     def __init__(self, log: Path) -> None:
         """`log` gets the head's output, and the errors of Ray's processes if it fails."""
         self._log = log
-        settle_environment(private=True)
+        set_ray_environment(private=True)
         self._daemons: list[psutil.Process] = []
         self._launch()
 
@@ -122,7 +122,7 @@ class LocalRay:
         with native.libraries_silenced():  # Ray announces its log level
             connect_quietly(address, **options)
 
-    def casualty(self) -> str | None:
+    def dead_process(self) -> str | None:
         """The name of a process of Ray's that has died, without which no actor lives."""
         dead = (daemon for daemon in self._daemons if not native.is_alive(daemon))
         return next((f"process {daemon.pid}" for daemon in dead), None)
@@ -135,7 +135,7 @@ class LocalRay:
         return None
 
     def close(self) -> None:
-        if self.casualty():
+        if self.dead_process():
             self._keep_errors()
         elif "ray" in sys.modules:
             sys.modules["ray"].shutdown()
@@ -168,7 +168,7 @@ class LocalRay:
             self._head = subprocess.Popen(
                 [python, "-c", _HEAD, str(Path(__file__).parents[2]), str(self._scratch.path)],
                 env=native.environment_for_ray(
-                    {**defaults, **inherited, local_head.MARK: self._mark}
+                    {**defaults, **inherited, local_head.RUN_TAG_VARIABLE: self._mark}
                 ),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -187,7 +187,7 @@ class LocalRay:
         return errors.decode(errors="replace")
 
     def _stop(self) -> None:
-        local_head.kill_fleet(self._mark)
+        local_head.kill_tagged_processes(self._mark)
         with self._head:
             self._head.kill()  # if it had yet to mark itself
         self._scratch.remove()

@@ -23,7 +23,9 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.system import native
 from playfleet_cluster.runtime import object_store
 
-MARK = "PLAYFLEET_FLEET"  # in the environment of each of a fleet's processes, games included
+RUN_TAG_VARIABLE = (
+    "PLAYFLEET_FLEET"  # in the environment of each of a fleet's processes, games included
+)
 REFUSED = "refused: "
 
 # A driver keeps its log files open until it exits, and Windows then cannot delete Ray's folder.
@@ -32,10 +34,12 @@ WITHOUT_LOG_FILES = {"RAY_LOG_TO_STDERR": "1", "RAY_BACKEND_LOG_LEVEL": "fatal"}
 _AGENT_PORTS = range(20_000, 32_768)  # no system gives these to outgoing connections
 
 
-def kill_fleet(mark: str) -> None:
+def kill_tagged_processes(mark: str) -> None:
     """Kill this fleet's other processes. Looking again catches any that were being started."""
     for _ in range(5):
-        members = [each for each in native.marked(MARK, mark) if each.pid != os.getpid()]
+        members = [
+            each for each in native.marked(RUN_TAG_VARIABLE, mark) if each.pid != os.getpid()
+        ]
         for process in members:
             with suppress(psutil.Error, OSError):
                 process.kill()
@@ -45,7 +49,7 @@ def kill_fleet(mark: str) -> None:
 
 def main(folder: str) -> None:
     try:
-        native.mark_descendants(MARK)
+        native.mark_descendants(RUN_TAG_VARIABLE)
         _say(_start_ray(Path(folder)))
         sys.stdin.read()
     except PlayfleetError as error:
@@ -53,7 +57,7 @@ def main(folder: str) -> None:
     except Exception:
         traceback.print_exc()
     finally:
-        kill_fleet(os.environ[MARK])
+        kill_tagged_processes(os.environ[RUN_TAG_VARIABLE])
         scratch.remove_abandoned()  # with Ray's own folder, if the driver is gone
         os._exit(0)  # Ray's own exit handlers would wait for what is already gone
 

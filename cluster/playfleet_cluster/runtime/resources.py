@@ -12,12 +12,12 @@ _ENGINE_KEYS = "engine_cpus, engine_gpus or engine_resources"
 
 
 @dataclass(frozen=True, slots=True)
-class Needs:
+class ResourceRequest:
     learner: Resources
     engine: Resources
 
     @classmethod
-    def of(cls, settings: RunSettings, machines: Sequence[Resources]) -> "Needs":
+    def of(cls, settings: RunSettings, machines: Sequence[Resources]) -> "ResourceRequest":
         """A local run reserves nothing: engines mostly wait, and may outnumber the cores."""
         fleet, device = settings.fleet_settings, settings.torch_settings.device
         if not fleet.address:

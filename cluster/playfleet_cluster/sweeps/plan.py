@@ -11,13 +11,13 @@ from playfleet.comparison.history import Place, flatten
 from playfleet.core.errors import UsageError
 from playfleet.engines.builds.build import locate
 from playfleet.engines.support import unused_settings
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.names import check_length, check_run_id, excess_length, file_name
 from playfleet.runs.opening import open_run
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import below, place, without_credentials
+from playfleet.settings.uris import join_location, parse_location, without_credentials
 from playfleet_cluster.cli.options import join_own_cluster, settings_from
 from playfleet_cluster.jobs import is_jobs_api
 from playfleet_cluster.training import limits
@@ -53,17 +53,18 @@ class Trial:
 def last_checkpoint(place: Place) -> int:
     """The number of a run's newest manifest, or 0. A run that replaces it counts on from there."""
     with open_run(place) as run:
-        run.survey()
-        return Checkpoints(run).last_number
+        run.list_remote()
+        return CheckpointStore(run).last_number
 
 
 def place_of(settings: RunSettings) -> Place:
-    return below(
-        place(settings.checkpoint_settings.results_dir), settings.checkpoint_settings.run_id
+    return join_location(
+        parse_location(settings.checkpoint_settings.results_dir),
+        settings.checkpoint_settings.run_id,
     )
 
 
-class Plan:
+class SweepPlan:
     def __init__(self, config: Path | None, overrides: Sequence[Override]) -> None:
         self._config, self._overrides = config, overrides
         base, self.notes = settings_from(config, overrides)
@@ -135,7 +136,9 @@ class Plan:
         whole, short = file_name(combination), file_name(combination, SHORT_NAME)
         if whole in stored or short in stored:
             return whole if whole in stored else short
-        trial = below(place_of(self.base), f"{whole}/seed-{self.base.env_settings.seed}0000")
+        trial = join_location(
+            place_of(self.base), f"{whole}/seed-{self.base.env_settings.seed}0000"
+        )
         behaviors = [*self.combinations[combination].behaviors, _TYPICAL_BEHAVIOR]
         return short if excess_length(trial, behaviors) else whole
 

@@ -17,18 +17,18 @@ from playfleet.comparison.ranking import STOPPED_EARLY, Ranking, Row, rank
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.runs.opening import open_run
-from playfleet.runs.outputs import Destination
+from playfleet.runs.outputs import OutputFile
 from playfleet.settings.arguments import Config, config_file, plain
 from playfleet.settings.overrides import Override
-from playfleet.settings.uris import below
+from playfleet.settings.uris import join_location
 from playfleet_cluster.jobs.bundle import as_config
 from playfleet_cluster.reporting import console
-from playfleet_cluster.runtime.connect import open_ray, ray_ending
-from playfleet_cluster.runtime.local import check_machine, settle_environment
-from playfleet_cluster.sweeps.plan import Plan, Trial, place_of
+from playfleet_cluster.runtime.connect import open_ray, ray_failure
+from playfleet_cluster.runtime.local import check_machine, set_ray_environment
+from playfleet_cluster.sweeps.plan import SweepPlan, Trial, place_of
 from playfleet_cluster.sweeps.space import Grid, combinations
-from playfleet_cluster.sweeps.state import BEST, REPORT, Record, begin, conclude_replacement
-from playfleet_cluster.termination import Interruptions, how_to_go_on
+from playfleet_cluster.sweeps.state import BEST, REPORT, SweepState, begin, conclude_replacement
+from playfleet_cluster.termination import Interruptions, resume_advice
 
 log = logging.getLogger(__name__)
 
@@ -104,15 +104,15 @@ class Sweep:
         out: str | Path | None,
     ) -> None:
         """Checks everything, and starts nothing."""
-        self._search, self._plan = search, Plan(config, overrides)
+        self._search, self._plan = search, SweepPlan(config, overrides)
         seed = self._plan.base.env_settings.seed
         for values in combinations(search.grid, search.ranges, search.samples, search.seeds, seed):
             self._plan.add(values)
         self._trials = self._plan.trials(search.seeds, self._plan.seed_step)
         self._place = place_of(self._plan.base)
-        self._way_on = how_to_go_on(self._plan.base.checkpoint_settings)
-        self.outputs = Outputs(below(self._place, REPORT), out)
-        self.best = Destination(below(self._place, BEST), [".yaml"])
+        self._way_on = resume_advice(self._plan.base.checkpoint_settings)
+        self.outputs = Outputs(join_location(self._place, REPORT), out)
+        self.best = OutputFile(join_location(self._place, BEST), [".yaml"])
 
     def run(self) -> list[Ranking]:
         for note in self._plan.notes:
@@ -123,7 +123,7 @@ class Sweep:
         with (
             _environment_for_tune(private=not self._plan.base.fleet_settings.address) as original,
             open_run(self._place) as folder,
-            folder.claimed(patient),
+            folder.locked(patient),
         ):
             record, self._trials = begin(folder, self._plan, self._search.seeds)
             interruptions = Interruptions(folder.stop_request)
@@ -148,7 +148,7 @@ class Sweep:
 
     def _train(
         self,
-        record: Record,
+        record: SweepState,
         interruptions: Interruptions,
         scratch: Path,
         environment: dict[str, str],
@@ -167,22 +167,24 @@ class Sweep:
             from playfleet_cluster.sweeps import (
                 tune,  # Ray reads its environment when it is imported
             )
-            from playfleet_cluster.sweeps.trainable import Errand
+            from playfleet_cluster.sweeps.trainable import TrialContext
 
             parallel = min(search.parallel or tune.room_for(self._trials), len(self._trials))
             if not self._plan.base.fleet_settings.address:
                 environment |= tune.share_of_this_machine(parallel)
             log.info("%d trials, %d at a time.", len(self._trials), parallel)
-            steward = tune.Steward(
-                lambda: interruptions.pending() or ray_ending(ray), drop, self._way_on
+            steward = tune.SweepCallback(
+                lambda: interruptions.pending() or ray_failure(ray), drop, self._way_on
             )
             for trials, judged in ((self._trials[:ahead], True), (self._trials[ahead:], False)):
                 if left := [t for t in trials if t.combination not in record.stopped_early]:
-                    errand = Errand(left, judged, search.metric, Path.cwd(), environment, scratch)
+                    errand = TrialContext(
+                        left, judged, search.metric, Path.cwd(), environment, scratch
+                    )
                     steward.run(errand, parallel)
             return steward.failures
 
-    def _conclude(self, record: Record, failures: Mapping[str, str]) -> list[Ranking]:
+    def _conclude(self, record: SweepState, failures: Mapping[str, str]) -> list[Ranking]:
         groups: dict[str, list[History]] = {}
         for trial in self._trials:
             dropped = trial.combination in record.stopped_early
@@ -214,7 +216,7 @@ class Sweep:
 def _environment_for_tune(private: bool) -> Iterator[dict[str, str]]:
     """Gives the environment as it was. The caller's own use of Tune is as before afterwards."""
     original = dict(os.environ)
-    settle_environment(private)
+    set_ray_environment(private)
     os.environ.update(_TUNE_ENVIRONMENT)
     try:
         yield dict(original)

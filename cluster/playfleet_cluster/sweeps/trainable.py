@@ -18,7 +18,7 @@ from playfleet.comparison import history
 from playfleet.runs.opening import open_run
 from playfleet.settings import credentials
 from playfleet_cluster.jobs.bundle import as_config
-from playfleet_cluster.runtime.local_head import MARK
+from playfleet_cluster.runtime.local_head import RUN_TAG_VARIABLE
 from playfleet_cluster.sweeps.handover import Ticket
 from playfleet_cluster.sweeps.plan import Trial
 
@@ -28,7 +28,7 @@ LESSON_BONUS = 1e9  # Tune ranks by one number, and a later lesson beats any sco
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class TrialContext:
     """What all trials share. Ray's workers have neither the user's folder nor environment.
 
     The environment and the settings may hold credentials, so Ray is given only a ticket for this.
@@ -43,7 +43,7 @@ class Errand:
 
 
 class Training(tune.Trainable):
-    def setup(self, config: dict[str, int], ticket: Ticket[Errand]) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, int], ticket: Ticket[TrialContext]) -> None:  # type: ignore[override]
         errand = ticket.redeem()
         os.chdir(errand.folder)  # the settings may hold relative paths
         if errand.judged:  # this process then reads the run, perhaps with the user's AWS_ variables
@@ -56,7 +56,11 @@ class Training(tune.Trainable):
         settings.write_text(as_config(self._trial.settings), encoding="utf-8")
         command = ["-m", "playfleet_cluster.sweeps.trial_command", "train", str(settings)]
         command += ["--force" if self._trial.holds_the_earlier_run() else "--auto-resume"]
-        mark = {MARK: os.environ[MARK]} if MARK in os.environ else {}
+        mark = (
+            {RUN_TAG_VARIABLE: os.environ[RUN_TAG_VARIABLE]}
+            if RUN_TAG_VARIABLE in os.environ
+            else {}
+        )
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, *command],

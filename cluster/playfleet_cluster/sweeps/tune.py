@@ -17,8 +17,8 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.runs.opening import open_run
 from playfleet_cluster.sweeps.handover import handing_over
 from playfleet_cluster.sweeps.plan import Trial
-from playfleet_cluster.sweeps.trainable import Errand, Training
-from playfleet_cluster.termination import Ending, Outside
+from playfleet_cluster.sweeps.trainable import Training, TrialContext
+from playfleet_cluster.termination import RunResult, StopCheck
 
 log = logging.getLogger(__name__)
 
@@ -26,22 +26,22 @@ POLL_SECONDS = 0.5
 
 
 class Unfinished(PlayfleetError):
-    def __init__(self, ending: Ending, way_on: str) -> None:
+    def __init__(self, ending: RunResult, way_on: str) -> None:
         super().__init__(f"{ending.message} To go on, {way_on}.")
         self.exit_code = ending.exit_code
 
 
-class Steward(tune.Callback):
+class SweepCallback(tune.Callback):
     """Follows the trials for the sweep, and has them save before Tune ends their processes."""
 
-    def __init__(self, outside: Outside, on_drop: Callable[[str], None], way_on: str) -> None:
+    def __init__(self, outside: StopCheck, on_drop: Callable[[str], None], way_on: str) -> None:
         self.failures: dict[str, str] = {}  # by the trial's name
         self._outside, self._on_drop, self._way_on = outside, on_drop, way_on
         self._trials: Sequence[Trial] = ()
         self._running: dict[str, Trial] = {}  # by Tune's id
         self._ended = 0
 
-    def run(self, errand: Errand, parallel: int) -> None:
+    def run(self, errand: TrialContext, parallel: int) -> None:
         self._trials, self._ended = errand.trials, 0
         scheduler = ASHAScheduler("quarter", "score", "max", max_t=4, reduction_factor=2)
         with _quiet_tune(), handing_over(errand) as ticket:
@@ -79,7 +79,7 @@ class Steward(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         error = trial.get_pickled_error() or trial.get_error()
-        self._end(trial, "", Ending.failure(error).message)
+        self._end(trial, "", RunResult.failure(error).message)
 
     def _end(self, trial: Any, outcome: str, failure: str = "") -> None:
         self._running.pop(trial.trial_id, None)

@@ -9,18 +9,24 @@ from functools import partial
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Snapshot
-from playfleet.runs.checkpoints.state import WITH_THE_LEARNER, Best, Checkpoint, Saved, Score
+from playfleet.runs.checkpoints.state import (
+    NOT_FETCHED,
+    BehaviorCheckpoint,
+    Best,
+    Checkpoint,
+    ReturnWindow,
+)
 from playfleet.runs.writer import Export, Models
 from playfleet_cluster.training.export import make_model
-from playfleet_cluster.training.state import Run
+from playfleet_cluster.training.state import TrainingState
 
 FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the run's state is in memory
 
 
-class Saver:
+class Checkpointer:
     def __init__(
         self,
-        run: Run,
+        run: TrainingState,
         take: Callable[[str, bool], Awaitable[Snapshot]],
         take_past: Callable[[str, Best], Awaitable[Snapshot]],
     ) -> None:
@@ -71,9 +77,9 @@ class Saver:
                     else:
                         models.retired[name, best.steps] = export
         self._saved_at, run.checkpoint = time.monotonic(), checkpoint.without_replay()
-        self._writing = run.books.writer.checkpoint(checkpoint, models), run.checkpoint
+        self._writing = run.logger.writer.checkpoint(checkpoint, models), run.checkpoint
 
-    async def settle(self) -> None:
+    async def wait_until_written(self) -> None:
         """Wait until the last checkpoint is on disk."""
         await self._await_writer()
         if self._error:
@@ -102,7 +108,7 @@ class Saver:
         run, behaviors = self._run, dict(self._run.checkpoint.behaviors)
 
         def fetched(name: str, best: Best) -> Best:
-            if best.state != WITH_THE_LEARNER:
+            if best.state != NOT_FETCHED:
                 return best
             return replace(best, state=past[name, best.steps].state)
 
@@ -112,18 +118,18 @@ class Saver:
             behavior.retired = tuple(fetched(name, best) for best in behavior.retired)
             if snapshot := latest.get(name):
                 pool = run.league.pool(name)
-                behaviors[name] = Saved(
-                    snapshot.steps, snapshot.state, Score(), snapshot.replay, pool
+                behaviors[name] = BehaviorCheckpoint(
+                    snapshot.steps, snapshot.state, ReturnWindow(), snapshot.replay, pool
                 )
             behaviors[name] = replace(
                 behaviors[name],
-                score=run.books.pages[name].learned_score,
+                score=run.logger.behaviors[name].learned_score,
                 best=behavior.best,
                 retired=behavior.retired,
             )
         league, lessons = run.league, dict(run.curriculum.lessons)
         return Checkpoint(
-            behaviors, lessons, league.learning_team, league.team_steps, build=run.start.build.id
+            behaviors, lessons, league.learning_team, league.team_steps, build=run.run_plan.build.id
         )
 
     def _export(self, snapshot: Snapshot, score: float | None) -> Export:
@@ -149,7 +155,7 @@ class Saver:
 
     def _is_numbered(self, name: str) -> bool:
         steps = self._run.ledger.accounts[name].learned
-        exported = self._run.books.folder.has_model(name, steps)
+        exported = self._run.logger.folder.has_model(name, steps)
         return steps == self._run.behaviors[name].numbered_at and exported and not self._error
 
     async def _await_writer(self) -> None:
@@ -169,6 +175,6 @@ class Saver:
 
     def _failure(self) -> PlayfleetError:
         return PlayfleetError(
-            f"No checkpoint can be written in {self._run.books.folder}: {self._error}. "
+            f"No checkpoint can be written in {self._run.logger.folder}: {self._error}. "
             "Earlier checkpoints are unharmed. Free some space, or mend the folder's permissions."
         )

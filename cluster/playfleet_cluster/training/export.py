@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError
 
 from playfleet import __version__
 from playfleet.core.errors import UsageError
-from playfleet.core.policy import Probe, Weights
+from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines import SelfActing, engine_kind
+from playfleet.engines import ExternalActing, engine_kind
 from playfleet.engines.godot.plugins import PLUGINS
 from playfleet.settings.schema import RunSettings
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @runtime_checkable
-class Versioned(Protocol):
+class PluginAware(Protocol):
     """What an EngineKind adds if its model depends on `BehaviorSpec.plugin`."""
 
     def check_plugin(self, spec: BehaviorSpec) -> None:
@@ -35,7 +35,7 @@ def for_plugin(
     """The weights, to be exported for the plugin that the user named, or else for the game's."""
     spec = replace(weights.spec, plugin=named or announced or weights.spec.plugin)
     kind = engine_kind(engine := _engine_of(settings, spec))
-    if not isinstance(kind, Versioned):
+    if not isinstance(kind, PluginAware):
         if named:
             raise UsageError(
                 f"{spec.name} was trained with the engine '{engine}', whose models do not depend "
@@ -51,13 +51,13 @@ def for_plugin(
 def make_model(
     settings: RunSettings | None,
     weights: Weights,
-    probe: Probe,
+    probe: ReferenceOutputs,
     steps: int | None,
     score: float | None,
 ) -> dict[str, bytes]:
     """By how each file's name ends. `settings` is None for a checkpoint outside any run."""
     kind = engine_kind(_engine_of(settings, weights.spec))
-    if isinstance(kind, SelfActing):
+    if isinstance(kind, ExternalActing):
         return kind.model_files(weights)
     facts = {
         "run_id": settings and settings.checkpoint_settings.run_id,

@@ -14,10 +14,10 @@ class Account:
     limit: int
     learned: int
     accepted: int  # the learner has these, or has learned them
-    promised: int = 0  # leased, or delivered and on the way to the learner
+    in_flight: int = 0  # leased, or delivered and on the way to the learner
 
     @property
-    def held(self) -> int:
+    def buffered(self) -> int:
         return self.accepted - self.learned
 
     @property
@@ -28,9 +28,9 @@ class Account:
     def collected(self) -> bool:
         return self.accepted >= self.limit
 
-    def room(self, window: int) -> int:
+    def available_steps(self, window: int) -> int:
         """How many steps may be leased, if at most `window` may be granted and not learned."""
-        return max(0, min(self.limit, self.learned + window) - self.accepted - self.promised)
+        return max(0, min(self.limit, self.learned + window) - self.accepted - self.in_flight)
 
 
 class Ledger:
@@ -53,21 +53,21 @@ class Ledger:
     def grant(self, quotas: Mapping[str, int]) -> int:
         for behavior, quota in quotas.items():
             account = self.accounts[behavior]
-            if not 0 < quota <= account.room(account.limit):
+            if not 0 < quota <= account.available_steps(account.limit):
                 raise ValueError(f"A lease of {quota} steps does not fit {behavior}: {account}")
         self.granted += 1
         self._leased[self.granted] = dict(quotas)
-        self._promise(quotas, 1)
+        self._count_in_flight(quotas, 1)
         return self.granted
 
-    def make_room(self, lease: int, behavior: str, steps: int) -> int:
+    def extend(self, lease: int, behavior: str, steps: int) -> int:
         """Widen a lease for a batch that came whole. Returns how many of its steps fit."""
         if (quotas := self._leased.get(lease)) is None:
             return 0
         account, reserved = self.accounts[behavior], quotas.get(behavior, 0)
-        more = min(steps - reserved, account.room(account.limit))
+        more = min(steps - reserved, account.available_steps(account.limit))
         self._leased[lease] = {**quotas, behavior: reserved + more}
-        account.promised += more
+        account.in_flight += more
         return reserved + more
 
     def deliver(self, lease: int, steps: Mapping[str, int]) -> bool:
@@ -80,13 +80,13 @@ class Ledger:
         self.void(lease)
         if used := {behavior: count for behavior, count in steps.items() if count}:
             self._delivered[lease] = used
-            self._promise(used, 1)
+            self._count_in_flight(used, 1)
         return bool(used)
 
     def accept(self, lease: int) -> dict[str, int]:
         """The learner holds this lease's steps. Returns each behavior's count before them."""
         steps = self._delivered.pop(lease, {})
-        self._promise(steps, -1)
+        self._count_in_flight(steps, -1)
         before = {behavior: self.accounts[behavior].accepted for behavior in steps}
         for behavior, count in steps.items():
             self.accounts[behavior].accepted += count
@@ -94,8 +94,8 @@ class Ledger:
 
     def void(self, lease: int) -> None:
         """Its worker died, or its fragment was lost: the steps can be leased again."""
-        self._promise(self._leased.pop(lease, {}), -1)
-        self._promise(self._delivered.pop(lease, {}), -1)
+        self._count_in_flight(self._leased.pop(lease, {}), -1)
+        self._count_in_flight(self._delivered.pop(lease, {}), -1)
 
     def learn(self, behavior: str, learned: int) -> None:
         """The learner has used all that it held, and now counts `learned` steps."""
@@ -111,6 +111,6 @@ class Ledger:
         for behavior, account in self.accounts.items():
             self.open(behavior, account.limit, learned.get(behavior, 0))
 
-    def _promise(self, steps: Mapping[str, int], sign: int) -> None:
+    def _count_in_flight(self, steps: Mapping[str, int], sign: int) -> None:
         for behavior, count in steps.items():
-            self.accounts[behavior].promised += sign * count
+            self.accounts[behavior].in_flight += sign * count

@@ -6,7 +6,7 @@ from datetime import timedelta
 from playfleet.core.errors import UsageError
 from playfleet.runs.checkpoints.state import Best
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.termination import Ending
+from playfleet_cluster.termination import RunResult
 
 
 def check_targets(settings: RunSettings) -> None:
@@ -27,7 +27,7 @@ def check_targets(settings: RunSettings) -> None:
             )
 
 
-def at_target(settings: RunSettings, bests: Mapping[str, Best | None]) -> Ending | None:
+def at_target(settings: RunSettings, bests: Mapping[str, Best | None]) -> RunResult | None:
     """The ending, if every target is met in the last lesson. `bests` has every known behavior."""
     parameters = settings.environment_parameters or {}
     last_lessons = {name: len(each.curriculum) - 1 for name, each in parameters.items()}
@@ -40,7 +40,7 @@ def at_target(settings: RunSettings, bests: Mapping[str, Best | None]) -> Ending
             return None
         reached.append(f"{name} {best.score:.3f}")
     message = f"The target return is reached ({', '.join(reached)})."
-    return Ending.early("target_return", message) if reached else None
+    return RunResult.early("target_return", message) if reached else None
 
 
 def targets(settings: RunSettings, behaviors: Iterable[str]) -> dict[str, float]:
@@ -50,8 +50,10 @@ def targets(settings: RunSettings, behaviors: Iterable[str]) -> dict[str, float]
     return common | fleet.target_returns
 
 
-def out_of_time(settings: RunSettings, seconds: float) -> Ending | None:
+def out_of_time(settings: RunSettings, seconds: float) -> RunResult | None:
     limit = settings.fleet_settings.time_limit
     if limit is None or seconds < limit:
         return None
-    return Ending.early("time_limit", f"The time limit of {timedelta(seconds=limit)} is reached.")
+    return RunResult.early(
+        "time_limit", f"The time limit of {timedelta(seconds=limit)} is reached."
+    )

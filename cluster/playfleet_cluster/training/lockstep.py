@@ -11,21 +11,21 @@ from typing import Any
 
 from playfleet.core.lease import Lease
 from playfleet.core.specs import BehaviorSpec
-from playfleet_cluster.reporting.run_logger import Books
-from playfleet_cluster.termination import Ending
-from playfleet_cluster.training.preflight import Start
-from playfleet_cluster.training.state import Arrival, Run
+from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.termination import RunResult
+from playfleet_cluster.training.preflight import RunPlan
+from playfleet_cluster.training.state import PendingRollout, TrainingState
 from playfleet_cluster.workers import scheduler
 
 
-class Rounds(Run):
-    def __init__(self, start: Start, books: Books) -> None:
+class LockstepState(TrainingState):
+    def __init__(self, start: RunPlan, books: RunLogger) -> None:
         super().__init__(start, books)
-        self._reported: list[Arrival] = []
+        self._reported: list[PendingRollout] = []
         self._announced: list[tuple[BehaviorSpec, int, int]] = []
 
     def plan(
-        self, paces: Sequence[scheduler.Pace], everyone: bool
+        self, paces: Sequence[scheduler.Throughput], everyone: bool
     ) -> list[tuple[int, dict[str, int]]]:
         if not everyone or any(pace.leases for pace in paces) or not self._learner_is_through():
             return []
@@ -37,30 +37,30 @@ class Rounds(Run):
             return []
         return scheduler.plan_round(paces, *self.demand(paces))
 
-    def can_play(self, pace: scheduler.Pace) -> bool:
+    def can_play(self, pace: scheduler.Throughput) -> bool:
         return True  # a round waits for its weights as a whole
 
     def lease(self, behaviors: set[str], quotas: Mapping[str, int]) -> Lease[Any]:
         return replace(super().lease(behaviors, quotas), exchanges=scheduler.ROUND_EXCHANGES)
 
-    def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+    def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         self._announced.append((spec, team, engine))
 
-    def deliver(self, arrival: Arrival) -> None:
-        if self.ending:
-            self.lose(arrival.lease.id)
+    def deliver(self, arrival: PendingRollout) -> None:
+        if self.result:
+            self.cancel_lease(arrival.lease.id)
         else:
             self._reported.append(arrival)
 
-    def end(self, ending: Ending) -> None:
+    def end(self, result: RunResult) -> None:
         """How far the open round has come is a matter of timing, so none of it is learned."""
         while self._reported:
-            self.lose(self._reported.pop().lease.id)
-        super().end(ending)
+            self.cancel_lease(self._reported.pop().lease.id)
+        super().end(result)
 
     def _learner_is_through(self) -> bool:
         joined = all(behavior.weights is not None for behavior in self.behaviors.values())
-        return joined and not self.arrivals and not self.update_due(partial=False)
+        return joined and not self.pending and not self.update_due(partial=False)
 
     def _close_round(self) -> None:
         reported, announced = self._reported, self._announced
@@ -68,5 +68,5 @@ class Rounds(Run):
         for arrival in sorted(reported, key=lambda arrival: arrival.engine):
             super().deliver(arrival)
         for spec, team, engine in sorted(announced, key=lambda newcomer: newcomer[2]):
-            super().meet(spec, team, engine)
+            super().register_behavior(spec, team, engine)
         self.changed()

@@ -12,21 +12,25 @@ from functools import cached_property
 from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.core.learning import Demonstrations, Origin
-from playfleet.engines import SelfActing, engine_kind
+from playfleet.core.learning import Demonstrations, InitialState
+from playfleet.engines import ExternalActing, engine_kind
 from playfleet.engines.builds.build import Build, locate
 from playfleet.engines.support import images, unused_settings
 from playfleet.policy.header import Header, outline
 from playfleet.runs import contents
-from playfleet.runs.checkpoints.initial import Origins, read_mlagents_run, read_mlagents_status
+from playfleet.runs.checkpoints.initial import (
+    InitialStates,
+    read_mlagents_run,
+    read_mlagents_status,
+)
 from playfleet.runs.checkpoints.state import Best, BuildId, Checkpoint
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import place
+from playfleet.settings.uris import parse_location
 from playfleet_cluster.jobs import inside_a_job
 from playfleet_cluster.training import limits
 from playfleet_cluster.training.game_changes import game_change, reward_change
@@ -37,13 +41,13 @@ BEST_IS_KEPT = "Any best model so far is kept as BEHAVIOR/BEHAVIOR-STEP."
 
 
 @dataclass(frozen=True)
-class Start:
+class RunPlan:
     settings: RunSettings  # with the seed drawn and the build found
     build: Build
     demonstrations: Demonstrations
     resuming: bool
     checkpoint: Checkpoint  # empty, unless one of ours is resumed
-    origins: Origins
+    origins: InitialStates
     on_disk: Checkpoint | None = None  # the same, with the scores of a game that has since changed
 
     @cached_property
@@ -75,9 +79,9 @@ class Start:
             if name in settings.behaviors or settings.default_settings or not settings.behaviors
         }
 
-    def origin(self, behavior: str, checkpoint: Checkpoint) -> Origin | None:
+    def origin(self, behavior: str, checkpoint: Checkpoint) -> InitialState | None:
         if saved := checkpoint.behaviors.get(behavior):
-            return Origin(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
+            return InitialState(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
         return self.origins.find(behavior, self.settings)
 
 
@@ -85,7 +89,7 @@ def resolve(settings: RunSettings) -> RunSettings:
     """Find the build, draw the seed, and try the device and the users' classes."""
     settings = settings.model_copy(deep=True)
     env, fleet = settings.env_settings, settings.fleet_settings
-    if isinstance(kind := engine_kind(fleet.engine), SelfActing):
+    if isinstance(kind := engine_kind(fleet.engine), ExternalActing):
         kind.check(settings)
     limits.check_targets(settings)
     _check_reproducible(settings)
@@ -108,7 +112,7 @@ def resolve(settings: RunSettings) -> RunSettings:
 
 def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
     """A Ray job runs in a temporary copy of its folder, which Ray deletes."""
-    results = place(settings.checkpoint_settings.results_dir)
+    results = parse_location(settings.checkpoint_settings.results_dir)
     relative = isinstance(results, Path) and not results.is_absolute()
     if relative and inside_a_job():
         settings, kept = settings.model_copy(deep=True), Path.home() / results
@@ -117,11 +121,11 @@ def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
     return settings
 
 
-def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) -> Start:
+def prepare(settings: RunSettings, folder: RunFolder, checkpoints: CheckpointStore) -> RunPlan:
     """Decide between starting and resuming, and read what either needs. Raises UsageError."""
-    wishes = settings.checkpoint_settings
+    checkpoint_settings = settings.checkpoint_settings
     exists = folder.holds_a_run() or bool(contents.models(folder))
-    resuming = wishes.resume or (wishes.auto_resume and exists)
+    resuming = checkpoint_settings.resume or (checkpoint_settings.auto_resume and exists)
     if not folder.holds_a_run() and folder.holds_a_sweep():
         raise UsageError(
             f"{folder} holds a sweep. Go on with it by playfleet sweep, or choose another --run-id."
@@ -131,14 +135,14 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints) 
             f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
             "or leave out --resume to start one."
         )
-    if not (resuming or wishes.force) and (results := contents.results(folder)):
+    if not (resuming or checkpoint_settings.force) and (results := contents.results(folder)):
         raise _occupied(folder, results[0])
     if resuming:
         checkpoint, origins = _resume(settings, folder, checkpoints)
     else:
         checkpoint, origins = Checkpoint(), _read_origins(settings)
     build, demonstrations = Build(settings), _read_demonstrations(settings)
-    start = Start(settings, build, demonstrations, resuming, checkpoint, origins)
+    start = RunPlan(settings, build, demonstrations, resuming, checkpoint, origins)
     if not checkpoint.behaviors or start.finished:
         return start
     return _without_old_scores(start, RunSettings.model_validate(checkpoints.settings), folder)
@@ -156,7 +160,7 @@ def _occupied(folder: RunFolder, result: Path) -> UsageError:
     )
 
 
-def _without_old_scores(start: Start, before: RunSettings, folder: RunFolder) -> Start:
+def _without_old_scores(start: RunPlan, before: RunSettings, folder: RunFolder) -> RunPlan:
     """Scores from another game say nothing about this one, and must not meet its target."""
     checkpoint, build = start.checkpoint, start.checkpoint.build
     if build == BuildId() and (summary := folder.read_summary()) and summary.format_version == 1:
@@ -171,8 +175,8 @@ def _without_old_scores(start: Start, before: RunSettings, folder: RunFolder) ->
 
 
 def _resume(
-    settings: RunSettings, folder: RunFolder, checkpoints: Checkpoints
-) -> tuple[Checkpoint, Origins]:
+    settings: RunSettings, folder: RunFolder, checkpoints: CheckpointStore
+) -> tuple[Checkpoint, InitialStates]:
     """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
     checkpoint, adopted = checkpoints.load(), read_mlagents_run(folder, resume=True)
     if checkpoint:
@@ -183,16 +187,16 @@ def _resume(
         _keep_image_layouts(checkpoints, headers, settings)
         _compare(checkpoints, headers, settings)
     if checkpoint or adopted:
-        return checkpoint or read_mlagents_status(folder), Origins(adopted, {})
+        return checkpoint or read_mlagents_status(folder), InitialStates(adopted, {})
     _refuse_to_start_over(folder)
     log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
     return Checkpoint(), _read_origins(settings)
 
 
-def _read_origins(settings: RunSettings) -> Origins:
-    if isinstance(kind := engine_kind(settings.fleet_settings.engine), SelfActing):
-        return Origins.read(settings, kind.read_model)
-    return Origins.read(settings)
+def _read_origins(settings: RunSettings) -> InitialStates:
+    if isinstance(kind := engine_kind(settings.fleet_settings.engine), ExternalActing):
+        return InitialStates.read(settings, kind.read_model)
+    return InitialStates.read(settings)
 
 
 def _check_reproducible(settings: RunSettings) -> None:
@@ -234,7 +238,7 @@ def _refuse_to_start_over(folder: RunFolder) -> None:
 
 
 def _keep_image_layouts(
-    checkpoints: Checkpoints, headers: Mapping[str, Header], settings: RunSettings
+    checkpoints: CheckpointStore, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
     """Go on reading images as the run has. In a run of 0.1.0, only its policies say how."""
     fleet, stored = settings.fleet_settings, checkpoints.settings.get("fleet_settings", {})
@@ -245,7 +249,7 @@ def _keep_image_layouts(
 
 
 def _compare(
-    checkpoints: Checkpoints, headers: Mapping[str, Header], settings: RunSettings
+    checkpoints: CheckpointStore, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
     """Say what a resume changes, and refuse a network that the weights cannot fit."""
     before = RunSettings.model_validate(checkpoints.settings)

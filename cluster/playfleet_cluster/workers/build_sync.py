@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 from playfleet.core.lease import LogPiece
 from playfleet.engines.builds import cache
 from playfleet.engines.builds.build import Build, files_of
@@ -17,14 +17,14 @@ from playfleet.engines.process import set_aside
 from playfleet.engines.support.logs import shorten
 from playfleet.settings import credentials
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.runtime.actor import START_SECONDS, Hire
+from playfleet_cluster.runtime.actor import START_SECONDS, MonitoredActor
 
 log = logging.getLogger(__name__)
 
 REBUILD_MINUTES = 10
 
 
-class Shipping:
+class BuildSync:
     def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
         self._settings, self._build, self._logs = credentials.for_actors(settings), build, logs
         self._copies: dict[int, asyncio.Future[_Copy]] = {}  # by revision; only the latest
@@ -32,7 +32,7 @@ class Shipping:
         self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._looking = asyncio.Lock()
         self.plugins = {
-            reference: typed_path(source).read_bytes()
+            reference: expand_user(source).read_bytes()
             for reference in settings.fleet_settings.side_channels
             if (source := reference.rpartition(":")[0]).lower().endswith(".py")
         }
@@ -65,11 +65,11 @@ class Shipping:
             )
         return changed
 
-    async def settings_for(self, worker: Hire) -> RunSettings:
+    async def settings_for(self, worker: MonitoredActor) -> RunSettings:
         """The run's settings, with the build's path on that worker's node."""
         settings, program = self._settings, self._build.program
         if program and self._build.travels:
-            async with self._docks[worker.place.node]:
+            async with self._docks[worker.location.node]:
                 program = str(
                     Path(await self._ship_patiently(Path(program), worker), Path(program).name)
                 )
@@ -84,7 +84,7 @@ class Shipping:
                 file.write(piece.content)
             shorten(self._logs / piece.name)
 
-    async def _ship_patiently(self, program: Path, worker: Hire) -> str:
+    async def _ship_patiently(self, program: Path, worker: MonitoredActor) -> str:
         """Files come and go while the game is being built again."""
         for _ in range(REBUILD_MINUTES):
             try:
@@ -95,16 +95,16 @@ class Shipping:
                 await asyncio.sleep(60)
         raise PlayfleetError(f"The build {program} cannot be read any more. Put it back.")
 
-    async def _ship(self, program: Path, worker: Hire) -> str:
+    async def _ship(self, program: Path, worker: MonitoredActor) -> str:
         async def ask(call: object) -> str:
-            return str(await worker.answer(call, lambda: START_SECONDS) or "")
+            return str(await worker.wait(call, lambda: START_SECONDS) or "")
 
         if (revision := self.revision) not in self._copies:
             self._copies = {revision: asyncio.ensure_future(asyncio.to_thread(_copy, program))}
         copy = await asyncio.shield(self._copies[revision])
         if found := await ask(worker.actor.find_build.remote(copy.folder.name)):
             return found
-        log.info("Copying the build (%.1f MB) to %s.", copy.size / 1e6, worker.place.host)
+        log.info("Copying the build (%.1f MB) to %s.", copy.size / 1e6, worker.location.host)
         loads = copy.loads()
         while (load := await asyncio.to_thread(next, loads, None)) is not None:
             await ask(worker.actor.receive_build.remote(load))
@@ -136,7 +136,7 @@ def _copy(program: Path) -> _Copy:
     for load in cache.pieces(root, files):
         digest.add(load)
     if not (folder := cache.find(str(digest))):
-        arriving = cache.Arriving()
+        arriving = cache.BuildDownload()
         for load in cache.pieces(root, files):
             arriving.add(load)
         folder = arriving.keep()

@@ -11,18 +11,24 @@ from typing import Any
 
 from playfleet.core.engine import EngineState, EngineStatus
 from playfleet.core.incident import Incident, Kind
-from playfleet.core.lease import Lease, Receipt, Statistics
+from playfleet.core.lease import Lease, RolloutResult, Statistics
 from playfleet.engines.launch import Launch
 from playfleet.engines.support.logs import UNBOUNDED_BYTES
 from playfleet.runs.summary import EngineSummary, IncidentSummary
 from playfleet_actors.worker import RolloutWorker
-from playfleet_cluster.runtime.actor import START_SECONDS, ActorLost, CutOff, Hire, Unreachable
-from playfleet_cluster.runtime.placement import GRACE_SECONDS, Nodes
-from playfleet_cluster.training.state import Arrival
-from playfleet_cluster.workers.build_sync import Shipping
-from playfleet_cluster.workers.restarts import Budget, Restart, Retire
-from playfleet_cluster.workers.scheduler import Pace
-from playfleet_cluster.workers.workload import Work
+from playfleet_cluster.runtime.actor import (
+    START_SECONDS,
+    ActorLost,
+    CutOff,
+    MonitoredActor,
+    Unreachable,
+)
+from playfleet_cluster.runtime.placement import GRACE_SECONDS, ActorPlacer
+from playfleet_cluster.training.state import PendingRollout
+from playfleet_cluster.workers.build_sync import BuildSync
+from playfleet_cluster.workers.restarts import GiveUp, Restart, RestartPolicy
+from playfleet_cluster.workers.scheduler import Throughput
+from playfleet_cluster.workers.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -31,40 +37,40 @@ UNPLACED, RETIRED = "waiting for a worker", "retired"
 
 
 @dataclass(slots=True)
-class _Life:
+class _Attempt:
     """Of an engine."""
 
     status: EngineStatus
     revision: int = 0  # of the build that it runs
     steps: int = 0
     cause_of_death: Incident | None = None
-    worn_out: bool = False
+    recycle_due: bool = False
 
 
 class _OldCode(Exception):
     """The worker has imported an earlier revision of the game, and cannot forget it."""
 
 
-class Station:
-    _worker: Hire
+class WorkerManager:
+    _worker: MonitoredActor
 
     def __init__(
         self,
         index: int,
-        work: Work,
-        nodes: Nodes,
-        shipping: Shipping,
+        work: Workload,
+        nodes: ActorPlacer,
+        shipping: BuildSync,
         serials: Iterator[int],
-        salt: Sequence[int],
+        seed_suffix: Sequence[int],
     ) -> None:
         self.index = index
-        self.pace = Pace()
+        self.throughput = Throughput()
         self.shown = EngineSummary()
         self.takes_leases = False
         self.has_engine = False
         self._work, self._nodes, self._shipping, self._serials = work, nodes, shipping, serials
-        self._salt = salt
-        self._lives = itertools.count()
+        self._seed_suffix = seed_suffix
+        self._attempts = itertools.count()
         self._calls: deque[tuple[Lease[Any], Any, Any]] = deque()
         self._woken = asyncio.Event()
         self._statistics: Statistics = {}
@@ -72,39 +78,39 @@ class Station:
         self._played = False  # under the present worker
         self._look_due = False  # at the build, before the next engine starts
         env = work.settings.env_settings
-        self._engines = Budget(
+        self._engines = RestartPolicy(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
         )
 
-    def give(self, lease: Lease[Any]) -> None:
+    def submit(self, lease: Lease[Any]) -> None:
         receipt, fragments = self._worker.actor.collect.remote(lease)
         self._calls.append((lease, receipt, fragments))
-        self.pace.leases, self.pace.last_lease = len(self._calls), lease.id
+        self.throughput.leases, self.throughput.last_lease = len(self._calls), lease.id
         self.wake()
 
     def wake(self) -> None:
         self._woken.set()
 
-    async def serve(self) -> str | None:
+    async def run(self) -> str | None:
         """Until the work ends; or until this station is retired, and then say why."""
-        workers = Budget()
-        while not self._work.ending:
+        workers = RestartPolicy()
+        while not self._work.result:
             try:
-                return await self._employ_worker()
+                return await self._run_worker()
             except _OldCode:
                 continue
             except ActorLost as lost:
                 if isinstance(lost, Unreachable):  # its fragments may be on a node that is gone
-                    self._work.strand_arrivals_of(self.index)
-                incident, restarts = self._blame(lost), self._work.books.summary.restarts
+                    self._work.mark_node_lost(self.index)
+                incident, restarts = self._classify_fault(lost), self._work.logger.summary.restarts
                 budget = workers if incident.kind is Kind.WORKER_LOST else self._engines
                 if reason := await self._recover(incident, budget, self._played):
                     return reason
-                restarts.worker += not self._work.ending
-                restarts.engine += not self._work.ending and budget is self._engines
+                restarts.worker += not self._work.result
+                restarts.engine += not self._work.result and budget is self._engines
         return None
 
-    def _blame(self, lost: ActorLost) -> Incident:
+    def _classify_fault(self, lost: ActorLost) -> Incident:
         """A user's environment that lives in the worker is the likely cause; a lost node is not."""
         fleet = self._work.settings.fleet_settings
         if fleet.engine == "gym" and fleet.in_process and not isinstance(lost, CutOff):
@@ -114,40 +120,40 @@ class Station:
         message = f"The worker of engine {self.index} {lost}."
         return Incident(Kind.WORKER_LOST, message, lost.evidence)
 
-    async def _employ_worker(self) -> str | None:
+    async def _run_worker(self) -> str | None:
         serial = next(self._serials)
-        seed = [self._work.settings.env_settings.seed, serial, *self._salt]
+        seed = [self._work.settings.env_settings.seed, serial, *self._seed_suffix]
         self._played, self.shown.state = False, UNPLACED
         try:
             async with self._nodes.worker(RolloutWorker, self.index, serial, seed) as self._worker:
-                self.shown.worker_pid = self._worker.place.pid
+                self.shown.worker_pid = self._worker.location.pid
                 return await self._run_engines()
         finally:
             self.takes_leases = self.has_engine = False
             self.shown.pid = self.shown.worker_pid = None
             self.shown.state = EngineState.DOWN.value
             while self._calls:
-                self._work.lose(self._calls.pop()[0].id)
-            self.pace.leases = 0
+                self._work.cancel_lease(self._calls.pop()[0].id)
+            self.throughput.leases = 0
             self._work.changed()
 
     async def _run_engines(self) -> str | None:
-        summary, life = self._work.books.summary, None
-        while not self._work.ending:
+        summary, attempt = self._work.logger.summary, None
+        while not self._work.result:
             await self._look_at_the_build()
             in_process = self._work.settings.fleet_settings.in_process
-            if in_process and life and life.revision != self._shipping.revision:
+            if in_process and attempt and attempt.revision != self._shipping.revision:
                 raise _OldCode
-            life = await self._run_engine()
-            if life.cause_of_death:
+            attempt = await self._run_engine()
+            if attempt.cause_of_death:
                 if reason := await self._recover(
-                    life.cause_of_death, self._engines, life.steps > 0
+                    attempt.cause_of_death, self._engines, attempt.steps > 0
                 ):
                     return reason
-                summary.restarts.engine += not self._work.ending
-            elif life.worn_out:
+                summary.restarts.engine += not self._work.result
+            elif attempt.recycle_due:
                 summary.recycled += 1
-            elif not self._work.ending:
+            elif not self._work.result:
                 self._work.game_stopped()
         return None
 
@@ -162,78 +168,86 @@ class Station:
         if due and await self._shipping.build_has_changed():
             self._work.game_changed()
 
-    async def _run_engine(self) -> _Life:
-        work, life = self._work, _Life(EngineStatus(EngineState.STARTING), self._shipping.revision)
+    async def _run_engine(self) -> _Attempt:
+        work, attempt = (
+            self._work,
+            _Attempt(EngineStatus(EngineState.STARTING), self._shipping.revision),
+        )
         self._look_due = True
         settings = await self._shipping.settings_for(self._worker)
-        seed = work.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._lives)
-        lesson, logs = work.lesson, work.books.folder.logs.absolute()
+        seed = work.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._attempts)
+        lesson, logs = work.lesson, work.logger.folder.logs.absolute()
         launch = Launch(settings, self.index, seed % 2**31, logs, lesson.parameters)
         self.has_engine = True
         call = self._worker.actor.start_engine.remote(launch, lesson, self._shipping.plugins)
-        life.cause_of_death = await self._worker.answer(call, self._patience_at_start, True)
-        self.takes_leases = life.cause_of_death is None
+        attempt.cause_of_death = await self._worker.wait(call, self._patience_at_start, True)
+        self.takes_leases = attempt.cause_of_death is None
         work.changed()
-        while self._calls or (self.takes_leases and not work.ending):
+        while self._calls or (self.takes_leases and not work.result):
             if self._calls:
-                await self._await_receipt(life)
+                await self._await_receipt(attempt)
             else:
                 await self._worker.idle(until=self._woken)
                 self._woken.clear()
         self.takes_leases = False
         call = self._worker.actor.stop_engine.remote(work.final_weights)
-        last_logs, closing_incident = await self._worker.answer(call, self._patience)
+        last_logs, closing_incident = await self._worker.wait(call, self._patience)
         self._shipping.keep_logs(last_logs)
         if closing_incident:
-            work.books.incident(closing_incident)
+            work.logger.incident(closing_incident)
         self.has_engine, self.shown.state, self.shown.pid = False, EngineState.DOWN.value, None
-        return life
+        return attempt
 
-    async def _await_receipt(self, life: _Life) -> None:
+    async def _await_receipt(self, attempt: _Attempt) -> None:
         work, (lease, reference, fragments) = self._work, self._calls[0]
-        receipt: Receipt = await self._worker.answer(reference, self._patience)
+        receipt: RolloutResult = await self._worker.wait(reference, self._patience)
         self._calls.popleft()
-        self.pace.leases = len(self._calls)
-        steps = sum(delivery.steps for delivery in receipt.deliveries.values())
-        if life.steps:  # until then, it was the start-up that it waited for
-            work.books.times.worked(receipt.times)
-        life.steps += steps
+        self.throughput.leases = len(self._calls)
+        steps = sum(delivery.steps for delivery in receipt.fragment_infos.values())
+        if attempt.steps:  # until then, it was the start-up that it waited for
+            work.logger.times.worked(receipt.times)
+        attempt.steps += steps
         if lease.quotas or not lease.weights:  # statistics wait for steps to be entered with
             for key, values in receipt.statistics.items():
                 self._statistics.setdefault(key, []).extend(values)
-        if receipt.unfinished and not work.ending:
-            self.give(lease)
+        if receipt.unfinished and not work.result:
+            self.submit(lease)
         else:
-            arrival = Arrival(lease, self.index, receipt.deliveries, self._statistics, fragments)
-            arrival.revision = life.revision
-            if life.status.state is receipt.engine.state is EngineState.PLAYING:
+            arrival = PendingRollout(
+                lease, self.index, receipt.fragment_infos, self._statistics, fragments
+            )
+            arrival.revision = attempt.revision
+            if attempt.status.state is receipt.engine.state is EngineState.PLAYING:
                 arrival.seconds = receipt.times.game + receipt.times.acting
             work.deliver(arrival)
         if steps:
             self._statistics, self._played = {}, True
-            self._shipping.played(life.revision)
-        for name, delivery in receipt.deliveries.items():
+            self._shipping.played(attempt.revision)
+        for name, delivery in receipt.fragment_infos.items():
             seconds = receipt.times.game + receipt.times.acting
-            self.pace.measure(name, delivery.steps, delivery.agents, seconds)
+            self.throughput.measure(name, delivery.steps, delivery.agents, seconds)
         for incident in receipt.incidents:
-            work.books.incident(incident)
-        work.books.discarded(receipt.discarded)
+            work.logger.incident(incident)
+        work.logger.discarded(receipt.discarded)
         self._shipping.keep_logs(receipt.logs)
-        self._follow_engine(life, receipt)
+        self._follow_engine(attempt, receipt)
         work.changed()
-        for spec, team in receipt.newcomers:
-            work.meet(spec, team, self.index)
-            self.pace.meet(spec)
+        for spec, team in receipt.new_behaviors:
+            work.register_behavior(spec, team, self.index)
+            self.throughput.register_behavior(spec)
 
-    def _follow_engine(self, life: _Life, receipt: Receipt) -> None:
-        before, status = life.status, receipt.engine
-        life.status, life.cause_of_death = status, life.cause_of_death or receipt.cause_of_death
+    def _follow_engine(self, attempt: _Attempt, receipt: RolloutResult) -> None:
+        before, status = attempt.status, receipt.engine
+        attempt.status, attempt.cause_of_death = (
+            status,
+            attempt.cause_of_death or receipt.fatal_incident,
+        )
         self.shown.state, self.shown.pid = status.state.value, status.pid
         for notice in status.notices:
-            self._work.books.tell_once(notice)
+            self._work.logger.warn_once(notice)
         if receipt.restart_reason:
             log.info("Engine %d is restarted %s.", self.index, receipt.restart_reason)
-            life.worn_out = True
+            attempt.recycle_due = True
         if receipt.engine_ended:
             self.takes_leases = False
         elif status.state is EngineState.SILENT and before.state is not EngineState.SILENT:
@@ -244,39 +258,41 @@ class Station:
             )
             self._work.save_wanted = True
         elif status.state is EngineState.PLAYING:
-            self._work.books.recovered(self._recovering)
-            if self.takes_leases and self._shipping.is_outdated(life.revision):
+            self._work.logger.recovered(self._recovering)
+            if self.takes_leases and self._shipping.is_outdated(attempt.revision):
                 log.info("Engine %d is restarted with the new build.", self.index)
-                life.worn_out, self.takes_leases, self._look_due = True, False, False
-            elif self.takes_leases and (reason := self._wear(life)):
+                attempt.recycle_due, self.takes_leases, self._look_due = True, False, False
+            elif self.takes_leases and (reason := self._wear(attempt)):
                 log.info("Engine %d is recycled %s.", self.index, reason)
-                life.worn_out, self.takes_leases = True, False
+                attempt.recycle_due, self.takes_leases = True, False
 
-    def _wear(self, life: _Life) -> str | None:
-        fleet, megabytes = self._work.settings.fleet_settings, life.status.memory / 2**20
-        if life.status.pid is None or not life.steps:
+    def _wear(self, attempt: _Attempt) -> str | None:
+        fleet, megabytes = self._work.settings.fleet_settings, attempt.status.memory / 2**20
+        if attempt.status.pid is None or not attempt.steps:
             return None
-        if fleet.recycle_after_steps and life.steps >= fleet.recycle_after_steps:
-            return f"after {life.steps} steps"
+        if fleet.recycle_after_steps and attempt.steps >= fleet.recycle_after_steps:
+            return f"after {attempt.steps} steps"
         if fleet.recycle_above_mb and megabytes > fleet.recycle_above_mb:
             return f"at {megabytes:.0f} MB"
-        if life.status.log_bytes > UNBOUNDED_BYTES:
-            return f"to shorten its log of {life.status.log_bytes >> 20} MB"
+        if attempt.status.log_bytes > UNBOUNDED_BYTES:
+            return f"to shorten its log of {attempt.status.log_bytes >> 20} MB"
         return None
 
-    async def _recover(self, incident: Incident, budget: Budget, fruitful: bool) -> str | None:
+    async def _recover(
+        self, incident: Incident, budget: RestartPolicy, made_progress: bool
+    ) -> str | None:
         """Wait out the back-off, or return why there will be no restart."""
-        self._recovering.append(self._work.books.incident(incident))
-        match budget.decide(time.monotonic(), fruitful):
+        self._recovering.append(self._work.logger.incident(incident))
+        match budget.decide(time.monotonic(), made_progress):
             case Restart(delay):
                 await asyncio.sleep(delay)
                 return None
-            case Retire(reason):
+            case GiveUp(reason):
                 return f"{incident.message} It is not restarted: {reason}."
 
     def _patience_at_start(self) -> float:
-        return 3 * GRACE_SECONDS if self._work.ending else START_SECONDS
+        return 3 * GRACE_SECONDS if self._work.result else START_SECONDS
 
     def _patience(self) -> float:
         """For a worker that has a pulse. A lease ends soon, unless evidence is being gathered."""
-        return 2 * GRACE_SECONDS + (0 if self._work.ending else self._work.settings.hang_timeout)
+        return 2 * GRACE_SECONDS + (0 if self._work.result else self._work.settings.hang_timeout)

@@ -7,48 +7,48 @@ from collections.abc import Sequence
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.engines.builds.build import Build
-from playfleet_cluster.runtime.placement import Nodes
-from playfleet_cluster.termination import Ending
-from playfleet_cluster.workers.build_sync import Shipping
-from playfleet_cluster.workers.manager import RETIRED, Station
-from playfleet_cluster.workers.workload import Work
+from playfleet_cluster.runtime.placement import ActorPlacer
+from playfleet_cluster.termination import RunResult
+from playfleet_cluster.workers.build_sync import BuildSync
+from playfleet_cluster.workers.manager import RETIRED, WorkerManager
+from playfleet_cluster.workers.workload import Workload
 
 log = logging.getLogger(__name__)
 
 
-class Crew:
-    def __init__(self, work: Work, build: Build, salt: Sequence[int] = ()) -> None:
-        """`salt` goes into the workers' seeds, so that a resumed run draws other actions."""
+class WorkerPool:
+    def __init__(self, work: Workload, build: Build, seed_suffix: Sequence[int] = ()) -> None:
+        """`seed_suffix` goes into the workers' seeds, so that a resumed run draws other actions."""
         self._work, settings = work, work.settings
-        self.nodes = Nodes(settings, work.books.tell_once)
-        shipping, serials = Shipping(settings, build, work.books.folder.logs), itertools.count()
-        self.stations = [
-            Station(index, work, self.nodes, shipping, serials, salt)
+        self.placer = ActorPlacer(settings, work.logger.warn_once)
+        shipping, serials = BuildSync(settings, build, work.logger.folder.logs), itertools.count()
+        self.managers = [
+            WorkerManager(index, work, self.placer, shipping, serials, seed_suffix)
             for index in range(settings.env_settings.num_envs)
         ]
         self._serving: list[asyncio.Task[None]] = []
-        work.books.summary.engines = [station.shown for station in self.stations]
+        work.logger.summary.engines = [manager.shown for manager in self.managers]
 
     def start(self) -> None:
-        self._serving = [asyncio.create_task(self._serve(station)) for station in self.stations]
+        self._serving = [asyncio.create_task(self._serve(manager)) for manager in self.managers]
 
-    async def wind_down(self) -> None:
+    async def shut_down(self) -> None:
         """After the work has ended, wait for the games to quit."""
-        for station, task in zip(self.stations, self._serving, strict=False):
-            station.wake() if station.has_engine else task.cancel()
+        for manager, task in zip(self.managers, self._serving, strict=False):
+            manager.wake() if manager.has_engine else task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
 
-    async def _serve(self, station: Station) -> None:
+    async def _serve(self, manager: WorkerManager) -> None:
         work = self._work
         try:
-            reason = await station.serve()
+            reason = await manager.run()
         except Exception as error:
-            return work.end(Ending.failure(error))
-        if reason and not work.ending:
-            station.shown.state = RETIRED
-            if any(other.shown.state != RETIRED for other in self.stations):
+            return work.end(RunResult.failure(error))
+        if reason and not work.result:
+            manager.shown.state = RETIRED
+            if any(other.shown.state != RETIRED for other in self.managers):
                 log.warning("%s The other engines go on.", reason)
                 work.changed()
             else:
-                work.end(Ending.failure(PlayfleetError(f"No engine is left. {reason}")))
+                work.end(RunResult.failure(PlayfleetError(f"No engine is left. {reason}")))
         return None

@@ -13,11 +13,11 @@ class Restart:
 
 
 @dataclass(frozen=True, slots=True)
-class Retire:
+class GiveUp:
     reason: str
 
 
-class Budget:
+class RestartPolicy:
     """The restarts of one engine or actor. A limit of -1 is no limit."""
 
     def __init__(self, lifetime: int = -1, per_period: int = -1, period: float = 0.0) -> None:
@@ -26,17 +26,17 @@ class Budget:
         self._fruitless = 0
         self._used = 0
 
-    def decide(self, now: float, fruitful: bool) -> Restart | Retire:
+    def decide(self, now: float, made_progress: bool) -> Restart | GiveUp:
         """A life has ended. It was fruitful if it got any work done."""
-        self._fruitless = 0 if fruitful else self._fruitless + 1
+        self._fruitless = 0 if made_progress else self._fruitless + 1
         while self._recent and self._recent[0] <= now - self._period:
             self._recent.popleft()
         if self._fruitless >= FRUITLESS_LIVES:
-            return Retire(f"it failed {self._fruitless} times in a row with no work done")
+            return GiveUp(f"it failed {self._fruitless} times in a row with no work done")
         if 0 <= self._lifetime <= self._used:
-            return Retire(f"it has used all {self._lifetime} of its --max-lifetime-restarts")
+            return GiveUp(f"it has used all {self._lifetime} of its --max-lifetime-restarts")
         if 0 <= self._per_period <= len(self._recent):
-            return Retire(
+            return GiveUp(
                 f"it needs more restarts in {self._period:g} s than the {self._per_period} "
                 "that --restarts-rate-limit-n allows"
             )

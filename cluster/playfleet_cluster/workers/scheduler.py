@@ -28,7 +28,7 @@ def deadline(workers: int) -> float:
 
 
 @dataclass(slots=True)
-class Pace:
+class Throughput:
     """What is known of one worker's speed."""
 
     behaviors: set[str] = field(default_factory=set)
@@ -38,7 +38,7 @@ class Pace:
     last_lease: int = 0
     depth: int = QUEUE_DEPTH
 
-    def meet(self, spec: BehaviorSpec) -> None:
+    def register_behavior(self, spec: BehaviorSpec) -> None:
         """A lease starts a whole batch, so none is queued before the last batch is counted."""
         self.behaviors.add(spec.name)
         if spec.own:
@@ -52,14 +52,14 @@ class Pace:
         if agents:
             self.agents[behavior] = agents
 
-    def appetite(self, behavior: str, seconds: float) -> int:
+    def target_quota(self, behavior: str, seconds: float) -> int:
         if behavior not in self.rates:
             return FIRST_QUOTA
         return max(math.ceil(self.rates[behavior] * seconds), self.agents.get(behavior, 1))
 
 
 def plan(
-    paces: Sequence[Pace], room: Mapping[str, int], update_sizes: Mapping[str, int]
+    paces: Sequence[Throughput], room: Mapping[str, int], update_sizes: Mapping[str, int]
 ) -> Iterator[tuple[int, dict[str, int]]]:
     """Yield (position in `paces`, quotas). `room` holds the behaviors that still want steps.
 
@@ -88,13 +88,13 @@ def plan(
                 yield position, quotas
 
 
-def _sizes(paces: Sequence[Pace], behavior: str, update: int) -> list[int]:
+def _sizes(paces: Sequence[Throughput], behavior: str, update: int) -> list[int]:
     """Each worker's quota, such that a whole number of leases for everyone makes one update.
 
     Otherwise the room would end with work queued at some workers, while the others stood idle.
     """
     seconds = lease_seconds(len(paces))
-    wanted = [pace.appetite(behavior, seconds) * (behavior in pace.behaviors) for pace in paces]
+    wanted = [pace.target_quota(behavior, seconds) * (behavior in pace.behaviors) for pace in paces]
     total = max(sum(wanted), 1)
     if update < SHORTEST * total:
         return [min(steps, -(-update // len(paces))) for steps in wanted]
@@ -107,7 +107,7 @@ def _sizes(paces: Sequence[Pace], behavior: str, update: int) -> list[int]:
 
 
 def plan_round(
-    paces: Sequence[Pace], room: Mapping[str, int], update_sizes: Mapping[str, int]
+    paces: Sequence[Throughput], room: Mapping[str, int], update_sizes: Mapping[str, int]
 ) -> list[tuple[int, dict[str, int]]]:
     """`plan` for a reproducible run: equal shares of one update, whatever the workers' speeds."""
     quotas: list[dict[str, int]] = [{} for _ in paces]

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from playfleet.core.lease import Lesson
+    from playfleet.core.lease import EnvConfig
     from playfleet.core.specs import BehaviorSpec
     from playfleet.settings.schema import RunSettings
-    from playfleet_cluster.reporting.run_logger import Books
-    from playfleet_cluster.termination import Ending
-    from playfleet_cluster.training.state import Arrival
+    from playfleet_cluster.reporting.run_logger import RunLogger
+    from playfleet_cluster.termination import RunResult
+    from playfleet_cluster.training.state import PendingRollout
 
 
-class Work(ABC):
-    def __init__(self, settings: RunSettings, books: Books) -> None:
-        self.settings, self.books = settings, books
-        self.ending: Ending | None = None
+class Workload(ABC):
+    def __init__(self, settings: RunSettings, logger: RunLogger) -> None:
+        self.settings, self.logger = settings, logger
+        self.result: RunResult | None = None
         self.save_wanted = False
         self._listeners: list[asyncio.Event] = []
 
@@ -33,10 +33,10 @@ class Work(ABC):
         for listener in self._listeners:
             listener.set()
 
-    def end(self, ending: Ending) -> None:
+    def end(self, result: RunResult) -> None:
         """The first reason stands, unless a failure follows it."""
-        if not self.ending or (ending.status == "failed" and self.ending.status != "failed"):
-            self.ending = ending
+        if not self.result or (result.status == "failed" and self.result.status != "failed"):
+            self.result = result
         self.changed()
 
     @property
@@ -46,15 +46,15 @@ class Work(ABC):
 
     @property
     @abstractmethod
-    def lesson(self) -> Lesson:
+    def lesson(self) -> EnvConfig:
         """How the games are to be set up now."""
 
     @abstractmethod
-    def meet(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+    def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         """An engine has announced a behavior, or a team of one."""
 
     @abstractmethod
-    def deliver(self, arrival: Arrival) -> None:
+    def deliver(self, arrival: PendingRollout) -> None:
         """A lease has been answered."""
 
     @abstractmethod
@@ -66,9 +66,9 @@ class Work(ABC):
         """The build is no longer the one that the work began with."""
 
     @abstractmethod
-    def lose(self, lease: int) -> None:
+    def cancel_lease(self, lease: int) -> None:
         """A lease will never be answered."""
 
     @abstractmethod
-    def strand_arrivals_of(self, engine: int) -> None:
+    def mark_node_lost(self, engine: int) -> None:
         """The node that holds this engine's fragments may be gone."""

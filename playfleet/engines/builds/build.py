@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 from playfleet.engines import PACKAGED, engine_kind
 from playfleet.engines.builds import cache
 from playfleet.engines.builds.fingerprint import (
@@ -42,14 +42,14 @@ def locate(settings: RunSettings) -> str | None:
     if not path or "://" in path or (fleet.address and not fleet.ship_build):
         return path
     if is_archive(path, settings):
-        return str(typed_path(path).absolute())
+        return str(expand_user(path).absolute())
     return _find(path, settings)
 
 
 def is_archive(path: str, settings: RunSettings) -> bool:
     """To an engine that has no builds, a .zip may be the game itself."""
     zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in PACKAGED
-    return zipped and os.path.isfile(typed_path(path))  # noqa: PTH113 (never raises)
+    return zipped and os.path.isfile(expand_user(path))  # noqa: PTH113 (never raises)
 
 
 def _find(path: str, settings: RunSettings) -> str:
@@ -149,8 +149,8 @@ def _fetch(source: str, settings: RunSettings) -> str:
 
     from playfleet.runs.remote.store import file_system
 
-    shown, arriving = without_credentials(source), cache.Arriving()
-    uri = source if "://" in source else typed_path(source).absolute().as_uri()
+    shown, arriving = without_credentials(source), cache.BuildDownload()
+    uri = source if "://" in source else expand_user(source).absolute().as_uri()
     try:
         system, path = file_system(uri)
         named = system.get_file_info(path)

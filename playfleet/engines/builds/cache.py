@@ -62,7 +62,7 @@ class Digest:
         return self._hash.hexdigest()[:32]
 
 
-class Arriving:
+class BuildDownload:
     """A build on its way in. It is found only once it is whole."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 from playfleet.system import SYSTEM, built_for
 
 Choice = Callable[[Path, str], Path]
@@ -28,7 +28,7 @@ def find_build(env_path: str, choose: Choice | None = None) -> Path:
 
 def find_build_for(system: str, env_path: str, choose: Choice | None = None) -> Path:
     # Links are not followed: a virtual environment's python is one.
-    path = typed_path(env_path).absolute()
+    path = expand_user(env_path).absolute()
     try:
         return _fitting(_program((choose or _player)(path, system)), system)
     except OSError as error:

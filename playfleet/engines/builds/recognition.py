@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 
 _GYMNASIUM = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+|([\w.]{2,}|.+\.py):[\w.]+")
 _PROGRAM_SUFFIXES = (".x86_64", ".x86", ".arm64", ".exe", ".app", ".sh")
@@ -13,7 +13,7 @@ _EMBEDDED_PACK = b"GDPC"  # the last bytes of a Godot game that is one file
 
 def recognize(env_path: str) -> str | None:
     """None for a Unity build, and for anything that shows no engine."""
-    path = typed_path(env_path).absolute()
+    path = expand_user(env_path).absolute()
     with suppress(OSError, ValueError):  # finding the build will say what is wrong with the path
         if path.suffix.lower() == ".py" and path.is_file() and not _is_program(path):
             return "gym"  # which will ask for the name of its factory

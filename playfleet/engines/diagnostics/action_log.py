@@ -48,7 +48,7 @@ def checksum(exchange: Exchange) -> int:
     return value
 
 
-class Recorder:
+class ActionLogWriter:
     """Spools to a nameless temporary file, so that a long life costs no memory."""
 
     def __init__(self, launch: Launch) -> None:
@@ -121,13 +121,13 @@ class Recorder:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ActionLogEntry:
     checksum: int  # of the exchange that was answered
     answer: Answer
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class ActionLog:
     kind: Kind
     message: str
     settings: RunSettings
@@ -142,16 +142,16 @@ class Record:
     def cut(self) -> bool:
         return self.kept < self.answers
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[ActionLogEntry]:
         stream = io.BytesIO(self.body)
         while head := stream.read(_ENTRY.size):
             expected, reset, behaviors, length = _ENTRY.unpack(head)
             parameters = _parameters(json.loads(stream.read(length))) if length else None
             actions = [_read_actions(stream) for _ in range(behaviors)]
-            yield Entry(expected, Answer(actions, parameters, reset))
+            yield ActionLogEntry(expected, Answer(actions, parameters, reset))
 
 
-def read_record(incident_dir: Path) -> Record:
+def read_record(incident_dir: Path) -> ActionLog:
     path = incident_dir / FILE_NAME
     try:
         with path.open("rb") as file:
@@ -163,7 +163,7 @@ def read_record(incident_dir: Path) -> Record:
             )
         if zlib.crc32(body) != header["crc32"]:
             raise ValueError
-        return Record(
+        return ActionLog(
             Kind(header["kind"]),
             header["message"],
             RunSettings.model_validate(header["settings"]),

@@ -12,7 +12,7 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.scratch import Scratch
 from playfleet.engines import engine_kind
-from playfleet.engines.diagnostics.action_log import Record, checksum, read_record
+from playfleet.engines.diagnostics.action_log import ActionLog, checksum, read_record
 from playfleet.engines.launch import Launch, name_editor_port
 from playfleet.engines.support.guard import start_engine
 
@@ -42,7 +42,7 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
 class _Script:
     """A driver that answers from the record for as long as the game's requests fit it."""
 
-    def __init__(self, record: Record, say: Say, sends_parameters: bool = True) -> None:
+    def __init__(self, record: ActionLog, say: Say, sends_parameters: bool = True) -> None:
         self._entries, self._say, self._sends_parameters = record.entries(), say, sends_parameters
         self._answer = Answer([])
         self.answered = 0
@@ -76,7 +76,7 @@ class _Script:
         return self._answer
 
 
-def _launch(record: Record, env_path: str | None, editor: bool, logs: Path) -> Launch:
+def _launch(record: ActionLog, env_path: str | None, editor: bool, logs: Path) -> Launch:
     settings = record.settings
     if editor and env_path:
         raise UsageError("A replay goes to a build or to the Editor. Give --env or --editor.")
@@ -94,7 +94,7 @@ def _launch(record: Record, env_path: str | None, editor: bool, logs: Path) -> L
     return Launch(settings, index, record.seed, logs, record.parameters)
 
 
-def _play(launch: Launch, script: _Script, record: Record, say: Say) -> bool:
+def _play(launch: Launch, script: _Script, record: ActionLog, say: Say) -> bool:
     try:
         engine = start_engine(launch)
     except EngineGone as gone:
@@ -103,7 +103,7 @@ def _play(launch: Launch, script: _Script, record: Record, say: Say) -> bool:
         return _follow(engine, script, record, say)
 
 
-def _follow(engine: Engine, script: _Script, record: Record, say: Say) -> bool:
+def _follow(engine: Engine, script: _Script, record: ActionLog, say: Say) -> bool:
     try:
         while not script.over:
             engine.play(script, 0.25)
@@ -124,7 +124,7 @@ def _follow(engine: Engine, script: _Script, record: Record, say: Say) -> bool:
     return False
 
 
-def _met(incident: Incident, script: _Script, record: Record, say: Say) -> bool:
+def _met(incident: Incident, script: _Script, record: ActionLog, say: Say) -> bool:
     again = incident.kind == record.kind
     place = "at the same exchange"
     if script.answered != record.answers:

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from playfleet.core.arrays import Floats, Ints
 from playfleet.core.engine import Actions
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.policy import Probe, Weights
+from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.spaces import (
     MASK_NAMES,
@@ -29,7 +29,7 @@ from playfleet.engines.spaces import (
     shape_of,
 )
 from playfleet.policy import graph
-from playfleet.policy.acting import Actor
+from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.writer import BATCH, GraphWriter
 
 TOLERANCE = 1e-4
@@ -147,17 +147,17 @@ class Adapter:
         return writer.node("Div", image, writer.constant(255)) if leaf.pixels else image
 
 
-class Trial:
+class ExportCheck:
     """A probe in the game's terms: `inputs` for a model, and `judge` for its answers.
 
     A probe's numbers are no valid choices or pixels. So the policy's graph is held to the probe,
     and the model to that graph's answers for the nearest observations that a game can send.
     """
 
-    def __init__(self, weights: Weights, probe: Probe, mask: Leaf | None = None) -> None:
+    def __init__(self, weights: Weights, probe: ReferenceOutputs, mask: Leaf | None = None) -> None:
         """If `mask` is an observed leaf, its input allows everything, as the probe does."""
         self._weights, self._spaces = weights, Spaces.of(weights.spec)
-        actor = Actor(replace(weights, deterministic=True), np.random.default_rng(0))
+        actor = OnnxPolicy(replace(weights, deterministic=True), np.random.default_rng(0))
         decided = actor.act(list(probe.observations), None, probe.memory)
         self._compare(probe, decided.actions, decided.memory)
         self.inputs = [
@@ -170,7 +170,9 @@ class Trial:
         ]
         decided = actor.act(sensed, None, probe.memory)
         best = decided.actions
-        self._probe = Probe(sensed, probe.memory, best.continuous, best.discrete, decided.memory)
+        self._probe = ReferenceOutputs(
+            sensed, probe.memory, best.continuous, best.discrete, decided.memory
+        )
 
     def judge(self, answers: Sequence[NDArray[Any]], memory: Floats) -> None:
         """`answers` has the actions of each head, in its bounds."""
@@ -186,7 +188,7 @@ class Trial:
             table[:, head.columns] = values
         self._compare(probe, actions, memory)
 
-    def _compare(self, probe: Probe, actions: Actions, memory: Floats) -> None:
+    def _compare(self, probe: ReferenceOutputs, actions: Actions, memory: Floats) -> None:
         errors = {
             "continuous action": actions.continuous - probe.continuous,
             "memory": memory - probe.next_memory,
@@ -197,7 +199,11 @@ class Trial:
 
 
 def plain_model(
-    weights: Weights, probe: Probe, metadata: Mapping[str, str], *, optional_mask: bool = False
+    weights: Weights,
+    probe: ReferenceOutputs,
+    metadata: Mapping[str, str],
+    *,
+    optional_mask: bool = False,
 ) -> bytes:
     """An input for each observed leaf and an output for each head, named and shaped as they are.
 
@@ -222,7 +228,7 @@ def plain_model(
         writer.output(STATE_OUT, INNER + graph.NEXT_MEMORY, [BATCH, weights.memory_size])
     content = adapter.finish(metadata)
 
-    trial = Trial(weights, probe, mask)
+    trial = ExportCheck(weights, probe, mask)
     feed = dict(zip(inputs, trial.inputs, strict=True)) | ({state: probe.memory} if state else {})
     if mask and mask.name not in feed:
         feed[mask.name] = np.ones((len(probe.memory), *shape_of(mask)), bool)
@@ -240,7 +246,7 @@ def squash(writer: GraphWriter, weights: Weights, action: str) -> str:
     return writer.node("Div", clipped, writer.constant(graph.CLIP_RANGE))
 
 
-def regret(weights: Weights, probe: Probe, choices: Ints) -> Floats:
+def regret(weights: Weights, probe: ReferenceOutputs, choices: Ints) -> Floats:
     """How far the logits of `choices` are from the probe's. Rounding may break a tie either way."""
     feed = {graph.observation_name(i): values for i, values in enumerate(probe.observations)}
     if weights.memory_size:

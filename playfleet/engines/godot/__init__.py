@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from playfleet.core.engine import Engine
-    from playfleet.core.policy import Probe, Weights
+    from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.core.specs import BehaviorSpec
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
@@ -35,7 +35,9 @@ class Godot(PlainKind):
 
         return start(launch)
 
-    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+    def export_model(
+        self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
+    ) -> bytes:
         from playfleet.engines.godot.model import export_model
 
         return export_model(weights, probe, metadata)

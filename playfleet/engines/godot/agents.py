@@ -18,7 +18,7 @@ UNNAMED = "shared_policy"
 MOST_AGENTS = 1 << 17
 
 
-class Policy:
+class AgentGroup:
     """The agents that share a policy name. An agent's id is its place in the game's lists."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Policy:
         return self.spaces.observations(columns)
 
 
-def read_policies(info: Message, settings: RunSettings) -> list[Policy]:
+def read_policies(info: Message, settings: RunSettings) -> list[AgentGroup]:
     """From the game's `env_info`. Older plugins name no policies, and give each space once."""
     count = int(info["n_agents"])
     if not 1 <= count <= MOST_AGENTS:
@@ -98,7 +98,8 @@ def read_policies(info: Message, settings: RunSettings) -> list[Policy]:
         members = {settings.sole_behavior(name): ids for name, ids in members.items()}
     plugin = NEW if "agent_policy_names" in info else OLD
     return [
-        Policy(name, ids, observed[ids[0]], acted[ids[0]], plugin) for name, ids in members.items()
+        AgentGroup(name, ids, observed[ids[0]], acted[ids[0]], plugin)
+        for name, ids in members.items()
     ]
 
 

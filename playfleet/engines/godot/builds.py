@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 from playfleet.engines.builds import programs
 
 PROJECT_FILE = "project.godot"
@@ -32,7 +32,7 @@ def command_for(env_path: str, draws: bool) -> list[str]:
 
 
 def _project(env_path: str) -> Path | None:
-    path = typed_path(env_path).absolute()
+    path = expand_user(env_path).absolute()
     project = path if path.name == PROJECT_FILE else path / PROJECT_FILE
     return project if os.path.isfile(project) else None  # noqa: PTH113 (Path's raises if locked)
 

@@ -7,7 +7,7 @@ import numpy as np
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange, NeedsRestart
 from playfleet.core.errors import UsageError
 from playfleet.engines.frames import HOST, Frames
-from playfleet.engines.godot.agents import Policy, is_image, read_policies
+from playfleet.engines.godot.agents import AgentGroup, is_image, read_policies
 from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.godot.messages import Message, decode, encode
 from playfleet.engines.godot.plugins import NEW, OLD, OLD_KEY
@@ -29,7 +29,7 @@ class GodotGame:
     def __init__(self, launch: Launch, frames: Frames, watch: Watch, notices: Notices) -> None:
         self._launch, self._settings, self._frames = launch, launch.settings, frames
         self._watch, self._notices = watch, notices
-        self._policies: list[Policy] = []
+        self._policies: list[AgentGroup] = []
         self._cameras: list[CameraCheck] = []
         self._agents = 0
         self._awaited = "env_info"
@@ -90,7 +90,7 @@ class GodotGame:
         self._reset()
         return None
 
-    def _tell_of_limits(self, policy: Policy, sorts_keys: bool) -> None:
+    def _tell_of_limits(self, policy: AgentGroup, sorts_keys: bool) -> None:
         """Say now what would keep the plugin from playing the model as it was trained."""
         name, observed, old = policy.spec.name, policy.spaces.observed, policy.spec.plugin == OLD
         remembers = self._settings.behavior(name).network_settings.memory

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import TensorProto
 
-from playfleet.core.policy import Probe, Weights
-from playfleet.engines.export.adapter import Adapter, Trial, plain_model
+from playfleet.core.policy import ReferenceOutputs, Weights
+from playfleet.engines.export.adapter import Adapter, ExportCheck, plain_model
 from playfleet.engines.godot.agents import is_image
 from playfleet.engines.godot.outputs import OUTPUT, STATE_IN, STATE_OUT, OutputReader, size_of
 from playfleet.engines.godot.plugins import OLD
@@ -16,7 +16,7 @@ from playfleet.policy import graph
 from playfleet.policy.writer import BATCH, GraphWriter
 
 
-def export_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]) -> bytes:
     """The plugin feeds neither memory nor images, so such a policy becomes a plain model."""
     adapter = Adapter(weights)
     writer, observed, heads = adapter.writer, adapter.spaces.observed, adapter.spaces.heads
@@ -43,7 +43,7 @@ def export_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) ->
     writer.output(STATE_OUT, STATE_IN, [BATCH])
     content = adapter.finish(metadata)
 
-    trial, rows = Trial(weights, probe), len(probe.memory)
+    trial, rows = ExportCheck(weights, probe), len(probe.memory)
     flat = [values.reshape(rows, -1).astype(np.float32) for values in trial.inputs]
     feed = dict(zip(inputs, flat, strict=True)) | {STATE_IN: np.ones(rows, np.float32)}
     (output,) = graph.open_session(content).run([OUTPUT], feed)

@@ -124,11 +124,11 @@ class OurGodotModel:
 class GodotWeights(ModelFile):
     width: int  # of its output
 
-    def actor(self, rng: np.random.Generator) -> "_Actor":
-        return _Actor(self, rng)
+    def actor(self, rng: np.random.Generator) -> "_GodotInference":
+        return _GodotInference(self, rng)
 
 
-class _Actor:
+class _GodotInference:
     def __init__(self, weights: GodotWeights, rng: np.random.Generator) -> None:
         self.notices: list[str] = []
         self._actions, self._spaces = weights.spec.actions, Spaces.of(weights.spec)

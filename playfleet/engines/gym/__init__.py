@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from playfleet.core.engine import Engine
-    from playfleet.core.policy import Probe, Weights
+    from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
@@ -34,7 +34,9 @@ class Gym(PlainKind):
 
         return start(launch)
 
-    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+    def export_model(
+        self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
+    ) -> bytes:
         """playfleet 0.1.0 obeyed masks for a single branch, and did not store whether it met any.
 
         Its checkpoints name no action's type. Their models take a mask, which may be left out.

@@ -23,7 +23,7 @@ from playfleet.settings.schema import ImageLayout
 Keys = tuple[str | int, ...]  # from a space to one of its leaves
 
 
-class Kind:
+class AgentType:
     def __init__(
         self,
         name: str,

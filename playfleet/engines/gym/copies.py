@@ -13,9 +13,9 @@ import numpy as np
 
 from playfleet.core.arrays import Bools
 from playfleet.core.engine import Actions
-from playfleet.engines.gym.agent_type import Kind
-from playfleet.engines.gym.env_group import World, stacked_frames
-from playfleet.engines.gym.env_spec import Orders, Told
+from playfleet.engines.gym.agent_type import AgentType
+from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
+from playfleet.engines.gym.env_spec import EnvSpec, Told
 from playfleet.engines.gym.masks import METHOD, ask_for_mask, masks_in
 from playfleet.engines.gym.teams import Match, Teams
 from playfleet.engines.support.reports import as_rewards
@@ -36,10 +36,10 @@ class _Row(NamedTuple):
     result: float | None = None
 
 
-class Copies(World):
+class Copies(EnvGroup):
     """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` are of one kind."""
 
-    def __init__(self, envs: list[Any], orders: Orders) -> None:
+    def __init__(self, envs: list[Any], orders: EnvSpec) -> None:
         super().__init__(orders)
         self._envs = envs
         self._seeds = {copy: orders.seed * len(envs) + copy for copy in range(len(envs))}
@@ -206,7 +206,7 @@ def _mask_method(env: Any) -> MaskMethod | None:
     return of_agent
 
 
-def _sort_agents(env: Any, orders: Orders) -> tuple[list[Kind], dict[Any, int]]:
+def _sort_agents(env: Any, orders: EnvSpec) -> tuple[list[AgentType], dict[Any, int]]:
     """Namesakes share a kind if they share their spaces. Otherwise each has its own."""
     namesakes: dict[str, list[Any]] = defaultdict(list)
     for agent in env.possible_agents:
@@ -224,4 +224,4 @@ def _sort_agents(env: Any, orders: Orders) -> tuple[list[Kind], dict[Any, int]]:
     layouts, frames = orders.settings.fleet_settings.image_layouts, 0
     if isinstance(env, Alone):
         frames = stacked_frames(env.env.has_wrapper_attr, env.env.get_wrapper_attr)
-    return [Kind(name, *pair, layouts, frames) for name, pair in named], kind_of
+    return [AgentType(name, *pair, layouts, frames) for name, pair in named], kind_of

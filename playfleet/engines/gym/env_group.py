@@ -8,14 +8,14 @@ import numpy as np
 
 from playfleet.core.engine import Actions, Answer, Sampler
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.gym.agent_type import Kind
-from playfleet.engines.gym.env_spec import Orders, Told
+from playfleet.engines.gym.agent_type import AgentType
+from playfleet.engines.gym.env_spec import EnvSpec, Told
 
 
-class World(ABC):
-    kinds: list[Kind]
+class EnvGroup(ABC):
+    kinds: list[AgentType]
 
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: EnvSpec) -> None:
         self._parameters, self._rng = orders.parameters, np.random.default_rng(orders.seed)
 
     @abstractmethod

@@ -14,7 +14,7 @@ Told = tuple[int, int, list[int], Observations, Floats, Bools | None, Bools | No
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class EnvSpec:
     reference: str
     keywords: dict[str, Any]
     seed: int

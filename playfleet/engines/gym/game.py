@@ -15,7 +15,7 @@ from playfleet.core.errors import UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.frames import Frames
-from playfleet.engines.gym.env_spec import Orders, as_exchange, pack
+from playfleet.engines.gym.env_spec import EnvSpec, as_exchange, pack
 from playfleet.engines.gym.naming import is_classic, keywords
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
@@ -28,7 +28,7 @@ _START_HINT = "check that the environment can be made and reset in plain Python"
 _CLOSING_SECONDS = 5.0
 
 
-class Apart:
+class SubprocessGame:
     longest_pause: float | None = None
 
     def __init__(
@@ -101,19 +101,19 @@ def start(launch: Launch) -> Engine:
     if env.env_path is None:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
     arguments = keywords(env.env_args or ())
-    orders = Orders(env.env_path, arguments, launch.seed, launch.parameters, settings)
+    orders = EnvSpec(env.env_path, arguments, launch.seed, launch.parameters, settings)
     fleet = settings.fleet_settings
     recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # which takes a process
     if fleet.in_process or (fleet.in_process is None and not recycled and is_classic(env.env_path)):
-        from playfleet.engines.gym.in_process import Inside
+        from playfleet.engines.gym.in_process import InProcessGame
 
         watch, notices = Watch(launch, None, _START_HINT), Notices()
         watch.connected()
-        return SteppedEngine(Inside(orders, notices), watch, notices)
+        return SteppedEngine(InProcessGame(orders, notices), watch, notices)
     return _start_apart(launch, orders)
 
 
-def _start_apart(launch: Launch, orders: Orders) -> Engine:
+def _start_apart(launch: Launch, orders: EnvSpec) -> Engine:
     scratch, frames, password = Scratch(), Frames(0), secrets.token_bytes()
     try:
         file = scratch.path / "orders"  # only this user can read it
@@ -125,5 +125,5 @@ def _start_apart(launch: Launch, orders: Orders) -> Engine:
         scratch.remove()
         raise not_started(launch, f"could not be launched: {error}") from None
     watch, notices = Watch(launch, process, _START_HINT), Notices()
-    game = Apart(launch, frames, watch, notices, password, scratch)
+    game = SubprocessGame(launch, frames, watch, notices, password, scratch)
     return SteppedEngine(game, watch, notices)

@@ -12,19 +12,19 @@ from pathlib import Path
 from playfleet.core.engine import Actions, Answer
 from playfleet.core.errors import PlayfleetError
 from playfleet.engines.diagnostics.faults import CAUGHT, Fault, RemoteError
-from playfleet.engines.gym.env_group import World
-from playfleet.engines.gym.env_spec import Orders, pack
+from playfleet.engines.gym.env_group import EnvGroup
+from playfleet.engines.gym.env_spec import EnvSpec, pack
 from playfleet.engines.gym.making import make_world
 
 
 class Host:
-    def __init__(self, orders: Orders, port: int, password: bytes) -> None:
+    def __init__(self, orders: EnvSpec, port: int, password: bytes) -> None:
         self._orders, self._password = orders, password
         self._socket = socket.create_connection(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._incoming = self._socket.makefile("rb")
         self._busy_since: float | None = None
-        self._world: World | None = None
+        self._world: EnvGroup | None = None
 
     def serve(self) -> bool:
         """Until the worker sends nothing. False if an exception was sent to it instead."""

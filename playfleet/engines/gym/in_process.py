@@ -2,21 +2,21 @@
 
 from playfleet.core.engine import Answer, Exchange
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.gym.env_group import World
-from playfleet.engines.gym.env_spec import Orders, as_exchange
+from playfleet.engines.gym.env_group import EnvGroup
+from playfleet.engines.gym.env_spec import EnvSpec, as_exchange
 from playfleet.engines.gym.making import make_world
 from playfleet.engines.notices import Notices
 from playfleet.engines.support.images import name_unused_layouts
 
 
-class Inside:
+class InProcessGame:
     """An exception is this engine's incident. A segfault or a hang costs the worker."""
 
     longest_pause: float | None = None
 
-    def __init__(self, orders: Orders, notices: Notices) -> None:
+    def __init__(self, orders: EnvSpec, notices: Notices) -> None:
         self._orders, self._notices = orders, notices
-        self._world: World | None = None
+        self._world: EnvGroup | None = None
         self._specs: list[BehaviorSpec] = []
         self._answer = Answer([])
 

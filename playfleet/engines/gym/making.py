@@ -13,8 +13,8 @@ from gymnasium.vector import VectorEnv
 from playfleet.core.errors import UsageError
 from playfleet.engines.gym import naming
 from playfleet.engines.gym.copies import Alone, Copies
-from playfleet.engines.gym.env_group import World
-from playfleet.engines.gym.env_spec import Orders
+from playfleet.engines.gym.env_group import EnvGroup
+from playfleet.engines.gym.env_spec import EnvSpec
 from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector import Vector
 from playfleet.settings.plugins import load_source
@@ -28,7 +28,7 @@ _VECTOR_TWINS = {
 }
 
 
-def make_world(orders: Orders) -> World:
+def make_world(orders: EnvSpec) -> EnvGroup:
     source, name = naming.split(orders.reference)
     sys.path.append(str(Path.cwd()))  # for a package that lies there
     module = _import(source, orders.reference) if source else None
@@ -57,7 +57,7 @@ def _has_vector_twin(name: str) -> bool:
     return spec.vector_entry_point == _VECTOR_TWINS.get(str(spec.entry_point), "")
 
 
-def _world_of(make: Callable[[], Any], orders: Orders) -> World:
+def _world_of(make: Callable[[], Any], orders: EnvSpec) -> EnvGroup:
     first, settings = make(), orders.settings
     if isinstance(first, VectorEnv):
         return Vector(first, orders, settings.fleet_settings.autoreset)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import UsageError
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -31,7 +31,7 @@ def locate(reference: str, installed_here: bool) -> str:
     if source and not is_file(source) and Path(f"{source}.py").is_file():
         source += ".py"
     if is_file(source):
-        if not (path := typed_path(source).absolute()).is_file():
+        if not (path := expand_user(source).absolute()).is_file():
             raise UsageError(f"--env {reference}: there is no file {path}. Correct the path.")
         return f"{path}:{name}"
     if installed_here and source:

@@ -19,10 +19,10 @@ from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.engine import Actions
 from playfleet.core.errors import UsageError
 from playfleet.engines.gym import naming
-from playfleet.engines.gym.agent_type import Kind
+from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.autoreset import NextStepCheck, declared_mode
-from playfleet.engines.gym.env_group import World, stacked_frames
-from playfleet.engines.gym.env_spec import Orders, Told
+from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
+from playfleet.engines.gym.env_spec import EnvSpec, Told
 from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector_masks import (
     GYMNASIUMS_OWN,
@@ -37,9 +37,9 @@ from playfleet.settings.schema import Autoreset
 _FINAL_OBSERVATION = ("final_obs", "final_observation")  # since Gymnasium 1.1, and before 1.0
 
 
-class Vector(World):
+class Vector(EnvGroup):
     def __init__(
-        self, env: VectorEnv[Any, Any, Any], orders: Orders, mode: Autoreset | None
+        self, env: VectorEnv[Any, Any, Any], orders: EnvSpec, mode: Autoreset | None
     ) -> None:
         """`mode` overrules the one that the environment declares."""
         super().__init__(orders)
@@ -190,14 +190,14 @@ class Vector(World):
         return bool(self._waiting.all())
 
 
-def _kind_of(env: VectorEnv[Any, Any, Any], orders: Orders) -> Kind:
+def _kind_of(env: VectorEnv[Any, Any, Any], orders: EnvSpec) -> AgentType:
     settings = orders.settings
     name = settings.sole_behavior(naming.title(orders.reference))
     refuse_self_play(settings, name)
     base: Any = env.unwrapped
     frames = stacked_frames(partial(copies_have, env), lambda key: base.get_attr(key)[0])
     spaces = env.single_observation_space, env.single_action_space
-    return Kind(name, *spaces, settings.fleet_settings.image_layouts, frames)
+    return AgentType(name, *spaces, settings.fleet_settings.image_layouts, frames)
 
 
 def _finals_in(info: Any) -> Any:

@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from playfleet.core.arrays import Bools
 from playfleet.core.engine import BadMessage
-from playfleet.engines.gym.agent_type import Kind
+from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.masks import METHOD, ask_for_mask
 from playfleet.engines.spaces import MASK_NAMES
 
@@ -19,7 +19,7 @@ GYMNASIUMS_OWN = (SyncVectorEnv, AsyncVectorEnv)
 class VectorMasks:
     """Each method gives [copy, choice], with everything allowed outside `rows`, or None."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], kind: Kind) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], kind: AgentType) -> None:
         self._env, self._kind = env, kind
         self.method = _find_method(env) if kind.masks.width else None
         kind.masked = kind.masked or self.method is not None

@@ -19,7 +19,7 @@ LOG_BYTES_AT_ONCE = 2**20  # a game that writes more than this in between has th
 DISPLAY_SECONDS = 20.0
 
 
-class Outpost:
+class RemoteNodeSetup:
     def __init__(self) -> None:
         self._scratch: Scratch | None = None
         self._display: GameProcess | None = None
@@ -27,7 +27,7 @@ class Outpost:
         self._sent_at = 0.0
         self._notices = Notices()
 
-    def settle(self, launch: Launch, plugins: Mapping[str, bytes]) -> Launch:
+    def prepare(self, launch: Launch, plugins: Mapping[str, bytes]) -> Launch:
         """The launch, with this node's paths. `plugins` has the files of the side channels."""
         self._scratch = Scratch()
         folder = self._scratch.path

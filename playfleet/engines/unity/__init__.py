@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from playfleet.core.engine import Engine
     from playfleet.core.fragment import Demonstration
-    from playfleet.core.policy import Probe, Weights
+    from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.core.specs import BehaviorSpec
     from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
@@ -39,7 +39,9 @@ class Unity:
 
         return UnityEngine(launch)
 
-    def export_model(self, weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+    def export_model(
+        self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
+    ) -> bytes:
         from playfleet.engines.unity.model import export_model
 
         return export_model(weights, probe, metadata)

@@ -26,7 +26,7 @@ class Sorted:
     slots: list[bool] | None = None  # for each action that the game awaits: is it in `deciding`?
 
 
-class Behavior:
+class UnityBehavior:
     def __init__(
         self, brain: Proto, first: Proto, package: str, tell: Callable[[str], None]
     ) -> None:
@@ -60,7 +60,7 @@ class Behavior:
         """The sensors whose floats are read in another order than their shape states."""
         return [index for index, sensor in enumerate(self._sensors) if sensor.reordered]
 
-    def join(self, other: "Behavior") -> None:
+    def join(self, other: "UnityBehavior") -> None:
         """Report as another team of the same behavior does, even if it compresses differently."""
         self.spec, self._sensors = other.spec, other._sensors
 

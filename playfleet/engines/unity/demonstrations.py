@@ -14,11 +14,11 @@ from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.engine import BadMessage
 from playfleet.core.errors import UsageError
 from playfleet.core.fragment import Demonstration, End, Fragment
-from playfleet.core.home import typed_path
+from playfleet.core.home import expand_user
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.notices import Notices
 from playfleet.engines.support.protos import Proto
-from playfleet.engines.unity.behavior import Behavior
+from playfleet.engines.unity.behavior import UnityBehavior
 from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord, version
 from playfleet.engines.unity.sensors import LAST_MISSTATING
 
@@ -59,7 +59,7 @@ class Recording(Demonstration):
 
 def read_demonstrations(path: str) -> list[Demonstration]:
     """One for the file, or for each usable .demo file in the folder."""
-    location = typed_path(path)
+    location = expand_user(path)
     try:
         files = [location]
         if location.is_dir():
@@ -82,7 +82,7 @@ def read_demonstrations(path: str) -> list[Demonstration]:
     return recordings
 
 
-def read_records(data: bytes, tell: Tell = log.warning) -> tuple[Behavior, list[Proto]]:
+def read_records(data: bytes, tell: Tell = log.warning) -> tuple[UnityBehavior, list[Proto]]:
     """A record that cannot be parsed is empty. Raises BadMessage or DecodeError."""
     if data.startswith(b"version https://git-lfs"):
         raise BadMessage("only a Git LFS pointer, which `git lfs pull` replaces.")
@@ -101,7 +101,9 @@ def read_records(data: bytes, tell: Tell = log.warning) -> tuple[Behavior, list[
         raise BadMessage("no recording.")
     if len(records) < header.records:
         tell(f"It is cut short, after {len(records):,} of its {header.records:,} records.")
-    return Behavior(brain, _typical(agents[:_RECORDS_AT_ONCE]), _UNKNOWN_PACKAGE, tell), records
+    return UnityBehavior(
+        brain, _typical(agents[:_RECORDS_AT_ONCE]), _UNKNOWN_PACKAGE, tell
+    ), records
 
 
 def _read_file(file: Path) -> Recording:
@@ -158,7 +160,7 @@ def _delimited(data: bytes, position: int) -> Iterator[bytes]:
         yield data[position - length : position]
 
 
-def _steps(behavior: Behavior, records: list[Proto], tell: Tell) -> Fragment:
+def _steps(behavior: UnityBehavior, records: list[Proto], tell: Tell) -> Fragment:
     """A record's action and reward are those that led to it, so a step takes the next record's."""
     spec, agents = behavior.spec.actions, [record.agent for record in records]
     observations, seen = _observations(behavior, agents)
@@ -211,7 +213,7 @@ def _end(agent: Proto) -> End:
     return End.TRUNCATED if agent.truncated else End.TERMINATED
 
 
-def _observations(behavior: Behavior, agents: list[Proto]) -> tuple[Observations, Bools]:
+def _observations(behavior: UnityBehavior, agents: list[Proto]) -> tuple[Observations, Bools]:
     """Of every record, and whether they are whole and finite."""
     behavior.check_size(len(agents))
     columns: Observations = [
@@ -241,7 +243,7 @@ def _finite(values: Floats) -> Bools:
     return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
 
 
-def _allowed(behavior: Behavior, agents: list[Proto]) -> Bools:
+def _allowed(behavior: UnityBehavior, agents: list[Proto]) -> Bools:
     for agent in agents:
         agent.forbidden = b"" if agent.done else agent.forbidden  # an end's mask is stale
     choices = sum(behavior.spec.actions.branches)

@@ -16,10 +16,10 @@ from playfleet.engines.process import GameProcess, set_aside
 from playfleet.engines.stepping import not_started
 from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.grpc_connection import PREFIX
-from playfleet.engines.unity.handoff import Turns
+from playfleet.engines.unity.handoff import Handoff
 from playfleet.engines.unity.listener import GOODBYE, LARGEST_MESSAGE, Listener, listen
 from playfleet.engines.unity.messages import CARRY_ON, Message
-from playfleet.engines.unity.protocol import Conversation
+from playfleet.engines.unity.protocol import UnityProtocol
 from playfleet.engines.watch import Watch
 
 EDITOR_PORT = EDITOR_PORTS["unity"]
@@ -35,8 +35,8 @@ class UnityEngine:
     def __init__(self, launch: Launch) -> None:
         self._launched = not launch.by_hand
         self._notices = Notices()
-        self._conversation = Conversation(launch, self._notices)
-        self._turns = Turns()
+        self._conversation = UnityProtocol(launch, self._notices)
+        self._turns = Handoff()
         self._in_call = threading.Lock()
         self._greeted = self._begun = self._replaced = self._closed = False
         self._listener = _listen(launch)

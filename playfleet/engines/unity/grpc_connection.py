@@ -38,7 +38,7 @@ class Call:
     complete: bool = False
 
 
-class Calls:
+class GrpcConnection:
     """Its methods block, and raise Hangup."""
 
     def __init__(self, connection: socket.socket, largest: int) -> None:

@@ -9,7 +9,7 @@ from playfleet.core.engine import Answer, Driver, Exchange
 _CHECK_INTERVAL = 0.2
 
 
-class Turns:
+class Handoff:
     """While `play` runs, the game's own thread calls the driver: an exchange needs no hand-off."""
 
     def __init__(self) -> None:

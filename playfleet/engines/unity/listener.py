@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from playfleet.engines.unity.grpc_connection import Calls, Hangup
+from playfleet.engines.unity.grpc_connection import GrpcConnection, Hangup
 from playfleet.engines.unity.messages import CLOSING, Message
 
 GOODBYE: bytes = Message(header={"status": CLOSING}).SerializeToString()
@@ -71,7 +71,7 @@ class Listener(socketserver.ThreadingTCPServer):
         answering = self._answering[request] = threading.Lock()
         with suppress(Hangup, OSError):
             request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            calls = Calls(request, LARGEST_MESSAGE)
+            calls = GrpcConnection(request, LARGEST_MESSAGE)
 
             def attend() -> None:
                 with suppress(Hangup):

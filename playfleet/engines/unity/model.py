@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto
 
 from playfleet.core.arrays import Floats
-from playfleet.core.policy import Probe, Weights
+from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.engines.export.adapter import regret, require_close, squash
 from playfleet.engines.unity import barracuda, packages
@@ -19,7 +19,7 @@ from playfleet.policy.writer import BATCH, GraphWriter
 _LEAST_PROBABILITY = 1e-30  # keeps a masked action's logarithm finite
 
 
-def export_model(weights: Weights, probe: Probe, metadata: Mapping[str, str]) -> bytes:
+def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]) -> bytes:
     """The file's content. Raises PlayfleetError unless it answers the probe as the policy did."""
     package = Package.to_export_for(weights.spec)
     sensors, actions = weights.spec.sensors, weights.spec.actions
@@ -140,7 +140,7 @@ def _add_memory(writer: GraphWriter, size: int) -> None:
     writer.output(packages.MEMORY_OUT, after, [BATCH, 1, size])
 
 
-def _verify(content: bytes, package: Package, weights: Weights, probe: Probe) -> None:
+def _verify(content: bytes, package: Package, weights: Weights, probe: ReferenceOutputs) -> None:
     actions = weights.spec.actions
     feed = package.feed(package.model_version, probe.observations)
     if actions.branches:

@@ -140,11 +140,11 @@ class UnityWeights(ModelFile):
     discrete: str
     notices: tuple[str, ...]
 
-    def actor(self, rng: np.random.Generator) -> "_Actor":
-        return _Actor(self, rng)
+    def actor(self, rng: np.random.Generator) -> "_UnityInference":
+        return _UnityInference(self, rng)
 
 
-class _Actor:
+class _UnityInference:
     def __init__(self, weights: UnityWeights, rng: np.random.Generator) -> None:
         self._weights, self._rng, self._package = weights, rng, Package.of(weights.spec)
         self.notices = list(weights.notices)

@@ -12,7 +12,7 @@ from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity import messages
 from playfleet.engines.unity.actions import ActionWriter, action_spec
-from playfleet.engines.unity.behavior import Behavior
+from playfleet.engines.unity.behavior import UnityBehavior
 from playfleet.engines.unity.messages import Message, version
 from playfleet.engines.unity.packages import FALLBACK, Package
 from playfleet.engines.unity.sensors import LAST_MISSTATING
@@ -26,12 +26,12 @@ LONGEST_NAME = 1024
 
 @dataclass(frozen=True, slots=True)
 class _Known:
-    behavior: Behavior
+    behavior: UnityBehavior
     writer: ActionWriter
     cameras: CameraCheck
 
 
-class Conversation:
+class UnityProtocol:
     """Call `greet`, `begin`, and then `read` and `write` in turn. They raise BadMessage."""
 
     def __init__(self, launch: Launch, notices: Notices) -> None:
@@ -138,7 +138,7 @@ class Conversation:
             raise BadMessage(
                 f"agents of '{key[:LONGEST_NAME]}', a behavior that it never described."
             )
-        behavior = Behavior(self._brains[key], first, self._package, self._notices.add)
+        behavior = UnityBehavior(self._brains[key], first, self._package, self._notices.add)
         for other in (known.behavior for known in self._known.values()):
             if other.spec.name == behavior.spec.name:
                 _require_alike(other, behavior)
@@ -148,7 +148,7 @@ class Conversation:
         self._known[key] = _Known(behavior, writer, CameraCheck(self._notices))
         return self._known[key]
 
-    def _tell_of_limits(self, behavior: Behavior) -> None:
+    def _tell_of_limits(self, behavior: UnityBehavior) -> None:
         spec = behavior.spec
         if feature := Package.of(spec).cannot_run(spec):
             self._notices.add(
@@ -163,7 +163,7 @@ class Conversation:
             )
 
 
-def _require_alike(one: Behavior, other: Behavior) -> None:
+def _require_alike(one: UnityBehavior, other: UnityBehavior) -> None:
     if not one.spec.fits(other.spec):
         raise BadMessage(
             f"'{one.key}' with {one.spec.describe()} but '{other.key}' with "

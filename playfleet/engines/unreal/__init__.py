@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from playfleet.core.policy import Weights
-    from playfleet.engines import SelfActing
+    from playfleet.engines import ExternalActing
     from playfleet.engines.launch import Launch
     from playfleet.engines.unreal.collector import UnrealCollector
-    from playfleet.engines.unreal.game import Game
+    from playfleet.engines.unreal.game import UnrealGame
     from playfleet.settings.schema import RunSettings
 
 
@@ -32,10 +32,10 @@ class Unreal(Packaged):
 
         return UnrealCollector(index, serial)
 
-    def connect(self, launch: Launch) -> Game:
-        from playfleet.engines.unreal.game import Game
+    def connect(self, launch: Launch) -> UnrealGame:
+        from playfleet.engines.unreal.game import UnrealGame
 
-        return Game(launch)
+        return UnrealGame(launch)
 
     def model_files(self, weights: Weights) -> dict[str, bytes]:
         from playfleet.engines.unreal.model import model_files
@@ -54,4 +54,4 @@ class Unreal(Packaged):
         )
 
 
-UNREAL: SelfActing = Unreal()
+UNREAL: ExternalActing = Unreal()

@@ -6,7 +6,7 @@ from typing import Any
 
 from playfleet.core.engine import BadMessage
 from playfleet.core.specs import ActionSpec, BehaviorSpec, OwnModel, SensorSpec
-from playfleet.engines.unreal.config import Config
+from playfleet.engines.unreal.config import SessionConfig
 from playfleet.policy.unreal import actions, snapshot
 from playfleet.settings.schema import RunSettings
 
@@ -29,7 +29,9 @@ _AS_OURS = {
 }
 
 
-def behavior_of(config: Config, networks: list[bytes], settings: RunSettings) -> BehaviorSpec:
+def behavior_of(
+    config: SessionConfig, networks: list[bytes], settings: RunSettings
+) -> BehaviorSpec:
     schema, ppo = config.schemas.actions[0].tree, config.ppo
     _check_sizes(config, networks)
     observations, memory = config.width("observations"), config.width("memory_states")
@@ -52,7 +54,7 @@ def behavior_of(config: Config, networks: list[bytes], settings: RunSettings) ->
     return BehaviorSpec(name, sensors, ActionSpec(config.width("actions")), json.dumps(schema), own)
 
 
-def _defaults(config: Config, engines: int) -> dict[str, Any]:
+def _defaults(config: SessionConfig, engines: int) -> dict[str, Any]:
     ppo, steps = config.ppo, config.buffer.max_step_num
     minibatches = max(steps // ppo.policy_batch_size, 1)
     memory = {"sequence_length": min(ppo.policy_window, ppo.policy_batch_size)}
@@ -76,7 +78,7 @@ def _defaults(config: Config, engines: int) -> dict[str, Any]:
     }
 
 
-def _about_iterations(config: Config) -> str:
+def _about_iterations(config: SessionConfig) -> str:
     ppo, steps = config.ppo, config.buffer.max_step_num
     batches = math.ceil(ppo.iteration_num / ppo.iterations_per_gather)
     return (
@@ -87,13 +89,13 @@ def _about_iterations(config: Config) -> str:
     )
 
 
-def _about_the_unused(config: Config) -> str:
+def _about_the_unused(config: SessionConfig) -> str:
     others = config.ppo.model_extra or {}
     unused = [key for key, value in others.items() if _AS_OURS.get(key) != value]
     return f" Of its other PPOSettings, playfleet ignores {', '.join(unused)}." if unused else ""
 
 
-def _check_sizes(config: Config, networks: list[bytes]) -> None:
+def _check_sizes(config: SessionConfig, networks: list[bytes]) -> None:
     policy, critic, encoder, decoder = map(_parse, snapshot.ROLES, networks)
     try:
         widths = actions.Heads.of(config.schemas.actions[0].tree).widths

@@ -9,11 +9,11 @@ from playfleet.core.engine import EngineGone, EngineState, EngineStatus
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Batch
 from playfleet.core.incident import Incident, Kind
-from playfleet.core.lease import Delivery, Lease, Lesson, Receipt
+from playfleet.core.lease import EnvConfig, FragmentInfo, Lease, RolloutResult
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.unreal.batches import Played, arrange, spoiled
-from playfleet.engines.unreal.game import Game
+from playfleet.engines.unreal.game import UnrealGame
 from playfleet.policy.unreal.snapshot import split
 
 STREAMS_FOR_EACH_WORKER = 2**40
@@ -30,23 +30,23 @@ class _Session:
 class UnrealCollector:
     def __init__(self, index: int, serial: int) -> None:
         self._index, self._streams = index, serial * STREAMS_FOR_EACH_WORKER
-        self._game: Game | None = None
+        self._game: UnrealGame | None = None
         self._session: _Session | None = None
         self._epoch = 0  # of the lease that the batch under way began with
         self._idle_since = perf_counter()
 
-    def attach(self, game: Game, lesson: Lesson) -> None:
+    def attach(self, game: UnrealGame, lesson: EnvConfig) -> None:
         self._game, self._session, self._epoch = game, None, lesson.epoch
 
-    def collect(self, lease: Lease[Weights]) -> tuple[Receipt, dict[str, Batch]]:
+    def collect(self, lease: Lease[Weights]) -> tuple[RolloutResult, dict[str, Batch]]:
         started = perf_counter()
-        receipt, batches = Receipt(EngineStatus(EngineState.DOWN)), {}
+        receipt, batches = RolloutResult(EngineStatus(EngineState.DOWN)), {}
         try:
             if self._game:
                 batches = self._serve(self._game, lease, receipt)
                 receipt.engine = self._game.status()
         except EngineGone as gone:
-            receipt.cause_of_death = gone.incident
+            receipt.fatal_incident = gone.incident
             self.close()
         except BaseException:
             self.close()  # while its segments can still be removed in peace
@@ -65,7 +65,9 @@ class UnrealCollector:
         if game:
             game.close()
 
-    def _serve(self, game: Game, lease: Lease[Weights], receipt: Receipt) -> dict[str, Batch]:
+    def _serve(
+        self, game: UnrealGame, lease: Lease[Weights], receipt: RolloutResult
+    ) -> dict[str, Batch]:
         if session := self._session:
             if (weights := lease.weights.get(session.spec.name)) is None:
                 return {}
@@ -74,12 +76,12 @@ class UnrealCollector:
                 _check_fit(session.spec.own.networks, weights)
                 session.late = weights.graph != session.spec.own.networks
             if session.awaits_answer:
-                session.awaits_answer, self._epoch = False, lease.lesson.epoch
+                session.awaits_answer, self._epoch = False, lease.env_config.epoch
                 game.answer(weights)
         news = game.listen(lease.seconds)
         if isinstance(news, BehaviorSpec):
             self._session = _Session(news)
-            receipt.newcomers.append((news, 0))
+            receipt.new_behaviors.append((news, 0))
         elif news and session:
             session.awaits_answer = True
             warming_up = (
@@ -90,7 +92,7 @@ class UnrealCollector:
         return {}
 
     def _deliver(
-        self, game: Game, session: _Session, played: Played, receipt: Receipt
+        self, game: UnrealGame, session: _Session, played: Played, receipt: RolloutResult
     ) -> dict[str, Batch]:
         kept = self._screen(game, session, played, receipt)
         if not kept.any():
@@ -99,11 +101,13 @@ class UnrealCollector:
         self._streams += len(kept)
         if played.version is None and session.late:
             episodes = []  # their returns say nothing about the run's policy
-        delivery = Delivery(len(fragment), episodes, agents=0, epoch=self._epoch)
-        receipt.deliveries[session.spec.name] = delivery
+        delivery = FragmentInfo(len(fragment), episodes, agents=0, epoch=self._epoch)
+        receipt.fragment_infos[session.spec.name] = delivery
         return {session.spec.name: Batch(fragment, played.graph)}
 
-    def _screen(self, game: Game, session: _Session, played: Played, receipt: Receipt) -> Bools:
+    def _screen(
+        self, game: UnrealGame, session: _Session, played: Played, receipt: RolloutResult
+    ) -> Bools:
         """Which episodes to keep. A session's first fault of each kind is an incident."""
         kept: Bools = played.experience["EpisodeLengths"] > 0
         for kind, bad in spoiled(played.experience).items():

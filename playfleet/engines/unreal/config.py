@@ -69,7 +69,7 @@ class _Schemas(_Keys):
     actions: Annotated[list[_Schema], _One]
 
 
-class Config(_Keys):
+class SessionConfig(_Keys):
     networks: Annotated[list[_Network], Field(min_length=4, max_length=4)]
     replay_buffers: Annotated[list[_Buffer], _One]
     schemas: _Schemas
@@ -119,13 +119,13 @@ def read_json(content: bytes) -> dict[str, Any]:
         raise BadMessage("a config that is no JSON object.") from None
 
 
-def read_config(keys: dict[str, Any]) -> Config:
+def read_config(keys: dict[str, Any]) -> SessionConfig:
     """From 5.6 on, some keys lie under `TrainerSettings`. Nothing else tells the version."""
     trainer = keys.get("TrainerSettings")
     keys = keys | (trainer if isinstance(trainer, dict) else {}) | {"oldest": trainer is None}
     _refuse_imitation(keys)
     try:
-        config = Config.model_validate(keys)
+        config = SessionConfig.model_validate(keys)
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))

@@ -37,7 +37,7 @@ class _Reply:
     last: bool = False
 
 
-class Game:
+class UnrealGame:
     """A thread of its own converses, so that no wait for a lease or an update can stall it."""
 
     def __init__(self, launch: Launch) -> None:

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from playfleet.engines.unreal.config import Config
+from playfleet.engines.unreal.config import SessionConfig
 
 Experience = dict[str, NDArray[Any]]
 """One batch, as `Config.arrays` names and shapes it."""
@@ -23,7 +23,7 @@ class Link(Protocol):
     flags: list[str]  # that point a game at this link
     directions: str  # the same, for someone in the editor
 
-    def greet(self) -> tuple[Config, list[bytes]]:
+    def greet(self) -> tuple[SessionConfig, list[bytes]]:
         """Wait for a session, and take its config and its four networks."""
 
     def receive(self) -> Experience: ...

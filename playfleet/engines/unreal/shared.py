@@ -14,7 +14,7 @@ from filelock import FileLock
 from playfleet.core.engine import BadMessage
 from playfleet.core.scratch import Scratch
 from playfleet.engines.stepping import Disconnected
-from playfleet.engines.unreal.config import Config, read_config, read_json
+from playfleet.engines.unreal.config import SessionConfig, read_config, read_json
 from playfleet.engines.unreal.link import Experience, Renewed
 from playfleet.engines.unreal.segments import Leftovers, Segments
 
@@ -27,7 +27,7 @@ HANDOVER = "handover.json"  # from `playfleet_trainer.py`, for a game that has m
 
 
 class SharedLink:
-    _config: Config
+    _config: SessionConfig
 
     def __init__(self, folder: Path, scratch: Scratch | None, closing: threading.Event) -> None:
         """`folder` is ours, for the game's configs. The same one always gives the same name.
@@ -56,7 +56,7 @@ class SharedLink:
         ]
         self.directions = f"Controls Guid {self._name} and Config Path {folder}"
 
-    def greet(self) -> tuple[Config, list[bytes]]:
+    def greet(self) -> tuple[SessionConfig, list[bytes]]:
         self._data.close()  # of a session that was never ended
         while not self._words[_CONFIG]:
             self._take_handover()

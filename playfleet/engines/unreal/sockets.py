@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from playfleet.core.engine import BadMessage
 from playfleet.engines.launch import EDITOR_PORTS
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected
-from playfleet.engines.unreal.config import LARGEST_CONFIG, Config, read_config, read_json
+from playfleet.engines.unreal.config import LARGEST_CONFIG, SessionConfig, read_config, read_json
 from playfleet.engines.unreal.link import Experience
 
 EDITOR_PORT = EDITOR_PORTS["unreal"]
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class SocketLink:
-    _config: Config
+    _config: SessionConfig
 
     def __init__(self, host: str, port: int, closing: threading.Event) -> None:
         self._closing = closing
@@ -35,7 +35,7 @@ class SocketLink:
         self.flags = [f"-LearningAgentsIpAddress={host}", f"-LearningAgentsPort={port}"]
         self.directions = f"Ip Address {host} and Port {port}"
 
-    def greet(self) -> tuple[Config, list[bytes]]:
+    def greet(self) -> tuple[SessionConfig, list[bytes]]:
         with self._socket as listener:
             while not self._admit(listener):
                 self._socket.close()

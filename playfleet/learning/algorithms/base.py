@@ -44,7 +44,7 @@ class Auxiliary(nn.Module):
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
+class AlgorithmInputs:
     """What an algorithm is handed."""
 
     settings: BehaviorSettings
@@ -58,10 +58,10 @@ class Algorithm(nn.Module):
     """Its `state_dict` is what a checkpoint holds, and what a rejected update goes back to."""
 
     model_type: ClassVar[type[Model]]  # what it is to be handed
-    update_size: int  # these two are as in `Joined`
+    update_size: int  # these two are as in `BehaviorInfo`
     steps_per_agent: int
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: AlgorithmInputs) -> None:
         super().__init__()
         self.settings, self.on_progress = parts.settings, parts.on_progress
         self.model, self.signals = parts.model, parts.signals

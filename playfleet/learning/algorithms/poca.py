@@ -9,7 +9,7 @@ from torch import Tensor
 from playfleet.core.arrays import Ints
 from playfleet.core.fragment import End, Fragment
 from playfleet.learning.algorithms.ppo import PPO, discounted_sums
-from playfleet.learning.data.rollout_buffer import Buffer, Minibatch
+from playfleet.learning.data.rollout_buffer import Minibatch, RolloutBuffer
 from playfleet.learning.data.steps import squared_error
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.distributions import Distribution, one_hot, squash
@@ -40,7 +40,7 @@ class POCA(PPO):
     model_type = GroupActorCritic  # type: ignore[assignment]
     model: GroupActorCritic  # type: ignore[assignment]
 
-    def prepare(self, fragment: Fragment) -> Buffer:
+    def prepare(self, fragment: Fragment) -> RolloutBuffer:
         """Groupmates share their rewards, and only the last one's termination is final."""
         members = members_of(fragment)
         present, terminated = members != NOBODY, fragment.ends == End.TERMINATED
@@ -62,7 +62,7 @@ class POCA(PPO):
         return buffer
 
     def estimate(
-        self, buffer: Buffer, rewards: Tensor, carry: Tensor, metrics: Metrics
+        self, buffer: RolloutBuffer, rewards: Tensor, carry: Tensor, metrics: Metrics
     ) -> tuple[Tensor, Tensor]:
         """The advantage is the TD(lambda) return less the counterfactual baseline."""
         now, after = buffer.measure_before_and_after(self._critic)

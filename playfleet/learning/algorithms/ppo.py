@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 
 from playfleet.core.fragment import Fragment
-from playfleet.learning.algorithms.base import Algorithm, Parts
+from playfleet.learning.algorithms.base import Algorithm, AlgorithmInputs
 from playfleet.learning.backend.adam import Adam
-from playfleet.learning.backend.capture import Captured
-from playfleet.learning.data.rollout_buffer import Buffer, Minibatch
-from playfleet.learning.data.steps import Steps, mean_over, squared_error
+from playfleet.learning.backend.capture import CapturedStep
+from playfleet.learning.data.rollout_buffer import Minibatch, RolloutBuffer
+from playfleet.learning.data.steps import StepTable, mean_over, squared_error
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.body import sequence_length
 from playfleet.policy.distributions import Distribution
-from playfleet.policy.models import ActorCritic, OwnPolicy
+from playfleet.policy.models import ActorCritic, ExternalPolicy
 from playfleet.settings.behavior import PPOHyperparameters
 
 # Advantages go stale as the critic learns (Andrychowicz et al. 2021). Counting in gradient steps
@@ -91,12 +91,12 @@ class PPO(Algorithm):
     model_type = ActorCritic
     model: ActorCritic
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: AlgorithmInputs) -> None:
         super().__init__(parts)
         assert isinstance(parts.settings.hyperparameters, PPOHyperparameters)
         self.hyperparameters = parts.settings.hyperparameters
         policy = self.model.policy
-        apart = set(policy.critic_parameters() if isinstance(policy, OwnPolicy) else ())
+        apart = set(policy.critic_parameters() if isinstance(policy, ExternalPolicy) else ())
         named = list(self.model.named_parameters())
         self.optimizer = Adam(item for item in named if item[1] not in apart)
         self.critic_optimizer = Adam(item for item in named if item[1] in apart) if apart else None
@@ -104,7 +104,7 @@ class PPO(Algorithm):
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(parts.settings.network_settings))
         self._schedule = torch.zeros(3)  # learning rate, epsilon and beta
-        self._step = Captured(self._gradient_step, self.recordable)
+        self._step = CapturedStep(self._gradient_step, self.recordable)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         self._schedule.copy_(torch.tensor(self._schedules(learned, metrics)))
@@ -148,15 +148,15 @@ class PPO(Algorithm):
         metrics.add("Losses/Policy Loss", objective.detach().abs())
         metrics.add("Policy/Entropy", entropy)
 
-    def prepare(self, fragment: Fragment) -> Buffer:
+    def prepare(self, fragment: Fragment) -> RolloutBuffer:
         policy = self.model.policy
-        raw = Steps.of(fragment, sequence_length(policy.settings), policy.device)
+        raw = StepTable.of(fragment, sequence_length(policy.settings), policy.device)
         self.observe([values[: len(fragment)] for values in raw.observations])
         normalized = policy.normalizer(raw.observations)
-        return Buffer(fragment, raw, normalized, self.settings, self.on_progress)
+        return RolloutBuffer(fragment, raw, normalized, self.settings, self.on_progress)
 
     def estimate(
-        self, buffer: Buffer, rewards: Tensor, carry: Tensor, metrics: Metrics
+        self, buffer: RolloutBuffer, rewards: Tensor, carry: Tensor, metrics: Metrics
     ) -> tuple[Tensor, Tensor]:
         """Advantages and returns, both [step, signal] (Schulman et al. 2016)."""
         values, next_values = buffer.measure_before_and_after(
@@ -177,7 +177,7 @@ class PPO(Algorithm):
         metrics.add("Losses/Value Loss", value_loss)
         return distribution, 0.5 * value_loss
 
-    def _log_probs(self, steps: Steps, batch: Minibatch) -> Tensor:
+    def _log_probs(self, steps: StepTable, batch: Minibatch) -> Tensor:
         policy, slots = self.model.policy, batch.slots
         distribution: Distribution = policy(batch.observations, batch.memory, batch.allowed)
         return distribution.log_probs(steps.continuous[slots], steps.discrete[slots])

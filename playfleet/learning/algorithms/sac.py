@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Fragment
-from playfleet.learning.algorithms.base import Algorithm, Parts
+from playfleet.learning.algorithms.base import Algorithm, AlgorithmInputs
 from playfleet.learning.backend.adam import Adam
-from playfleet.learning.backend.capture import Captured
-from playfleet.learning.data.replay_buffer import Replay
-from playfleet.learning.data.steps import Steps, mean_over
+from playfleet.learning.backend.capture import CapturedStep
+from playfleet.learning.data.replay_buffer import ReplayBuffer
+from playfleet.learning.data.steps import StepTable, mean_over
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.body import memory_size, sequence_length
 from playfleet.policy.distributions import Distribution
@@ -72,7 +72,7 @@ class SAC(Algorithm):
     model: SoftActorCritic
     steps_per_agent = 0
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: AlgorithmInputs) -> None:
         super().__init__(parts)
         assert isinstance(parts.settings.hyperparameters, SACHyperparameters)
         self.hyperparameters = given = parts.settings.hyperparameters
@@ -89,16 +89,16 @@ class SAC(Algorithm):
         self.policy_optimizer = Adam(
             [*policy.named_parameters(), ("log_temperatures", self.log_temperatures)]
         )
-        layout = Steps.empty(policy.spec, memory_size(policy.settings), policy.device)
-        self.replay = Replay(layout, given.buffer_size, self._length)
+        layout = StepTable.empty(policy.spec, memory_size(policy.settings), policy.device)
+        self.replay = ReplayBuffer(layout, given.buffer_size, self._length)
         self._warm_up = max(given.batch_size, given.buffer_init_steps)
         self.update_size = self._chunk()
         self._learning_rate = torch.zeros(())
-        self._step = Captured(self._gradient_step, not self.signals.learns)
+        self._step = CapturedStep(self._gradient_step, not self.signals.learns)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         given, policy = self.hyperparameters, self.model.policy
-        new = Steps.of(fragment, self._length, policy.device)
+        new = StepTable.of(fragment, self._length, policy.device)
         self.observe([values[: len(fragment)] for values in new.observations])
         self.replay.add(fragment, new)
         starts, end = self.replay.starts(), learned + len(fragment)

@@ -38,7 +38,7 @@ MOST_RECORDINGS = 4
 Inputs = TypeVar("Inputs")  # tensors, or tuples and lists of them
 
 
-class Captured(Generic[Inputs]):
+class CapturedStep(Generic[Inputs]):
     """Stands in for a step, with the same results."""
 
     def __init__(self, step: Callable[[Inputs, Metrics], None], recordable: bool = True) -> None:

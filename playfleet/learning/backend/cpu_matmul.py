@@ -17,7 +17,7 @@ from playfleet.settings.behavior import BehaviorSettings
 LEAST_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhead outweighs this
 
 
-class Products:
+class CpuMatmul:
     def __init__(self, device: str, threads: Threads | None) -> None:
         self._device, self._threads = device, threads
         self._large = False

@@ -11,13 +11,13 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Demonstration
 from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.data.steps import Steps, stitch
+from playfleet.learning.data.steps import StepTable, stitch
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 
 
 def demonstrated_steps(
     spec: BehaviorSpec, demonstrations: Sequence[Demonstration], sequence_length: int = 1
-) -> Steps:
+) -> StepTable:
     """The steps of the files that fit, on torch's default device. Actions keep the game's units."""
     recorded = [each.steps_for(spec) for each in demonstrations if not _misfit(spec, each)]
     if not recorded:
@@ -48,7 +48,7 @@ def demonstrated_steps(
         for number, steps in enumerate(recorded)
     ]
     device = torch.empty(0).device  # before torch 2.8, get_default_device ignores `with device`
-    return Steps.of(stitch(fragments), sequence_length, device)
+    return StepTable.of(stitch(fragments), sequence_length, device)
 
 
 def left_out(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import End, Fragment
-from playfleet.learning.data.steps import Steps
+from playfleet.learning.data.steps import StepTable
 from playfleet.learning.state.format import pack, unpack
 
 ABSURD = 1e9  # products of such numbers come near float32's limit once Adam has squared them
@@ -16,13 +16,13 @@ ABSURD = 1e9  # products of such numbers come near float32's limit once Adam has
 _ROWS_AT_ONCE = 4096
 
 
-class Replay:
+class ReplayBuffer:
     """An episode's last observation takes a slot of its own.
 
     Slots are written in the order of time, so a step is overwritten before what followed it.
     """
 
-    def __init__(self, layout: Steps, capacity: int, sequence_length: int) -> None:
+    def __init__(self, layout: StepTable, capacity: int, sequence_length: int) -> None:
         """`layout` gives the columns' types and shapes."""
         self.capacity, self._length = max(capacity, 2), sequence_length
         self.added = 0  # steps, including those since overwritten
@@ -38,8 +38,8 @@ class Replay:
                 f"{layout.real.device} does not have. Lower buffer_size."
             ) from error
 
-    def add(self, fragment: Fragment, steps: Steps) -> None:
-        """`steps` is the stitched fragment, as `Steps.of` lays it out."""
+    def add(self, fragment: Fragment, steps: StepTable) -> None:
+        """`steps` is the stitched fragment, as `StepTable.of` lays it out."""
         last = np.flatnonzero(fragment.ends != End.NONE)
         first = np.concatenate([[0], last[:-1] + 1])
         oldest = self._written + len(steps.real) - self.capacity
@@ -116,7 +116,7 @@ class Replay:
         self._write(steps, torch.arange(len(steps.real)))
         self.added, self._newest = content["added"], self.steps.following[:0]
 
-    def _write(self, steps: Steps, numbers: Tensor) -> None:
+    def _write(self, steps: StepTable, numbers: Tensor) -> None:
         """Slot i of `steps` becomes the `numbers[i]`th of the ring."""
         written = self._written + int((numbers >= self._written).sum())
         numbers = numbers.to(steps.real.device)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.policy import Squash
-from playfleet.learning.data.steps import Steps, Transitions
+from playfleet.learning.data.steps import StepTable, Transitions
 from playfleet.policy.body import sequence_length
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -29,13 +29,13 @@ class Minibatch(NamedTuple):
 Measure = Callable[[Minibatch], Tensor]
 
 
-class Buffer:
+class RolloutBuffer:
     """Step i of the fragment is in slot i."""
 
     def __init__(
         self,
         fragment: Fragment,
-        raw: Steps,
+        raw: StepTable,
         normalized: list[Tensor],
         settings: BehaviorSettings,
         on_progress: Callable[[], None],

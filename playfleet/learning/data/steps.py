@@ -63,7 +63,7 @@ class Transitions:
 
 
 @dataclass(frozen=True, slots=True)
-class Steps:
+class StepTable:
     """Columns over slots. A slot holds a step, or only the observation that followed one."""
 
     observations: list[Tensor]
@@ -79,7 +79,7 @@ class Steps:
     following: Tensor  # the slot of the next observation; its own if it holds no step
 
     @staticmethod
-    def of(fragment: Fragment, sequence_length: int, device: torch.device) -> "Steps":
+    def of(fragment: Fragment, sequence_length: int, device: torch.device) -> "StepTable":
         """The fragment's rows take the first slots, in order, and its successors the rest."""
         count, last = len(fragment), np.flatnonzero(fragment.ends != End.NONE)
         first = np.concatenate([[0], last[:-1] + 1])
@@ -97,7 +97,7 @@ class Steps:
                 joined[count:].copy_(torch.from_numpy(successors))
             return joined
 
-        return Steps(
+        return StepTable(
             observations=list(map(column, fragment.observations, fragment.successors)),
             allowed=column(fragment.allowed, fragment.successor_allowed),
             memory=column(fragment.memory),
@@ -112,12 +112,12 @@ class Steps:
         )
 
     @staticmethod
-    def empty(spec: BehaviorSpec, memory_size: int, device: torch.device) -> "Steps":
+    def empty(spec: BehaviorSpec, memory_size: int, device: torch.device) -> "StepTable":
         def column(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.empty(0, *shape, dtype=dtype, device=device)
 
         actions, flag = spec.actions, column(dtype=torch.bool)
-        return Steps(
+        return StepTable(
             observations=[column(*s.shape, dtype=getattr(torch, s.dtype)) for s in spec.sensors],
             allowed=column(sum(actions.branches), dtype=torch.bool),
             memory=column(memory_size),
@@ -134,9 +134,9 @@ class Steps:
     def columns(self) -> list[Tensor]:
         return [*self.observations, *(getattr(self, field.name) for field in fields(self)[1:])]
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Steps":
+    def map(self, change: Callable[[Tensor], Tensor]) -> "StepTable":
         changed, sensors = [change(column) for column in self.columns()], len(self.observations)
-        return Steps(changed[:sensors], *changed[sensors:])
+        return StepTable(changed[:sensors], *changed[sensors:])
 
     def observe(self, slots: Tensor) -> list[Tensor]:
         return [values.index_select(0, slots) for values in self.observations]

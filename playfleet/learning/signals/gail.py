@@ -13,7 +13,7 @@ from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec, SensorSpec
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.data.demonstrations import demonstrated_steps
-from playfleet.learning.data.steps import Steps, Transitions
+from playfleet.learning.data.steps import StepTable, Transitions
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.learned import LearnedSignal
 from playfleet.policy.layers import Dense, as_floats
@@ -76,7 +76,7 @@ class GAIL(LearnedSignal):
     ) -> None:
         super().__init__(spec, settings, demonstrations)
         self._use_actions = settings.use_actions
-        self._expert: Steps = demonstrated_steps(spec, demonstrations[settings.demo_path])
+        self._expert: StepTable = demonstrated_steps(spec, demonstrations[settings.demo_path])
         self._expert_count = int(self._expert.real.sum())
         # The expert's moments, unlike the policy's, hold still while the discriminator learns.
         self.normalizer.update([part[: self._expert_count] for part in self._expert.observations])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.policy import Probe, Weights
+from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.policy.header import FORMAT_VERSION, Header, damaged, is_from_mlagents, outline
 from playfleet.policy.models import own_model
 from playfleet.policy.network import Policy
@@ -28,7 +28,7 @@ class MLAgentsCheckpoint(PlayfleetError):
 
 
 @dataclass(frozen=True, slots=True)
-class Checkpoint:
+class LearnerCheckpoint:
     header: Header
     tensors: dict[str, Tensor]
 
@@ -36,20 +36,20 @@ class Checkpoint:
         return pack(self.tensors, header=self.header.model_dump_json())
 
     @staticmethod
-    def from_bytes(state: bytes, source: str) -> "Checkpoint":
+    def from_bytes(state: bytes, source: str) -> "LearnerCheckpoint":
         content = unpack(state, source)
         header, tensors = Header.of(content, source), content.get("tensors")
         if not isinstance(tensors, dict):
             raise damaged(source, "it holds no weights")
-        checkpoint = Checkpoint(header, tensors)
+        checkpoint = LearnerCheckpoint(header, tensors)
         if name := first_non_finite(checkpoint.tensors):
             raise damaged(source, f"{name} is not finite")
         return checkpoint
 
 
-def restore_policy(state: bytes, source: str) -> tuple[Weights, Probe]:
+def restore_policy(state: bytes, source: str) -> tuple[Weights, ReferenceOutputs]:
     """The policy in a checkpoint file, ready to act or to be exported."""
-    checkpoint = Checkpoint.from_bytes(state, source)
+    checkpoint = LearnerCheckpoint.from_bytes(state, source)
     header = checkpoint.header
     policy: Policy = (
         own_model(header.spec, BehaviorSettings()).policy

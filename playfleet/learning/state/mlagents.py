@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.learning import Origin
-from playfleet.learning.state.format import POLICY, Checkpoint, first_non_finite
+from playfleet.core.learning import InitialState
+from playfleet.learning.state.format import POLICY, LearnerCheckpoint, first_non_finite
 from playfleet.learning.state.mlagents_names import Tensors, distinct, trainer_of, translate
 from playfleet.policy.graph import CLIP_RANGE
 from playfleet.policy.header import Header
@@ -35,8 +35,8 @@ _OPTIMIZERS = {
 
 
 def convert(
-    content: Content, origin: Origin, now: Header, state: Tensors
-) -> tuple[Checkpoint, list[str]]:
+    content: Content, origin: InitialState, now: Header, state: Tensors
+) -> tuple[LearnerCheckpoint, list[str]]:
     """`now` and `state` are of the algorithm that is to load the result. Also gives notices."""
     notices = [f"{origin.source} is a checkpoint of mlagents-learn"]
     try:
@@ -64,7 +64,7 @@ def convert(
             ".pt file of that run over it."
         )
     header = now.model_copy(update={"steps": max(steps, 0), "updates": 0, "columns": {}})
-    return Checkpoint(header, tensors), [f"{now.spec.name}: {notice}." for notice in notices]
+    return LearnerCheckpoint(header, tensors), [f"{now.spec.name}: {notice}." for notice in notices]
 
 
 def _adapt(tensors: Tensors, now: Header, state: Tensors, notices: list[str]) -> None:

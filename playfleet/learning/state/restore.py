@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import SensorSpec
 from playfleet.learning.backend.adam import Adam
-from playfleet.learning.state.format import POLICY, Checkpoint
+from playfleet.learning.state.format import POLICY, LearnerCheckpoint
 from playfleet.policy.header import Header
 from playfleet.policy.layers import Dense, TwinDense
 
@@ -23,7 +23,7 @@ def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
     }
 
 
-def resume(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
+def resume(module: nn.Module, now: Header, saved: LearnerCheckpoint, source: str) -> list[str]:
     """Load everything. Parts that the settings have added since start fresh, with a notice."""
     _check_same_game(now, saved.header, source)
     state = module.state_dict()
@@ -35,7 +35,7 @@ def resume(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> li
     return [f"{now.spec.name}: new since the checkpoint: {_layers(fresh)}."] if fresh else []
 
 
-def initialize(module: nn.Module, now: Header, saved: Checkpoint, source: str) -> list[str]:
+def initialize(module: nn.Module, now: Header, saved: LearnerCheckpoint, source: str) -> list[str]:
     """Load the weights and normalizers that fit, wherever their sensors have moved."""
     places = _match_sensors(saved.header.spec.sensors, now.spec.sensors)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 Schema = dict[str, Any]
 
 
-class Head(NamedTuple):
+class ActionHead(NamedTuple):
     """Columns of the three vectors. A choice has several of each, and the others one."""
 
     parameters: range  # of the distribution: the mean or the logits
@@ -27,9 +27,9 @@ _ORIGIN = _Place(0, 0, 0)
 
 @dataclass(slots=True)
 class Heads:
-    normal: list[Head] = field(default_factory=list)
-    switches: list[Head] = field(default_factory=list)
-    choices: list[Head] = field(default_factory=list)
+    normal: list[ActionHead] = field(default_factory=list)
+    switches: list[ActionHead] = field(default_factory=list)
+    choices: list[ActionHead] = field(default_factory=list)
     widths: _Place = _ORIGIN
 
     @staticmethod
@@ -97,10 +97,10 @@ def _children(node: Schema) -> list[Schema]:
     raise ValueError(f"the action type '{node['Type']}' is unknown")
 
 
-def _head(at: _Place, size: int, needs: tuple[int, ...]) -> Head:
+def _head(at: _Place, size: int, needs: tuple[int, ...]) -> ActionHead:
     parameters, actions, masks = (range(column, column + size) for column in at)
-    return Head(parameters, actions, masks, needs)
+    return ActionHead(parameters, actions, masks, needs)
 
 
-def _one_by_one(at: _Place, size: int, needs: tuple[int, ...]) -> list[Head]:
+def _one_by_one(at: _Place, size: int, needs: tuple[int, ...]) -> list[ActionHead]:
     return [_head(_Place(*(column + index for column in at)), 1, needs) for index in range(size)]

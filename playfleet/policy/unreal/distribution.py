@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from playfleet.policy.distributions import Branches, Categorical, Gaussian
-from playfleet.policy.unreal.actions import Head, Heads
+from playfleet.policy.unreal.actions import ActionHead, Heads
 
 _LOG_STD_RANGE = -20.0, 10.0  # the upper one is the engine's; the lower keeps densities finite
 
@@ -21,7 +21,7 @@ class Columns(nn.Module):
     mask: Tensor
     needs: Tensor  # [action column, head]
 
-    def __init__(self, heads: list[Head], actions: int) -> None:
+    def __init__(self, heads: list[ActionHead], actions: int) -> None:
         super().__init__()
         self.count = len(heads)
         for name, columns in {
@@ -54,13 +54,13 @@ class ActionSpace(nn.Module):
         if heads.choices:
             self.branches = Branches(tuple(len(head.actions) for head in heads.choices))
 
-    def forward(self, parameters: Tensor, modifiers: Tensor) -> "Distribution":
+    def forward(self, parameters: Tensor, modifiers: Tensor) -> "UnrealDistribution":
         missing = self._modifiers - modifiers.shape[1]  # 5.5 has none
-        return Distribution(self, parameters, functional.pad(modifiers, (0, missing)))
+        return UnrealDistribution(self, parameters, functional.pad(modifiers, (0, missing)))
 
 
 @dataclass(frozen=True, slots=True)
-class Distribution:
+class UnrealDistribution:
     space: ActionSpace
     parameters: Tensor
     modifiers: Tensor

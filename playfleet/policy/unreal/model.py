@@ -17,12 +17,12 @@ from torch.nn import functional
 from playfleet.core.arrays import Floats
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Batch
-from playfleet.core.policy import Probe, Weights
+from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.normalizer import Normalizer
 from playfleet.policy.unreal import snapshot
 from playfleet.policy.unreal.actions import Heads
-from playfleet.policy.unreal.distribution import ActionSpace, Distribution
+from playfleet.policy.unreal.distribution import ActionSpace, UnrealDistribution
 from playfleet.policy.unreal.layers import Node
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -100,9 +100,9 @@ class UnrealPolicy(nn.Module):
 
     def forward(
         self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor
-    ) -> Distribution:
+    ) -> UnrealDistribution:
         parameters, _ = self.networks.unroll(self.networks.encoder(observations[0]), memory)
-        distribution: Distribution = self.actions(parameters, observations[1])
+        distribution: UnrealDistribution = self.actions(parameters, observations[1])
         return distribution
 
     def critic_parameters(self) -> Iterable[Tensor]:
@@ -139,10 +139,10 @@ class UnrealPolicy(nn.Module):
         networks = self.networks
         return Weights(self.spec, version, networks.to_bytes(), "clip", networks.memory_size, False)
 
-    def probe(self) -> Probe:
+    def probe(self) -> ReferenceOutputs:
         """Empty: the model files are these very weights, with no translation to check."""
         nothing = np.zeros((0, 0), np.float32)
-        return Probe([], nothing, nothing, nothing.astype(np.int64), nothing)
+        return ReferenceOutputs([], nothing, nothing, nothing.astype(np.int64), nothing)
 
 
 class UnrealModel(nn.Module):
@@ -154,7 +154,7 @@ class UnrealModel(nn.Module):
 
     def forward(
         self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor | None = None
-    ) -> tuple[Distribution, Tensor]:
+    ) -> tuple[UnrealDistribution, Tensor]:
         networks = self.policy.networks
         encoded = networks.encoder(observations[0])
         parameters, memories = networks.unroll(encoded, memory)

@@ -10,14 +10,14 @@ from pathlib import Path
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
 from playfleet.core.errors import UsageError
-from playfleet.core.learning import Origin
+from playfleet.core.learning import InitialState
 from playfleet.policy.header import check_size, damaged, outline
 from playfleet.runs.checkpoints.state import Checkpoint
-from playfleet.runs.checkpoints.store import Checkpoints
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import holds_configuration, open_run, split_best
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
 
@@ -39,17 +39,17 @@ _STATUS = TypeAdapter(dict[str, _Noted])
 
 
 @dataclass(frozen=True, slots=True)
-class Origins:
+class InitialStates:
     """Read before anything starts, so a wrong path is found at once and --force cannot harm it."""
 
-    by_behavior: dict[str, Origin]
-    by_init_path: dict[str, Origin]
+    by_behavior: dict[str, InitialState]
+    by_init_path: dict[str, InitialState]
 
     @classmethod
-    def read(cls, settings: RunSettings, read_own: ReadOwn = lambda _: None) -> "Origins":
+    def read(cls, settings: RunSettings, read_own: ReadOwn = lambda _: None) -> "InitialStates":
         names, run = settings.checkpoint_settings, None
         if names.initialize_from:
-            run = uris.below(uris.place(names.results_dir), names.initialize_from)
+            run = uris.join_location(uris.parse_location(names.results_dir), names.initialize_from)
         blocks = [*settings.behaviors.items(), ("", settings.default_settings)]
         by_init_path = {}
         for name, block in blocks:
@@ -61,47 +61,47 @@ class Origins:
             return cls({}, {_key(name, settings): own for name, _ in blocks} | by_init_path)
         return cls(read_run(run) if run else {}, by_init_path)
 
-    def find(self, behavior: str, settings: RunSettings) -> Origin | None:
+    def find(self, behavior: str, settings: RunSettings) -> InitialState | None:
         return self.by_init_path.get(_key(behavior, settings)) or self.by_behavior.get(behavior)
 
 
 def init_place(init_path: str, behavior: str, run: Path | str | None) -> Path | str:
     """A bare name that is not here is a file of the behavior in the --initialize-from `run`."""
-    path = uris.place(init_path)
+    path = uris.parse_location(init_path)
     if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
-        return uris.below(split_best(run)[0], f"{file_name(behavior)}/{path}".lstrip("/"))
+        return uris.join_location(split_best(run)[0], f"{file_name(behavior)}/{path}".lstrip("/"))
     return path
 
 
-def own_origin(path: Path | str, read_own: ReadOwn) -> Origin | None:
+def own_origin(path: Path | str, read_own: ReadOwn) -> InitialState | None:
     """A run's folder holds such files too, but its checkpoints say more."""
     if isinstance(path, str):
         return None
     if path.is_dir() and any((run / "checkpoints").is_dir() for run in (path, path / "..")):
         return None
     networks = read_own(path)
-    return Origin(str(path), networks, resume=False, own=True) if networks else None
+    return InitialState(str(path), networks, resume=False, own=True) if networks else None
 
 
 def _key(behavior: str, settings: RunSettings) -> str:
     return behavior if behavior in settings.behaviors else ""
 
 
-def read_run(place: Path | str) -> dict[str, Origin]:
+def read_run(place: Path | str) -> dict[str, InitialState]:
     """Each behavior's latest checkpoint, in a run of ours or of mlagents-learn; or `RUN@best`."""
     return _read_run(*split_best(place))
 
 
-def _read_run(place: Path | str, best: bool) -> dict[str, Origin]:
+def _read_run(place: Path | str, best: bool) -> dict[str, InitialState]:
     with open_run(place) as run:
-        run.survey()
+        run.list_remote()
         return _origins_in(run, best)
 
 
-def _origins_in(run: RunFolder, best: bool) -> dict[str, Origin]:
-    if checkpoint := Checkpoints(run).load_best() if best else Checkpoints(run).load():
+def _origins_in(run: RunFolder, best: bool) -> dict[str, InitialState]:
+    if checkpoint := CheckpointStore(run).load_best() if best else CheckpointStore(run).load():
         return {
-            name: Origin(
+            name: InitialState(
                 f"{run.show(run.behavior(name))} at step {saved.steps}", saved.state, resume=False
             )
             for name, saved in checkpoint.behaviors.items()
@@ -114,13 +114,13 @@ def _origins_in(run: RunFolder, best: bool) -> dict[str, Origin]:
     raise UsageError(f"The run {run} {found}. Name one that has been trained.{others}")
 
 
-def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, Origin]:
+def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, InitialState]:
     paths = sorted(run.path.glob(f"*/{MLAGENTS_LATEST}"))
     if not paths and not run.checkpoints.exists():
         _refuse_tensorflow([*run.path.glob("*"), *run.path.glob("*/*")])
     for path in paths:
         check_size(path.stat().st_size, run.show(path))
-    return {p.parent.name: _checked(Origin(run.show(p), run.read(p), resume)) for p in paths}
+    return {p.parent.name: _checked(InitialState(run.show(p), run.read(p), resume)) for p in paths}
 
 
 def read_mlagents_status(run: RunFolder) -> Checkpoint:
@@ -135,7 +135,7 @@ def read_mlagents_status(run: RunFolder) -> Checkpoint:
     return Checkpoint(lessons=lessons, ratings={n: e.elo for n, e in status.items() if e.elo})
 
 
-def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:
+def read_checkpoint(path: Path | str, behavior: str = "") -> InitialState:
     """`path` is a checkpoint file, a behavior's folder, or a run that has `behavior`."""
     path, best = split_best(path)
     if best and not holds_configuration(path):
@@ -155,7 +155,7 @@ def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:
             raise damaged(str(path), "it is no ordinary file")
         with path.open("rb") as file:
             outline(file, str(path))
-        return Origin(str(path), path.read_bytes(), resume=False)
+        return InitialState(str(path), path.read_bytes(), resume=False)
     except OSError as error:
         raise UsageError(
             f"The checkpoint {path} cannot be read: {error.strerror}. "
@@ -163,7 +163,7 @@ def read_checkpoint(path: Path | str, behavior: str = "") -> Origin:
         ) from error
 
 
-def _read_folder(path: Path, behavior: str) -> Origin:
+def _read_folder(path: Path, behavior: str) -> InitialState:
     path = path.resolve()
     if (path / MLAGENTS_LATEST).is_file() and not RunFolder(path.parent).checkpoints.exists():
         return read_checkpoint(path / MLAGENTS_LATEST)
@@ -179,23 +179,23 @@ def _read_folder(path: Path, behavior: str) -> Origin:
     return read_checkpoint(numbered[max(numbered)])
 
 
-def _read_stored(uri: str, behavior: str) -> Origin:
-    store, (parent, name) = Store(uri), uris.split(uri)
-    with store.on_trial():
+def _read_stored(uri: str, behavior: str) -> InitialState:
+    store, (parent, name) = ObjectStore(uri), uris.split(uri)
+    with store.as_usage_error():
         if store.has():
             _refuse_other_formats(Path(name))
             check_size(store.size(), str(store))
-            return _checked(Origin(str(store), store.read(), resume=False))
+            return _checked(InitialState(str(store), store.read(), resume=False))
         if name == MLAGENTS_LATEST:
             return _read_stored(parent, behavior)
         if store.has("configuration.yaml"):
             return _read_behavior(uri, file_name(behavior))
-        if Store(parent).has("configuration.yaml"):
+        if ObjectStore(parent).has("configuration.yaml"):
             return _read_behavior(parent, name)
     raise UsageError(f"{store} is not there. Name a .pt file, or a behavior's folder in a run.")
 
 
-def _read_behavior(run: Path | str, folder: str, best: bool = False) -> Origin:
+def _read_behavior(run: Path | str, folder: str, best: bool = False) -> InitialState:
     origins = {file_name(name): origin for name, origin in _read_run(run, best).items()}
     if folder not in origins:
         shown = uris.without_credentials(str(run))
@@ -203,7 +203,7 @@ def _read_behavior(run: Path | str, folder: str, best: bool = False) -> Origin:
     return origins[folder]
 
 
-def _checked(origin: Origin) -> Origin:
+def _checked(origin: InitialState) -> InitialState:
     outline(io.BytesIO(origin.state), origin.source)
     return origin
 

@@ -33,7 +33,7 @@ class Versioned(BaseModel):
             )
 
 
-class Stored(BaseModel, frozen=True):
+class FileRef(BaseModel, frozen=True):
     path: str  # from the run's folder, with forward slashes on every system
     sha256: str
 
@@ -53,13 +53,13 @@ class Stored(BaseModel, frozen=True):
 
 
 class OpponentEntry(BaseModel):
-    graph: Stored
+    graph: FileRef
     elo: float
 
 
 class BestEntry(BaseModel):
     steps: int
-    state: Stored
+    state: FileRef
     mean_return: float
     lessons: dict[str, int]
     rating: float | None = None
@@ -68,16 +68,16 @@ class BestEntry(BaseModel):
 
 class BehaviorEntry(BaseModel):
     steps: int
-    state: Stored
+    state: FileRef
     episodes: int
     mean_return: float | None = None
     recent_returns: list[float]
     earlier_episodes: int = 0  # of other lessons or games
     rating: float | None = None
     best: BestEntry | None = None
-    kept: list[Stored] = []  # the numbered checkpoints, oldest first
+    kept: list[FileRef] = []  # the numbered checkpoints, oldest first
     retired: list[int] = []  # the steps of best policies of other lessons or games
-    replay: Stored | None = None
+    replay: FileRef | None = None
     elo: float | None = None
     opponents: list[OpponentEntry] = []
 
@@ -92,7 +92,7 @@ class Manifest(Versioned):
     build_fingerprint: str | None = None
     build_hash: str | None = None
 
-    def files(self, with_replay: bool = True) -> Iterator[Stored]:
+    def files(self, with_replay: bool = True) -> Iterator[FileRef]:
         """Those that a resume from this checkpoint reads."""
         for entry in self.behaviors.values():
             yield entry.state

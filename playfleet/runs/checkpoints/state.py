@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-WITH_THE_LEARNER = b""  # the state of a new best, until the next save fetches it
+NOT_FETCHED = b""  # the state of a new best, until the next save fetches it
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class ReturnWindow:
     """How well a behavior has lately played the present lesson of the present game."""
 
     episodes: int = 0  # in the whole run
@@ -16,9 +16,9 @@ class Score:
     earlier: int = 0  # how many of the episodes belong to other lessons or games
     rating: float | None = None  # in self-play, where it is the score
 
-    def anew(self) -> "Score":
+    def anew(self) -> "ReturnWindow":
         """For another lesson or game, of which the episodes so far say nothing."""
-        return Score(self.episodes, earlier=self.episodes)
+        return ReturnWindow(self.episodes, earlier=self.episodes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,18 +65,18 @@ class Pool:
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
+class BehaviorCheckpoint:
     """One behavior."""
 
     steps: int
     state: bytes
-    score: Score = Score()
+    score: ReturnWindow = ReturnWindow()
     replay: bytes | None = None  # only on its way to the disk
     pool: Pool | None = None
     best: Best | None = None
     retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files
 
-    def unscored(self) -> "Saved":
+    def unscored(self) -> "BehaviorCheckpoint":
         """For another lesson or game. The best policy is retired."""
         retired = (*self.retired, self.best) if self.best else self.retired
         return replace(self, score=self.score.anew(), best=None, retired=retired)
@@ -84,7 +84,7 @@ class Saved:
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    behaviors: dict[str, Saved] = field(default_factory=dict)
+    behaviors: dict[str, BehaviorCheckpoint] = field(default_factory=dict)
     lessons: dict[str, int] = field(default_factory=dict)  # by environment parameter
     learning_team: int | None = None
     team_steps: int = 0  # since that team's turn began

@@ -14,12 +14,20 @@ from playfleet.runs import files
 from playfleet.runs.checkpoints.manifest import (
     BehaviorEntry,
     BestEntry,
+    FileRef,
     Manifest,
     OpponentEntry,
-    Stored,
     digest,
 )
-from playfleet.runs.checkpoints.state import Best, BuildId, Checkpoint, Opponent, Pool, Saved, Score
+from playfleet.runs.checkpoints.state import (
+    BehaviorCheckpoint,
+    Best,
+    BuildId,
+    Checkpoint,
+    Opponent,
+    Pool,
+    ReturnWindow,
+)
 from playfleet.runs.folder import CHECKPOINT_FILES, RunFolder
 from playfleet.settings.schema import RunSettings
 
@@ -28,7 +36,7 @@ log = logging.getLogger(__name__)
 READ_ATTEMPTS = 20  # at a run that is saving meanwhile
 
 
-class Checkpoints:
+class CheckpointStore:
     """A numbered checkpoint lies in its behavior's folder, and all else in `checkpoints/`."""
 
     def __init__(self, folder: RunFolder) -> None:
@@ -62,8 +70,8 @@ class Checkpoints:
             )
         behaviors = dict(latest.behaviors)
         for name, best in bests.items():
-            behaviors[name] = Saved(
-                best.steps, best.state, Score(mean_return=best.mean_return), best=best
+            behaviors[name] = BehaviorCheckpoint(
+                best.steps, best.state, ReturnWindow(mean_return=best.mean_return), best=best
             )
         for name in behaviors.keys() - bests.keys():
             log.warning("%s has no best policy yet, so its latest stands in.", name)
@@ -81,7 +89,7 @@ class Checkpoints:
             checkpoint = self._newest_whole(paths, damage)
             if not damage:
                 return checkpoint
-            self._folder.survey_again()
+            self._folder.list_remote_again()
             if self._paths() == paths:  # otherwise a live run has rotated the files away
                 break
         if not checkpoint:
@@ -190,7 +198,7 @@ class Checkpoints:
         listed = "; ".join(f"{name}: {path}" for name, path in intact.items())
         return f" Its init_path may be one of the files that are left ({listed})." * bool(intact)
 
-    def _is_intact(self, stored: Stored) -> bool:
+    def _is_intact(self, stored: FileRef) -> bool:
         try:
             stored.read(self._folder)
         except (OSError, ValueError):
@@ -201,10 +209,10 @@ class Checkpoints:
         run, behaviors = self._folder, {}
         for name, entry in manifest.behaviors.items():
             opponents = tuple(Opponent(o.graph.read(run), o.elo) for o in entry.opponents)
-            behaviors[name] = Saved(
+            behaviors[name] = BehaviorCheckpoint(
                 steps=entry.steps,
                 state=entry.state.read(run),
-                score=Score(
+                score=ReturnWindow(
                     entry.episodes,
                     entry.mean_return,
                     tuple(entry.recent_returns),
@@ -243,7 +251,9 @@ class Checkpoints:
             trusted=best.trusted,
         )
 
-    def _entry(self, name: str, saved: Saved, numbering: RunSettings | None) -> BehaviorEntry:
+    def _entry(
+        self, name: str, saved: BehaviorCheckpoint, numbering: RunSettings | None
+    ) -> BehaviorEntry:
         before = self._newest.behaviors.get(name) if self._newest else None
         kept = before.kept if before else []
         if before and before.steps == saved.steps and before.state in kept:
@@ -283,11 +293,11 @@ class Checkpoints:
             ],
         )
 
-    def _store(self, content: bytes, path: Path) -> Stored:
+    def _store(self, content: bytes, path: Path) -> FileRef:
         files.write(path, content)
         return self._verified(content, path)
 
-    def _store_by_content(self, content: bytes, suffix: str) -> Stored:
+    def _store_by_content(self, content: bytes, suffix: str) -> FileRef:
         path = self._folder.checkpoints / f"{digest(content)[:16]}{suffix}"
         self._folder.backlog.cancel(path)
         try:
@@ -295,10 +305,10 @@ class Checkpoints:
         except OSError:
             return self._store(content, path)
 
-    def _verified(self, content: bytes, path: Path) -> Stored:
+    def _verified(self, content: bytes, path: Path) -> FileRef:
         if path.read_bytes() != content:
             raise OSError(f"{path} does not read back as it was written")
-        return Stored(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
+        return FileRef(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
 
     def _rotate(self, newest: Manifest) -> None:
         """Keep the numbered checkpoints that the settings ask for, and two recovery points.

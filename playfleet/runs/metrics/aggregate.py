@@ -31,7 +31,7 @@ class _Tally:
         return self.total if self.aggregation is Aggregation.SUM else self.total / self.count
 
 
-class Periods:
+class MetricAggregator:
     """A period stays open until a later step is met: the update that ends it reports last."""
 
     def __init__(self, every: int, start: int) -> None:

@@ -75,7 +75,7 @@ class Dataset:
     def finish(self) -> None:
         self.flush()
 
-    def cut(self, steps: Mapping[str, int]) -> None:
+    def truncate(self, steps: Mapping[str, int]) -> None:
         """Drop the rows past each behavior's count, at the next `flush`. Precedes any append."""
         self._unwritten = [row for row in self._unwritten if row[1] <= steps.get(row[0], 0)]
         before = steps if self._cut_due is None else self._cut_due

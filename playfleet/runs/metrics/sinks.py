@@ -31,7 +31,7 @@ class StatisticsSink(Protocol):
     def close(self) -> None: ...
 
 
-class Feeder:
+class SinkThread:
     """Feeds one sink on a thread of its own, so that a stalled one holds up no checkpoint."""
 
     def __init__(self, reference: str, settings: RunSettings) -> None:

@@ -24,10 +24,10 @@ class Statistics:
         self._events: list[tuple[str, tensorboard.Events]] = []  # a behavior's last is its open one
         self._events_cut_due: Mapping[str, int] | None = None
 
-    def cut(self, steps: Mapping[str, int]) -> None:
+    def truncate(self, steps: Mapping[str, int]) -> None:
         """Go back to a checkpoint's counts. Each behavior must then `begin` again."""
-        self._episodes.cut(steps)
-        self._metrics.cut(steps)
+        self._episodes.truncate(steps)
+        self._metrics.truncate(steps)
         for behavior, each in self._events:
             each.forget_after(steps.get(behavior, 0))
         before = steps if self._events_cut_due is None else self._events_cut_due
@@ -67,7 +67,7 @@ class Statistics:
         if self._events_cut_due is not None:
             steps = {file_name(name): count for name, count in self._events_cut_due.items()}
             for folder in self._folder.behavior_folders():
-                tensorboard.cut(folder, steps.get(folder.name, 0))
+                tensorboard.truncate(folder, steps.get(folder.name, 0))
             self._events_cut_due = None
         for _, each in self._events:
             each.flush()

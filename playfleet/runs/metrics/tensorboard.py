@@ -90,7 +90,7 @@ def _histogram(sample: np.ndarray) -> object:
     return summary.make_histogram(sample, edges)
 
 
-def cut(folder: Path, steps: int) -> None:
+def truncate(folder: Path, steps: int) -> None:
     """Drop the events past `steps` from our files, and any event that was only half written."""
     for path in folder.glob(EVENT_FILES + OUR_EVENTS):
         with path.open("r+b") as file:

@@ -17,11 +17,11 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.home import cache_folder, drop_unused
 from playfleet.runs.folder import EVENT_FILES, RunFolder
 from playfleet.runs.remote import lock
-from playfleet.runs.remote.lock import Claim, Superseded
+from playfleet.runs.remote.lock import Superseded, WriterLock
 from playfleet.runs.remote.mirror import Mirror
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 from playfleet.runs.summary import Summary
-from playfleet.settings.uris import below
+from playfleet.settings.uris import join_location
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +35,13 @@ READ_SECONDS = 60.0  # the same for a command that is waiting to read
 class RemoteFolder(RunFolder):
     is_remote = True
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ObjectStore) -> None:
         (runs := cache_folder("runs")).mkdir(parents=True, exist_ok=True)
         drop_unused(runs, "*/run", days=30)  # what killed commands have left
         super().__init__(Path(tempfile.mkdtemp(dir=runs), "run"))
         self.path.mkdir()
-        self._store, self._mirror = store, Mirror(self.path, store, self.steady)
-        self._claim: Claim | None = None
+        self._store, self._mirror = store, Mirror(self.path, store, self.write_lock)
+        self._claim: WriterLock | None = None
         self._pushing = threading.Lock()
         self._threads = ExitStack()  # they end in reverse, so the heartbeat outlasts an upload
         self._outage: tuple[float, OSError] | None = None  # since when, and the latest error
@@ -52,22 +52,22 @@ class RemoteFolder(RunFolder):
         return str(self._store)
 
     def show(self, path: Path) -> str:
-        return str(below(str(self), path.relative_to(self.path).as_posix()))
+        return str(join_location(str(self), path.relative_to(self.path).as_posix()))
 
-    def survey(self) -> None:
-        with self._store.on_trial():
+    def list_remote(self) -> None:
+        with self._store.as_usage_error():
             self._mirror.survey()
 
-    def survey_again(self) -> None:
+    def list_remote_again(self) -> None:
         if not self._claim:
-            self.survey()
+            self.list_remote()
 
     def read(self, path: Path) -> bytes:
         self._patiently(lambda: self._mirror.fetch(path))
         return path.read_bytes()
 
     def write(self, path: Path, content: bytes) -> None:
-        with self.steady:
+        with self.write_lock:
             super().write(path, content)
         if not self._claim:
             self._store.write(path.relative_to(self.path).as_posix(), content)
@@ -96,23 +96,23 @@ class RemoteFolder(RunFolder):
             self.read(path)
 
     def is_live(self) -> bool:
-        with self._store.on_trial():
+        with self._store.as_usage_error():
             return lock.live_writer(self._store) is not None
 
     def ask_to_stop(self) -> None:
-        with self._store.on_trial():
+        with self._store.as_usage_error():
             lock.ask_to_stop(self._store)
 
     @contextmanager
-    def claimed(self, patient: bool = False) -> Iterator[None]:
-        with self._store.on_trial():
-            self._claim = held = Claim(self._store)
+    def locked(self, patient: bool = False) -> Iterator[None]:
+        with self._store.as_usage_error():
+            self._claim = held = WriterLock(self._store)
         try:
             with self._threads:
-                with self._store.on_trial():
+                with self._store.as_usage_error():
                     self._store.delete_drafts()
                 self._repeat(self._beat, lock.BEAT_SECONDS)
-                self.survey()
+                self.list_remote()
                 yield
         finally:
             held.release() if self._changed and not self._superseded else held.withdraw()
@@ -123,10 +123,10 @@ class RemoteFolder(RunFolder):
 
     def store_changes(self) -> None:
         self._changed = True
-        self.settle()
+        self.sync()
         self._unstored = True
 
-    def trouble(self) -> PlayfleetError | None:
+    def storage_error(self) -> PlayfleetError | None:
         outage = self._outage
         if outage and not self._superseded and time.monotonic() > outage[0] + OUTAGE_SECONDS:
             return PlayfleetError(
@@ -134,12 +134,12 @@ class RemoteFolder(RunFolder):
             )
         return self._superseded
 
-    def settle(self) -> None:
+    def sync(self) -> None:
         self._unstored = True
         while not self._push(everything=True):
-            if trouble := self.trouble():
+            if storage_error := self.storage_error():
                 raise PlayfleetError(
-                    f"{trouble} The stored checkpoints are unharmed, and this command's newer "
+                    f"{storage_error} The stored checkpoints are unharmed, and this command's newer "
                     f"work is kept in {self.path}."
                 )
             time.sleep(PUSH_SECONDS)

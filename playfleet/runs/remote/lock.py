@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.runs.remote.store import Entry, Store
+from playfleet.runs.remote.store import Entry, ObjectStore
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ class Superseded(PlayfleetError):
     pass
 
 
-class Claim:
-    def __init__(self, store: Store) -> None:
+class WriterLock:
+    def __init__(self, store: ObjectStore) -> None:
         """Take the run, once any earlier writer has proved silent. No clocks are compared."""
         self._store, self._confirmed_at = store, time.time()
         self.stop_asked = False
@@ -97,14 +97,14 @@ class Claim:
         )
 
 
-def live_writer(store: Store) -> str | None:
+def live_writer(store: ObjectStore) -> str | None:
     """An answer at once, and so one that trusts this machine's clock to agree with the store's."""
     claims = _claims(store.list(FOLDER))
     name = _holder(claims)
     return name if name and time.time() - claims[name].written < STALE_SECONDS else None
 
 
-def ask_to_stop(store: Store) -> None:
+def ask_to_stop(store: ObjectStore) -> None:
     if name := live_writer(store):
         store.write(f"{FOLDER}/{name}{_STOP}", b"")
 

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from playfleet.runs import files
 from playfleet.runs.checkpoints.manifest import Manifest
 from playfleet.runs.folder import REPLACING
-from playfleet.runs.remote.store import Store
+from playfleet.runs.remote.store import ObjectStore
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,9 @@ class Stamp(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, folder: Path, store: Store, steady: AbstractContextManager[object]) -> None:
+    def __init__(
+        self, folder: Path, store: ObjectStore, steady: AbstractContextManager[object]
+    ) -> None:
         """Whoever changes several files as one holds `steady`."""
         self._folder, self._store, self._steady = folder, store, steady
         self._outbox = folder / ".outbox"

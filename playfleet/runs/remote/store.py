@@ -37,7 +37,7 @@ def file_system(uri: str) -> tuple[fs.FileSystem, str]:
     return system, path
 
 
-class Store:
+class ObjectStore:
     """Names have forward slashes, and "" is the URI itself. Every failure is an OSError.
 
     A write that is cut short leaves the old object, and a read gives one version of it.
@@ -113,7 +113,7 @@ class Store:
         )
 
     @contextmanager
-    def on_trial(self) -> Iterator[None]:
+    def as_usage_error(self) -> Iterator[None]:
         """For a command's first requests, where a failure is more likely a slip than an outage."""
         try:
             yield

@@ -9,7 +9,7 @@ from playfleet.runs import contents
 from playfleet.runs.opening import open_run
 from playfleet.settings.loading import load
 from playfleet.settings.overrides import Override
-from playfleet.settings.uris import below
+from playfleet.settings.uris import join_location
 from playfleet_cluster.reporting import console
 from playfleet_cluster.train import train
 
@@ -39,8 +39,8 @@ def _free_run_id(results_dir: Path | str) -> str:
     """An earlier demo may have been trained on, so it is not replaced."""
 
     def is_free(run_id: str) -> bool:
-        with open_run(below(results_dir, run_id)) as run:
-            run.survey()
+        with open_run(join_location(results_dir, run_id)) as run:
+            run.list_remote()
             return not (contents.results(run) or run.is_live())
 
     numbered = (f"{RUN_ID}-{number}" for number in itertools.count(2))

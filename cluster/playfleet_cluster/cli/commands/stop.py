@@ -14,7 +14,7 @@ def stop(run: Path | str, timeout: float) -> int:
     """Ask the run or sweep to save and end, and wait until it has."""
     deadline = time.monotonic() + timeout
     with open_run(run) as folder:
-        folder.survey()
+        folder.list_remote()
         if not folder.is_live():
             if not folder.holds_a_sweep():
                 folder.status()

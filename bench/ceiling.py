@@ -1,6 +1,6 @@
 """How many leases a second can the real coordinator handle?
 
-The workers and the learner are real Ray actors that answer at once. A thousand stations share one
+The workers and the learner are real Ray actors that answer at once. A thousand engines share one
 worker, so that one small machine can stand for a fleet.
 """
 
@@ -8,8 +8,6 @@ import asyncio
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 from unittest import mock
 
@@ -20,7 +18,10 @@ from playfleet.core.learning import BehaviorInfo, UpdateResult
 from playfleet.core.lease import Episode, FragmentInfo, Lease, RolloutResult, Times
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.settings.schema import RunSettings
+from playfleet_cluster.runtime.local import set_ray_environment
+from playfleet_cluster.termination import RunResult
 from playfleet_cluster.train import train
+from playfleet_cluster.training.checkpointer import Checkpointer
 
 SPEC = BehaviorSpec("simulated", (SensorSpec("", (8,)),), ActionSpec(2))
 STEPS_IN_A_LEASE = 240
@@ -29,36 +30,29 @@ STEPS_IN_A_LEASE = 240
 def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> None:
     readings: list[tuple[float, float, int]] = []  # seconds, the driver's CPU seconds, leases
 
-    def coordinate(start: Any, books: Any, _outside: Any) -> Any:
-        # Here, because Ray may be imported only after the local one has been set up.
-        from playfleet_cluster.coordinator import Coordinator
-        from playfleet_cluster.termination import RunResult
-        from playfleet_cluster.training.state import TrainingState
-
-        run, began = TrainingState(start, books), []
+    def coordinate(state: Any, _stop_check: Any) -> RunResult:
+        began = []
 
         def watch() -> RunResult | None:
-            if not run.ledger.accounts or not run.ledger.accounts[SPEC.name].accepted:
+            if not state.ledger.accounts or not state.ledger.accounts[SPEC.name].accepted:
                 return None
             began.append(now := time.monotonic())
-            if now - began[0] > warm_up and not run.result:
-                readings.append((now, sum(psutil.Process().cpu_times()[:2]), run.ledger.granted))
+            if now - began[0] > warm_up and not state.result:
+                readings.append((now, sum(psutil.Process().cpu_times()[:2]), state.ledger.granted))
             return RunResult("finished", 0) if now - began[0] > warm_up + duration else None
 
         with (
-            mock.patch("playfleet_cluster.workers.pool.ActorPlacer", _SharedActors),
-            mock.patch(
-                "playfleet_cluster.training.checkpointer.Checkpointer.save", mock.AsyncMock()
-            ),
-            mock.patch(
-                "playfleet_cluster.training.checkpointer.Checkpointer.due", lambda *_, **__: False
-            ),
+            mock.patch.object(Checkpointer, "save", mock.AsyncMock()),
+            mock.patch.object(state, "save_due", lambda _: False),
         ):
-            return asyncio.run(Coordinator(run, watch).train())
+            return asyncio.run(Coordinator(state, watch, _SharedActors()).run())
+
+    set_ray_environment(private=True)  # before Ray is imported
+    from playfleet_cluster.coordinator import Coordinator
 
     with (
         tempfile.TemporaryDirectory() as results,
-        mock.patch("playfleet_cluster.train._coordinate", coordinate),
+        mock.patch("playfleet_cluster.coordinator.coordinate", coordinate),
     ):
         settings = {
             "default_settings": {"max_steps": 10**15, "summary_freq": 10**15},
@@ -67,7 +61,7 @@ def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> N
         }
         train(RunSettings.model_validate(settings), [])
     seconds, cpu, leases = (b - a for a, b in zip(readings[0], readings[-1], strict=True))
-    print(f"{engines} stations: {leases / seconds:,.0f} leases/s beside the simulated actors;")
+    print(f"{engines} engines: {leases / seconds:,.0f} leases/s beside the simulated actors;")
     print(f"{leases / cpu:,.0f} leases for each second of the coordinator's own CPU time")
 
 
@@ -116,17 +110,17 @@ class _SharedActors:
         kind = ray.remote(**options)(Simulated)
         self._learner, self._worker = kind.remote(), kind.remote()
 
-    def learner(self, *_: object) -> Any:
-        return self._hire(self._learner)
+    async def start_learner(self, *_: object) -> Any:
+        return self._monitored(self._learner)
 
-    def worker(self, *_: object) -> Any:
-        return self._hire(self._worker)
+    async def start_worker(self, *_: object) -> Any:
+        return self._monitored(self._worker)
 
-    @asynccontextmanager
-    async def _hire(self, actor: Any) -> AsyncIterator[Any]:
+    def stop(self, *_: object) -> None:
+        """They end with Ray."""
+
+    def _monitored(self, actor: Any) -> Any:
         from playfleet_actors.base import HEARTBEAT_THREAD, ActorLocation
         from playfleet_cluster.runtime.actor import MonitoredActor
 
-        yield MonitoredActor(
-            actor, ActorLocation("", "", 0), far=None, heartbeat_timeout=60, thread=HEARTBEAT_THREAD
-        )
+        return MonitoredActor(actor, ActorLocation("", "", 0), None, 60, HEARTBEAT_THREAD)

@@ -1,91 +1,87 @@
-"""Starts the stations and the learner, grants leases, and sees the run to its end."""
+"""The coordinator: the loop that drives the fleet, for training and for evaluation alike."""
 
 import asyncio
 import itertools
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 from playfleet_cluster.reporting.prometheus import PrometheusMetrics
+from playfleet_cluster.runtime.placement import ActorPlacer
 from playfleet_cluster.termination import RunResult, StopCheck
 from playfleet_cluster.training.learner_manager import LearnerManager
 from playfleet_cluster.training.state import TrainingState
-from playfleet_cluster.workers.manager import RETIRED
 from playfleet_cluster.workers.pool import WorkerPool
-
-log = logging.getLogger(__name__)
+from playfleet_cluster.workers.workload import Workload
 
 TICK_SECONDS = 0.1
-TICKS_FOR_A_SUMMARY, TICKS_FOR_A_FLUSH, TICKS_FOR_A_REMINDER = 10, 50, 600
+TICKS_PER_SUMMARY, TICKS_PER_FLUSH = 10, 50
 
 
 class Coordinator:
-    def __init__(self, run: TrainingState, outside: StopCheck) -> None:
-        self._run, self._outside = run, outside
-        self._crew = WorkerPool(run, run.run_plan.build, list(run.checkpoint.steps.values()))
-        self._tutor = LearnerManager(run, self._crew.placer)
-        self._gauges = PrometheusMetrics(run) if run.settings.fleet_settings.address else None
+    """Runs one workload on the fleet: grants its leases until it has a result.
 
-    async def train(self) -> RunResult:
-        run = self._run
-        ticking = asyncio.create_task(self._guarded(self._tick()))
-        tutor = asyncio.create_task(self._guarded(self._tutor.run(), run.roll_back))
-        self._crew.start()
-        await self._guarded(self._grant_leases())
-        if self._tutor.awaits_learner:
-            tutor.cancel()
-        await asyncio.gather(self._crew.shut_down(), tutor, return_exceptions=True)
-        ticking.cancel()
-        assert run.result
-        return run.result
+    The workers and the learner each have a manager, which runs beside this loop as an asyncio
+    task. All of them share one thread, and wake one another through the workload.
+    """
+
+    def __init__(self, workload: Workload, stop_check: StopCheck, placer: ActorPlacer) -> None:
+        self._workload, self._stop_check, self._placer = workload, stop_check, placer
+        self._pool = WorkerPool(workload, placer)
+        self._learner: LearnerManager | None = None
+        self._prometheus: PrometheusMetrics | None = None
+        if isinstance(workload, TrainingState):
+            self._learner = LearnerManager(workload, placer)
+            if workload.settings.fleet_settings.address:
+                self._prometheus = PrometheusMetrics(workload.settings.checkpoint_settings.run_id)
+
+    async def run(self) -> RunResult:
+        """Start the fleet, and return once the games have quit and the learner has saved."""
+        learning = self._learner.run() if self._learner else self._placer.start_without_learner()
+        learner_task = asyncio.create_task(self._fail_on_error(learning))
+        tick_task = asyncio.create_task(self._fail_on_error(self._tick()))
+        self._pool.start()
+
+        await self._fail_on_error(self._grant_leases())
+
+        if not (self._learner and self._learner.is_running):  # so there is nothing to save
+            learner_task.cancel()
+        await asyncio.gather(self._pool.shut_down(), learner_task, return_exceptions=True)
+        tick_task.cancel()
+        assert self._workload.result
+        return self._workload.result
 
     async def _grant_leases(self) -> None:
-        run, changed = self._run, self._run.listen()
-        while not run.result:
-            serving = [each for each in self._crew.managers if each.shown.state != RETIRED]
-            ready = [
-                each for each in serving if each.takes_leases and run.can_play(each.throughput)
-            ]
-            paces = [station.throughput for station in ready]
-            for position, quotas in run.plan(paces, everyone=len(ready) == len(serving)):
-                ready[position].submit(run.lease(paces[position].behaviors, quotas))
+        """The main loop: after every change, give out whatever leases the workload allows."""
+        workload, managers = self._workload, self._pool.managers
+        changed = workload.listen()
+        while not workload.result:
+            for engine, lease in workload.next_leases(managers):
+                managers[engine].submit(lease)
             await changed.wait()
             changed.clear()
 
-    async def _guarded(self, job: Awaitable[None], undo: Callable[[], None] | None = None) -> None:
+    async def _tick(self) -> None:
+        """Do what is due by the clock: look for a reason to stop, and write the records."""
+        workload, logger = self._workload, self._workload.logger
+        for tick in itertools.count(1):
+            await asyncio.sleep(TICK_SECONDS)
+            if result := self._stop_check():
+                workload.stop(result)
+            if tick % TICKS_PER_SUMMARY == 0:
+                logger.publish()
+                if self._prometheus:
+                    self._prometheus.publish(logger.published, logger.policy_lags)
+                workload.every_second()
+            if tick % TICKS_PER_FLUSH == 0:
+                logger.writer.flush()
+
+    async def _fail_on_error(self, job: Awaitable[None]) -> None:
         try:
             await job
         except Exception as error:
-            if undo:
-                undo()
-            self._run.end(RunResult.failure(error))
+            self._workload.end(RunResult.failure(error))
 
-    async def _tick(self) -> None:
-        run, books = self._run, self._run.logger
-        for tick in itertools.count(1):
-            await asyncio.sleep(TICK_SECONDS)
-            if ending := self._outside():
-                if not run.result:
-                    log.info("%s Saving first; this takes as long as one update.", ending.message)
-                run.end(ending)
-            if tick % TICKS_FOR_A_SUMMARY == 0:
-                books.refresh()
-                books.writer.summary(books.summary)
-                if self._gauges:
-                    self._gauges.publish()
-            if tick % TICKS_FOR_A_FLUSH == 0:
-                books.writer.flush()
-            if tick % TICKS_FOR_A_REMINDER == 0:
-                self._name_absentees()
 
-    def _name_absentees(self) -> None:
-        """A run whose last unfinished behavior has no agents would otherwise idle in silence."""
-        run = self._run
-        speeds = run.logger.summary.behaviors
-        wanted = {*run.available_steps(), *run.awaited}
-        if len(wanted) < len({*run.behaviors, *wanted}):
-            for name in wanted:
-                if name not in speeds or not speeds[name].steps_per_second:
-                    run.logger.warn_once(
-                        f"The run waits for {name}, which has steps left but has taken none of "
-                        "late. If the game has no such agents any more, press Ctrl-C."
-                    )
+def coordinate(workload: Workload, stop_check: StopCheck) -> RunResult:
+    """Run a workload to its end, on the Ray that this process is connected to."""
+    placer = ActorPlacer(workload.settings, workload.logger.warn_once)
+    return asyncio.run(Coordinator(workload, stop_check, placer).run())

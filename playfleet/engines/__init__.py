@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from playfleet.engines.launch import Launch
     from playfleet.settings.schema import RunSettings
 
-__all__ = ["PACKAGED", "EngineKind", "SelfActing", "engine_kind", "samples_actions"]
+__all__ = [
+    "PACKAGED",
+    "EngineKind",
+    "SelfActing",
+    "engine_kind",
+    "is_packaged",
+    "runs_in_worker",
+    "samples_actions",
+]
 
 _BUILT_IN = {
     "unity": "playfleet.engines.unity:UNITY",
@@ -74,6 +82,16 @@ class ExternalActing(Protocol):
 def engine_kind(name: str) -> EngineKind:
     """One of our own, or one from another package's `playfleet.engines` entry point."""
     return cast(EngineKind, registry.load("engines", name, _BUILT_IN))
+
+
+def is_packaged(engine: str) -> bool:
+    """Whether its games are builds, which run as programs of their own."""
+    return engine in PACKAGED
+
+
+def runs_in_worker(settings: RunSettings) -> bool:
+    """Whether the game's code runs inside the rollout worker's own process."""
+    return settings.fleet_settings.engine == "gym" and bool(settings.fleet_settings.in_process)
 
 
 def samples_actions(engine: str) -> bool:

@@ -1,4 +1,4 @@
-"""A whole run without Ray: the real collector, state and saver around made-up games and weights.
+"""A whole run without Ray: the real collector, state and checkpointer, with made-up games.
 
 A policy is one number, its skill, which it plays as its action. So every true mean is known.
 """
@@ -115,11 +115,11 @@ class Simulation:
         """A command begins, or resumes."""
         writer, build = MagicMock(), MagicMock(id=BuildId())
         writer.checkpoint = self.write
-        books = RunLogger(MagicMock(), writer, Summary())
-        books.restore(checkpoint)
-        self.run = TrainingState(RunPlan(self.settings, build, {}, True, checkpoint, None), books)
+        logger = RunLogger(MagicMock(), writer, Summary())
+        logger.restore(checkpoint)
+        self.run = TrainingState(RunPlan(self.settings, build, {}, True, checkpoint, None), logger)
         self.run.register_behavior(SPEC, 0, 0)
-        self.saver = Checkpointer(self.run, self.take, self.take_past)
+        self.checkpointer = Checkpointer(self.run, self.take, self.take_past)
         self.collectors = [None] * self.engines
         self.join()
         for engine in range(self.engines):
@@ -127,7 +127,9 @@ class Simulation:
 
     def restart(self, engine):
         self.collectors[engine] = collector = EngineCollector(engine, next(self.serials), None)
-        collector.attach(self.make_game(engine, self.run.lesson.parameters), self.run.lesson)
+        collector.attach(
+            self.make_game(engine, self.run.env_config.parameters), self.run.env_config
+        )
         collector.collect(self.run.lease(set(), {}))
 
     def join(self):
@@ -149,12 +151,12 @@ class Simulation:
             run.accept(lease.id)
         self.kept = run.prepare_update("a") & {*self.kept, account.learned}
         version = self.versions[account.accepted] = run.behaviors["a"].version + 1
-        run.learn("a", UpdateResult(account.accepted, {}), self.weights(version))
+        run.on_updated("a", UpdateResult(account.accepted, {}), self.weights(version))
 
     def save(self):
         async def save():
-            await self.saver.save()
-            await self.saver.wait_until_written()
+            await self.checkpointer.save()
+            await self.checkpointer.wait_until_written()
 
         asyncio.run(save())
 
@@ -167,7 +169,7 @@ class Simulation:
 
     @property
     def shown(self):
-        return self.run.logger.summary.behaviors["a"]
+        return self.run.logger.summary().behaviors["a"]
 
     def weights(self, version):
         return Skill(SPEC, version, b"", "clip", 0, False, self.skill(version))

@@ -137,7 +137,9 @@ def test_progress_needs_no_episodes_and_a_saved_lesson_may_be_gone():
 def league(teams, checkpoint=None, **keys):
     made = League(checkpoint or Checkpoint(), Random(0))
     for name, team in teams:
-        made.meet(name, team, SelfPlaySettings(save_steps=10, team_change=30, swap_steps=5, **keys))
+        made.register(
+            name, team, SelfPlaySettings(save_steps=10, team_change=30, swap_steps=5, **keys)
+        )
     return made
 
 

@@ -77,7 +77,7 @@ def evaluate(game, limit, in_episodes=True):
         owed = {"a": tally.remaining[0]}
         quotas, episodes = ({"a": UNLIMITED}, owed) if in_episodes else (owed, {})
         lease = Lease(1, {"a": weights()}, quotas, 5, episodes=episodes)
-        tally.enter(0, collector.collect(lease)[0].fragment_infos["a"])
+        tally.count(0, collector.collect(lease)[0].fragment_infos["a"])
     return tally, [episode.total for _, episode in tally.episodes]
 
 
@@ -149,7 +149,7 @@ def test_the_share_of_an_agent_that_has_left_for_good_goes_to_another():
 def test_engines_owe_fixed_shares_and_a_surplus_is_cut_off():
     tally = EvalQuota(50, True, 3)
     assert tally.remaining == [17, 17, 16]
-    tally.enter(2, FragmentInfo(99, [Episode(2 * n, 1.0, 0.0, 2, False) for n in range(20)], 1))
+    tally.count(2, FragmentInfo(99, [Episode(2 * n, 1.0, 0.0, 2, False) for n in range(20)], 1))
     assert (tally.remaining, len(tally.episodes), tally.steps) == ([17, 17, 0], 16, 32)
     tally.reassign(0, [1, 2])
     assert tally.remaining == [0, 26, 8]

@@ -16,21 +16,11 @@ from playfleet.runs.opening import open_run
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import join_location, parse_location, without_credentials
 from playfleet_cluster.evaluation import policies
-from playfleet_cluster.evaluation.evaluate import play
 from playfleet_cluster.evaluation.policies import EvalPolicy
-from playfleet_cluster.evaluation.tasks import EvalTask
-from playfleet_cluster.reporting.run_logger import RunLogger
-from playfleet_cluster.termination import RunResult, StopCheck
 
 log = logging.getLogger(__name__)
 
 SUFFIX = "-inference"
-
-
-def infer(pair: EvalTask, books: RunLogger, outside: StopCheck) -> RunResult:
-    trial = play(pair, books, outside, recorded=True)
-    assert trial.result
-    return trial.result
 
 
 def act_as_shipped(settings: RunSettings) -> None:

@@ -42,7 +42,7 @@ class EvalQuota:
     def shown_by(self, engine: int) -> bool:
         return engine in self._agents
 
-    def enter(self, engine: int, delivery: FragmentInfo) -> FragmentInfo:
+    def count(self, engine: int, delivery: FragmentInfo) -> FragmentInfo:
         """Returns the part that counts. A game that delivers whole batches sends too much."""
         remaining = self.remaining[engine]
         if self.in_episodes:

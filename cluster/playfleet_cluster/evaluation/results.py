@@ -32,13 +32,13 @@ class EvalResult:
     exit_code: int = 0  # of its trial; above 128 if a signal has stopped it
 
 
-def result_of(trial: Evaluation) -> EvalResult:
-    assert trial.result
-    statistics = {STATISTIC + tag: value for tag, value in trial.statistics.close().items()}
-    incidents = trial.logger.summary.incident_count
-    result = _result(trial.task, trial.result, trial.quotas, statistics, incidents)
-    for row in result.rows if trial.result.status == "finished" else ():
-        row["build_hash"] = trial.task.build.hash().result()
+def result_of(evaluation: Evaluation, ended: RunResult) -> EvalResult:
+    """Make the rows of an evaluation that has ended."""
+    task, incidents = evaluation.task, evaluation.logger.incident_count
+    statistics = {STATISTIC + tag: value for tag, value in evaluation.statistics.close().items()}
+    result = _result(task, ended, evaluation.quotas, statistics, incidents)
+    for row in result.rows if ended.status == "finished" else ():
+        row["build_hash"] = task.build.hash().result()
     return result
 
 

@@ -1,192 +1,176 @@
-"""One policy on one game: the work that stations do in place of a training run."""
+"""One policy on one game: the workload of an evaluation."""
 
-import asyncio
 import itertools
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
-
-import ray
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.lease import EnvConfig, Lease
 from playfleet.core.specs import BehaviorSpec
-from playfleet.runs.checkpoints.state import ReturnWindow
-from playfleet_cluster.coordinator import TICK_SECONDS
+from playfleet.runs.names import file_name
 from playfleet_cluster.evaluation.quota import UNLIMITED, EvalQuota, GameStatistics
 from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.reporting.run_logger import RunLogger
-from playfleet_cluster.termination import RunResult, StopCheck
-from playfleet_cluster.training.state import PendingRollout
+from playfleet_cluster.runtime.connect import put
+from playfleet_cluster.termination import RunResult
 from playfleet_cluster.workers import scheduler
-from playfleet_cluster.workers.manager import RETIRED, UNPLACED, WorkerManager
-from playfleet_cluster.workers.pool import WorkerPool
-from playfleet_cluster.workers.workload import Workload
+from playfleet_cluster.workers.phase import EnginePhase
+from playfleet_cluster.workers.workload import ManagedEngine, PendingRollout, Workload
 
 log = logging.getLogger(__name__)
 
-PROGRESS_SECONDS, SUMMARY_SECONDS = 10, 2
+PROGRESS_SECONDS = 10
 PLACEMENT_SECONDS = 30  # an engine that a cluster has no room for then leaves its share to others
 ABSENCE_SECONDS = 10  # so does one that has played this long without showing a behavior
 
 
 class Evaluation(Workload):
-    """It ends when every behavior seen so far has reached its limit."""
+    """Plays a fixed policy until every behavior seen so far has reached its limit."""
 
-    def __init__(self, task: EvalTask, books: RunLogger, recorded: bool) -> None:
-        """If it is `recorded`, the books get its episodes and statistics as they do a run's."""
-        super().__init__(task.settings, books)
+    def __init__(self, task: EvalTask, logger: RunLogger, recorded: bool) -> None:
+        """If it is `recorded`, the logger gets its episodes and statistics as it does a run's."""
+        super().__init__(task.settings, task.build, logger)
         self.task, self._recorded = task, recorded
         self.quotas: dict[str, EvalQuota] = {}
         self.statistics = GameStatistics()
-        self._lesson = EnvConfig(task.parameters)
+        self._env_config = EnvConfig(task.parameters)
         self._weights: dict[str, Any] = {}  # references
-        self._whole_batches = False  # which come however seldom the game likes
-        self._ids = itertools.count(1)
+        self._whole_batches = False  # the game delivers them as seldom as it likes
+        self._lease_ids = itertools.count(1)
         self._placed_at: dict[int, float] = {}
-        self._shown_at = time.monotonic()
-
-    async def play(self, outside: StopCheck) -> RunResult:
-        crew, changed = WorkerPool(self, self.task.build), self.listen()
-        placing = asyncio.create_task(crew.placer.start_without_learner())
-        crew.start()
-        try:
-            while not self.result:
-                if placing.done():
-                    placing.result()
-                self._grant(crew.managers)
-                self._show_progress()
-                with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(changed.wait(), TICK_SECONDS)
-                changed.clear()
-                if self.quotas and all(tally.finished for tally in self.quotas.values()):
-                    self.end(RunResult("finished", 0))
-                elif result := outside():
-                    self.end(result)
-        except Exception as error:
-            self.end(RunResult.failure(error))
-        placing.cancel()
-        await crew.shut_down()
-        assert self.result
-        return self.result
+        self._seconds = 0
 
     @property
-    def lesson(self) -> EnvConfig:
-        return self._lesson
+    def env_config(self) -> EnvConfig:
+        return self._env_config
+
+    def next_leases(self, engines: Sequence[ManagedEngine]) -> list[tuple[int, Lease[Any]]]:
+        """Give each idle engine one lease, for all that remains of its share."""
+        if self.quotas and all(quota.finished for quota in self.quotas.values()):
+            self._name_omissions()
+            self.end(RunResult("finished", 0))
+            return []
+        self._reassign_quotas(engines)
+        leases = []
+        for engine in engines:
+            known = engine.throughput.behaviors
+            remaining = {name: each.remaining[engine.index] for name, each in self.quotas.items()}
+            is_idle = engine.phase.takes_leases and not engine.throughput.leases
+            if is_idle and (any(remaining.values()) or not known):
+                wanted = {name: remaining[name] for name in known if remaining[name]}
+                leases.append((engine.index, self._lease(known, wanted)))
+        return leases
 
     def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         try:
             settings, episodes = self.settings.behavior(spec.name), self.task.episodes
             weights = self.task.policy.weights(spec, self.task.deterministic(spec.name))
         except PlayfleetError as error:  # not raised, so that the games are asked to quit
-            return self.end(RunResult.failure(error))
+            self.end(RunResult.failure(error))
+            return
         if spec.name not in self.quotas and not self.result:
-            engines = self.settings.env_settings.num_envs
-            self.quotas[spec.name] = EvalQuota(
-                episodes or settings.max_steps, bool(episodes), engines
-            )
+            limit, engines = episodes or settings.max_steps, self.settings.env_settings.num_envs
+            self.quotas[spec.name] = EvalQuota(limit, bool(episodes), engines)
             self._whole_batches |= spec.own is not None
-            self._weights[spec.name] = ray.put(weights)
+            self._weights[spec.name] = put(weights)
             if self._recorded:
-                self.logger.open(spec.name, 0, ReturnWindow(), settings)
-        return None
+                self.logger.open(spec.name, 0, settings)
 
-    def deliver(self, arrival: PendingRollout) -> None:
-        """The fragments are let go, since nothing learns from them."""
-        for tally in () if self._whole_batches else self.quotas.values():
-            tally.absent_for[arrival.engine] += arrival.seconds * bool(
-                tally.remaining[arrival.engine]
-            )
-        deliveries = {
-            n: each for n, each in arrival.fragment_infos.items() if each.steps or each.episodes
-        }
-        for name, delivery in deliveries.items():
+    def deliver(self, rollout: PendingRollout) -> None:
+        """Count a lease's episodes. Its fragments are dropped, since nothing learns from them."""
+        engine = rollout.engine
+        for quota in self.quotas.values():
+            if quota.remaining[engine] and not self._whole_batches:
+                quota.absent_for[engine] += rollout.seconds
+        infos = {name: i for name, i in rollout.fragment_infos.items() if i.steps or i.episodes}
+        for name, info in infos.items():
             before = self.quotas[name].steps
-            counted = self.quotas[name].enter(arrival.engine, delivery)
+            counted = self.quotas[name].count(engine, info)
             if self._recorded:
-                self.logger.behaviors[name].board.add(arrival.engine, counted)
-                self.logger.accept(name, before, arrival.engine, counted, {})
-        if deliveries:  # until then, the station keeps the statistics
-            self.statistics.add(arrival.statistics)
-            self.logger.game_statistics(arrival.statistics)
+                self.logger.add_steps(name, before, engine, counted, {})
+        if infos:  # until then, the worker's manager holds on to the statistics
+            self.statistics.add(rollout.statistics)
+            self.logger.add_game_statistics(rollout.statistics)
+
+    def cancel_lease(self, lease: int) -> None:
+        """Do nothing: a lease reserves nothing, so its engine's share is still whole."""
+
+    def mark_node_lost(self, engine: int) -> None:
+        """Do nothing, since no fragment is ever fetched."""
 
     def game_stopped(self) -> None:
         log.info("The game was stopped. Press Play to go on, or Ctrl-C to end.")
+
+    def game_paused(self) -> None:
+        seconds = self.settings.hang_timeout
+        log.warning("The game has been silent for %g s. It may be paused. Waiting on.", seconds)
 
     def game_changed(self) -> None:
         message = "The build changed during the evaluation, which would mix two games. Repeat it."
         self.end(RunResult.failure(PlayfleetError(message)))
 
-    def cancel_lease(self, lease: int) -> None:
-        """Nothing was set aside for it: its engine goes on owing what it did."""
+    def every_second(self) -> None:
+        """Show the progress now and then, and have the shares looked at again."""
+        self._seconds += 1
+        self.changed()
+        if self._seconds % PROGRESS_SECONDS == 0 and not self._recorded:
+            for name, quota in self.quotas.items():
+                unit = "episodes" if quota.in_episodes else "steps"
+                done = quota.limit - sum(quota.remaining)
+                log.info("%s: %d of %d %s.", name, done, quota.limit, unit)
 
-    def mark_node_lost(self, engine: int) -> None:
-        """No fragment is ever fetched."""
+    def _lease(self, behaviors: set[str], wanted: dict[str, int]) -> Lease[Any]:
+        return Lease(
+            id=next(self._lease_ids),
+            weights={name: self._weights[name] for name in behaviors},
+            quotas=dict.fromkeys(wanted, UNLIMITED) if self.task.episodes else wanted,
+            episodes=wanted if self.task.episodes else {},
+            evaluating=True,
+            seconds=scheduler.deadline(self.settings.env_settings.num_envs),
+            env_config=self._env_config,
+        )
 
-    def _grant(self, stations: list[WorkerManager]) -> None:
-        """One lease at a time for each engine, since it names all that the engine still owes."""
-        self._reassign_quotas(stations)
-        for station in stations:
-            known, engine = station.throughput.behaviors, station.index
-            owed = {
-                name: t.remaining[engine] for name, t in self.quotas.items() if t.remaining[engine]
-            }
-            if station.takes_leases and not station.throughput.leases and (owed or not known):
-                orders = {name: owed[name] for name in owed.keys() & known}
-                lease: Lease[Any] = Lease(
-                    id=next(self._ids),
-                    weights={name: self._weights[name] for name in known},
-                    quotas=dict.fromkeys(orders, UNLIMITED) if self.task.episodes else orders,
-                    episodes=orders if self.task.episodes else {},
-                    evaluating=True,
-                    seconds=scheduler.deadline(len(stations)),
-                    env_config=self._lesson,
-                )
-                station.submit(lease)
+    def _reassign_quotas(self, engines: Sequence[ManagedEngine]) -> None:
+        """Give the shares of engines that have retired, or found no node, to those that play."""
+        now, on_a_cluster = time.monotonic(), bool(self.settings.fleet_settings.address)
+        playing = [engine.index for engine in engines if engine.phase.takes_leases]
+        for engine in engines:
+            if not (engine.phase is EnginePhase.UNPLACED and playing and on_a_cluster):
+                self._placed_at[engine.index] = now
+            stuck = now - self._placed_at.setdefault(engine.index, now) > PLACEMENT_SECONDS
+            if playing and (engine.phase is EnginePhase.RETIRED or stuck):
+                for quota in self.quotas.values():
+                    quota.reassign(engine.index, playing)
+        for name, quota in self.quotas.items():
+            self._reassign_absent(name, quota, playing)
 
-    def _reassign_quotas(self, stations: list[WorkerManager]) -> None:
-        now, recipients = time.monotonic(), [s.index for s in stations if s.takes_leases]
-        for station in stations:
-            state, engine = station.shown.state, station.index
-            if state != UNPLACED or not recipients or not self.settings.fleet_settings.address:
-                self._placed_at[engine] = now
-            stuck = now - self._placed_at.setdefault(engine, now) > PLACEMENT_SECONDS
-            if recipients and (state == RETIRED or stuck):
-                for tally in self.quotas.values():
-                    tally.reassign(engine, recipients)
-        for name, tally in self.quotas.items():
-            self._reassign_absent(name, tally, recipients)
-
-    def _reassign_absent(self, name: str, tally: EvalQuota, playing: list[int]) -> None:
-        """A game may choose its scene by its seed, and then never show a behavior."""
-        absent = [engine for engine in playing if tally.absent_for[engine] > ABSENCE_SECONDS]
-        recipients = [
-            engine for engine in playing if tally.shown_by(engine) and engine not in absent
-        ]
-        for engine in (engine for engine in absent if tally.remaining[engine]):
-            if recipients:
+    def _reassign_absent(self, name: str, quota: EvalQuota, playing: list[int]) -> None:
+        """Move the shares of engines that never show a behavior, as when a seed picks the scene."""
+        absent = [engine for engine in playing if quota.absent_for[engine] > ABSENCE_SECONDS]
+        showing = [engine for engine in playing if quota.shown_by(engine) and engine not in absent]
+        for engine in (engine for engine in absent if quota.remaining[engine]):
+            if showing:
                 log.info("Engine %d shows no agent of %s, so others take its share.", engine, name)
-                tally.reassign(engine, recipients)
-            elif tally.absent_for[engine] > self.settings.hang_timeout:
+                quota.reassign(engine, showing)
+            elif quota.absent_for[engine] > self.settings.hang_timeout:
                 raise PlayfleetError(
-                    f"No engine has shown an agent of {name} for {tally.absent_for[engine]:.0f} s. "
+                    f"No engine has shown an agent of {name} for {quota.absent_for[engine]:.0f} s. "
                     "If they come back so seldom, raise --hang-timeout; otherwise lower the limit."
                 )
 
-    def _show_progress(self) -> None:
-        now, books = time.monotonic(), self.logger
-        if now < self._shown_at + (SUMMARY_SECONDS if self._recorded else PROGRESS_SECONDS):
-            return
-        self._shown_at = now
-        if self._recorded:
-            books.refresh()
-            books.writer.summary(books.summary)
-            books.writer.flush()
-        else:
-            for name, tally in self.quotas.items():
-                done, unit = (
-                    tally.limit - sum(tally.remaining),
-                    "episodes" if tally.in_episodes else "steps",
+    def _name_omissions(self) -> None:
+        """Say what the numbers leave out."""
+        policy = self.task.policy
+        if len(policy.networks) > 1:
+            for name in sorted(policy.networks.keys() - set(map(file_name, self.quotas))):
+                log.warning("%s has %s, but no agent had it in time.", policy.name, name)
+        for name, quota in self.quotas.items():
+            if quota.silent_slots:
+                log.warning(
+                    "%s has no score: %d agents finished no episode within the steps, so a mean "
+                    "would hold only short ones. Give more steps, or use "
+                    "`playfleet eval --episodes`.",
+                    *(name, quota.silent_slots),
                 )
-                log.info("%s: %d of %d %s.", name, done, tally.limit, unit)

@@ -1,4 +1,4 @@
-"""The head's half of a submission. Each step is a job: `python -m playfleet_cluster.jobs.entrypoint VERSION ...`.
+"""The head's half of a submission. Each step is a job that runs this module.
 
 The Jobs API can upload, but has no download. So a step answers in a line of its output.
 """

@@ -6,33 +6,40 @@ from enum import Enum
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
 
+HARDLY_WAITING = 0.2  # of the workers' time
+
 
 class Bottleneck(Enum):
+    """The part of the fleet that limits a run's speed."""
+
     GAME = "The game"
     ACTING = "Acting"
     LEARNER = "The learner"
+    BOTH = "Neither the game nor the learner alone"
     NETWORK = "The network"
 
     @property
     def verdict(self) -> str:
+        """The sentence that names it."""
         return f"{self.value} is the bottleneck."
 
 
 def bottleneck(shares: Mapping[str, float]) -> Bottleneck:
-    """Workers that wait do so for the learner, unless it computes too little to explain it."""
-    if shares["waiting"] <= min(1 - shares["learning"], max(shares["game"], shares["acting"])):
+    """Tell the bottleneck from the shares of time, as `TimeMeter.shares` gives them.
+
+    Workers that wait do so for the learner, unless it computes too little to explain it.
+    """
+    waiting, learner_idle = shares["waiting"], 1 - shares["learning"]
+    if waiting <= min(learner_idle, max(shares["game"], shares["acting"])):
         return Bottleneck.GAME if shares["game"] >= shares["acting"] else Bottleneck.ACTING
     receiving = shares.get("receiving", 0.0)
-    computing = shares["learning"] - receiving
-    return (
-        Bottleneck.LEARNER
-        if computing >= max(receiving, shares["waiting"] / 2)
-        else Bottleneck.NETWORK
-    )
+    if shares["learning"] - receiving < max(receiving, waiting / 2):
+        return Bottleneck.NETWORK
+    return Bottleneck.BOTH if waiting < HARDLY_WAITING else Bottleneck.LEARNER
 
 
 def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
-    """One line. `cores` are this machine's."""
+    """Name the bottleneck and a setting that would help, in one line. `cores` are local."""
     if not summary.time_shares:
         return ""
     part = bottleneck(summary.time_shares)
@@ -40,6 +47,8 @@ def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
         return (
             f"{Bottleneck.GAME.verdict} Each round waits for the slowest: leave out --reproducible."
         )
+    if part is Bottleneck.BOTH:
+        return f"{part.verdict} Both are always busy, so speeding up only one gains little."
     if part is Bottleneck.LEARNER:
         return f"{part.verdict} {_for_the_learner(summary, settings)}"
     if part is Bottleneck.NETWORK:
@@ -54,8 +63,9 @@ def _for_the_learner(summary: Summary, settings: RunSettings) -> str:
     configured = filter(None, [*settings.behaviors.values(), settings.default_settings])
     if any(behavior.trainer_type == "sac" for behavior in configured):
         cure = "Raise steps_per_update"
-    gpu = ", or try a GPU (--torch-device cuda)" * (summary.device == "cpu")
-    return f"{cure}{gpu}; more engines will not help."
+    if summary.device == "cpu":
+        cure += ", or try a GPU (--torch-device cuda)"
+    return f"{cure}; more engines will not help."
 
 
 def _for_the_network(settings: RunSettings, cores: int) -> str:

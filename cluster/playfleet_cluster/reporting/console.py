@@ -6,7 +6,7 @@ import shlex
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from importlib.metadata import distributions
@@ -88,7 +88,7 @@ def in_file(logs: Path) -> Iterator[None]:
 
 
 @contextmanager
-def live(summary: Summary) -> Iterator[None]:
+def live(summary: Callable[[], Summary]) -> Iterator[None]:
     """A panel below the messages on a terminal, and a few plain lines now and then elsewhere."""
     if _console.is_interactive:
         with _panel(summary):
@@ -98,7 +98,7 @@ def live(summary: Summary) -> Iterator[None]:
 
     def report() -> None:
         while not over.wait(PLAIN_PROGRESS_SECONDS):
-            for line in view.progress_lines(summary):
+            for line in view.progress_lines(summary()):
                 log.info("%s", line)
 
     threading.Thread(target=report, daemon=True).start()
@@ -109,11 +109,11 @@ def live(summary: Summary) -> Iterator[None]:
 
 
 @contextmanager
-def _panel(summary: Summary) -> Iterator[None]:
+def _panel(summary: Callable[[], Summary]) -> Iterator[None]:
     """What else is printed meanwhile goes above it."""
     panel = Live(
         console=_console,
-        get_renderable=lambda: view.panel(summary),
+        get_renderable=lambda: view.panel(summary()),
         transient=True,
         refresh_per_second=2,
         redirect_stdout=False,

@@ -1,248 +1,259 @@
-"""Keeps the run's statistics, incidents and summary, and hands them to the writer."""
+"""Records a run's statistics and incidents, and makes its summary from them."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 
-import numpy as np
-
-from playfleet.core.engine import Aggregation
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import FragmentInfo, Statistics
-from playfleet.core.tags import ELO, GROUP_RETURN, LESSON, RETURN
-from playfleet.runs.checkpoints.state import Best, Checkpoint, ReturnWindow
+from playfleet.core.tags import LESSON
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.metrics.aggregate import MetricAggregator, Period
-from playfleet.runs.summary import (
-    INCIDENTS_KEPT,
-    BehaviorSummary,
-    BestSummary,
-    IncidentSummary,
-    Summary,
-)
+from playfleet.runs.metrics.aggregate import Period
+from playfleet.runs.summary import INCIDENTS_KEPT, EngineSummary, IncidentSummary, Restarts, Summary
 from playfleet.runs.writer import RunWriter
 from playfleet.settings.behavior import BehaviorSettings
-from playfleet_cluster.reporting.meters import RateMeter, TimeMeter
-from playfleet_cluster.reporting.scoring import MAX_WINDOW, Scoreboard
+from playfleet_cluster.reporting.behavior_stats import BehaviorStats, console_line, summarize
+from playfleet_cluster.reporting.meters import TimeMeter
 
 log = logging.getLogger(__name__)
 
-LINES_A_SECOND = 10  # on the console; a small summary_freq would flood it
-
-
-@dataclass(slots=True)
-class BehaviorStats:
-    """One behavior's part."""
-
-    periods: MetricAggregator
-    rate: RateMeter
-    board: Scoreboard
-    score: ReturnWindow
-    learned_score: ReturnWindow  # as of the last update, and so of a checkpoint
-    extrinsic: float | None = None  # the strength of the game's own reward, if it is used
-    grouped: bool = False
-
-    def read_board(self) -> None:
-        """Until the board has a window, the score of the checkpoint stands."""
-        if window := self.board.window:
-            self.score = replace(self.score, mean_return=window.mean)
+MAX_LINES_PER_SECOND = 10  # on the console; a small summary_freq would flood it
 
 
 class RunLogger:
-    def __init__(self, folder: RunFolder, writer: RunWriter, summary: Summary) -> None:
-        self.folder, self.writer, self.summary = folder, writer, summary
-        self.behaviors: dict[str, BehaviorStats] = {}
+    """Is told what happens in a run, and passes it on to the writer and the console.
+
+    The summary is a report and no state: `summary` makes a new one each time, and nothing is
+    read back from it.
+    """
+
+    def __init__(
+        self, folder: RunFolder, writer: RunWriter, initial: Summary, activity: str = "Training"
+    ) -> None:
+        """`initial` has the facts of this command, and the counts that a resume carries over."""
+        self.folder, self.writer = folder, writer
+        self.behaviors: dict[str, BehaviorStats] = {}  # those that are being trained or played
         self.times = TimeMeter()
-        self.activity = "Training"
-        self._started, self._seconds_before = time.monotonic(), summary.seconds
-        self._lines: Counter[int] = Counter()
-        self._told: set[str] = set()
+        self.incident_count = initial.incident_count
+        self.published = initial  # the latest summary, which other threads may read
+        self._initial, self._activity, self._started = initial, activity, time.monotonic()
+        self._checkpoint = Checkpoint()  # stands for the behaviors that are not in `behaviors`
+        self._max_steps = {name: entry.max_steps for name, entry in initial.behaviors.items()}
+        self._incidents = list(initial.incidents)
+        self._restarts = Counter(initial.restarts.model_dump())
+        self._recycled, self._discarded = initial.recycled, Counter(initial.discarded)
+        self._engines: Callable[[], list[EngineSummary]] = list
+        self._device: str | None = None
+        self._learner_pid: int | None = None
+        self._build_hash: Future[str | None] | None = None
+        self._time_shares: dict[str, float] = {}
+        self._lines: Counter[int] = Counter()  # on the console, in the present second
+        self._warned: set[str] = set()
+
+    # The summary.
 
     @property
     def seconds(self) -> float:
-        """Of this command, and of those that it resumes."""
-        return self._seconds_before + time.monotonic() - self._started
+        """Wall-clock time of this command, and of those that it resumes."""
+        return self._initial.seconds + time.monotonic() - self._started
+
+    @property
+    def policy_lags(self) -> dict[str, float]:
+        """Each behavior's `Policy/Lag` in its last update."""
+        return {name: stats.policy_lag for name, stats in self.behaviors.items()}
+
+    def summary(self) -> Summary:
+        """Make a summary of the run as it stands."""
+        behaviors = {
+            name: summarize(
+                each.steps, self._max_steps.get(name, each.steps), each.score, each.best
+            )
+            for name, each in self._checkpoint.behaviors.items()
+        }
+        behaviors |= {name: stats.summary() for name, stats in self.behaviors.items()}
+        build_hash = self._initial.build_hash
+        if self._build_hash:
+            build_hash = self._build_hash.result() if self._build_hash.done() else None
+        return self._initial.model_copy(
+            update={
+                "seconds": round(self.seconds, 3),
+                "behaviors": behaviors,
+                "restarts": Restarts(**self._restarts),
+                "recycled": self._recycled,
+                "incidents": list(self._incidents),
+                "incident_count": self.incident_count,
+                "discarded": dict(self._discarded),
+                "engines": self._engines(),
+                "time_shares": self._time_shares,
+                "build_hash": build_hash,
+                "device": self._device,
+                "learner_pid": self._learner_pid,
+                "updated_at": time.time(),
+            }
+        )
+
+    def publish(self) -> None:
+        """Measure the speeds, and write a new summary."""
+        now = time.monotonic()
+        for stats in self.behaviors.values():
+            stats.measure_speed(now)
+        self._time_shares = self.times.shares(now)
+        self._write_summary()
+
+    def watch_engines(self, engines: Callable[[], list[EngineSummary]]) -> None:
+        """Have the summary ask this function how the engines are."""
+        self._engines = engines
+
+    def watch_build(self, build_hash: "Future[str | None]") -> None:
+        """Have the summary show this hash of the build, once it has been computed."""
+        self._build_hash = build_hash
+
+    def learner_started(self, device: str, pid: int) -> None:
+        """Note where the learner runs."""
+        self._device, self._learner_pid = device, pid
+
+    def learner_stopped(self) -> None:
+        """Note that no learner runs."""
+        self._learner_pid = None
+
+    # Statistics.
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """Make everything agree with a checkpoint: at the start, and after a rollback."""
-        self.behaviors.clear()
+        """Cut the records back to a checkpoint: at the start, and after a rollback."""
         self.writer.truncate(checkpoint.steps)
         self.show(checkpoint)
 
     def show(self, checkpoint: Checkpoint) -> None:
-        """Give the summary a checkpoint's counts, scores and best policies."""
-        before, self.summary.behaviors = self.summary.behaviors, {}
-        for name, saved in checkpoint.behaviors.items():
-            limit = before[name].max_steps if name in before else saved.steps
-            self._enter(name, saved.steps, limit, saved.score)
-            if saved.best:
-                self.update_best(name, saved.best)
+        """Have the summary show a checkpoint's counts, scores and best policies."""
+        self.behaviors.clear()
+        self._checkpoint = checkpoint
+
+    def set_max_steps(self, name: str, max_steps: int) -> None:
+        """Show this limit for a resumed behavior, before any game has announced it."""
+        self._max_steps[name] = max_steps
 
     def open(
-        self, name: str, steps: int, score: ReturnWindow, settings: BehaviorSettings, keep: int = 0
+        self,
+        name: str,
+        steps: int,
+        settings: BehaviorSettings,
+        saved: BehaviorCheckpoint | None = None,
+        lesson_length: int = 0,
     ) -> None:
-        """`keep` is the most episodes that a lesson is judged by."""
-        board = Scoreboard(score.recent, score.episodes - score.earlier, keep)
-        periods = MetricAggregator(settings.summary_freq, steps)
-        self.behaviors[name] = BehaviorStats(periods, RateMeter(), board, score, score)
-        if extrinsic := settings.reward_signals.get("extrinsic"):
-            self.behaviors[name].extrinsic = extrinsic.strength
-        self.behaviors[name].rate.note(time.monotonic(), steps)
-        self._enter(name, steps, settings.max_steps, score)
+        """Begin a behavior's statistics at `steps`, from its checkpoint if it has one."""
+        self.behaviors[name] = BehaviorStats(steps, settings, saved, lesson_length)
+        self.behaviors[name].measure_speed(time.monotonic())
+        self.set_max_steps(name, settings.max_steps)
         self.writer.begin(name, steps)
 
-    def accept(
+    def add_steps(
         self,
         name: str,
         before: int,
         engine: int,
-        delivery: FragmentInfo,
+        info: FragmentInfo,
         latest: Mapping[str, float],
+        scored: bool = True,
     ) -> None:
-        """Enter a delivery that follows step `before`. `latest` are values such as the lesson.
+        """Record a fragment that follows step `before`.
 
-        One that counts toward the score has been added to the page's board already.
+        `latest` has values such as the lesson. One from an earlier lesson or build is not `scored`.
         """
-        stats, steps = self.behaviors[name], before + delivery.steps
-        episodes = [episode._replace(step=before + episode.step) for episode in delivery.episodes]
-        stats.grouped |= delivery.grouped
-        for episode in episodes:
-            stats.periods.advance(episode.step)
-            stats.periods.add(RETURN, [episode.total], Aggregation.HISTOGRAM)
-            if stats.extrinsic is not None:
-                stats.periods.add("Policy/Extrinsic Reward", [stats.extrinsic * episode.total])
-            stats.periods.add("Environment/Episode Length", [episode.length])
-            if stats.grouped:
-                stats.periods.add(GROUP_RETURN, [episode.group_total])
-        stats.periods.advance(steps)
-        for tag, value in latest.items():
-            stats.periods.add(tag, [value], Aggregation.LATEST)
-        count = stats.score.episodes + len(episodes)
-        stats.score = replace(stats.score, episodes=count, rating=latest.get(ELO))
-        stats.read_board()
-        self._enter(name, steps, self.summary.behaviors[name].max_steps, stats.score)
-        if episodes:
+        stats = self.behaviors[name]
+        if scored:
+            stats.board.add(engine, info)
+        if episodes := stats.add_steps(before, info, latest):
             lessons = sum(int(n) for tag, n in latest.items() if tag.startswith(LESSON))
-            self.writer.episodes(
-                name, engine, episodes, self.summary.behaviors[name].score, lessons
-            )
-        self._report(name, stats.periods.take())
+            self.writer.episodes(name, engine, episodes, stats.summary().score, lessons)
+        self._report(name, stats.metrics.take())
 
-    def game_statistics(self, statistics: Statistics) -> None:
-        """They belong to no behavior, so every behavior shows them."""
+    def add_game_statistics(self, statistics: Statistics) -> None:
+        """Record the game's own statistics. They belong to no behavior, so each shows them."""
         for stats in self.behaviors.values():
             for (tag, aggregation), values in statistics.items():
-                stats.periods.add(tag, values, aggregation)
+                stats.metrics.add(tag, values, aggregation)
 
-    def updated(self, name: str, metrics: Mapping[str, float]) -> None:
-        stats = self.behaviors[name]
-        stats.board.refresh()
-        stats.read_board()
-        if window := stats.board.window:
-            recent = tuple(sample.paid for sample in window.samples[:MAX_WINDOW])
-            stats.score = replace(stats.score, recent=recent)
-        stats.learned_score, entry = stats.score, self.summary.behaviors[name]
-        self._enter(name, entry.steps, entry.max_steps, stats.score)
-        for tag, value in metrics.items():
-            stats.periods.add(tag, [value])
+    def add_update(self, name: str, metrics: Mapping[str, float]) -> None:
+        """Record an update's losses and other metrics."""
+        self.behaviors[name].add_update(metrics)
 
-    def update_best(self, name: str, best: Best) -> None:
-        entry = self.summary.behaviors[name]
-        entry.best = BestSummary(step=best.steps, mean_return=best.mean_return, elo=best.rating)
+    def set_best(self, name: str, best: Best | None) -> None:
+        """Show a behavior's new best policy."""
+        self.behaviors[name].best = best
 
-    def score_anew(self) -> None:
-        """The episodes so far say nothing of how well another lesson or game is played."""
+    def reset_scores(self) -> None:
+        """Forget every score and best policy, for another lesson or game."""
+        self._checkpoint = self._checkpoint.unscored(self._checkpoint.behaviors)
         for stats in self.behaviors.values():
-            stats.board = stats.board.anew()
-            stats.score, stats.learned_score = stats.score.anew(), stats.learned_score.anew()
-        for entry in self.summary.behaviors.values():
-            entry.mean_return = entry.elo = entry.best = None
+            stats.reset_score()
 
-    def flush_behavior(self, name: str) -> None:
-        self._report(name, self.behaviors[name].periods.take(final=True))
+    def flush_behaviors(self) -> None:
+        """Report each behavior's last, partial period."""
+        for name, stats in self.behaviors.items():
+            self._report(name, stats.metrics.take(final=True))
+
+    # Faults and notices.
 
     def incident(self, incident: Incident) -> IncidentSummary:
-        summary = self.summary
-        summary.incident_count += 1
-        folder = self.folder.incidents / f"{summary.incident_count:06}-{incident.kind.value}"
+        """Warn of an incident and store its evidence. Returns its entry, for `recovered`."""
+        self.incident_count += 1
+        folder = self.folder.incidents / f"{self.incident_count:06}-{incident.kind.value}"
         entry = IncidentSummary(
             kind=incident.kind.value,
             message=incident.message,
             time=time.time(),
             folder=folder.relative_to(self.folder.path).as_posix(),
         )
-        summary.incidents = [*summary.incidents, entry][-INCIDENTS_KEPT:]
+        self._incidents = [*self._incidents, entry][-INCIDENTS_KEPT:]
         log.warning("%s Evidence: %s", incident.message, self.folder.show(folder))
         self.writer.incident(folder, incident)
-        self.writer.summary(summary)
+        self._write_summary()
         return entry
 
     @staticmethod
     def recovered(entries: list[IncidentSummary]) -> None:
-        """Work goes on after these incidents. The list is emptied."""
+        """Note how long these incidents held up the work, and empty the list."""
         while entries:
             entry = entries.pop()
             entry.recovery_seconds = round(time.time() - entry.time, 3)
 
-    def discarded(self, counts: Mapping[Kind, int]) -> None:
-        """Repeats of a bad number are not incidents. They are told at 10, 100, 1000 and so on."""
+    def count_restart(
+        self, *, engine: bool = False, worker: bool = False, learner: bool = False
+    ) -> None:
+        """Count a restart, after a fault, of each part that is named."""
+        self._restarts.update(engine=int(engine), worker=int(worker), learner=int(learner))
+
+    def count_recycled(self) -> None:
+        """Count a planned restart of an engine."""
+        self._recycled += 1
+
+    def count_discarded(self, counts: Mapping[Kind, int]) -> None:
+        """Count reports that held NaN or infinity, and warn at 10, 100, 1000 and so on."""
         for kind, count in counts.items():
-            before = self.summary.discarded.get(kind.value, 0)
-            total = self.summary.discarded[kind.value] = before + count
+            before = self._discarded[kind.value]
+            total = self._discarded[kind.value] = before + count
             if len(str(total)) > len(str(before)):
                 what = kind.value.removeprefix("bad_")
                 log.warning("%d %ss with NaN or infinity have been discarded so far.", total, what)
 
     def warn_once(self, notice: str) -> None:
-        """Every engine, and every life of the learner, has the same things to say."""
-        if notice not in self._told:
-            self._told.add(notice)
+        """Log a warning, unless an engine or an earlier learner has given the same one."""
+        if notice not in self._warned:
+            self._warned.add(notice)
             log.warning("%s", notice)
 
-    def refresh(self) -> None:
-        """Bring the summary's speeds and times up to date."""
-        now = time.monotonic()
-        for name, stats in self.behaviors.items():
-            entry = self.summary.behaviors[name]
-            entry.steps_per_second = round(stats.rate.note(now, entry.steps), 1)
-        self.summary.time_shares = self.times.shares(now)
-        self.summary.updated_at, self.summary.seconds = time.time(), round(self.seconds, 3)
-
-    def _enter(self, name: str, steps: int, limit: int, score: ReturnWindow) -> None:
-        entries = self.summary.behaviors
-        entry = entries.get(name) or entries.setdefault(name, BehaviorSummary(steps=0, max_steps=0))
-        entry.steps, entry.max_steps = steps, limit
-        entry.episodes, entry.mean_return, entry.elo = (
-            score.episodes,
-            score.mean_return,
-            score.rating,
-        )
+    def _write_summary(self) -> None:
+        self.published = self.summary()
+        self.writer.summary(self.published)
 
     def _report(self, name: str, periods: list[Period]) -> None:
         if periods:
             self.writer.periods(name, periods)
         elapsed = time.monotonic() - self._started
-        for period in periods[-LINES_A_SECOND:]:
+        for period in periods[-MAX_LINES_PER_SECOND:]:
             self._lines = Counter({int(elapsed): self._lines[int(elapsed)] + 1})
-            if self._lines.total() <= LINES_A_SECOND:
-                log.info("%s", _line(name, period, elapsed, self.activity))
-
-
-def _line(name: str, period: Period, elapsed: float, activity: str) -> str:
-    """In mlagents-learn's words, which people's scripts look for."""
-    parts = [name, f"Step: {period.step}", f"Time Elapsed: {elapsed:.3f} s"]
-    values = period.scalars
-    if RETURN not in values:
-        parts.append("No episode was completed since last summary")
-    else:
-        parts.append(f"Mean Reward: {values[RETURN]:.3f}")
-        if GROUP_RETURN in values:
-            parts.append(f"Mean Group Reward: {values[GROUP_RETURN]:.3f}")
-        else:
-            parts.append(f"Std of Reward: {np.std(period.histograms[f'{RETURN}_hist']):.3f}")
-    parts.append(activity)
-    if ELO in values:
-        parts.append(f"ELO: {values[ELO]:.3f}")
-    return ". ".join(parts) + "."
+            if self._lines.total() <= MAX_LINES_PER_SECOND:
+                log.info("%s", console_line(name, period, elapsed, self._activity))

@@ -62,7 +62,10 @@ def time_lines(summary: Summary) -> list[str]:
         return []
     workers = ", ".join(f"{part} {shares[part]:.0%}" for part in ("game", "acting", "waiting"))
     verdict = summary.advice or bottleneck(shares).verdict
-    return [f"Time: {workers}; learning {shares['learning']:.0%}.", verdict]
+    return [
+        f"The workers' time: {workers}. The learner is busy {shares['learning']:.0%} of the time.",
+        verdict,
+    ]
 
 
 def faults_line(summary: Summary) -> str:

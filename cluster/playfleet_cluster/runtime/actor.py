@@ -1,4 +1,4 @@
-"""One life of one actor, which may die, freeze or be cut off while we wait for it."""
+"""Waiting for a Ray actor that may die, freeze or lose its node meanwhile."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,42 +14,46 @@ from playfleet.core.errors import PlayfleetError
 from playfleet_actors.base import ActorLocation
 
 START_SECONDS = 300.0  # importing torch from a cold disk, on a machine full of starting games
-TICK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 IDLE_SECONDS = 1.0
-ASK_AFTER = 0.2  # of the time that a call is given; most end sooner, and so need no pulse
+HEARTBEAT_AFTER = 0.2  # of a call's timeout; most calls end sooner, and so need no heartbeat
 
 
 class ActorLost(Exception):
-    """Its message completes the sentence "The learner ..."; its cause has Ray's details."""
+    """An actor has died or stalled. The message completes the sentence "The learner ..."."""
 
     @property
     def evidence(self) -> dict[str, bytes]:
+        """Files for the incident's folder, with Ray's account if there is one."""
         return {"ray.txt": str(self.__cause__).encode()} if self.__cause__ else {}
 
 
 class Unreachable(ActorLost):
-    """Not even its pulse comes: the process is frozen, or holds Python's lock."""
+    """An actor's heartbeat has timed out: its process is frozen, or holds Python's lock."""
 
 
-class CutOff(Unreachable):
-    """Its node does not answer either."""
+class NodeLost(Unreachable):
+    """Neither the actor nor its node answers."""
 
 
 @dataclass(frozen=True, slots=True)
-class FarNode:
-    """Another machine. It is lost once neither it nor its actor answers for `silence` seconds."""
+class RemoteNode:
+    """Another machine. It is lost once it and its actor have been silent for `timeout` seconds."""
 
-    heartbeat_timeout: float
+    host: str
+    timeout: float
     answers: Callable[[], Awaitable[bool]]
 
 
-def pending(call: Any) -> "asyncio.Future[Any]":
+def as_future(call: Any) -> "asyncio.Future[Any]":
+    """Wrap a Ray call's reference for asyncio."""
     future = asyncio.wrap_future(call.future())
     future.add_done_callback(lambda done: done.cancelled() or done.exception())  # or it is logged
     return future
 
 
-def outcome(future: "asyncio.Future[Any]") -> Any:
+def result_of(future: "asyncio.Future[Any]") -> Any:
+    """Return a finished call's result. Raises the actor's own error, or ActorLost if it died."""
     try:
         return future.result()
     except RayTaskError as error:
@@ -65,99 +69,97 @@ def outcome(future: "asyncio.Future[Any]") -> Any:
 class _NodeWatch:
     """Tells a busy actor from a lost node, by asking the node while the actor is silent."""
 
-    def __init__(self, node: FarNode | None) -> None:
+    def __init__(self, node: RemoteNode | None) -> None:
         self._node = node
         self._question: asyncio.Future[bool] | None = None
         self._heard_at = 0.0  # how long the actor had been silent by then
 
-    def tick(self, actor_silent: float) -> None:
-        """Raises CutOff once both have been silent for too long."""
+    def poll(self, actor_silent: float) -> None:
+        """Raise NodeLost once both have been silent for too long."""
         if not self._node:
             return
         if self._question and self._question.done():
             self._heard_at = actor_silent if self._question.result() else self._heard_at
             self._question = None
         silent = actor_silent - self._heard_at
-        if silent >= self._node.heartbeat_timeout:
-            raise CutOff(f"did not answer for {actor_silent:g} s")
-        if not self._question and silent >= 2 * ASK_AFTER * self._node.heartbeat_timeout:
+        if silent >= self._node.timeout:
+            raise NodeLost(f"did not answer for {actor_silent:g} s from {self._node.host}")
+        if not self._question and silent >= 2 * HEARTBEAT_AFTER * self._node.timeout:
             self._question = asyncio.ensure_future(self._node.answers())
 
     def close(self) -> None:
-        """The actor's silence is over."""
+        """Start again, because the actor's silence is over."""
         if self._question:
             self._question.cancel()
         self._question, self._heard_at = None, 0.0
 
 
 class MonitoredActor:
-    """Time is counted in ticks, so that our own suspension is not held against the actor."""
+    """An actor handle with a heartbeat.
+
+    Timeouts count polls, not wall time, so a driver that is suspended does not fail its actors.
+    """
 
     def __init__(
         self,
         actor: Any,
         location: ActorLocation,
-        far: FarNode | None,
+        node: RemoteNode | None,
         heartbeat_timeout: float,
-        thread: str | None,
+        heartbeat_thread: str | None,
     ) -> None:
-        """It is lost after `silence` seconds without a pulse, or sooner with its `far` node.
+        """`node` is None on the driver's own machine.
 
-        A pulse with no `thread` of its own waits for the calls before it, which must be short.
+        A heartbeat with no thread of its own waits for the calls before it, which must be short.
         """
-        self.actor, self.location, self._far, self._heartbeat_timeout = (
-            actor,
-            location,
-            far,
-            heartbeat_timeout,
-        )
-        self._heartbeat = actor.heartbeat.options(concurrency_group=thread)
+        self.actor, self.location = actor, location
+        self._node, self._heartbeat_timeout = node, heartbeat_timeout
+        self._heartbeat = actor.heartbeat.options(concurrency_group=heartbeat_thread)
         self._process: psutil.Process | None = None
         with suppress(psutil.Error):
-            self._process = None if far else psutil.Process(location.pid)
+            self._process = None if node else psutil.Process(location.pid)
 
     async def wait(
         self, call: Any, progress_timeout: Callable[[], float], starting: bool = False
     ) -> Any:
-        """The call's result, unless it makes no progress for `patience()` seconds.
+        """Return a call's result. Raises ActorLost if the heartbeat or the progress times out.
 
-        No pulse is expected of an actor that is `starting`, since imports hold Python's lock.
+        No heartbeat is expected of an actor that is `starting`, since imports hold Python's lock.
         """
-        future, pulse, beats = pending(call), None, None
+        future, heartbeat, progress = as_future(call), None, None
         stalled = silent = 0.0
-        shortest = (
-            min(self._heartbeat_timeout, self._far.heartbeat_timeout)
-            if self._far
-            else self._heartbeat_timeout
-        )
-        with closing(_NodeWatch(self._far)) as node:
-            while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
-                stalled, silent = stalled + TICK_SECONDS, silent + TICK_SECONDS
-                if pulse and pulse.done():
-                    before, beats, pulse, silent = beats, outcome(pulse), None, 0.0
-                    stalled = stalled if before in (None, beats) else 0.0
+        shortest = min(self._heartbeat_timeout, self._node.timeout if self._node else float("inf"))
+        with closing(_NodeWatch(self._node)) as node:
+            while not (await asyncio.wait([future], timeout=POLL_SECONDS))[0]:
+                stalled, silent = stalled + POLL_SECONDS, silent + POLL_SECONDS
+                overdue = silent >= HEARTBEAT_AFTER * min(shortest, progress_timeout())
+                if heartbeat and heartbeat.done():
+                    before, progress, heartbeat, silent = progress, result_of(heartbeat), None, 0.0
+                    if before not in (None, progress):
+                        stalled = 0.0
                     node.close()
-                elif not (pulse or starting) and silent >= ASK_AFTER * min(
-                    shortest, progress_timeout()
-                ):
-                    pulse = pending(self._heartbeat.remote())
-                if pulse:
-                    node.tick(silent)
-                if pulse and silent >= self._heartbeat_timeout:
+                elif overdue and not heartbeat and not starting:
+                    heartbeat = as_future(self._heartbeat.remote())
+                if heartbeat:
+                    node.poll(silent)
+                if heartbeat and silent >= self._heartbeat_timeout:
                     raise Unreachable(f"did not answer for {silent:g} s")
                 if stalled >= progress_timeout():
                     raise ActorLost(f"made no progress for {stalled:g} s")
-        return outcome(future)
+        return result_of(future)
 
     async def idle(self, until: asyncio.Event) -> None:
-        """Wait a moment for the event. An actor with nothing to do can be lost too."""
+        """Wait a moment for the event, or else check the heartbeat: an idle actor can die too."""
         try:
             await asyncio.wait_for(until.wait(), IDLE_SECONDS)
         except asyncio.TimeoutError:
             await self.wait(self._heartbeat.remote(), lambda: START_SECONDS)
 
     def kill(self) -> None:
-        """Ray takes 5 s to remove a frozen actor, whose port and game would be in the way."""
+        """End the actor, and at once if it is on this machine.
+
+        Ray takes 5 s to remove a frozen actor, whose port and game would be in the way.
+        """
         with suppress(psutil.Error):
             if self._process:
                 self._process.kill()

@@ -12,7 +12,6 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.runtime.local import LocalRay, connect_quietly
-from playfleet_cluster.termination import RunResult
 
 log = logging.getLogger(__name__)
 
@@ -87,22 +86,11 @@ class ClusterRay:
             sys.modules["ray"].shutdown()
 
 
-def ray_failure(ray: RayConnection) -> RunResult | None:
-    if dead_process := ray.dead_process():
-        return RunResult.failure(
-            PlayfleetError(f"Ray's {dead_process} has died, and the actors with it.")
-        )
-    return None
+def put(value: object) -> Any:
+    """Store a value in Ray's object store, and return its reference."""
+    import ray  # which reads its environment when it is imported, and so not before it is opened
 
-
-def explained(ending: RunResult, ray: RayConnection) -> RunResult:
-    """A full disk shows as a lost actor, or as any of several errors. So a failure names it."""
-    if not (ending.error and (shortage := ray.shortage())):
-        return ending
-    sentence = ending.message if isinstance(ending.error, PlayfleetError) else ""
-    error = PlayfleetError(f"{shortage} {sentence}".strip())
-    error.__cause__ = ending.error
-    return RunResult.failure(error)
+    return ray.put(value)
 
 
 def open_ray(settings: RunSettings, logs: Path) -> RayConnection:

@@ -1,10 +1,9 @@
-"""Puts actors on nodes, and keeps them away from nodes that have gone quiet."""
+"""Starts actors on nodes, and keeps them away from nodes that were lost a moment ago."""
 
 import asyncio
-import itertools
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -12,148 +11,148 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from playfleet.engines import PACKAGED
+from playfleet.engines import is_packaged
 from playfleet.settings.schema import RunSettings
-from playfleet_actors.base import HEARTBEAT_THREAD
+from playfleet_actors.base import HEARTBEAT_THREAD, ActorLocation
 from playfleet_cluster.runtime.actor import (
+    POLL_SECONDS,
     START_SECONDS,
-    TICK_SECONDS,
     ActorLost,
-    CutOff,
-    FarNode,
     MonitoredActor,
-    outcome,
-    pending,
+    NodeLost,
+    RemoteNode,
+    as_future,
+    result_of,
 )
 from playfleet_cluster.runtime.capacity import wait_for_resources
 from playfleet_cluster.runtime.resources import ResourceRequest, Resources, describe
 
 GRACE_SECONDS = 10.0  # beyond the hang timeout, for an actor whose node answers
-FAR_WORKER_SECONDS, FAR_LEARNER_SECONDS = (
-    5.0,
-    10.0,
-)  # of a node's silence; a lost learner costs more
+WORKER_NODE_TIMEOUT, LEARNER_NODE_TIMEOUT = 5.0, 10.0  # seconds; a lost learner costs more
 EXCLUDED_SECONDS = 75.0  # Ray sends actors to a dead node until it notices, after 62 s
-TELL_AFTER_SECONDS = 15.0
+WARN_AFTER_SECONDS = 15.0
+MAX_THREADS = 8  # the learner's matrices are small; more threads only contend
+
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-MOST_THREADS = 8  # the learner's matrices are small; more threads only contend
 
 
 @dataclass(frozen=True, slots=True)
 class _ActorSpec:
-    """The terms on which an actor is hired."""
+    """The resources, scheduling strategy and timeout of one kind of actor."""
 
-    who: str
-    needs: Resources
+    description: str
+    resources: Resources
     strategy: object
-    far_silence: float
-    pulse_thread: str | None = HEARTBEAT_THREAD
+    node_timeout: float
+    heartbeat_thread: str | None = HEARTBEAT_THREAD
 
 
 class ActorPlacer:
-    def __init__(self, settings: RunSettings, tell: Callable[[str], None]) -> None:
-        self._settings, self._tell = settings, tell
-        self._here = ray.get_runtime_context().get_node_id()
-        self._excluded_nodes: dict[str, float] = {}
+    """Starts and stops the fleet's actors. The learner is placed first, so that it finds room."""
+
+    def __init__(self, settings: RunSettings, warn: Callable[[str], None]) -> None:
+        self._settings, self._warn = settings, warn
+        self._own_node = ray.get_runtime_context().get_node_id()
+        self._excluded_until: dict[str, float] = {}  # by node
         self._raylets: dict[str, tuple[str, int]] = {}
-        self._needs = ResourceRequest({}, {})
-        self._learners = itertools.count()
+        self._request: ResourceRequest | None = None
         self._learner_placed = asyncio.Event()
 
     @property
     def learner_threads(self) -> tuple[int, int]:
-        """The least and the most. Their number can change a sum's last bit."""
+        """The least and the most. A reproducible run has one number, as it can change a sum."""
         fleet, engines = self._settings.fleet_settings, self._settings.env_settings.num_envs
         most = fleet.learner_cpus if fleet.address else ray.cluster_resources()["CPU"]
         least = most if fleet.address else most - engines
-        least, most = (min(max(int(cores), 1), MOST_THREADS) for cores in (least, most))
+        least, most = (min(max(int(cores), 1), MAX_THREADS) for cores in (least, most))
         return least, least if fleet.reproducible else most
 
-    @asynccontextmanager
-    async def learner(self, kind: type) -> AsyncIterator[MonitoredActor]:
-        if first := next(self._learners) == 0:
-            self._needs = await wait_for_resources(self._settings)
-        # A waiting engine takes a lost learner's CPUs at once, so its successor asks for none.
-        needs = {key: n for key, n in self._needs.learner.items() if first or key != "CPU"}
-        # Our own node if it has room, since the others may be spot machines.
-        strategy = NodeAffinitySchedulingStrategy(self._here, True, _spill_on_unavailable=True)
-        if not self._needs.learner:
+    async def start_learner(self, actor_class: type) -> MonitoredActor:
+        """Start the learner, on the driver's node if that has room: others may be spot machines."""
+        if self._request is None:
+            self._request = await wait_for_resources(self._settings)
+            resources = self._request.learner
+        else:  # a waiting engine takes a lost learner's CPUs at once, so the next asks for none
+            resources = {key: n for key, n in self._request.learner.items() if key != "CPU"}
+        if not self._request.learner:
             self._learner_placed.set()
-        post = _ActorSpec("The learner", needs, strategy, FAR_LEARNER_SECONDS)
-        async with self._start_actor(post, kind) as hire:
-            self._learner_placed.set()
-            yield hire
+        strategy = NodeAffinitySchedulingStrategy(self._own_node, True, _spill_on_unavailable=True)
+        spec = _ActorSpec("The learner", resources, strategy, LEARNER_NODE_TIMEOUT)
+        learner = await self._start(spec, actor_class)
+        self._learner_placed.set()
+        return learner
 
     async def start_without_learner(self) -> None:
-        """Workers wait for the learner to take its place. Let them go, and keep nothing for it."""
-        self._settings = self._settings.model_copy(deep=True)
-        self._settings.fleet_settings.learner_cpus, self._settings.torch_settings.device = 0, "cpu"
-        self._needs = await wait_for_resources(self._settings)
+        """Let the workers start with nothing reserved for a learner, as in an evaluation."""
+        settings = self._settings.model_copy(deep=True)
+        settings.fleet_settings.learner_cpus, settings.torch_settings.device = 0, "cpu"
+        self._request = await wait_for_resources(settings)
         self._learner_placed.set()
 
-    @asynccontextmanager
-    async def worker(self, kind: type, *arguments: object) -> AsyncIterator[MonitoredActor]:
+    async def start_worker(self, actor_class: type, *arguments: object) -> MonitoredActor:
+        """Start a rollout worker, spread over the nodes, once the learner has its place."""
         await self._learner_placed.wait()
+        assert self._request
         # Beside a second thread, Ray takes Python's lock 100 times a second to look for signals,
         # which costs a worker an eighth of its time. The thread is needed to notice a lost node
         # in mid-lease, and where a user's code may make a call long.
         fleet = self._settings.fleet_settings
-        thread = HEARTBEAT_THREAD if fleet.address or fleet.engine not in PACKAGED else None
-        post = _ActorSpec("An engine", self._needs.engine, "SPREAD", FAR_WORKER_SECONDS, thread)
-        async with self._start_actor(post, kind, *arguments) as hire:
-            yield hire
+        thread = HEARTBEAT_THREAD if fleet.address or not is_packaged(fleet.engine) else None
+        spec = _ActorSpec("An engine", self._request.engine, "SPREAD", WORKER_NODE_TIMEOUT, thread)
+        return await self._start(spec, actor_class, *arguments)
 
-    @asynccontextmanager
-    async def _start_actor(
-        self, post: _ActorSpec, kind: type, *arguments: object
-    ) -> AsyncIterator[MonitoredActor]:
-        needs, remote = post.needs, _remote(kind, post.pulse_thread)
+    def stop(self, actor: MonitoredActor, lost: ActorLost | None = None) -> None:
+        """Kill an actor. If it was `lost` with its node, no other is placed there for a while."""
+        if isinstance(lost, NodeLost):
+            self._excluded_until[actor.location.node] = time.monotonic() + EXCLUDED_SECONDS
+        actor.kill()
+
+    async def _start(
+        self, spec: _ActorSpec, actor_class: type, *arguments: object
+    ) -> MonitoredActor:
+        resources, remote = spec.resources, _remote_class(actor_class, spec.heartbeat_thread)
         options = {
-            "num_cpus": needs.get("CPU", 0),
-            "num_gpus": needs.get("GPU", 0),
-            "resources": {key: n for key, n in needs.items() if key not in ("CPU", "GPU")},
-            "scheduling_strategy": post.strategy,
+            "num_cpus": resources.get("CPU", 0),
+            "num_gpus": resources.get("GPU", 0),
+            "resources": {key: n for key, n in resources.items() if key not in ("CPU", "GPU")},
+            "scheduling_strategy": spec.strategy,
         }
-        place = None
-        while place is None:  # asking again, if other nodes have come to be shunned meanwhile
-            excluded = self._excluded_now()
+        location = None
+        while location is None:  # it is asked for again whenever the excluded nodes change
+            excluded = self._excluded_nodes()
             elsewhere = {"ray.io/node-id": f"!in({','.join(excluded)})"} if excluded else None
             actor = remote.options(**options, label_selector=elsewhere).remote(*arguments)
             try:
-                place = await self._await_place(actor, post.who, needs, excluded)
+                location = await self._wait_until_placed(actor, spec, excluded)
             finally:
-                if place is None:
+                if location is None:
                     ray.kill(actor)
-        far = None
-        if place.node != self._here:
-            far = FarNode(post.far_silence, partial(self._answers, place.node))
-        silence = self._settings.hang_timeout + GRACE_SECONDS
-        hire = MonitoredActor(actor, place, far, silence, post.pulse_thread)
-        try:
-            yield hire
-        except CutOff as lost:
-            self._excluded_nodes[place.node] = time.monotonic() + EXCLUDED_SECONDS
-            raise CutOff(f"{lost} from {place.host}") from None
-        finally:
-            hire.kill()
+        node = None
+        if location.node != self._own_node:
+            answers = partial(self._node_answers, location.node)
+            node = RemoteNode(location.host, spec.node_timeout, answers)
+        timeout = self._settings.hang_timeout + GRACE_SECONDS
+        return MonitoredActor(actor, location, node, timeout, spec.heartbeat_thread)
 
-    async def _await_place(
-        self, actor: Any, who: str, needs: Resources, excluded: list[str]
-    ) -> Any:
+    async def _wait_until_placed(
+        self, actor: Any, spec: _ActorSpec, excluded: list[str]
+    ) -> ActorLocation | None:
         """On a cluster there is no deadline: an actor that waits is what drives the autoscaler."""
-        future, waited = pending(actor.location.remote()), 0.0
-        while not (await asyncio.wait([future], timeout=TICK_SECONDS))[0]:
-            waited += TICK_SECONDS
-            if self._excluded_now() != excluded:
+        future, waited = as_future(actor.location.remote()), 0.0
+        while not (await asyncio.wait([future], timeout=POLL_SECONDS))[0]:
+            waited += POLL_SECONDS
+            if self._excluded_nodes() != excluded:
                 return None
-            if needs and waited == TELL_AFTER_SECONDS:
-                self._tell(f"{who} waits for a node with {describe(needs)} free.")
-            if not needs and waited >= START_SECONDS:
+            if spec.resources and waited == WARN_AFTER_SECONDS:
+                wanted = describe(spec.resources)
+                self._warn(f"{spec.description} waits for a node with {wanted} free.")
+            if not spec.resources and waited >= START_SECONDS:
                 raise ActorLost(f"did not start within {waited:g} s")
-        return outcome(future)
+        location: ActorLocation = result_of(future)
+        return location
 
-    async def _answers(self, node: str) -> bool:
-        """Whether the node's raylet lives. Ray's own word on that can be a minute old."""
+    async def _node_answers(self, node: str) -> bool:
+        """Ask the node's raylet whether it lives. Ray's own word on that can be a minute old."""
         if node not in self._raylets:
             self._raylets |= {
                 each["NodeID"]: (each["NodeManagerAddress"], each["NodeManagerPort"])
@@ -161,8 +160,8 @@ class ActorPlacer:
             }
         return node in self._raylets and await serves_grpc(*self._raylets[node])
 
-    def _excluded_now(self) -> list[str]:
-        return [node for node, until in self._excluded_nodes.items() if until > time.monotonic()]
+    def _excluded_nodes(self) -> list[str]:
+        return [node for node, until in self._excluded_until.items() if until > time.monotonic()]
 
 
 async def serves_grpc(host: str, port: int) -> bool:
@@ -181,6 +180,6 @@ async def serves_grpc(host: str, port: int) -> bool:
 
 
 @cache
-def _remote(kind: type, thread: str | None) -> Any:
+def _remote_class(actor_class: type, thread: str | None) -> Any:
     options: dict[str, Any] = {"concurrency_groups": {thread: 1} if thread else {}}
-    return ray.remote(**options)(kind)
+    return ray.remote(**options)(actor_class)

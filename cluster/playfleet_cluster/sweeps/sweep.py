@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,8 @@ from playfleet.settings.overrides import Override
 from playfleet.settings.uris import join_location
 from playfleet_cluster.jobs.bundle import as_config
 from playfleet_cluster.reporting import console
-from playfleet_cluster.runtime.connect import open_ray, ray_failure
 from playfleet_cluster.runtime.local import check_machine, set_ray_environment
+from playfleet_cluster.session import ray_session
 from playfleet_cluster.sweeps.plan import SweepPlan, Trial, place_of
 from playfleet_cluster.sweeps.space import Grid, combinations
 from playfleet_cluster.sweeps.state import BEST, REPORT, SweepState, begin, conclude_replacement
@@ -161,9 +161,9 @@ class Sweep:
             record.stopped_early.append(combination)
             record.save(self._place)
 
-        with closing(open_ray(self._plan.base, scratch)) as ray:
-            ray.connect(runtime_env=_quoted_python())
-            interruptions.catch()  # Ray has put in a handler of its own
+        with ray_session(
+            self._plan.base, scratch, interruptions, runtime_env=_quoted_python()
+        ) as session:
             from playfleet_cluster.sweeps import (
                 tune,  # Ray reads its environment when it is imported
             )
@@ -173,9 +173,7 @@ class Sweep:
             if not self._plan.base.fleet_settings.address:
                 environment |= tune.share_of_this_machine(parallel)
             log.info("%d trials, %d at a time.", len(self._trials), parallel)
-            steward = tune.SweepCallback(
-                lambda: interruptions.pending() or ray_failure(ray), drop, self._way_on
-            )
+            steward = tune.SweepCallback(session.stop_reason, drop, self._way_on)
             for trials, judged in ((self._trials[:ahead], True), (self._trials[ahead:], False)):
                 if left := [t for t in trials if t.combination not in record.stopped_early]:
                     errand = TrialContext(

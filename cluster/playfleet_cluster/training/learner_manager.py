@@ -1,7 +1,6 @@
-"""Tells the learner what to do next, and replaces it when it is lost."""
+"""Runs the learner actor, and restarts it from the last checkpoint when it is lost."""
 
 import asyncio
-import logging
 import time
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import BehaviorInfo, UpdateResult
+from playfleet.core.policy import Snapshot, Weights
 from playfleet.runs.checkpoints.state import Best
 from playfleet.runs.summary import IncidentSummary
 from playfleet.settings import credentials
@@ -16,17 +16,13 @@ from playfleet_actors.learner import LearnerActor
 from playfleet_cluster.runtime.actor import START_SECONDS, ActorLost, MonitoredActor
 from playfleet_cluster.runtime.placement import ActorPlacer
 from playfleet_cluster.termination import RunResult
+from playfleet_cluster.training import actions
 from playfleet_cluster.training.checkpointer import Checkpointer
 from playfleet_cluster.training.state import TrainingState
 from playfleet_cluster.workers.restarts import GiveUp, RestartPolicy
 
-log = logging.getLogger(__name__)
-
 STALL_SECONDS = 600  # without one gradient step, while the learner has work to do
-REJECTIONS_IN_A_ROW = 10
-GATHERING_SECONDS = 0.25  # fragments that nothing waits for share a call to the learner
 
-_LOST_AT_THE_END = "A limit was reached, but the learner was lost before it had saved."
 _PLAYS_ON = (
     "The limit is reached, and the final model is saved. The game plays on with it, uncounted: "
     "press Stop in the editor to end the run."
@@ -34,204 +30,173 @@ _PLAYS_ON = (
 
 
 class LearnerManager:
+    """Carries out `actions.next_action` on the learner, and reports each outcome to the state."""
+
     _learner: MonitoredActor
 
-    def __init__(self, run: TrainingState, nodes: ActorPlacer) -> None:
-        self._run, self._nodes = run, nodes
-        self._saver = Checkpointer(run, self._snapshot, self._past)
-        self._changed = run.listen()
-        self._in_order = run.settings.fleet_settings.reproducible
-        self.awaits_learner = True  # and so has nothing to save
-        self._interrupted = False
-        self._updates = 0  # by the present learner
-        self._gathering: asyncio.TimerHandle | None = None
-        self._rejections: dict[str, int] = {}
-        self._recovering: list[IncidentSummary] = []
+    def __init__(self, state: TrainingState, placer: ActorPlacer) -> None:
+        self.is_running = False  # a learner has started, and may hold something to save
+        self._state, self._logger, self._placer = state, state.logger, placer
+        self._checkpointer = Checkpointer(state, self._snapshot, self._past_snapshot)
+        self._changed = state.listen()
+        self._restarts = RestartPolicy()
+        self._unrecovered: list[IncidentSummary] = []
 
     async def run(self) -> None:
-        """Until the run has ended and its last checkpoint is on disk."""
-        run, budget = self._run, RestartPolicy()
-        while not run.result:
-            before = run.checkpoint
-            try:
-                await self._run_learner()
-            except ActorLost as lost:
-                steps = ", ".join(f"{n} to step {s}" for n, s in run.checkpoint.steps.items())
-                message = f"The learner {lost}, so the run goes back ({steps or 'to its start'})."
-                incident = Incident(Kind.LEARNER_LOST, message, lost.evidence)
-                run.roll_back()
-                if run.result and run.result.status == "finished" and not run.target_met:
-                    run.end(RunResult.failure(PlayfleetError(_LOST_AT_THE_END)))
-                self._recovering.append(run.logger.incident(incident))
-                decision = budget.decide(
-                    time.monotonic(), made_progress=run.checkpoint is not before
-                )
-                if isinstance(decision, GiveUp):
-                    raise PlayfleetError(
-                        f"The learner {lost}, and {decision.reason}. If memory ran out, lower "
-                        "buffer_size, batch_size or hidden_units; otherwise try playfleet doctor."
-                    ) from lost
-                run.logger.summary.restarts.learner += not run.result
-                await asyncio.sleep(decision.delay)
-        await self._saver.wait_until_written()
+        """Run one learner after another, until the run has ended and is on disk."""
+        state = self._state
+        try:
+            while not state.result:
+                before = state.checkpoint
+                try:
+                    await self._run_learner()
+                except ActorLost as lost:
+                    await self._restart_after(lost, made_progress=state.checkpoint is not before)
+            await self._checkpointer.wait_until_written()
+        except Exception:
+            state.roll_back()  # so that the records end where the last checkpoint does
+            raise
+
+    async def _restart_after(self, lost: ActorLost, made_progress: bool) -> None:
+        """Roll back, record the incident and wait out the back-off, or fail the run."""
+        state = self._state
+        steps = ", ".join(f"{name} to step {n}" for name, n in state.checkpoint.steps.items())
+        message = f"The learner {lost}, so the run goes back ({steps or 'to its start'})."
+        state.on_learner_lost()
+        incident = Incident(Kind.LEARNER_LOST, message, lost.evidence)
+        self._unrecovered.append(self._logger.incident(incident))
+        decision = self._restarts.decide(time.monotonic(), made_progress)
+        if isinstance(decision, GiveUp):
+            raise PlayfleetError(
+                f"The learner {lost}, and {decision.reason}. If memory ran out, lower "
+                "buffer_size, batch_size or hidden_units; otherwise try playfleet doctor."
+            ) from lost
+        if not state.result:
+            self._logger.count_restart(learner=True)
+        await asyncio.sleep(decision.delay)
 
     async def _run_learner(self) -> None:
-        run, summary, self._updates = self._run, self._run.logger.summary, 0
-        self.awaits_learner = True
+        self.is_running, lost = False, None
+        self._learner = await self._placer.start_learner(LearnerActor)
         try:
-            async with self._nodes.learner(LearnerActor) as self._learner:
-                settings = credentials.for_actors(run.settings)
-                call = self._learner.actor.start.remote(settings, self._nodes.learner_threads)
-                summary.device, warnings = await self._learner.wait(
-                    call, lambda: START_SECONDS, starting=True
-                )
-                self.awaits_learner, summary.learner_pid = False, self._learner.location.pid
-                for warning in warnings:
-                    run.logger.warn_once(warning)
-                await self._train_loop()
+            settings = credentials.for_actors(self._state.settings)
+            call = self._learner.actor.start.remote(settings, self._placer.learner_threads)
+            device, warnings = await self._learner.wait(call, lambda: START_SECONDS, starting=True)
+            self.is_running = True
+            self._logger.learner_started(device, self._learner.location.pid)
+            for warning in warnings:
+                self._logger.warn_once(warning)
+            await self._train_loop()
+        except ActorLost as error:
+            lost = error
+            raise
         finally:
-            summary.learner_pid = None
+            self._logger.learner_stopped()
+            self._placer.stop(self._learner, lost)
 
     async def _train_loop(self) -> None:
-        run = self._run
+        """The trainer's main loop."""
+        state, checkpointer = self._state, self._checkpointer
         while True:
             self._changed.clear()
-            newcomers = [name for name, b in run.behaviors.items() if b.weights is None]
-            stopping = run.result is not None and run.ledger.settled
-            pausing = run.save_wanted and not self._in_order
-            done = stopping or (run.finished and not run.interactive)
-            if newcomers and not run.result:
-                await self._add(newcomers[0])
-            elif not run.result and run.target_met:
-                await self._saver.save()
-                await self._saver.wait_until_written()
-                if ending := run.target_met:
-                    run.end(ending)
-            elif self._saver.due(self._updates == 1 or self._newly_interrupted()):
-                await self._saver.save()
-                if run.finished and run.interactive:
-                    await self._saver.wait_until_written()
-                    run.logger.warn_once(_PLAYS_ON)
-            elif name := run.update_due(partial=not run.pending and (stopping or pausing)):
-                await self._update(name)
-            elif run.pending and (not self._gathering or run.arrivals_awaited()):
-                await self._accept()
-            elif done or run.save_wanted:
-                run.save_wanted = False
-                await self._saver.save(everything=True)
-                if done and run.finished and not (run.result and run.result.status == "failed"):
-                    run.result = RunResult("finished", 0)
-                if done:
-                    return run.changed()
-                continue
-            else:
-                await self._learner.idle(until=self._changed)
-                continue
-            run.changed()
+            match actions.next_action(state, time.monotonic()):
+                case actions.AddBehavior(name):
+                    await self._add_behavior(name)
+                case actions.Fetch(leases):
+                    await self._fetch(leases)
+                case actions.Update(name):
+                    await self._update(name)
+                case actions.Save():
+                    await checkpointer.save()
+                    if state.finished and state.interactive:
+                        await checkpointer.wait_until_written()
+                        self._logger.warn_once(_PLAYS_ON)
+                case actions.SaveAll():
+                    state.clear_save_request()
+                    await checkpointer.save(everything=True)
+                case actions.SaveAtTarget():
+                    await checkpointer.save()
+                    await checkpointer.wait_until_written()
+                    if result := state.target_met:  # a new lesson may have begun meanwhile
+                        state.end(result)
+                case actions.Finish():
+                    await checkpointer.save(everything=True)
+                    state.finish()
+                    return
+                case actions.Wait(seconds):
+                    await self._idle(seconds)
+                    continue
+            state.changed()
 
-    def _newly_interrupted(self) -> bool:
-        """True once, so that what has been learned is saved ahead of the last update.
-
-        There may be no time for that update: Windows allows 5 s after its console is closed.
-        """
-        ending, seen = self._run.result, self._interrupted
-        self._interrupted = ending is not None and ending.status == "interrupted"
-        return self._interrupted and not seen
-
-    async def _add(self, name: str) -> None:
-        run = self._run
-        origin, demonstrations = (
-            run.run_plan.origin(name, run.checkpoint),
-            run.run_plan.demonstrations,
-        )
-        if origin and name in run.checkpoint.behaviors:
-            replay = await asyncio.wrap_future(run.logger.writer.read_replay(name))
-            origin = replace(origin, replay=replay)
-        if origin is None and run.run_plan.checkpoint.behaviors:
-            run.logger.warn_once(f"{name} is not in the checkpoint, and starts untrained.")
-        call, weights = self._learner.actor.add.remote(
-            run.behaviors[name].spec, origin, demonstrations
-        )
+    async def _add_behavior(self, name: str) -> None:
+        state, plan = self._state, self._state.run_plan
+        initial = plan.initial_state(name, state.checkpoint)
+        if initial and name in state.checkpoint.behaviors:
+            replay = await asyncio.wrap_future(self._logger.writer.read_replay(name))
+            initial = replace(initial, replay=replay)
+        if initial is None and plan.checkpoint.behaviors:
+            self._logger.warn_once(f"{name} is not in the checkpoint, and starts untrained.")
+        spec = state.behaviors[name].spec
+        call, weights = self._learner.actor.add.remote(spec, initial, plan.demonstrations)
         try:
-            joined: BehaviorInfo = await self._answer(call)
+            info: BehaviorInfo = await self._wait(call)
         except PlayfleetError as error:  # the learner is well, and can still save the others
-            return run.end(RunResult.failure(error))
-        for notice in joined.notices:
-            run.logger.warn_once(notice)
-        await self._offer_to_league(name, weights, joined.steps, joined.steps)
-        run.on_behavior_added(name, joined, weights)
-        run.logger.recovered(self._recovering)
-        return None
+            state.end(RunResult.failure(error))
+            return
+        for notice in info.notices:
+            self._logger.warn_once(notice)
+        await self._offer_as_opponent(name, weights, info.steps, info.steps)
+        state.on_behavior_added(name, info, weights)
+        self._logger.recovered(self._unrecovered)
 
-    async def _accept(self) -> None:
-        """Hand over what has arrived, but no more than the next update needs."""
-        run, references = self._run, {}
-        missing = {
-            n: run.behaviors[n].update_size - a.buffered for n, a in run.ledger.accounts.items()
-        }
-        for lease, arrival in run.pending.items():
-            counted = {name: delivery.steps for name, delivery in arrival.fragment_infos.items()}
-            references[lease] = arrival.fragments, counted
-            for name, delivery in arrival.fragment_infos.items():
-                missing[name] -= delivery.steps
-            if min(missing.values()) <= 0 or self._in_order:
-                break
-        asked_at = time.monotonic()
-        if not self._gathering and not self._in_order:
-            loop = asyncio.get_running_loop()
-            self._gathering = loop.call_later(GATHERING_SECONDS, self._stop_gathering)
-        taken = await self._answer(self._learner.actor.accept.remote(references))
-        run.logger.times.received(time.monotonic() - asked_at)
-        for lease in references:
-            if taken.get(lease):
-                run.accept(lease)
-            elif lease in taken or run.pending[lease].last_attempt:
-                run.cancel_lease(lease)
-            elif not self._in_order:  # still on its way, and it must not hold up the others
-                run.pending[lease] = run.pending.pop(lease)
-
-    def _stop_gathering(self) -> None:
-        self._gathering = None
-        self._changed.set()
+    async def _fetch(self, leases: list[int]) -> None:
+        state, started = self._state, time.monotonic()
+        references = {}
+        for lease in leases:
+            rollout = state.pending[lease]
+            steps = {name: info.steps for name, info in rollout.fragment_infos.items()}
+            references[lease] = rollout.fragments, steps
+        fetched = await self._wait(self._learner.actor.accept.remote(references))
+        self._logger.times.received(time.monotonic() - started)
+        state.on_fetched(leases, fetched, started)
 
     async def _update(self, name: str) -> None:
-        run = self._run
-        before = run.ledger.accounts[name].learned
-        call, weights = self._learner.actor.update.remote(name, run.prepare_update(name))
-        updated: UpdateResult = await self._answer(call)
-        await self._offer_to_league(name, weights, before, updated.steps)
-        run.learn(name, updated, weights)
-        self._updates += 1
-        for notice in updated.notices:
-            run.logger.warn_once(notice)
-        self._rejections[name] = self._rejections.get(name, 0) + 1 if updated.rejected else 0
-        if updated.rejected:
-            run.logger.incident(updated.rejected)
-        if self._rejections[name] >= REJECTIONS_IN_A_ROW:
-            error = PlayfleetError(
-                f"{name}: {REJECTIONS_IN_A_ROW} updates in a row were not finite. Look for huge "
-                "rewards or observations in the game, or lower learning_rate."
-            )
-            run.end(RunResult.failure(error))
+        state = self._state
+        before = state.ledger.accounts[name].learned
+        call, weights = self._learner.actor.update.remote(name, state.prepare_update(name))
+        result: UpdateResult = await self._wait(call)
+        await self._offer_as_opponent(name, weights, before, result.steps)
+        state.on_updated(name, result, weights)
 
-    async def _offer_to_league(self, name: str, weights: Any, before: int, steps: int) -> None:
-        behavior, league = self._run.behaviors[name], self._run.league
-        due = league.snapshot_due(name, before, steps)
-        if due or (name in league.members and behavior.template is None):
-            behavior.template = template = await self._answer(weights)
-            if due:
-                league.add_snapshot(name, template.graph)
+    async def _offer_as_opponent(self, name: str, weights: Any, before: int, steps: int) -> None:
+        """Bring new weights to the driver, if self-play wants them. Otherwise they stay in Ray."""
+        if self._state.self_play_wants_weights(name, before, steps):
+            fetched: Weights = await self._wait(weights)
+            self._state.add_opponent(name, fetched, before, steps)
 
-    async def _snapshot(self, name: str, with_replay: bool) -> Any:
-        return await self._answer(self._learner.actor.snapshot.remote(name, with_replay))
+    async def _idle(self, seconds: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        timer = None if seconds is None else loop.call_later(seconds, self._changed.set)
+        try:
+            await self._learner.idle(until=self._changed)
+        finally:
+            if timer:
+                timer.cancel()
 
-    async def _past(self, name: str, best: Best) -> Any:
-        return await self._answer(self._learner.actor.past.remote(name, best.steps, best.state))
+    async def _snapshot(self, name: str, with_replay: bool) -> Snapshot:
+        call = self._learner.actor.snapshot.remote(name, with_replay)
+        snapshot: Snapshot = await self._wait(call)
+        return snapshot
 
-    async def _answer(self, call: Any) -> Any:
-        """An update may take any time, as long as it keeps taking gradient steps."""
-        self._run.logger.times.learning(time.monotonic(), busy=True)
+    async def _past_snapshot(self, name: str, best: Best) -> Snapshot:
+        call = self._learner.actor.past.remote(name, best.steps, best.state)
+        snapshot: Snapshot = await self._wait(call)
+        return snapshot
+
+    async def _wait(self, call: Any) -> Any:
+        """Return a call's result. It may take any time, as long as it takes gradient steps."""
+        self._logger.times.learning(time.monotonic(), busy=True)
         try:
             return await self._learner.wait(call, lambda: STALL_SECONDS)
         finally:
-            self._run.logger.times.learning(time.monotonic(), busy=False)
+            self._logger.times.learning(time.monotonic(), busy=False)

@@ -79,7 +79,7 @@ class RunPlan:
             if name in settings.behaviors or settings.default_settings or not settings.behaviors
         }
 
-    def origin(self, behavior: str, checkpoint: Checkpoint) -> InitialState | None:
+    def initial_state(self, behavior: str, checkpoint: Checkpoint) -> InitialState | None:
         if saved := checkpoint.behaviors.get(behavior):
             return InitialState(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
         return self.origins.find(behavior, self.settings)

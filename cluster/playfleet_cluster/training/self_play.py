@@ -16,7 +16,7 @@ def elo_change(rating: float, opposition: float, result: float) -> float:
 
 
 @dataclass(slots=True)
-class Rated:
+class RatedPolicy:
     elo: float
     graph: bytes = b""
 
@@ -26,9 +26,11 @@ class Member:
     """One self-play behavior."""
 
     settings: SelfPlaySettings
-    latest: Rated
-    pool: list[Rated]
-    opponent: Rated  # who plays its teams while they are not learning: `latest`, or from the pool
+    latest: RatedPolicy
+    pool: list[RatedPolicy]
+    opponent: (
+        RatedPolicy  # who plays its teams while they are not learning: `latest`, or from the pool
+    )
     teams: set[int] = field(default_factory=set)
     opponent_steps: int = 0
     matches: int = 0  # that were rated since the start, or since the lesson or the game changed
@@ -43,7 +45,7 @@ class League:
         self.team_steps = checkpoint.team_steps
         self.resets = 0
 
-    def meet(self, name: str, team: int, settings: SelfPlaySettings) -> None:
+    def register(self, name: str, team: int, settings: SelfPlaySettings) -> None:
         if name not in self.members:
             self.members[name] = self._member(name, settings)
         self.members[name].teams.add(team)
@@ -57,7 +59,12 @@ class League:
         self.team_steps = checkpoint.team_steps
         for name, member in before.items():
             for team in sorted(member.teams):
-                self.meet(name, team, member.settings)
+                self.register(name, team, member.settings)
+
+    def forget_matches(self) -> None:
+        """Count the rated matches from zero, for another lesson or game."""
+        for member in self.members.values():
+            member.matches = 0
 
     def pool(self, name: str) -> Pool | None:
         if member := self.members.get(name):
@@ -74,7 +81,9 @@ class League:
 
     def add_snapshot(self, name: str, graph: bytes) -> None:
         member = self.members[name]
-        member.pool = [*member.pool, Rated(member.latest.elo, graph)][-member.settings.window :]
+        member.pool = [*member.pool, RatedPolicy(member.latest.elo, graph)][
+            -member.settings.window :
+        ]
 
     def count_opponent(self, name: str, steps: int) -> None:
         member = self.members[name]
@@ -123,6 +132,6 @@ class League:
         saved = self._checkpoint.behaviors.get(name)
         rating = self._checkpoint.ratings.get(name, settings.initial_elo)
         pool = saved.pool if saved and saved.pool else Pool(rating)
-        latest = Rated(pool.elo)
-        opponents = [Rated(o.elo, o.graph) for o in pool.opponents][-settings.window :]
+        latest = RatedPolicy(pool.elo)
+        opponents = [RatedPolicy(o.elo, o.graph) for o in pool.opponents][-settings.window :]
         return Member(settings, latest, opponents, opponent=latest)

@@ -1,130 +1,122 @@
-"""The state of a run, and what each event does to it. Nothing here waits."""
+"""The state of a training run, and what each event does to it."""
 
 import logging
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any
 
-import ray
-
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import BehaviorInfo, UpdateResult
-from playfleet.core.lease import EnvConfig, FragmentInfo, Lease, Statistics
-from playfleet.core.policy import Weights
+from playfleet.core.lease import EnvConfig, FragmentInfo, Lease
+from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.core.tags import ELO, LESSON
-from playfleet.runs.checkpoints.state import NOT_FETCHED, Best, Checkpoint, ReturnWindow
-from playfleet.runs.names import check_length, file_name
-from playfleet.settings.behavior import BehaviorSettings
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint
+from playfleet.runs.names import check_length
 from playfleet_cluster.reporting.run_logger import RunLogger
 from playfleet_cluster.reporting.scoring import MIN_WINDOW
+from playfleet_cluster.runtime.connect import put
 from playfleet_cluster.termination import RunResult
 from playfleet_cluster.training import limits
-from playfleet_cluster.training.best import Candidate, Candidates, version_behind
+from playfleet_cluster.training.behavior import (
+    BehaviorState,
+    check_distinct_folder,
+    check_same_spec,
+    unused_network_settings,
+)
+from playfleet_cluster.training.best import BestTracker, Candidate
 from playfleet_cluster.training.curriculum import Curriculum
 from playfleet_cluster.training.ledger import Ledger
 from playfleet_cluster.training.preflight import BEST_IS_KEPT, RunPlan
-from playfleet_cluster.training.self_play import League, Rated
+from playfleet_cluster.training.self_play import League
 from playfleet_cluster.workers import scheduler
-from playfleet_cluster.workers.workload import Workload
+from playfleet_cluster.workers.phase import EnginePhase
+from playfleet_cluster.workers.scheduler import Throughput
+from playfleet_cluster.workers.workload import ManagedEngine, PendingRollout, Workload
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(slots=True)
-class BehaviorState:
-    """One that a game has announced."""
-
-    spec: BehaviorSpec
-    settings: BehaviorSettings
-    teams: set[int] = field(default_factory=set)
-    weights: Any = None  # a reference; None while the learner does not have this behavior
-    update_size: int = 1
-    steps_per_agent: int = 0
-    held: list["PendingRollout"] = field(default_factory=list)  # what a new learner is given again
-    lag: float = 0.0  # in its last update
-    numbered_at: int = 0  # the steps of its last numbered checkpoint, or at the start
-    template: Weights | None = None  # self-play: what an opponent's graph is put into
-    opponent: tuple[Rated, Any] | None = None  # self-play: the one drawn, and its reference
-    version: int = 0  # of its weights
-    candidates: Candidates = field(default_factory=Candidates)
-    best: Best | None = None
-    best_turn: int = 0  # self-play: the turn in which the best was rated
-    retired: tuple[Best, ...] = ()  # bests of other lessons or games, until the next save
-
-
-@dataclass(slots=True)
-class PendingRollout:
-    """Fragments that a worker has delivered and the learner has yet to accept."""
-
-    lease: Lease[Any]
-    engine: int
-    fragment_infos: Mapping[str, FragmentInfo]
-    statistics: Statistics
-    fragments: Any  # a reference
-    last_attempt: bool = False  # its node may be gone, so it gets one try
-    revision: int = 0  # of the build that played it
-    seconds: float = 0.0  # of play, once the game had started
+FETCH_INTERVAL_SECONDS = 0.25  # fragments that no update waits for share a call to the learner
+MAX_REJECTED_UPDATES = 10  # in a row
+REMINDER_SECONDS = 60
 
 
 class TrainingState(Workload):
-    def __init__(self, run_plan: RunPlan, books: RunLogger) -> None:
-        super().__init__(run_plan.settings, books)
+    """Everything that the driver knows about a training run.
+
+    The managers read it and report events to it. Only its own methods change it, and none waits.
+    """
+
+    lockstep = False  # see `LockstepState`
+
+    def __init__(self, run_plan: RunPlan, logger: RunLogger) -> None:
+        super().__init__(run_plan.settings, run_plan.build, logger)
         self.run_plan = run_plan
         self.checkpoint = run_plan.checkpoint  # the newest, which a lost learner comes back from
         self.ledger = Ledger()
         self.behaviors: dict[str, BehaviorState] = {}
-        self.pending: dict[int, PendingRollout] = {}
+        self.pending: dict[int, PendingRollout] = {}  # by lease, in the order of their arrival
         self.curriculum = Curriculum(self.settings, self.checkpoint.lessons)
         self.league = League(self.checkpoint, Random(self.settings.env_settings.seed))
-        self.interactive = False  # by a game that acts by itself, and that only its user can stop
-        self._epoch = self._revision = 0
-        self._was_stopped = False  # by hand, so the next Play may be of an edited game
+        self.interactive = False  # an editor runs the policy itself, and only its user can stop it
+        self.save_requested = False  # because the editor has stopped or paused
+        self.next_fetch_at = -math.inf
+        self._saved_at = -math.inf  # so that the first update is saved at once
+        self._epoch = self._revision = self._seconds = 0
+        self._editor_was_stopped = False
+
+    # Questions. None of these changes anything.
+
+    @property
+    def trained(self) -> set[str]:
+        """The behaviors that the learner has."""
+        return {name for name, each in self.behaviors.items() if each.weights is not None}
+
+    @property
+    def new_behaviors(self) -> list[str]:
+        """The behaviors that a game has announced and the learner does not have."""
+        return [name for name, each in self.behaviors.items() if each.weights is None]
 
     @property
     def awaited(self) -> set[str]:
-        """Unfinished behaviors that the ledger has no account for yet."""
+        """The unfinished behaviors that the ledger has no account for yet."""
         return (self.run_plan.unfinished | self.behaviors.keys()) - self.ledger.accounts.keys()
 
     @property
     def finished(self) -> bool:
+        """Whether every behavior has learned from exactly its `max_steps`."""
         accounts = self.ledger.accounts.values()
-        return bool(accounts) and not self.awaited and all(a.finished for a in accounts)
+        return bool(accounts) and not self.awaited and all(each.finished for each in accounts)
 
     @property
     def wants_play(self) -> bool:
-        """An attended game plays on after the limit, uncounted, with the final weights."""
-        lingering = self.interactive and self.finished
-        return bool(self.available_steps() or self.awaited or not self.behaviors or lingering)
+        """Whether the games should go on. An interactive one plays past the limit, uncounted."""
+        plays_on = self.interactive and self.finished
+        return bool(self.available_steps() or self.awaited or not self.behaviors or plays_on)
 
     @property
-    def final_weights(self) -> Mapping[str, Any]:
-        return {name: b.weights for name, b in self.behaviors.items() if self.finished}
-
-    def game_stopped(self) -> None:
-        if not (self.interactive and not self.available_steps()):
-            log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
-        self.interactive, self.save_wanted, self._was_stopped = False, True, True
-        self.changed()
-
-    def game_changed(self) -> None:
-        """Scores begin anew, and engines that still run the old build no longer add to them."""
-        self._revision += 1
-        self._leave_game("The build has changed")
+    def target_met(self) -> RunResult | None:
+        """The run's result if the best policies meet the target, be they on disk or not."""
+        bests = dict.fromkeys(self.behaviors) | self.run_plan.bests_in(self.checkpoint)
+        bests |= {name: self.behaviors[name].bests.best for name in self.trained}
+        return limits.at_target(self.settings, bests)
 
     @property
-    def lesson(self) -> EnvConfig:
+    def env_config(self) -> EnvConfig:
         resets = self.curriculum.resets + self.league.resets
         return EnvConfig(self.curriculum.parameters, resets, self._epoch)
 
     @property
-    def target_met(self) -> RunResult | None:
-        """By the best policies in memory. The run ends by it once they are on disk."""
-        joined = {name: b.best for name, b in self.behaviors.items() if b.weights is not None}
-        bests = dict.fromkeys(self.behaviors) | self.run_plan.bests_in(self.checkpoint) | joined
-        return limits.at_target(self.settings, bests)
+    def seed_suffix(self) -> Sequence[int]:
+        """The steps at the start, so that a resumed run does not repeat its first samples."""
+        return list(self.run_plan.checkpoint.steps.values())
+
+    @property
+    def final_weights(self) -> Mapping[str, Any]:
+        return {name: each.weights for name, each in self.behaviors.items() if self.finished}
 
     def available_steps(self) -> dict[str, int]:
         """How many more steps may be leased now, for each behavior that still wants any."""
@@ -135,40 +127,21 @@ class TrainingState(Workload):
             if not account.collected
         }
 
-    def can_play(self, pace: scheduler.Throughput) -> bool:
-        return all(self.behaviors[name].weights is not None for name in pace.behaviors)
-
-    def plan(
-        self, paces: Sequence[scheduler.Throughput], everyone: bool
-    ) -> list[tuple[int, dict[str, int]]]:
-        """The leases to grant now. `everyone`: no engine that will play is missing from `paces`."""
-        return list(scheduler.plan(paces, *self.demand(paces))) if self.wants_play else []
-
-    def demand(
-        self, paces: Sequence[scheduler.Throughput]
-    ) -> tuple[dict[str, int], dict[str, int]]:
-        """The room, and the size of an update, of each behavior that still wants steps."""
-        for name in self.available_steps():
-            self._fit_update_to(name, sum(pace.agents.get(name, 0) for pace in paces))
-        available_steps = self.available_steps()
-        return available_steps, {name: self.behaviors[name].update_size for name in available_steps}
-
     def update_due(self, partial: bool) -> str | None:
+        """A behavior whose buffer is full, or holds its last steps. If `partial`, any will do."""
         for name, account in self.ledger.accounts.items():
             full = account.buffered >= self.behaviors[name].update_size
             if account.buffered and (full or account.collected or partial):
                 return name
         return None
 
-    def arrivals_awaited(self) -> bool:
-        """Whether an update, or the run's end, waits for steps that have arrived."""
-        if self.result or self.save_wanted:
+    def pending_awaited(self) -> bool:
+        """Whether an update, a save or the run's end waits for the pending fragments."""
+        if self.result or self.save_requested:
             return True
         arrived: Counter[str] = Counter()
         for rollout in self.pending.values():
-            arrived.update(
-                {name: delivery.steps for name, delivery in rollout.fragment_infos.items()}
-            )
+            arrived.update({name: info.steps for name, info in rollout.fragment_infos.items()})
         return any(
             account.accepted + arrived[name]
             >= min(account.learned + self.behaviors[name].update_size, account.limit)
@@ -176,65 +149,370 @@ class TrainingState(Workload):
             if arrived[name]
         )
 
-    def prepare_update(self, name: str) -> set[int]:
-        """Make the present weights a candidate. Returns the steps of all that must be kept.
+    def leases_to_fetch(self) -> list[int]:
+        """The oldest pending leases, up to the one that fills a behavior's buffer."""
+        missing = {
+            name: self.behaviors[name].update_size - account.buffered
+            for name, account in self.ledger.accounts.items()
+        }
+        leases = []
+        for lease, rollout in self.pending.items():
+            leases.append(lease)
+            for name, info in rollout.fragment_infos.items():
+                missing[name] -= info.steps
+            if min(missing.values()) <= 0 or self.lockstep:
+                break
+        return leases
 
-        A best policy stays with the learner until the next save: while a policy improves, nearly
-        every update brings a new one.
+    def unsaved(self) -> set[str]:
+        """The behaviors that have learned something since the last checkpoint."""
+        saved, accounts = self.checkpoint.steps, self.ledger.accounts
+        return {
+            name
+            for name in self.trained
+            if accounts[name].learned != saved.get(name, self.behaviors[name].numbered_at)
+        }
+
+    def numbered_checkpoint_due(self, name: str) -> bool:
+        """Whether the behavior has passed a `checkpoint_interval`, or reached its limit."""
+        behavior, account = self.behaviors[name], self.ledger.accounts[name]
+        every = behavior.settings.checkpoint_every
+        crossed = account.learned // every > behavior.numbered_at // every
+        return crossed or (account.finished and account.learned > behavior.numbered_at)
+
+    def save_due(self, now: float) -> bool:
+        """Whether a recovery point or a numbered checkpoint is due."""
+        overdue = now - self._saved_at >= self.settings.fleet_settings.recovery_interval
+        return any(overdue or self.numbered_checkpoint_due(name) for name in self.unsaved())
+
+    def best_and_retired(self, name: str) -> tuple[Best | None, tuple[Best, ...]]:
+        """A behavior's best and retired policies; the checkpoint's, until the learner has it."""
+        holder: BestTracker | BehaviorCheckpoint = (
+            self.behaviors[name].bests if name in self.trained else self.checkpoint.behaviors[name]
+        )
+        return holder.best, holder.retired
+
+    def self_play_wants_weights(self, name: str, before: int, steps: int) -> bool:
+        """Whether the weights that took a behavior from `before` to `steps` become an opponent."""
+        is_first = name in self.league.members and self.behaviors[name].template is None
+        return is_first or self.league.snapshot_due(name, before, steps)
+
+    # Leases.
+
+    def next_leases(self, engines: Sequence[ManagedEngine]) -> list[tuple[int, Lease[Any]]]:
+        in_service = [each for each in engines if each.phase is not EnginePhase.RETIRED]
+        ready = [e for e in in_service if e.phase.takes_leases and self.can_play(e.throughput)]
+        planned = self.plan([each.throughput for each in ready], len(ready) == len(in_service))
+        return [
+            (ready[position].index, self.lease(ready[position].throughput.behaviors, quotas))
+            for position, quotas in planned
+        ]
+
+    def can_play(self, throughput: Throughput) -> bool:
+        """Whether the learner has weights for every behavior of this engine."""
+        return all(self.behaviors[name].weights is not None for name in throughput.behaviors)
+
+    def plan(
+        self, throughputs: Sequence[Throughput], everyone: bool
+    ) -> list[tuple[int, dict[str, int]]]:
+        """Choose quotas for the engines that are ready, by their positions in `throughputs`.
+
+        `everyone` says that no engine which will play is missing from it.
         """
-        behavior, learned = self.behaviors[name], self.ledger.accounts[name].learned
-        window = self.logger.behaviors[name].board.window
-        behavior.candidates.add(Candidate(behavior.version, learned), window)
-        bests = filter(None, (behavior.best, *behavior.retired))
-        return behavior.candidates.steps | {b.steps for b in bests if b.state == NOT_FETCHED}
+        if not self.wants_play:
+            return []
+        return list(scheduler.plan(throughputs, *self._demand(throughputs)))
+
+    def lease(self, behaviors: set[str], quotas: Mapping[str, int]) -> Lease[Any]:
+        """Reserve these quotas in the ledger, and make their lease with the newest weights."""
+        reserved = {name: n for name, n in quotas.items() if not self.behaviors[name].spec.own}
+        self_playing = behaviors & self.league.members.keys()
+        return Lease(
+            id=self.ledger.grant(reserved),
+            weights={name: self.behaviors[name].weights for name in behaviors},
+            quotas=quotas,
+            seconds=scheduler.deadline(self.settings.env_settings.num_envs),
+            env_config=self.env_config,
+            opponents={name: self._opponent(name) for name in self_playing},
+            learning_team=self.league.learning_team,
+        )
+
+    # Events from the workers.
 
     def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
         if spec.name not in self.behaviors:
-            self._check_name(spec.name)
-            self.behaviors[spec.name] = BehaviorState(spec, self.settings.behavior_for(spec))
-            log.info("%s: %s.", spec.name, spec.describe())
-            self._name_unused_settings(self.behaviors[spec.name])
-            if spec.own:
-                self.logger.warn_once(spec.own.notice)
-                self.logger.writer.configuration(spec.name, self.behaviors[spec.name].settings)
+            self._add_behavior(spec)
         self.interactive = spec.own is not None and not self.settings.env_settings.env_path
         behavior = self.behaviors[spec.name]
-        if not behavior.spec.stacks_with(spec):
-            raise PlayfleetError(
-                f"{spec.name}: engine {engine} sends {spec.describe()} for team {team}, but this "
-                f"run trains on {behavior.spec.describe()}. Give agents that differ behavior "
-                "names of their own, and do not change sensors or actions during a run."
-            )
+        check_same_spec(behavior.spec, spec, team, engine)
         behavior.teams.add(team)
         if behavior.settings.self_play:
-            self.league.meet(spec.name, team, behavior.settings.self_play)
+            self.league.register(spec.name, team, behavior.settings.self_play)
         elif len(behavior.teams) > 1:
             self.logger.warn_once(f"{spec.name} has several teams and no self_play: all learn.")
 
-    def on_behavior_added(self, name: str, joined: BehaviorInfo, weights: Any) -> None:
-        behavior, saved = self.behaviors[name], self.checkpoint.behaviors.get(name)
-        behavior.weights, behavior.numbered_at = weights, joined.steps
-        behavior.update_size = max(behavior.update_size, joined.update_size)
-        behavior.steps_per_agent = joined.steps_per_agent
-        behavior.version, behavior.candidates = joined.version, Candidates()
-        behavior.best, behavior.retired = (saved.best, saved.retired) if saved else (None, ())
-        self.ledger.open(name, behavior.settings.max_steps, joined.steps)
-        score, keep = (
-            saved.score if saved else ReturnWindow(),
-            self.curriculum.watched().get(name, 0),
+    def deliver(self, rollout: PendingRollout) -> None:
+        if self._editor_was_stopped and any(info.steps for info in rollout.fragment_infos.values()):
+            self._editor_was_stopped = False
+            self._leave_game("The game may have been edited since it was stopped")
+        infos = rollout.fragment_infos = {
+            name: self._fit_to_limit(name, info, rollout.lease.id)
+            for name, info in rollout.fragment_infos.items()
+        }
+        if self.ledger.deliver(rollout.lease.id, {name: i.steps for name, i in infos.items()}):
+            self.pending[rollout.lease.id] = rollout
+        for name in infos.keys() & self.league.members.keys():
+            self.league.count_opponent(name, infos[name].opponent_steps)
+
+    def cancel_lease(self, lease: int) -> None:
+        self.ledger.void(lease)
+        self.pending.pop(lease, None)
+
+    def mark_node_lost(self, engine: int) -> None:
+        """Mark this engine's pending fragments as possibly lost.
+
+        Each is fetched once more, since the learner may have it already, and then given up.
+        """
+        for rollout in self.pending.values():
+            if rollout.engine == engine:
+                rollout.last_attempt = True
+
+    def game_stopped(self) -> None:
+        if not self.interactive or self.available_steps():
+            log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
+        self.interactive, self.save_requested, self._editor_was_stopped = False, True, True
+        self.changed()
+
+    def game_paused(self) -> None:
+        log.warning(
+            "The game has been silent for %g s: playfleet is waiting for it, not it for "
+            "playfleet. It may be paused or at a breakpoint. Saving, and waiting on.",
+            self.settings.hang_timeout,
         )
-        self.logger.open(name, joined.steps, score, behavior.settings, keep)
-        held, behavior.held = behavior.held, []
-        for rollout in held:  # a slow game may have taken an hour over these
-            delivery = rollout.fragment_infos[name]
-            lease = replace(rollout.lease, id=self.ledger.grant({name: delivery.steps}))
-            self.deliver(
-                PendingRollout(lease, rollout.engine, {name: delivery}, {}, rollout.fragments, True)
-            )
+        self.save_requested = True
+
+    def game_changed(self) -> None:
+        """Score from scratch, and leave out the engines that still run the old build."""
+        self._revision += 1
+        self._leave_game("The build has changed")
+
+    # Events from the learner.
+
+    def on_behavior_added(self, name: str, info: BehaviorInfo, weights: Any) -> None:
+        """Open the behavior's account, now that the learner has its networks."""
+        behavior, saved = self.behaviors[name], self.checkpoint.behaviors.get(name)
+        behavior.weights, behavior.version, behavior.numbered_at = weights, info.version, info.steps
+        behavior.update_size = max(behavior.update_size, info.update_size)
+        behavior.steps_per_agent = info.steps_per_agent
+        behavior.bests = BestTracker(saved.best, saved.retired) if saved else BestTracker()
+        self.ledger.open(name, behavior.settings.max_steps, info.steps)
+        lesson_length = self.curriculum.watched().get(name, 0)
+        self.logger.open(name, info.steps, behavior.settings, saved, lesson_length)
+
+        # A lost learner's buffer is fetched again: a slow game may have taken an hour to fill it.
+        buffered, behavior.buffered = behavior.buffered, []
+        for old in buffered:
+            infos = {name: old.fragment_infos[name]}
+            lease = replace(old.lease, id=self.ledger.grant({name: infos[name].steps}))
+            self.deliver(PendingRollout(lease, old.engine, infos, {}, old.fragments, True))
         self._pass_turn()
 
+    def on_fetched(self, leases: Sequence[int], fetched: Mapping[int, bool], now: float) -> None:
+        """Take the learner's answer: True for a lease that it has, False for one that is lost.
+
+        A lease that is missing from `fetched` is still on its way.
+        """
+        if now >= self.next_fetch_at and not self.lockstep:
+            self.next_fetch_at = now + FETCH_INTERVAL_SECONDS
+        for lease in leases:
+            if fetched.get(lease):
+                self.accept(lease)
+            elif lease in fetched or self.pending[lease].last_attempt:
+                self.cancel_lease(lease)
+            elif not self.lockstep:  # it goes to the back, so that it holds up no other
+                self.pending[lease] = self.pending.pop(lease)
+
+    def accept(self, lease: int) -> None:
+        """Count a lease's steps and episodes, now that they are in the learner's buffers."""
+        rollout = self.pending.pop(lease)
+        for name, before in self.ledger.accept(lease).items():
+            info, account = rollout.fragment_infos[name], self.ledger.accounts[name]
+            self.behaviors[name].buffered.append(rollout)
+            latest: dict[str, float] = {
+                LESSON + parameter: lesson for parameter, lesson in self.curriculum.lessons.items()
+            }
+            if name in self.league.members:
+                latest |= self._rate_matches(name, rollout)
+            scored = (info.epoch, rollout.revision) == (self._epoch, self._revision)
+            self.logger.add_steps(name, before, rollout.engine, info, latest, scored)
+            board = self.logger.behaviors[name].board
+            if announcements := self.curriculum.observe(
+                name, board, account.accepted / account.limit
+            ):
+                for line in announcements:
+                    log.info("%s", line)
+                self._reset_scores()
+        self.logger.add_game_statistics(rollout.statistics)
+        self._pass_turn()
+
+    def prepare_update(self, name: str) -> set[int]:
+        """Make the present weights a candidate for the best. Returns the steps of all to keep."""
+        behavior, learned = self.behaviors[name], self.ledger.accounts[name].learned
+        window = self.logger.behaviors[name].board.window
+        behavior.bests.add_candidate(Candidate(behavior.version, learned), window)
+        return behavior.bests.steps_to_keep()
+
+    def on_updated(self, name: str, result: UpdateResult, weights: Any) -> None:
+        """Count the buffered steps as learned. Leases from now on carry the new weights."""
+        behavior = self.behaviors[name]
+        self.ledger.learn(name, result.steps)
+        behavior.weights, behavior.buffered, behavior.version = weights, [], behavior.version + 1
+        self.logger.add_update(name, result.metrics)
+        self._update_best(name)
+        for notice in result.notices:
+            self.logger.warn_once(notice)
+        behavior.rejected_updates = behavior.rejected_updates + 1 if result.rejected else 0
+        if result.rejected:
+            self.logger.incident(result.rejected)
+        if behavior.rejected_updates >= MAX_REJECTED_UPDATES:
+            self._fail(
+                f"{name}: {MAX_REJECTED_UPDATES} updates in a row were not finite. Look for huge "
+                "rewards or observations in the game, or lower learning_rate."
+            )
+
+    def add_opponent(self, name: str, weights: Weights, before: int, steps: int) -> None:
+        """Take the weights that `self_play_wants_weights` asked for."""
+        self.behaviors[name].template = weights
+        if self.league.snapshot_due(name, before, steps):
+            self.league.add_snapshot(name, weights.graph)
+
+    def on_learner_lost(self) -> None:
+        """Roll back. A limit that was reached and not yet saved no longer counts."""
+        self.roll_back()
+        if self.result and self.result.status == "finished" and not self.target_met:
+            self._fail("A limit was reached, but the learner was lost before it had saved.")
+
+    def roll_back(self) -> None:
+        """Go back to the checkpoint. No lease is granted until a learner is there too."""
+        self.ledger.roll_back(self.checkpoint.steps)
+        self.pending.clear()
+        self._epoch += 1  # the episodes under way were played by weights that are gone
+        self._saved_at = -math.inf
+        self.logger.restore(self.checkpoint)
+        self.curriculum.go_to(self.checkpoint.lessons)
+        self.league.roll_back(self.checkpoint)
+        for behavior in self.behaviors.values():
+            behavior.weights = None
+
+    # Saving and ending.
+
+    def take_checkpoint(
+        self,
+        latest: Mapping[str, Snapshot],
+        past: Mapping[tuple[str, int], Snapshot],
+        numbered: Collection[str],
+        now: float,
+    ) -> Checkpoint:
+        """Make a checkpoint of the run as it stands, which a rollback goes back to from now on.
+
+        `latest` has the behaviors that have changed, and `past` the best policies, by their steps.
+        """
+        behaviors = dict(self.checkpoint.behaviors)
+        for name in sorted(self.trained):
+            behavior = self.behaviors[name]
+            behavior.bests.fill_in({n: each.state for (of, n), each in past.items() if of == name})
+            if snapshot := latest.get(name):
+                behaviors[name] = BehaviorCheckpoint(
+                    snapshot.steps,
+                    snapshot.state,
+                    replay=snapshot.replay,
+                    pool=self.league.pool(name),
+                )
+            behaviors[name] = replace(
+                behaviors[name],
+                score=self.logger.behaviors[name].learned_score,
+                best=behavior.bests.best,
+                retired=behavior.bests.retired,
+            )
+            if name in numbered:
+                behavior.numbered_at = behaviors[name].steps
+        league, lessons = self.league, dict(self.curriculum.lessons)
+        checkpoint = Checkpoint(
+            behaviors, lessons, league.learning_team, league.team_steps, build=self.build.id
+        )
+        self.checkpoint, self._saved_at = checkpoint.without_replay(), now
+        return checkpoint
+
+    def on_checkpoint_written(self, written: Checkpoint) -> None:
+        """Let go of the retired policies that this checkpoint has given their own files."""
+        for name, saved in written.behaviors.items():
+            if name in self.behaviors:
+                self.behaviors[name].bests.forget_retired(saved.retired)
+            held = self.checkpoint.behaviors[name]
+            retired = tuple(best for best in held.retired if best not in saved.retired)
+            self.checkpoint.behaviors[name] = replace(held, retired=retired)
+
+    def clear_save_request(self) -> None:
+        """Note that the save which the editor's stop or pause asked for has begun."""
+        self.save_requested = False
+
+    def stop(self, result: RunResult) -> None:
+        """End the run, and have what is learned saved ahead of the last update.
+
+        There may be no time for that update: Windows allows 5 s after its console is closed.
+        """
+        if not self.result:
+            log.info("%s Saving first; this takes as long as one update.", result.message)
+            if result.status == "interrupted":
+                self._saved_at = -math.inf
+        self.end(result)
+
+    def finish(self) -> None:
+        """After the last save: a run that reached `max_steps` has finished, even if stopped."""
+        if self.finished and not (self.result and self.result.status == "failed"):
+            self.result = RunResult("finished", 0)
+        self.changed()
+
+    def every_second(self) -> None:
+        """Now and then, name a behavior that the run waits for and that takes no steps."""
+        self._seconds += 1
+        wanted = {*self.available_steps(), *self.awaited}
+        if self._seconds % REMINDER_SECONDS or wanted >= self.behaviors.keys():
+            return
+        for name in wanted:
+            if (
+                name not in self.logger.behaviors
+                or not self.logger.behaviors[name].steps_per_second
+            ):
+                self.logger.warn_once(
+                    f"The run waits for {name}, which has steps left but has taken none "
+                    "recently. If the game has no such agents any more, press Ctrl-C."
+                )
+
+    def _fail(self, message: str) -> None:
+        self.end(RunResult.failure(PlayfleetError(message)))
+
+    def _add_behavior(self, spec: BehaviorSpec) -> None:
+        check_length(self.logger.folder.path, [spec.name])
+        check_distinct_folder(spec.name, self.behaviors)
+        settings = self.settings.behavior_for(spec)
+        self.behaviors[spec.name] = BehaviorState(spec, settings)
+        log.info("%s: %s.", spec.name, spec.describe())
+        for notice in unused_network_settings(spec, settings):
+            self.logger.warn_once(notice)
+        if spec.own:
+            self.logger.warn_once(spec.own.notice)
+            self.logger.writer.configuration(spec.name, settings)
+
+    def _demand(self, throughputs: Sequence[Throughput]) -> tuple[dict[str, int], dict[str, int]]:
+        """The available steps, and the size of an update, of each behavior that wants steps."""
+        for name in self.available_steps():
+            self._fit_update_to(name, sum(each.agents.get(name, 0) for each in throughputs))
+        available = self.available_steps()
+        return available, {name: self.behaviors[name].update_size for name in available}
+
     def _fit_update_to(self, name: str, agents: int) -> None:
-        """An update that held only a step or two of each agent would hardly see any future."""
+        """Enlarge an update that would hold too few steps of each agent to see any future."""
         behavior = self.behaviors[name]
         if agents * behavior.steps_per_agent > behavior.update_size:
             behavior.update_size = agents * behavior.steps_per_agent
@@ -243,97 +521,53 @@ class TrainingState(Workload):
                 *(name, behavior.update_size, behavior.steps_per_agent, agents),
             )
 
-    def lease(self, behaviors: set[str], quotas: Mapping[str, int]) -> Lease[Any]:
-        reserved = {name: n for name, n in quotas.items() if not self.behaviors[name].spec.own}
-        return Lease(
-            id=self.ledger.grant(reserved),
-            weights={name: self.behaviors[name].weights for name in behaviors},
-            quotas=quotas,
-            seconds=scheduler.deadline(self.settings.env_settings.num_envs),
-            env_config=self.lesson,
-            opponents={
-                name: self._opponent(name) for name in behaviors & self.league.members.keys()
-            },
-            learning_team=self.league.learning_team,
-        )
+    def _fit_to_limit(self, name: str, info: FragmentInfo, lease: int) -> FragmentInfo:
+        """Cut a batch from a game that runs the policy itself to the step limit.
 
-    def deliver(self, rollout: PendingRollout) -> None:
-        if self._was_stopped and any(each.steps for each in rollout.fragment_infos.values()):
-            self._was_stopped = False
-            self._leave_game("The game may have been edited since it was stopped")
-        rollout.fragment_infos = {
-            name: self._fit(name, delivery, rollout.lease.id)
-            for name, delivery in rollout.fragment_infos.items()
-        }
-        steps = {name: delivery.steps for name, delivery in rollout.fragment_infos.items()}
-        if self.ledger.deliver(rollout.lease.id, steps):
-            self.pending[rollout.lease.id] = rollout
-        for name in rollout.fragment_infos.keys() & self.league.members.keys():
-            self.league.count_opponent(name, rollout.fragment_infos[name].opponent_steps)
-
-    def accept(self, lease: int) -> None:
-        rollout = self.pending.pop(lease)
-        for name, before in self.ledger.accept(lease).items():
-            delivery, account = rollout.fragment_infos[name], self.ledger.accounts[name]
-            self.behaviors[name].held.append(rollout)
-            latest: dict[str, float] = {
-                LESSON + parameter: lesson for parameter, lesson in self.curriculum.lessons.items()
-            }
-            if name in self.league.members:
-                latest |= self._rate(name, rollout)
-            board = self.logger.behaviors[name].board
-            if (delivery.epoch, rollout.revision) == (self._epoch, self._revision):
-                board.add(rollout.engine, delivery)
-            self.logger.accept(name, before, rollout.engine, delivery, latest)
-            if lines := self.curriculum.observe(name, board, account.accepted / account.limit):
-                for line in lines:
-                    log.info("%s", line)
-                self._score_anew()
-        self.logger.game_statistics(rollout.statistics)
-        self._pass_turn()
-
-    def learn(self, name: str, updated: UpdateResult, weights: Any) -> None:
+        One that the game has ended early counts as a full one toward the next update.
+        """
         behavior = self.behaviors[name]
-        self.ledger.learn(name, updated.steps)
-        behavior.weights, behavior.held, behavior.version = weights, [], behavior.version + 1
-        behavior.lag = updated.metrics.get("Policy/Lag", 0.0)
-        self.logger.updated(name, updated.metrics)
-        self._update_best(name)
+        if not (external := behavior.spec.own):
+            return info
+        wanted = behavior.settings.hyperparameters.buffer_size
+        behavior.update_size = -(-wanted * info.steps // external.batch_steps)
+        return info.head(self.ledger.extend(lease, name, info.steps))
 
-    def retired_are_on_disk(self, written: Checkpoint) -> None:
-        """Let go of the retired policies that this checkpoint has given their own files."""
-        for name, saved in written.behaviors.items():
-            if behavior := self.behaviors.get(name):
-                behavior.retired = tuple(b for b in behavior.retired if b not in saved.retired)
-            left = self.checkpoint.behaviors[name]
-            retired = tuple(best for best in left.retired if best not in saved.retired)
-            self.checkpoint.behaviors[name] = replace(left, retired=retired)
+    def _update_best(self, name: str) -> None:
+        behavior, window = self.behaviors[name], self.logger.behaviors[name].board.window
+        rating = self.league.rating(name)
+        if not (window and window.full):
+            return
+        if rating is not None and self.league.members[name].matches < MIN_WINDOW:
+            return
+        # Where the sides differ, a rating falls as the other side learns, and as the game favors
+        # it. It then tells strength only within a turn, against opponents that stand still.
+        one_sided = rating is not None and len(behavior.teams) == 1
+        turn = self.league.resets if one_sided and not self.result else None
+        if behavior.bests.consider(window, rating, self.curriculum.lessons, turn):
+            self.logger.set_best(name, behavior.bests.best)
 
-    def cancel_lease(self, lease: int) -> None:
-        self.ledger.void(lease)
-        self.pending.pop(lease, None)
+    def _leave_game(self, why: str) -> None:
+        """Score from scratch, also after a rollback. A run that has ended keeps its scores."""
+        if not self.result:
+            log.info("%s, so scores start anew. %s", why, BEST_IS_KEPT)
+            self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors)
+            self._reset_scores()
 
-    def mark_node_lost(self, engine: int) -> None:
-        """They get one more try, since the learner may be taking them at this very moment."""
-        for rollout in self.pending.values():
-            rollout.last_attempt |= rollout.engine == engine
+    def _reset_scores(self) -> None:
+        """Begin to score another lesson or game. Each best policy is retired."""
+        self._epoch += 1
+        self.logger.reset_scores()
+        self.league.forget_matches()
+        for name in self.trained:
+            self.behaviors[name].bests.retire()
+        self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors.keys() - self.trained)
 
-    def roll_back(self) -> None:
-        """Go back to the checkpoint. No lease is granted until the learner is there too."""
-        self.ledger.roll_back(self.checkpoint.steps)
-        self.pending.clear()
-        self._epoch += 1  # the episodes under way were played by weights that are gone
-        self.logger.restore(self.checkpoint)
-        self.curriculum.go_to(self.checkpoint.lessons)
-        self.league.roll_back(self.checkpoint)
-        for behavior in self.behaviors.values():
-            behavior.weights = None
-
-    def _rate(self, name: str, rollout: PendingRollout) -> dict[str, float]:
+    def _rate_matches(self, name: str, rollout: PendingRollout) -> dict[str, float]:
         """Count a self-play behavior's matches. Returns any rating, as a statistic."""
-        delivery = rollout.fragment_infos[name]
+        info = rollout.fragment_infos[name]
         if rollout.lease.learning_team == self.league.learning_team:
-            self.league.count_learner(name, delivery.steps, delivery.episodes)
+            self.league.count_learner(name, info.steps, info.episodes)
         if (rating := self.league.rating(name)) is not None:
             return {ELO: rating}
         self.logger.warn_once(
@@ -342,84 +576,16 @@ class TrainingState(Workload):
         )
         return {}
 
-    def _update_best(self, name: str) -> None:
-        """If the score is the highest so far, the weights that earned it become the best."""
-        behavior, window = self.behaviors[name], self.logger.behaviors[name].board.window
-        rating = self.league.rating(name)
-        if not (window and window.full):
-            return
-        if rating is not None and self.league.members[name].matches < MIN_WINDOW:
-            return
-        if not (weights := behavior.candidates.nearest(version_behind(window, rating is not None))):
-            return
-        old = behavior.best
-        new = Best(weights.steps, NOT_FETCHED, window.mean, self.curriculum.lessons, rating)
-        # Where the sides differ, a rating falls as the other side learns, and as the game favors
-        # it. It then tells strength only within a turn, against opponents that stand still.
-        one_sided = rating is not None and len(behavior.teams) == 1
-        new_turn = one_sided and behavior.best_turn != self.league.resets and not self.result
-        if old and not old.compares_with(new):
-            behavior.retired += (old,)
-        elif old and new.score <= old.score and not new_turn:
-            return
-        behavior.best, behavior.best_turn = new, self.league.resets
-        self.logger.update_best(name, new)
-
-    def _leave_game(self, why: str) -> None:
-        """A rollback, too, stays in the new game. An end that was reached in the old one stands."""
-        if not self.result:
-            log.info("%s, so scores start anew. %s", why, BEST_IS_KEPT)
-            self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors)
-            self._score_anew()
-
-    def _score_anew(self) -> None:
-        """For another lesson or game. Each best policy is retired, and kept under its step."""
-        self._epoch += 1
-        self.logger.score_anew()
-        joined = {name: b for name, b in self.behaviors.items() if b.weights is not None}
-        for behavior in joined.values():
-            behavior.retired += (behavior.best,) if behavior.best else ()
-            behavior.best, behavior.candidates = None, Candidates()
-        for member in self.league.members.values():
-            member.matches = 0
-        self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors.keys() - joined.keys())
-
-    def _fit(self, name: str, delivery: FragmentInfo, lease: int) -> FragmentInfo:
-        """A whole batch is cut to the limit. One that the game ended early counts as a full one."""
-        behavior = self.behaviors[name]
-        if not (own := behavior.spec.own):
-            return delivery
-        wanted = behavior.settings.hyperparameters.buffer_size
-        behavior.update_size = -(-wanted * delivery.steps // own.batch_steps)
-        return delivery.head(self.ledger.extend(lease, name, delivery.steps))
-
     def _pass_turn(self) -> None:
         if self.league.rotate({*self.available_steps(), *self.awaited}):
             log.info("Self-play: team %d learns now.", self.league.learning_team)
 
     def _opponent(self, name: str) -> Any:
+        """A reference to the weights that play this behavior's teams while they do not learn."""
         behavior, member = self.behaviors[name], self.league.members[name]
         if member.opponent is member.latest or behavior.template is None:
             return behavior.weights
         if not behavior.opponent or behavior.opponent[0] is not member.opponent:
             weights = replace(behavior.template, graph=member.opponent.graph)
-            behavior.opponent = member.opponent, ray.put(weights)
+            behavior.opponent = member.opponent, put(weights)
         return behavior.opponent[1]
-
-    def _name_unused_settings(self, behavior: BehaviorState) -> None:
-        """mlagents-learn takes these for any game, so they are not refused."""
-        name, network = behavior.spec.name, behavior.settings.network_settings
-        ranks = {len(sensor.shape) for sensor in behavior.spec.sensors}
-        if network.vis_encode_type != "simple" and 3 not in ranks:
-            self.logger.warn_once(f"{name}: vis_encode_type has no effect, as it sees no image.")
-        if network.normalize and 1 not in ranks:
-            self.logger.warn_once(f"{name}: normalize has no effect, as it sees no vector.")
-
-    def _check_name(self, name: str) -> None:
-        check_length(self.logger.folder.path, [name])
-        for other in self.behaviors:
-            if file_name(other).casefold() == file_name(name).casefold():
-                raise PlayfleetError(
-                    f"The game has the behaviors '{other}' and '{name}', which would share a "
-                    "folder on Windows and macOS. Rename one in the game."
-                )

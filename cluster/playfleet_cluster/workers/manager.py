@@ -1,298 +1,314 @@
-"""One place in the fleet: its worker, its engine, and their replacements."""
+"""Runs one rollout worker and its engine, and restarts either when it fails."""
 
 import asyncio
 import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from playfleet.core.engine import EngineState, EngineStatus
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import Lease, RolloutResult, Statistics
+from playfleet.engines import runs_in_worker
 from playfleet.engines.launch import Launch
-from playfleet.engines.support.logs import UNBOUNDED_BYTES
 from playfleet.runs.summary import EngineSummary, IncidentSummary
 from playfleet_actors.worker import RolloutWorker
 from playfleet_cluster.runtime.actor import (
     START_SECONDS,
     ActorLost,
-    CutOff,
     MonitoredActor,
+    NodeLost,
     Unreachable,
 )
 from playfleet_cluster.runtime.placement import GRACE_SECONDS, ActorPlacer
-from playfleet_cluster.training.state import PendingRollout
 from playfleet_cluster.workers.build_sync import BuildSync
-from playfleet_cluster.workers.restarts import GiveUp, Restart, RestartPolicy
+from playfleet_cluster.workers.phase import EnginePhase
+from playfleet_cluster.workers.restarts import GiveUp, RestartPolicy, recycle_reason
 from playfleet_cluster.workers.scheduler import Throughput
-from playfleet_cluster.workers.workload import Workload
+from playfleet_cluster.workers.workload import PendingRollout, Workload
 
 log = logging.getLogger(__name__)
 
-SEED_STRIDE = 1_000_003  # between an engine's lives, so that a restart does not replay a crash
-UNPLACED, RETIRED = "waiting for a worker", "retired"
+SEED_STRIDE = 1_000_003  # between an engine's attempts, so that a restart does not replay a crash
+
+
+class EngineRetired(Exception):
+    """An engine will not be restarted again. The message says why."""
 
 
 @dataclass(slots=True)
 class _Attempt:
-    """Of an engine."""
+    """One engine process, from its launch to its end."""
 
-    status: EngineStatus
     revision: int = 0  # of the build that it runs
     steps: int = 0
-    cause_of_death: Incident | None = None
-    recycle_due: bool = False
+    status: EngineStatus = field(default_factory=lambda: EngineStatus(EngineState.STARTING))
+    fault: Incident | None = None
+    planned_restart: bool = False
 
 
-class _OldCode(Exception):
-    """The worker has imported an earlier revision of the game, and cannot forget it."""
+class _Call(NamedTuple):
+    """A lease that is out, with the references that the worker will answer in."""
+
+    lease: Lease[Any]
+    result: Any
+    fragments: Any
 
 
 class WorkerManager:
-    _worker: MonitoredActor
+    """Keeps one engine of the fleet running, in a rollout worker of its own."""
 
     def __init__(
         self,
         index: int,
-        work: Workload,
-        nodes: ActorPlacer,
-        shipping: BuildSync,
+        workload: Workload,
+        placer: ActorPlacer,
+        build_sync: BuildSync,
         serials: Iterator[int],
-        seed_suffix: Sequence[int],
     ) -> None:
+        """`serials` is shared by the pool, and gives every worker a number of its own."""
         self.index = index
+        self.phase = EnginePhase.UNPLACED
         self.throughput = Throughput()
-        self.shown = EngineSummary()
-        self.takes_leases = False
-        self.has_engine = False
-        self._work, self._nodes, self._shipping, self._serials = work, nodes, shipping, serials
-        self._seed_suffix = seed_suffix
-        self._attempts = itertools.count()
-        self._calls: deque[tuple[Lease[Any], Any, Any]] = deque()
+        self._workload, self._logger, self._placer = workload, workload.logger, placer
+        self._build_sync, self._serials = build_sync, serials
+        self._worker: MonitoredActor | None = None
+        self._attempt, self._launches = _Attempt(), itertools.count()
+        self._calls: deque[_Call] = deque()
         self._woken = asyncio.Event()
-        self._statistics: Statistics = {}
-        self._recovering: list[IncidentSummary] = []
-        self._played = False  # under the present worker
-        self._look_due = False  # at the build, before the next engine starts
-        env = work.settings.env_settings
-        self._engines = RestartPolicy(
+        self._statistics: Statistics = {}  # the game's own, held until steps come with them
+        self._unrecovered: list[IncidentSummary] = []
+        self._build_check_due = False
+        env = workload.settings.env_settings
+        self._worker_restarts = RestartPolicy()
+        self._engine_restarts = RestartPolicy(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
         )
 
+    async def run(self) -> None:
+        """Run one engine after another until the workload ends. Raises EngineRetired."""
+        try:
+            while not self._workload.result:
+                try:
+                    fault = await self._run_engine()
+                except ActorLost as lost:
+                    fault = self._on_worker_lost(lost)
+                if fault:
+                    await self._restart_after(fault)
+        finally:
+            self._stop_worker()
+
     def submit(self, lease: Lease[Any]) -> None:
-        receipt, fragments = self._worker.actor.collect.remote(lease)
-        self._calls.append((lease, receipt, fragments))
+        """Send the worker a lease. It waits there behind any that are out already."""
+        assert self._worker
+        self._calls.append(_Call(lease, *self._worker.actor.collect.remote(lease)))
         self.throughput.leases, self.throughput.last_lease = len(self._calls), lease.id
         self.wake()
 
     def wake(self) -> None:
+        """Have an idle manager look at its leases and at the workload again."""
         self._woken.set()
 
-    async def run(self) -> str | None:
-        """Until the work ends; or until this station is retired, and then say why."""
-        workers = RestartPolicy()
-        while not self._work.result:
-            try:
-                return await self._run_worker()
-            except _OldCode:
-                continue
-            except ActorLost as lost:
-                if isinstance(lost, Unreachable):  # its fragments may be on a node that is gone
-                    self._work.mark_node_lost(self.index)
-                incident, restarts = self._classify_fault(lost), self._work.logger.summary.restarts
-                budget = workers if incident.kind is Kind.WORKER_LOST else self._engines
-                if reason := await self._recover(incident, budget, self._played):
-                    return reason
-                restarts.worker += not self._work.result
-                restarts.engine += not self._work.result and budget is self._engines
-        return None
+    def summary(self) -> EngineSummary:
+        """This engine's entry in the run's summary."""
+        return EngineSummary(
+            state=self.phase.value,
+            pid=self._attempt.status.pid if self.phase.has_game else None,
+            worker_pid=self._worker.location.pid if self._worker else None,
+        )
 
-    def _classify_fault(self, lost: ActorLost) -> Incident:
-        """A user's environment that lives in the worker is the likely cause; a lost node is not."""
-        fleet = self._work.settings.fleet_settings
-        if fleet.engine == "gym" and fleet.in_process and not isinstance(lost, CutOff):
+    # Faults. Every one becomes an Incident, and reaches its restart through `_restart_after`.
+
+    async def _restart_after(self, fault: Incident) -> None:
+        """Record a fault and wait out the back-off, or raise EngineRetired."""
+        self._unrecovered.append(self._logger.incident(fault))
+        engine_failed = fault.kind is not Kind.WORKER_LOST
+        policy = self._engine_restarts if engine_failed else self._worker_restarts
+        decision = policy.decide(time.monotonic(), made_progress=self._attempt.steps > 0)
+        if isinstance(decision, GiveUp):
+            self.phase = EnginePhase.RETIRED
+            raise EngineRetired(f"{fault.message} It is not restarted: {decision.reason}.")
+        self._attempt.steps = 0  # should the next worker be lost before it launches anything
+        await asyncio.sleep(decision.delay)
+        if not self._workload.result:
+            self._logger.count_restart(engine=engine_failed, worker=self._worker is None)
+
+    def _on_worker_lost(self, lost: ActorLost) -> Incident:
+        """Clear up after a lost worker, and classify the fault.
+
+        It is the engine's if the game ran inside the worker, unless the whole node is gone.
+        """
+        if isinstance(lost, Unreachable):
+            self._workload.mark_node_lost(self.index)
+        self._stop_worker(lost)
+        self.phase = EnginePhase.DOWN
+        if runs_in_worker(self._workload.settings) and not isinstance(lost, NodeLost):
             kind = Kind.ENGINE_CRASH if lost.__cause__ else Kind.ENGINE_HANG
             message = f"Engine {self.index} {lost}, and with it the worker that it runs in."
             return Incident(kind, message, lost.evidence)
         message = f"The worker of engine {self.index} {lost}."
         return Incident(Kind.WORKER_LOST, message, lost.evidence)
 
-    async def _run_worker(self) -> str | None:
-        serial = next(self._serials)
-        seed = [self._work.settings.env_settings.seed, serial, *self._seed_suffix]
-        self._played, self.shown.state = False, UNPLACED
-        try:
-            async with self._nodes.worker(RolloutWorker, self.index, serial, seed) as self._worker:
-                self.shown.worker_pid = self._worker.location.pid
-                return await self._run_engines()
-        finally:
-            self.takes_leases = self.has_engine = False
-            self.shown.pid = self.shown.worker_pid = None
-            self.shown.state = EngineState.DOWN.value
-            while self._calls:
-                self._work.cancel_lease(self._calls.pop()[0].id)
-            self.throughput.leases = 0
-            self._work.changed()
+    def _stop_worker(self, lost: ActorLost | None = None) -> None:
+        """Kill the worker, and give the leases that it held back to the workload."""
+        if self._worker:
+            self._placer.stop(self._worker, lost)
+        self._worker = None
+        while self._calls:
+            self._workload.cancel_lease(self._calls.pop().lease.id)
+        self.throughput.leases = 0
+        if self.phase is not EnginePhase.RETIRED:
+            self.phase = EnginePhase.DOWN
+        self._workload.changed()
 
-    async def _run_engines(self) -> str | None:
-        summary, attempt = self._work.logger.summary, None
-        while not self._work.result:
-            await self._look_at_the_build()
-            in_process = self._work.settings.fleet_settings.in_process
-            if in_process and attempt and attempt.revision != self._shipping.revision:
-                raise _OldCode
-            attempt = await self._run_engine()
-            if attempt.cause_of_death:
-                if reason := await self._recover(
-                    attempt.cause_of_death, self._engines, attempt.steps > 0
-                ):
-                    return reason
-                summary.restarts.engine += not self._work.result
-            elif attempt.recycle_due:
-                summary.recycled += 1
-            elif not self._work.result:
-                self._work.game_stopped()
-        return None
+    # One attempt: launch the game, collect from it, close it.
 
-    async def _look_at_the_build(self) -> None:
-        """Before a restart, unless that is only to catch up with the build.
+    async def _run_engine(self) -> Incident | None:
+        """Run one engine process to its end. Returns the fault that ended it, if any."""
+        worker = await self._launch()
+        attempt, workload = self._attempt, self._workload
+        while self._calls or (self.phase.takes_leases and not workload.result):
+            if self._calls:
+                self._on_result(await worker.wait(self._calls[0].result, self._call_timeout))
+            else:
+                await worker.idle(until=self._woken)
+                self._woken.clear()
+        await self._close(worker)
+        if attempt.planned_restart and not attempt.fault:
+            self._logger.count_recycled()
+        elif not attempt.fault and not workload.result:
+            workload.game_stopped()
+        return attempt.fault
+
+    async def _launch(self) -> MonitoredActor:
+        """Launch the game with the present build, in a new worker if need be."""
+        workload, build_sync = self._workload, self._build_sync
+        await self._check_build()
+        if self._attempt.revision != build_sync.revision and runs_in_worker(workload.settings):
+            self._stop_worker()  # it has imported the old code
+        worker = self._worker = self._worker or await self._start_worker()
+
+        self.phase, self._attempt = EnginePhase.PREPARING, _Attempt(build_sync.revision)
+        self._build_check_due = True
+        settings = await build_sync.settings_for(worker)
+        seed = settings.env_settings.seed + self.index + SEED_STRIDE * next(self._launches)
+        config, logs = workload.env_config, self._logger.folder.logs.absolute()
+        launch = Launch(settings, self.index, seed % 2**31, logs, config.parameters)
+
+        self.phase = EnginePhase.LAUNCHING
+        call = worker.actor.start_engine.remote(launch, config, build_sync.plugins)
+        self._attempt.fault = await worker.wait(call, self._launch_timeout, starting=True)
+        self.phase = EnginePhase.CLOSING if self._attempt.fault else EnginePhase.STARTING
+        workload.changed()
+        return worker
+
+    async def _check_build(self) -> None:
+        """Look for a changed build before a restart, unless the restart is to catch up with one.
 
         So a fleet that starts or catches up does not walk the build for each engine, and a game
         that writes into its own data cannot keep the engines restarting one another.
         """
-        self.shown.state = EngineState.STARTING.value
-        due, self._look_due = self._look_due, False
-        if due and await self._shipping.build_has_changed():
-            self._work.game_changed()
+        due, self._build_check_due = self._build_check_due, False
+        if due and await self._build_sync.build_has_changed():
+            self._workload.game_changed()
 
-    async def _run_engine(self) -> _Attempt:
-        work, attempt = (
-            self._work,
-            _Attempt(EngineStatus(EngineState.STARTING), self._shipping.revision),
-        )
-        self._look_due = True
-        settings = await self._shipping.settings_for(self._worker)
-        seed = work.settings.env_settings.seed + self.index + SEED_STRIDE * next(self._attempts)
-        lesson, logs = work.lesson, work.logger.folder.logs.absolute()
-        launch = Launch(settings, self.index, seed % 2**31, logs, lesson.parameters)
-        self.has_engine = True
-        call = self._worker.actor.start_engine.remote(launch, lesson, self._shipping.plugins)
-        attempt.cause_of_death = await self._worker.wait(call, self._patience_at_start, True)
-        self.takes_leases = attempt.cause_of_death is None
-        work.changed()
-        while self._calls or (self.takes_leases and not work.result):
-            if self._calls:
-                await self._await_receipt(attempt)
-            else:
-                await self._worker.idle(until=self._woken)
-                self._woken.clear()
-        self.takes_leases = False
-        call = self._worker.actor.stop_engine.remote(work.final_weights)
-        last_logs, closing_incident = await self._worker.wait(call, self._patience)
-        self._shipping.keep_logs(last_logs)
-        if closing_incident:
-            work.logger.incident(closing_incident)
-        self.has_engine, self.shown.state, self.shown.pid = False, EngineState.DOWN.value, None
-        return attempt
+    async def _start_worker(self) -> MonitoredActor:
+        self.phase, serial = EnginePhase.UNPLACED, next(self._serials)
+        seed = [self._workload.settings.env_settings.seed, serial, *self._workload.seed_suffix]
+        return await self._placer.start_worker(RolloutWorker, self.index, serial, seed)
 
-    async def _await_receipt(self, attempt: _Attempt) -> None:
-        work, (lease, reference, fragments) = self._work, self._calls[0]
-        receipt: RolloutResult = await self._worker.wait(reference, self._patience)
-        self._calls.popleft()
+    async def _close(self, worker: MonitoredActor) -> None:
+        self.phase = EnginePhase.CLOSING
+        call = worker.actor.stop_engine.remote(self._workload.final_weights)
+        last_logs, incident = await worker.wait(call, self._call_timeout)
+        self._build_sync.keep_logs(last_logs)
+        if incident:
+            self._logger.incident(incident)
+        self.phase = EnginePhase.DOWN
+
+    # What a worker answers to a lease.
+
+    def _on_result(self, result: RolloutResult) -> None:
+        """Pass on the answer to the oldest lease, and follow the engine's state."""
+        call, attempt, workload = self._calls.popleft(), self._attempt, self._workload
         self.throughput.leases = len(self._calls)
-        steps = sum(delivery.steps for delivery in receipt.fragment_infos.values())
-        if attempt.steps:  # until then, it was the start-up that it waited for
-            work.logger.times.worked(receipt.times)
-        attempt.steps += steps
-        if lease.quotas or not lease.weights:  # statistics wait for steps to be entered with
-            for key, values in receipt.statistics.items():
-                self._statistics.setdefault(key, []).extend(values)
-        if receipt.unfinished and not work.result:
-            self.submit(lease)
-        else:
-            arrival = PendingRollout(
-                lease, self.index, receipt.fragment_infos, self._statistics, fragments
-            )
-            arrival.revision = attempt.revision
-            if attempt.status.state is receipt.engine.state is EngineState.PLAYING:
-                arrival.seconds = receipt.times.game + receipt.times.acting
-            work.deliver(arrival)
-        if steps:
-            self._statistics, self._played = {}, True
-            self._shipping.played(attempt.revision)
-        for name, delivery in receipt.fragment_infos.items():
-            seconds = receipt.times.game + receipt.times.acting
-            self.throughput.measure(name, delivery.steps, delivery.agents, seconds)
-        for incident in receipt.incidents:
-            work.logger.incident(incident)
-        work.logger.discarded(receipt.discarded)
-        self._shipping.keep_logs(receipt.logs)
-        self._follow_engine(attempt, receipt)
-        work.changed()
-        for spec, team in receipt.new_behaviors:
-            work.register_behavior(spec, team, self.index)
+        if attempt.steps:  # until then, the worker was waiting for the run to start
+            self._logger.times.worked(result.times)
+        self._deliver(call, result)
+        seconds = result.times.game + result.times.acting
+        for name, info in result.fragment_infos.items():
+            self.throughput.measure(name, info.steps, info.agents, seconds)
+        for incident in result.incidents:
+            self._logger.incident(incident)
+        self._logger.count_discarded(result.discarded)
+        self._build_sync.keep_logs(result.logs)
+        self._follow_engine(result)
+        workload.changed()
+        for spec, team in result.new_behaviors:
+            workload.register_behavior(spec, team, self.index)
             self.throughput.register_behavior(spec)
 
-    def _follow_engine(self, attempt: _Attempt, receipt: RolloutResult) -> None:
-        before, status = attempt.status, receipt.engine
-        attempt.status, attempt.cause_of_death = (
-            status,
-            attempt.cause_of_death or receipt.fatal_incident,
-        )
-        self.shown.state, self.shown.pid = status.state.value, status.pid
-        for notice in status.notices:
-            self._work.logger.warn_once(notice)
-        if receipt.restart_reason:
-            log.info("Engine %d is restarted %s.", self.index, receipt.restart_reason)
-            attempt.recycle_due = True
-        if receipt.engine_ended:
-            self.takes_leases = False
-        elif status.state is EngineState.SILENT and before.state is not EngineState.SILENT:
-            log.warning(
-                "The game has been silent for %g s: playfleet is waiting for it, not it for "
-                "playfleet. It may be paused or at a breakpoint. Saving, and waiting on.",
-                self._work.settings.hang_timeout,
+    def _deliver(self, call: _Call, result: RolloutResult) -> None:
+        lease, attempt = call.lease, self._attempt
+        if lease.quotas or not lease.weights:  # uncounted play adds no statistics
+            for key, values in result.statistics.items():
+                self._statistics.setdefault(key, []).extend(values)
+        if result.unfinished and not self._workload.result:
+            self.submit(lease)
+        else:
+            rollout = PendingRollout(
+                lease, self.index, result.fragment_infos, self._statistics, call.fragments
             )
-            self._work.save_wanted = True
-        elif status.state is EngineState.PLAYING:
-            self._work.logger.recovered(self._recovering)
-            if self.takes_leases and self._shipping.is_outdated(attempt.revision):
-                log.info("Engine %d is restarted with the new build.", self.index)
-                attempt.recycle_due, self.takes_leases, self._look_due = True, False, False
-            elif self.takes_leases and (reason := self._wear(attempt)):
-                log.info("Engine %d is recycled %s.", self.index, reason)
-                attempt.recycle_due, self.takes_leases = True, False
+            rollout.revision = attempt.revision
+            if attempt.status.state is result.engine.state is EngineState.PLAYING:
+                rollout.seconds = result.times.game + result.times.acting
+            self._workload.deliver(rollout)
+        if steps := sum(info.steps for info in result.fragment_infos.values()):
+            attempt.steps += steps
+            self._statistics = {}
+            self._build_sync.played(attempt.revision)
 
-    def _wear(self, attempt: _Attempt) -> str | None:
-        fleet, megabytes = self._work.settings.fleet_settings, attempt.status.memory / 2**20
-        if attempt.status.pid is None or not attempt.steps:
-            return None
-        if fleet.recycle_after_steps and attempt.steps >= fleet.recycle_after_steps:
-            return f"after {attempt.steps} steps"
-        if fleet.recycle_above_mb and megabytes > fleet.recycle_above_mb:
-            return f"at {megabytes:.0f} MB"
-        if attempt.status.log_bytes > UNBOUNDED_BYTES:
-            return f"to shorten its log of {attempt.status.log_bytes >> 20} MB"
-        return None
+    def _follow_engine(self, result: RolloutResult) -> None:
+        """Move to the phase that the worker's report calls for."""
+        attempt, state = self._attempt, result.engine.state
+        attempt.status, attempt.fault = result.engine, attempt.fault or result.fatal_incident
+        for notice in result.engine.notices:
+            self._logger.warn_once(notice)
+        if result.restart_reason:
+            self._plan_restart(f"restarted {result.restart_reason}")
+        if result.engine_ended:
+            self.phase = EnginePhase.CLOSING
+        elif state is EngineState.PLAYING:
+            self._logger.recovered(self._unrecovered)
+        if not self.phase.takes_leases or state is EngineState.DOWN:
+            return
+        before, self.phase = self.phase, EnginePhase(state.value)
+        if self.phase is EnginePhase.SILENT and before is not EnginePhase.SILENT:
+            self._workload.game_paused()
+        elif self.phase is EnginePhase.PLAYING:
+            self._restart_if_due()
 
-    async def _recover(
-        self, incident: Incident, budget: RestartPolicy, made_progress: bool
-    ) -> str | None:
-        """Wait out the back-off, or return why there will be no restart."""
-        self._recovering.append(self._work.logger.incident(incident))
-        match budget.decide(time.monotonic(), made_progress):
-            case Restart(delay):
-                await asyncio.sleep(delay)
-                return None
-            case GiveUp(reason):
-                return f"{incident.message} It is not restarted: {reason}."
+    def _restart_if_due(self) -> None:
+        attempt, fleet = self._attempt, self._workload.settings.fleet_settings
+        if self._build_sync.is_outdated(attempt.revision):
+            self._plan_restart("restarted with the new build")
+            self._build_check_due = False
+        elif reason := recycle_reason(fleet, attempt.status, attempt.steps):
+            self._plan_restart(f"recycled {reason}")
 
-    def _patience_at_start(self) -> float:
-        return 3 * GRACE_SECONDS if self._work.result else START_SECONDS
+    def _plan_restart(self, description: str) -> None:
+        """Close the engine and start another, which is no incident and uses no restart budget."""
+        log.info("Engine %d is %s.", self.index, description)
+        self._attempt.planned_restart, self.phase = True, EnginePhase.CLOSING
 
-    def _patience(self) -> float:
-        """For a worker that has a pulse. A lease ends soon, unless evidence is being gathered."""
-        return 2 * GRACE_SECONDS + (0 if self._work.result else self._work.settings.hang_timeout)
+    def _launch_timeout(self) -> float:
+        return 3 * GRACE_SECONDS if self._workload.result else START_SECONDS
+
+    def _call_timeout(self) -> float:
+        """For a worker that has a heartbeat. A lease is short, unless the game hangs."""
+        if self._workload.result:
+            return 2 * GRACE_SECONDS
+        return 2 * GRACE_SECONDS + self._workload.settings.hang_timeout

@@ -1,54 +1,60 @@
-"""All the stations that serve one piece of work, from their start to their end."""
+"""The worker pool: a manager for each engine, from the start of a workload to its end."""
 
 import asyncio
 import itertools
 import logging
-from collections.abc import Sequence
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines.builds.build import Build
 from playfleet_cluster.runtime.placement import ActorPlacer
 from playfleet_cluster.termination import RunResult
 from playfleet_cluster.workers.build_sync import BuildSync
-from playfleet_cluster.workers.manager import RETIRED, WorkerManager
+from playfleet_cluster.workers.manager import EngineRetired, WorkerManager
+from playfleet_cluster.workers.phase import EnginePhase
 from playfleet_cluster.workers.workload import Workload
 
 log = logging.getLogger(__name__)
 
 
 class WorkerPool:
-    def __init__(self, work: Workload, build: Build, seed_suffix: Sequence[int] = ()) -> None:
-        """`seed_suffix` goes into the workers' seeds, so that a resumed run draws other actions."""
-        self._work, settings = work, work.settings
-        self.placer = ActorPlacer(settings, work.logger.warn_once)
-        shipping, serials = BuildSync(settings, build, work.logger.folder.logs), itertools.count()
+    """Runs every `WorkerManager` as a task, and fails the workload once all have retired."""
+
+    def __init__(self, workload: Workload, placer: ActorPlacer) -> None:
+        self._workload = workload
+        build_sync = BuildSync(workload.settings, workload.build, workload.logger.folder.logs)
+        serials = itertools.count()
         self.managers = [
-            WorkerManager(index, work, self.placer, shipping, serials, seed_suffix)
-            for index in range(settings.env_settings.num_envs)
+            WorkerManager(index, workload, placer, build_sync, serials)
+            for index in range(workload.settings.env_settings.num_envs)
         ]
-        self._serving: list[asyncio.Task[None]] = []
-        work.logger.summary.engines = [manager.shown for manager in self.managers]
+        self._tasks: list[asyncio.Task[None]] = []
+        workload.logger.watch_engines(lambda: [manager.summary() for manager in self.managers])
 
     def start(self) -> None:
-        self._serving = [asyncio.create_task(self._serve(manager)) for manager in self.managers]
+        """Start the managers, and return at once."""
+        self._tasks = [asyncio.create_task(self._run(manager)) for manager in self.managers]
 
     async def shut_down(self) -> None:
-        """After the work has ended, wait for the games to quit."""
-        for manager, task in zip(self.managers, self._serving, strict=False):
-            manager.wake() if manager.has_engine else task.cancel()
-        await asyncio.gather(*self._serving, return_exceptions=True)
-
-    async def _serve(self, manager: WorkerManager) -> None:
-        work = self._work
-        try:
-            reason = await manager.run()
-        except Exception as error:
-            return work.end(RunResult.failure(error))
-        if reason and not work.result:
-            manager.shown.state = RETIRED
-            if any(other.shown.state != RETIRED for other in self.managers):
-                log.warning("%s The other engines go on.", reason)
-                work.changed()
+        """Wait for the games to quit, once the workload has ended."""
+        for manager, task in zip(self.managers, self._tasks, strict=True):
+            if manager.phase.has_game:
+                manager.wake()
             else:
-                work.end(RunResult.failure(PlayfleetError(f"No engine is left. {reason}")))
-        return None
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _run(self, manager: WorkerManager) -> None:
+        try:
+            await manager.run()
+        except EngineRetired as retired:
+            self._on_retired(str(retired))
+        except Exception as error:
+            self._workload.end(RunResult.failure(error))
+
+    def _on_retired(self, reason: str) -> None:
+        if self._workload.result:
+            return
+        if all(manager.phase is EnginePhase.RETIRED for manager in self.managers):
+            self._workload.end(RunResult.failure(PlayfleetError(f"No engine is left. {reason}")))
+        else:
+            log.warning("%s The other engines go on.", reason)
+            self._workload.changed()

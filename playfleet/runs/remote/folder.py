@@ -139,7 +139,7 @@ class RemoteFolder(RunFolder):
         while not self._push(everything=True):
             if storage_error := self.storage_error():
                 raise PlayfleetError(
-                    f"{storage_error} The stored checkpoints are unharmed, and this command's newer "
+                    f"{storage_error} The stored checkpoints are unharmed. This command's newer "
                     f"work is kept in {self.path}."
                 )
             time.sleep(PUSH_SECONDS)

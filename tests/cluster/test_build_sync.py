@@ -83,14 +83,14 @@ class Node:
     """A worker's side of shipping, with a cache of its own."""
 
     def __init__(self, folder):
-        self.place, self.received = SimpleNamespace(node=folder.name, host=folder.name), 0
+        self.location, self.received = SimpleNamespace(node=folder.name, host=folder.name), 0
         self._folder, self.actor = folder, self
         self._worker = object.__new__(RolloutWorker)
 
     def __getattr__(self, method):
         return SimpleNamespace(remote=lambda *arguments: (method, arguments))
 
-    async def answer(self, call, _patience):
+    async def wait(self, call, _patience):
         self.received += call[0] == "keep_build"
         with mock.patch.object(cache, "folder", lambda: self._folder):
             return getattr(self._worker, call[0])(*call[1])

@@ -18,7 +18,7 @@ from playfleet_cluster.training.state import PendingRollout, TrainingState
 def begin(behaviors, checkpoint):
     settings = RunSettings.model_validate({"behaviors": behaviors})
     return TrainingState(
-        RunPlan(settings, None, {}, True, checkpoint, None),
+        RunPlan(settings, MagicMock(), {}, True, checkpoint, None),
         RunLogger(MagicMock(), MagicMock(), Summary()),
     )
 
@@ -53,13 +53,13 @@ def test_a_new_learner_is_given_the_steps_that_the_last_had_not_learned():
     for name in "ab":
         meet(run, name, team=0, steps=0)
     collect(run, a=100, b=7)
-    run.learn("a", UpdateResult(100, {}), "newer weights")
+    run.on_updated("a", UpdateResult(100, {}), "newer weights")
     collect(run, a=3, b=4)
 
     run.roll_back()
     for name in "ab":
         meet(run, name, team=0, steps=0)
-    again = [(arrival.fragments, *arrival.fragment_infos) for arrival in run.pending.values()]
+    again = [(rollout.fragments, *rollout.fragment_infos) for rollout in run.pending.values()]
     assert again == [("fragments 2", "a"), ("fragments 1", "b"), ("fragments 2", "b")]
     for lease in list(run.pending):
         run.accept(lease)
@@ -67,14 +67,14 @@ def test_a_new_learner_is_given_the_steps_that_the_last_had_not_learned():
 
 
 @pytest.mark.parametrize(("limit", "enough"), [(1000, 100), (70, 70)])
-def test_arrivals_are_awaited_once_they_complete_an_update_or_the_run(limit, enough):
+def test_pending_fragments_are_awaited_once_they_complete_an_update_or_the_run(limit, enough):
     run = begin({"a": {"max_steps": limit}}, Checkpoint())
     meet(run, "a", team=0, steps=0)
     collect(run, a=30)
     deliver(run, a=enough - 31)
-    assert not run.arrivals_awaited()
-    run.save_wanted = True
-    assert run.arrivals_awaited()
-    run.save_wanted = False
+    assert not run.pending_awaited()
+    run.save_requested = True
+    assert run.pending_awaited()
+    run.save_requested = False
     deliver(run, a=1)
-    assert run.arrivals_awaited()
+    assert run.pending_awaited()

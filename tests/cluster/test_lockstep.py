@@ -33,8 +33,8 @@ def settings(behaviors=("a",), top=None, **fleet):
 
 
 def begin(kind, settings):
-    books = RunLogger(MagicMock(), MagicMock(), Summary())
-    return kind(RunPlan(settings, None, {}, False, Checkpoint(), None), books)
+    logger = RunLogger(MagicMock(), MagicMock(), Summary())
+    return kind(RunPlan(settings, MagicMock(), {}, False, Checkpoint(), None), logger)
 
 
 def spec(name):
@@ -67,8 +67,8 @@ def history(kind, seed, max_lag=1):
             run.on_behavior_added(new[0], BehaviorInfo(0, update_size=100, steps_per_agent=0), 0)
         elif name := run.update_due(partial=False):
             behavior = run.behaviors[name]
-            learned.append((name, [arrival.fragments for arrival in behavior.held]))
-            run.learn(
+            learned.append((name, [rollout.fragments for rollout in behavior.buffered]))
+            run.on_updated(
                 name, UpdateResult(run.ledger.accounts[name].accepted, {}), behavior.weights + 1
             )
         elif run.pending:
@@ -173,6 +173,7 @@ def test_what_cannot_be_kept_is_refused(tmp_path, capsys, flags, words):
         ((0.8, 0.15, 0.05, 0.2, 0), 8, {}, "The game is the bottleneck. Add --no-graphics"),
         ((0.1, 0.7, 0.2, 0.2, 0), 8, {}, "Acting is the bottleneck. Lower hidden_units"),
         ((0.2, 0.1, 0.7, 0.95, 0.05), 2, {}, "The learner is the bottleneck. Raise batch_size"),
+        ((0.89, 0.03, 0.08, 0.97, 0), 2, {}, "Neither the game nor the learner alone is"),
         ((0.3, 0.1, 0.6, 0.6, 0), 2, {"max_lag": 0}, "The learner is the bottleneck. Set max_lag"),
         (
             (0.2, 0.1, 0.7, 0.95, 0.7),

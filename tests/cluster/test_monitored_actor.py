@@ -1,4 +1,4 @@
-"""Waiting for an actor whose calls are plain futures. Time is counted in ticks, here quick ones."""
+"""Waiting for an actor whose calls are plain futures. Time is counted in polls, here quick ones."""
 
 import asyncio
 import itertools
@@ -19,52 +19,54 @@ def node(lives):
     async def answers():
         return await asyncio.Future() if (answer := lives()) is None else answer
 
-    return actor.FarNode(10 / 512, answers)
+    return actor.RemoteNode("host", 10 / 512, answers)
 
 
 def outcome_of_a_long_call(beats, silence):
-    """The call ends after the last of these pulses."""
+    """The call ends after the last of these heartbeats."""
     result, beats = Future(), iter(beats)
 
-    def pulse():
+    def heartbeat():
         answer = Future()
         answer.set_result(next(beats, -1))
         if answer.result() == -1 and not result.done():
             result.set_result("done")
         return SimpleNamespace(future=lambda: answer)
 
-    method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=pulse))
+    method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=heartbeat))
     waiting = actor.MonitoredActor(
-        SimpleNamespace(heartbeat=method), None, node(lambda: True), silence, "pulse"
+        SimpleNamespace(heartbeat=method), None, node(lambda: True), silence, "heartbeat"
     )
     return asyncio.run(waiting.wait(SimpleNamespace(future=lambda: result), lambda: 0.05))
 
 
 @pytest.mark.parametrize("silence", [0.03, 1000])
 def test_a_call_may_take_any_time_only_while_it_gets_somewhere(silence, monkeypatch):
-    monkeypatch.setattr(actor, "TICK_SECONDS", 0.001)
+    monkeypatch.setattr(actor, "POLL_SECONDS", 0.001)
     assert outcome_of_a_long_call(range(30), silence) == "done"
     with pytest.raises(actor.ActorLost, match="made no progress"):
         outcome_of_a_long_call([7] * 30, silence)
 
 
 def loss_of_a_silent_actor(far):
-    """Its kind, and after how many ticks. The node has 10 of them, and the actor 140."""
+    """Its kind, and after how many polls. The node has 10 of them, and the actor 140."""
     never = SimpleNamespace(future=Future)
     method = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=lambda: never))
-    waiting = actor.MonitoredActor(SimpleNamespace(heartbeat=method), None, far, 140 / 512, "pulse")
+    waiting = actor.MonitoredActor(
+        SimpleNamespace(heartbeat=method), None, far, 140 / 512, "heartbeat"
+    )
     with pytest.raises(actor.Unreachable) as lost:
         asyncio.run(waiting.wait(never, lambda: 1))
-    return lost.type, round(float(str(lost.value).split()[-2]) * 512)
+    return lost.type, round(float(str(lost.value).split()[4]) * 512)
 
 
 @pytest.mark.parametrize("silence", [False, None], ids=["refused", "unanswered"])
 def test_a_silent_actor_has_the_hang_timeout_only_while_its_node_answers(silence, monkeypatch):
-    monkeypatch.setattr(actor, "TICK_SECONDS", 1 / 512)
+    monkeypatch.setattr(actor, "POLL_SECONDS", 1 / 512)
     assert loss_of_a_silent_actor(node(lambda: True)) == (actor.Unreachable, 140)
-    assert loss_of_a_silent_actor(node(lambda: silence)) == (actor.CutOff, 10)
-    answers = itertools.chain([True] * 4, itertools.repeat(silence))  # at ticks 5, 10, 15 and 20
-    assert loss_of_a_silent_actor(node(answers.__next__)) == (actor.CutOff, 30)
+    assert loss_of_a_silent_actor(node(lambda: silence)) == (actor.NodeLost, 10)
+    answers = itertools.chain([True] * 4, itertools.repeat(silence))  # at polls 5, 10, 15 and 20
+    assert loss_of_a_silent_actor(node(answers.__next__)) == (actor.NodeLost, 30)
 
 
 def test_a_node_is_alive_only_if_a_process_answers_on_its_port():

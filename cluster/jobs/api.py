@@ -85,9 +85,10 @@ class JobsApi:
         body = {"submission_id": job, "entrypoint": command, "runtime_env": runtime_env}
 
         def submit() -> None:
-            """A request whose answer was lost fails when it is repeated, and the job is there."""
+            """If only the answer was lost, a repeated request fails although the job exists."""
             response = self._send("POST", "jobs/", json=body)
-            if not response.ok and not self._once("GET", f"jobs/{job}").ok:
+            look = partial(self._once, "GET", f"jobs/{job}")  # retried alone, on a link that is bad
+            if not response.ok and not self._patiently(look, FAULT_SECONDS).ok:
                 self._checked(_unless_transient(response))
 
         self._patiently(submit, FAULT_SECONDS)

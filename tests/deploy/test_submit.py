@@ -101,7 +101,9 @@ def test_the_files_that_the_config_names_travel_with_it(imitated, submit):
     }
     fleet = {"side_channels": ["x/mine.py:A", "installed:B"], "statistics_sinks": ["y/mine.py:C"]}
     config = {"behaviors": {"A": behavior}, "fleet_settings": fleet}
-    write({"c.yaml": yaml.safe_dump(config).encode(), "old/A-5.pt": b"weights"})
+    released = Path(__file__).parents[1] / "released" / "0.1.0"
+    weights = (released / "ppo" / "CartPole" / "CartPole-4001.pt").read_bytes()
+    write({"c.yaml": yaml.safe_dump(config).encode(), "old/A-5.pt": weights})
     write({"demos/a.demo": recording(), "other/a.demo": recording() + b"\x08"})
     write({"x/mine.py": b"# x", "y/mine.py": b"# y"})
     submit("c.yaml", "--auto-resume", "--env-args", "--name", "a b $HOME")
@@ -111,7 +113,7 @@ def test_the_files_that_the_config_names_travel_with_it(imitated, submit):
 
     settings = imitated.settings
     behavior, fleet = settings.behavior("A"), settings.fleet_settings
-    assert there(behavior.init_path) == b"weights"
+    assert there(behavior.init_path) == weights
     assert there(f"{behavior.behavioral_cloning.demo_path}/a.demo") == recording()
     assert there(behavior.reward_signals["gail"].demo_path) == recording() + b"\x08"
     assert there(fleet.side_channels[0].removesuffix(":A")) == b"# x"

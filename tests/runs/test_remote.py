@@ -1,11 +1,8 @@
 """Runs on a real S3 server, without training."""
 
-import io
 import json
-import pickle
 import threading
 import time
-import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +21,7 @@ from playfleet.runs.store import Store
 from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Models, Writer
 from playfleet.settings.schema import RunSettings
+from tests.runs import states
 from tests.runs.minio import SECRET, serving
 
 
@@ -56,7 +54,7 @@ def writing(uri, *steps, force=False):
 
 def save(folder, checkpoints, step):
     with folder.steady:
-        checkpoints.save(Checkpoint({"a": Saved(step, b"at %d" % step)}), ["a"], RunSettings())
+        checkpoints.save(Checkpoint({"a": Saved(step, states.state(step))}), ["a"], RunSettings())
 
 
 def stored_steps(uri):
@@ -82,7 +80,7 @@ def test_a_resume_rotates_what_it_never_fetched_and_force_spares_other_files(min
     with writing(uri, 6, 7) as folder:
         assert folder.numbered("a", 4).stat().st_size == 0
     assert sorted(store.list("a")) == [f"a-{step}.pt" for step in (3, 4, 5, 6, 7)]
-    assert store.read("a/a-4.pt") == b"at 4"
+    assert store.read("a/a-4.pt") == states.state(4)
 
     store.write("a/events.out.tfevents.1", b"")
     with writing(uri, 1, force=True):
@@ -195,10 +193,10 @@ def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(mi
                 replacement.conclude(folder)
             folder.settle()
         if not saves:
-            assert set(seen) == {(b"at 2", True)}
+            assert set(seen) == {(states.state(2), True)}
             assert json.loads(store.read("summary.json"))["seed"] != 9
 
-    assert list(dict.fromkeys(seen)) == [(b"at 2", True), (b"new", True), (b"new", False)]
+    assert list(dict.fromkeys(seen)) == [(states.state(2), True), (b"new", True), (b"new", False)]
     assert seen[-1] == (b"new", False)
     assert sorted(store.list("a")) == ["a-2.onnx", "a-2.pt"]
     assert (store.read("a.onnx"), store.has("replacing.json")) == (b"new model", False)
@@ -213,20 +211,14 @@ def test_weights_come_from_a_stored_run_folder_or_file(minio):
         assert SECRET not in repr(origin) + settings.model_dump_json()
         return origin.state
 
-    def checkpoint_file(step):
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-            archive.writestr("archive/data.pkl", pickle.dumps({"format_version": 1, "steps": step}))
-        return file.getvalue()
-
-    first, last = checkpoint_file(1), checkpoint_file(2)
-    with writing(minio.uri("origins/old")) as folder, folder.steady:
-        checkpoints = Checkpoints(folder)
-        for saved in (Saved(1, first), Saved(2, last)):
-            checkpoints.save(Checkpoint({"a": saved}), ["a"], RunSettings())
-    assert state("old") == state(minio.uri("origins/old")) == last
-    assert state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == first
+    with writing(minio.uri("origins/old"), 1, 2):
+        pass
+    assert state("old") == state(minio.uri("origins/old")) == states.state(2)
+    assert (
+        state("old", "a-1.pt") == state(None, minio.uri("origins/old/a/a-1.pt")) == states.state(1)
+    )
     for path in ("old", "old/a", "old/a/checkpoint.pt"):
-        assert state(None, minio.uri(f"origins/{path}")) == last
+        assert state(None, minio.uri(f"origins/{path}")) == states.state(2)
     with pytest.raises(UsageError, match="does not exist"):
         state("nope")
     with pytest.raises(UsageError, match="is not there"):

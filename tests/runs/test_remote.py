@@ -197,10 +197,10 @@ def test_force_deletes_nothing_in_the_store_until_the_new_checkpoint_is_there(mi
                 replacement.conclude(folder)
             folder.sync()
         if not saves:
-            assert set(seen) == {(b"at 2", True)}
+            assert set(seen) == {(states.state(2), True)}
             assert json.loads(store.read("summary.json"))["seed"] != 9
 
-    assert list(dict.fromkeys(seen)) == [(b"at 2", True), (b"new", True), (b"new", False)]
+    assert list(dict.fromkeys(seen)) == [(states.state(2), True), (b"new", True), (b"new", False)]
     assert seen[-1] == (b"new", False)
     assert sorted(store.list("a")) == ["a-2.onnx", "a-2.pt"]
     assert (store.read("a.onnx"), store.has("replacing.json")) == (b"new model", False)

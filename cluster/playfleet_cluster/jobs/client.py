@@ -87,7 +87,8 @@ class JobsApi:
         def submit() -> None:
             """If only the answer was lost, a repeated request fails although the job exists."""
             response = self._send("POST", "jobs/", json=body)
-            if not response.ok and not self._once("GET", f"jobs/{job}").ok:
+            look = partial(self._once, "GET", f"jobs/{job}")  # retried alone, on a link that is bad
+            if not response.ok and not self._patiently(look, FAULT_SECONDS).ok:
                 self._checked(_unless_transient(response))
 
         self._patiently(submit, FAULT_SECONDS)

@@ -14,11 +14,10 @@ from playfleet.settings.uris import join_location, parse_location
 from playfleet_cluster.cli import dispatch, parser
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.evaluation import evaluate as batch
-from playfleet_cluster.jobs import is_jobs_api
 from playfleet_cluster.jobs.bundle import results_folders
+from playfleet_cluster.runtime.ray_job import is_jobs_api, keep_results_out_of_the_job
 from playfleet_cluster.subprocess_call import in_subprocess
 from playfleet_cluster.sweeps import sweep as sweeping
-from playfleet_cluster.training.preflight import keep_results_out_of_the_job
 
 __all__ = ["compare", "evaluate", "sweep", "train"]
 

@@ -25,6 +25,7 @@ from playfleet_cluster.reporting import console, view
 from playfleet_cluster.reporting.advice import advise
 from playfleet_cluster.reporting.run_logger import RunLogger
 from playfleet_cluster.runtime.local import check_machine, set_ray_environment
+from playfleet_cluster.runtime.ray_job import keep_results_out_of_the_job
 from playfleet_cluster.session import ray_session
 from playfleet_cluster.termination import Interruptions, RunResult, resume_advice
 from playfleet_cluster.training import limits
@@ -32,7 +33,6 @@ from playfleet_cluster.training.folder_setup import open_for_inference, open_for
 from playfleet_cluster.training.lockstep import LockstepState
 from playfleet_cluster.training.preflight import (
     RunPlan,
-    keep_results_out_of_the_job,
     prepare,
     resolve,
 )

@@ -96,7 +96,9 @@ def imitated(tmp_path, monkeypatch):
     head = ImitatedHead(tmp_path / "home", monkeypatch)
     monkeypatch.chdir(tmp_path / "desk")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(steps, "take_upload", lambda name: head.uploads.pop(name, None))
+    monkeypatch.setattr(
+        "playfleet_cluster.jobs.uploads.take_upload", lambda name: head.uploads.pop(name, None)
+    )
     monkeypatch.setattr("playfleet_cluster.train.train", head.train)
     monkeypatch.setattr("playfleet_cluster.jobs.remote.POLL_SECONDS", 0)
     monkeypatch.setattr("playfleet_cluster.jobs.client.RETRY_SECONDS", 0)

@@ -63,7 +63,7 @@ def test_the_summary_is_looked_for_where_a_ray_job_leaves_it(monkeypatch):
         return api._home_of(RunSettings.model_validate(given))
 
     assert home("/on/the/head", address="http://127.0.0.1:1") == Path("results/a")
-    monkeypatch.setattr("playfleet_cluster.training.preflight.inside_a_job", lambda: True)
+    monkeypatch.setattr("playfleet_cluster.runtime.ray_job.inside_a_job", lambda: True)
     assert home("results", address="auto") == Path.home() / "results/a"
 
 

@@ -22,7 +22,7 @@ from playfleet.runs.summary import Summary
 from playfleet.runs.writer import Models, RunWriter
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
-from playfleet_cluster.training.preflight import keep_results_out_of_the_job
+from playfleet_cluster.runtime.ray_job import keep_results_out_of_the_job
 from tests.runs import states
 from tests.runs.minio import SECRET, serving
 

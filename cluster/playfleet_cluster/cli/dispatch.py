@@ -8,7 +8,7 @@ from typing import Any
 from playfleet.core.errors import UsageError
 from playfleet.settings.uris import parse_location, without_credentials
 from playfleet.system import missing_runtime
-from playfleet_cluster.jobs import is_jobs_api
+from playfleet_cluster.runtime.ray_job import is_jobs_api
 
 _NEED_COMPILED_PACKAGES = ("demo", "eval", "export", "sweep", "train")
 

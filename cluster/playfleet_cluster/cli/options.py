@@ -15,7 +15,7 @@ from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli.flags import DEPRECATED, FLAGS
-from playfleet_cluster.jobs import inside_a_job, is_jobs_api
+from playfleet_cluster.runtime.ray_job import inside_a_job, is_jobs_api
 
 GYM_COPIES = 8  # of the environment in each engine
 

@@ -16,8 +16,8 @@ from playfleet_cluster.evaluation import policies
 from playfleet_cluster.evaluation.local import play_all
 from playfleet_cluster.evaluation.results import EvalResult, Row
 from playfleet_cluster.evaluation.tasks import EvalTask, make_task
-from playfleet_cluster.jobs import is_jobs_api
 from playfleet_cluster.reporting import console
+from playfleet_cluster.runtime.ray_job import is_jobs_api
 
 log = logging.getLogger(__name__)
 

@@ -19,9 +19,8 @@ from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import join_location, parse_location, without_credentials
 from playfleet_cluster.cli.options import join_own_cluster, settings_from
-from playfleet_cluster.jobs import is_jobs_api
+from playfleet_cluster.runtime.ray_job import is_jobs_api, keep_results_out_of_the_job
 from playfleet_cluster.training import limits
-from playfleet_cluster.training.preflight import keep_results_out_of_the_job
 
 SHORT_NAME = 32  # bytes, of a combination's folder where the whole name would not fit
 _TYPICAL_BEHAVIOR = "x" * 24  # for one that only the game will name

@@ -30,8 +30,6 @@ from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import parse_location
-from playfleet_cluster.jobs import inside_a_job
 from playfleet_cluster.training import limits
 from playfleet_cluster.training.game_changes import game_change, reward_change
 
@@ -107,17 +105,6 @@ def resolve(settings: RunSettings) -> RunSettings:
                 pool.submit(_try_device, settings.torch_settings.device).result()
             except PlayfleetError as error:
                 raise UsageError(str(error)) from None
-    return settings
-
-
-def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:
-    """A Ray job runs in a temporary copy of its folder, which Ray deletes."""
-    results = parse_location(settings.checkpoint_settings.results_dir)
-    relative = isinstance(results, Path) and not results.is_absolute()
-    if relative and inside_a_job():
-        settings, kept = settings.model_copy(deep=True), Path.home() / results
-        settings.checkpoint_settings.results_dir = str(kept)
-        log.info("A Ray job's own folder is temporary, so '%s' stands for %s.", results, kept)
     return settings
 
 

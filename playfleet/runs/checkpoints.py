@@ -117,12 +117,13 @@ class Checkpoints:
         self, checkpoint: Checkpoint, numbered: Collection[str], settings: RunSettings
     ) -> None:
         """The behaviors in `numbered` get a checkpoint that is kept; the rest a recovery point."""
+        entries = {
+            name: self._entry(name, saved, settings if name in numbered else None)
+            for name, saved in checkpoint.behaviors.items()
+        }
         manifest = Manifest(
-            behaviors={
-                name: self._entry(name, saved, settings if name in numbered else None)
-                for name, saved in checkpoint.behaviors.items()
-            },
-            numbered=bool(numbered),
+            behaviors=entries,
+            numbered=any(e.state in e.kept for name, e in entries.items() if name in numbered),
             lessons=checkpoint.lessons,
             learning_team=checkpoint.learning_team,
             team_steps=checkpoint.team_steps,
@@ -252,9 +253,11 @@ class Checkpoints:
                 state = self._store(saved.state, self._folder.path / state.path)
                 kept = [state if each.path == state.path else each for each in kept]
         elif numbering:
-            state = self._store(saved.state, self._folder.numbered(name, saved.steps))
-            others = [stored for stored in kept if stored.path != state.path]
-            kept = [*others, state][-numbering.behavior(name).keep_checkpoints :]
+            path = self._folder.numbered(name, saved.steps)
+            state = self._store_numbered(saved.state, path)
+            newest = self._stored(saved.state, path)
+            others = [stored for stored in kept if stored.path != newest.path]
+            kept = [*others, newest][-numbering.behavior(name).keep_checkpoints :]
         else:
             state = self._store_by_content(saved.state, ".pt")
         for best in saved.retired:
@@ -287,6 +290,21 @@ class Checkpoints:
         files.write(path, content)
         return self._verified(content, path)
 
+    def _store_numbered(self, content: bytes, path: Path) -> Stored:
+        """Another program may hold an older file of this name, as after `--force`.
+
+        The file then waits in the backlog, and the state is stored as a recovery point's is.
+        """
+        if not path.exists():
+            return self._store(content, path)
+        error = self._folder.backlog.write(path, content)
+        if isinstance(error, PermissionError):
+            return self._store_by_content(content, ".pt")
+        if error:
+            self._folder.backlog.cancel(path)
+            raise error
+        return self._verified(content, path)
+
     def _store_by_content(self, content: bytes, suffix: str) -> Stored:
         path = self._folder.checkpoints / f"{digest(content)[:16]}{suffix}"
         self._folder.backlog.cancel(path)
@@ -298,6 +316,9 @@ class Checkpoints:
     def _verified(self, content: bytes, path: Path) -> Stored:
         if path.read_bytes() != content:
             raise OSError(f"{path} does not read back as it was written")
+        return self._stored(content, path)
+
+    def _stored(self, content: bytes, path: Path) -> Stored:
         return Stored(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
 
     def _rotate(self, newest: Manifest) -> None:

@@ -2,16 +2,16 @@
 
 import os
 import shutil
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from playfleet.system import native
+
 DRAFTS = ".*.draft"  # hidden, so that Parquet readers pass them by
 
-# Windows refuses a file to all others while it is replaced, or a viewer or scanner holds it open.
-PATIENCE_SECONDS = 10.0 if sys.platform == "win32" else 0.0
+PATIENCE_SECONDS = native.BUSY_FILE_SECONDS
 BRIEF_SECONDS = PATIENCE_SECONDS / 50  # for a caller that will try again
 
 
@@ -62,19 +62,7 @@ def is_locked(path: Path) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     with file:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-                msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
-            return True
-    return False
+        return native.is_locked(file)
 
 
 def _retrying(seconds: float) -> Retrying:

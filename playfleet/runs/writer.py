@@ -34,6 +34,7 @@ Export = Callable[[], Mapping[str, bytes]]
 """Makes a model's files, by how their names end."""
 
 COMPLAIN_EVERY_SECONDS = 600
+_LAST_TRY_SECONDS = files.PATIENCE_SECONDS / 5  # outlasts a virus scanner; a viewer may stay open
 _TRIED_AGAIN = " It is kept, and tried again every few seconds."
 
 
@@ -175,7 +176,9 @@ class Writer:
     def _finish(self) -> None:
         """Name whatever stays unwritten, however lately it was complained of."""
         folder = self._folder
-        for path, error in folder.backlog.retry(files.PATIENCE_SECONDS).items():
+        vital = folder.summary in folder.backlog.unwritten()  # or the run would read as killed
+        patience = files.PATIENCE_SECONDS if vital else _LAST_TRY_SECONDS
+        for path, error in folder.backlog.retry(patience).items():
             is_model = re.search(f"({MODEL_ENDINGS})$", path.name)
             cure = self._export_cure if is_model and path in folder.backlog.unwritten() else ""
             log.warning("%s is left as it was: %s.%s", folder.show(path), error.strerror, cure)

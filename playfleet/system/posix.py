@@ -13,8 +13,13 @@ import psutil
 
 assert sys.platform != "win32"
 
+import fcntl  # noqa: E402
+
 DETACHED: Mapping[str, Any] = {"start_new_session": True}
 """Arguments of `Popen` for a process that the terminal's signals do not reach."""
+
+BUSY_FILE_SECONDS = 0.0
+"""How long to wait for a file that is refused. Here an open file can be replaced or deleted."""
 
 RAY_TEMP_RULE = "has at most 25 characters"
 _LONGEST_RAY_TEMP = 25  # Ray puts sockets 75 characters below it, and their paths end at 103
@@ -122,6 +127,16 @@ def missing_library() -> str | None:
 def longest_path() -> int | None:
     """The most characters in a file's path, if there is a limit that a run could reach."""
     return None
+
+
+def is_locked(file: IO[bytes]) -> bool:
+    """Whether a `FileLock` holds it. The test takes a shared lock, which needs no write access."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    fcntl.flock(file, fcntl.LOCK_UN)
+    return False
 
 
 def open_for_appending(path: Path) -> IO[bytes]:

@@ -25,6 +25,9 @@ DETACHED: Mapping[str, Any] = {
 }
 """A hidden console of its own. Ctrl-Break and closing reach every process on the user's."""
 
+BUSY_FILE_SECONDS = 10.0
+"""A file is refused to others while it is replaced, or a viewer or scanner holds it open."""
+
 RAY_TEMP_RULE = "has only ASCII characters, and no &"
 
 _SAVED_VARIABLES = "PLAYFLEET_ENVIRONMENT"
@@ -43,6 +46,7 @@ _APPEND_ONLY = 0x100084  # FILE_APPEND_DATA, FILE_READ_ATTRIBUTES and SYNCHRONIZ
 _SHARE_READ_AND_WRITE = 0x3
 _OPEN_ALWAYS = 4
 _SET_SPARSE = 0x900C4
+_SHARED_LOCK_AT_ONCE = 0x1  # LOCKFILE_FAIL_IMMEDIATELY
 _STANDARD_INFO = 1
 _STANDARD_ERROR = -12
 
@@ -257,6 +261,15 @@ def longest_path() -> int | None:
     """MAX_PATH, unless an administrator has switched long paths on."""
     ask = getattr(ctypes.WinDLL("ntdll"), "RtlAreLongPathsEnabled", None)
     return None if ask and ask() & 0xFF else _MAX_PATH
+
+
+def is_locked(file: IO[bytes]) -> bool:
+    """By a shared lock on the first byte. With `msvcrt.locking`, two readers would collide."""
+    handle, start = _handle_of(file), (ctypes.c_uint64 * 4)()  # an OVERLAPPED with the offset 0
+    if not _kernel.LockFileEx(handle, _SHARED_LOCK_AT_ONCE, 0, 1, 0, start):
+        return True
+    _kernel.UnlockFileEx(handle, 0, 1, 0, start)
+    return False
 
 
 def open_for_appending(path: Path) -> IO[bytes]:

@@ -36,6 +36,8 @@ NEED_LINUX = (
 NEED_MORE_THAN_WINE = (
     "engines/test_faults.py::test_a_spinning_game_*",
     "engines/test_faults.py::test_a_suspended_game_*",
+    # grpcio's client aborts, since a send of 5 MB is reported as complete with fewer bytes.
+    "engines/test_editor.py::test_a_bad_message_is_an_incident?oversized?",
 )
 
 

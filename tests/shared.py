@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 WINDOWS = sys.platform == "win32"
+CRASHED = "exited with code 0xC0000005" if WINDOWS else "was ended by SIGABRT"  # the stand-in
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

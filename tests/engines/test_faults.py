@@ -17,7 +17,7 @@ from playfleet.core.incident import Kind
 from playfleet.engines.evidence import MemoryHistory
 from playfleet.engines.unity import demo
 from tests.engines.support import Player, free_port, incident_of, is_gone, play, wait_until
-from tests.shared import WINDOWS
+from tests.shared import CRASHED
 
 GREETS_AND_SLEEPS = """
 import sys, time
@@ -56,8 +56,7 @@ def test_a_crash_is_told_with_its_evidence(standin, tmp_path):
     engine = standin("--crash-at 20", index=2)
     incident = incident_of(engine)
     assert incident.kind == Kind.ENGINE_CRASH
-    how = "exited with code 0xC0000005" if WINDOWS else "was ended by SIGABRT"
-    assert incident.message == f"Engine 2 {how} after 19 exchanges."
+    assert incident.message == f"Engine 2 {CRASHED} after 19 exchanges."
     assert b"Waiting: playfleet, for the game, since" in incident.evidence["diagnosis.txt"]
     assert b"Injecting fault: crash" in incident.evidence["log.txt"]
     assert b"Exchange 19" in incident.evidence["exchanges.txt"]

@@ -22,6 +22,7 @@ from tests.engines.support import (
     step,
     wait_until,
 )
+from tests.shared import CRASHED
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_a_crash_comes_again_with_the_same_parameters_and_resets(standin, save):
     player.next_answer = Answer([], {"prize": Sampler("uniform", (3.0, 4.0), 1)}, reset=True)
     again, said = replayed(save(engine, player))
     assert again
-    assert "It came again, at the same exchange: Engine 0 was ended by SIGABRT" in said
+    assert f"It came again, at the same exchange: Engine 0 {CRASHED}" in said
     assert "diverged" not in said
 
 

@@ -1,11 +1,13 @@
 """Against a player that shares no code with us, judged by its own ledger."""
 
 import numpy as np
+import psutil
 import pytest
 
 from playfleet.core.engine import Answer, EngineState, Sampler
 from playfleet.core.specs import ActionSpec
 from tests.engines.support import Player, is_gone, ledger_of, play
+from tests.shared import WINDOWS
 
 FAULTS = ("non_finite_actions", "out_of_range_actions", "masked_actions", "missing_actions")
 
@@ -25,6 +27,8 @@ def test_every_request_gets_a_valid_action(standin, tmp_path, arguments, behavio
     engine = standin(arguments)
     player = play(engine, 400)
     status = engine.status()
+    below = psutil.Process(status.pid).children(recursive=True)
+    game_pids = [each.pid for each in below] if WINDOWS else [status.pid]  # player.cmd cannot exec
     engine.close()
 
     ledger = ledger_of(tmp_path)
@@ -41,7 +45,8 @@ def test_every_request_gets_a_valid_action(standin, tmp_path, arguments, behavio
         deciding = [reports.deciding for reports in exchange.reports]
         assert deciding == sorted(deciding)
     assert (ledger["exit_reason"], ledger["told_to_quit"]) == ("quit", True)
-    assert (status.state, status.pid) == (EngineState.PLAYING, ledger["pid"])
+    assert status.state == EngineState.PLAYING
+    assert ledger["pid"] in game_pids
     assert status.memory > 1e6
     assert status.notices == []
     assert is_gone(status.pid)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.fleet.harness import NO_BUDGET
-from tests.shared import standin
+from tests.shared import CRASHED, standin
 
 
 def once(fleet, *fault):
@@ -25,7 +25,7 @@ def test_a_crashed_engine_is_replaced_alone_and_its_crash_can_be_replayed(fleet)
     assert fleet.summary["restarts"] == {"engine": 1, "worker": 0, "learner": 0}
     assert sorted(each["exit_reason"] for each in fleet.ledgers()) == ["crash", "quit", "quit"]
     (incident,) = fleet.summary["incidents"]
-    assert "SIGABRT" in incident["message"]
+    assert CRASHED in incident["message"]
     assert incident["message"] in fleet.output
     fleet.assert_books_agree()
 

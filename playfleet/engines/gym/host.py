@@ -1,6 +1,7 @@
 """The program that holds an engine's environments, and steps them as its worker says."""
 
 import faulthandler
+import os
 import pickle
 import socket
 import sys
@@ -51,7 +52,8 @@ class Host:
             work()
         except CAUGHT as error:
             fault = Fault.of(error)
-            print(fault.stack, end="", file=sys.stderr)
+            # As bytes: in Windows' code page and line endings, the worker would add it again.
+            os.write(2, fault.stack.encode(errors="replace"))
             refused = isinstance(error, PlayfleetError)
             # Wait for the worker to read it. Had we exited, it might notice that first.
             self._ask(pack(PlayfleetError(str(error)) if refused else RemoteError(fault)))

@@ -58,7 +58,7 @@ def delete_folder(path: Path, patience: float = PATIENCE_SECONDS) -> None:
 def is_locked(path: Path) -> bool:
     """Whether a `FileLock` holds the file. Trying that lock itself would need write access."""
     try:
-        file = _retrying(PATIENCE_SECONDS)(path.open, "rb")
+        file = _retrying(PATIENCE_SECONDS)(lambda: path.open("rb"))
     except (FileNotFoundError, NotADirectoryError):
         return False
     with file:

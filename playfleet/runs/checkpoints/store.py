@@ -125,12 +125,13 @@ class CheckpointStore:
         self, checkpoint: Checkpoint, numbered: Collection[str], settings: RunSettings
     ) -> None:
         """The behaviors in `numbered` get a checkpoint that is kept; the rest a recovery point."""
+        entries = {
+            name: self._entry(name, saved, settings if name in numbered else None)
+            for name, saved in checkpoint.behaviors.items()
+        }
         manifest = Manifest(
-            behaviors={
-                name: self._entry(name, saved, settings if name in numbered else None)
-                for name, saved in checkpoint.behaviors.items()
-            },
-            numbered=bool(numbered),
+            behaviors=entries,
+            numbered=any(e.state in e.kept for name, e in entries.items() if name in numbered),
             lessons=checkpoint.lessons,
             learning_team=checkpoint.learning_team,
             team_steps=checkpoint.team_steps,
@@ -262,9 +263,11 @@ class CheckpointStore:
                 state = self._store(saved.state, self._folder.path / state.path)
                 kept = [state if each.path == state.path else each for each in kept]
         elif numbering:
-            state = self._store(saved.state, self._folder.numbered(name, saved.steps))
-            others = [stored for stored in kept if stored.path != state.path]
-            kept = [*others, state][-numbering.behavior(name).keep_checkpoints :]
+            path = self._folder.numbered(name, saved.steps)
+            state = self._store_numbered(saved.state, path)
+            newest = self._stored(saved.state, path)
+            others = [stored for stored in kept if stored.path != newest.path]
+            kept = [*others, newest][-numbering.behavior(name).keep_checkpoints :]
         else:
             state = self._store_by_content(saved.state, ".pt")
         for best in saved.retired:
@@ -297,6 +300,21 @@ class CheckpointStore:
         files.write(path, content)
         return self._verified(content, path)
 
+    def _store_numbered(self, content: bytes, path: Path) -> FileRef:
+        """Another program may hold an older file of this name, as after `--force`.
+
+        The file then waits in the backlog, and the state is stored as a recovery point's is.
+        """
+        if not path.exists():
+            return self._store(content, path)
+        error = self._folder.backlog.write(path, content)
+        if isinstance(error, PermissionError):
+            return self._store_by_content(content, ".pt")
+        if error:
+            self._folder.backlog.cancel(path)
+            raise error
+        return self._verified(content, path)
+
     def _store_by_content(self, content: bytes, suffix: str) -> FileRef:
         path = self._folder.checkpoints / f"{digest(content)[:16]}{suffix}"
         self._folder.backlog.cancel(path)
@@ -308,6 +326,9 @@ class CheckpointStore:
     def _verified(self, content: bytes, path: Path) -> FileRef:
         if path.read_bytes() != content:
             raise OSError(f"{path} does not read back as it was written")
+        return self._stored(content, path)
+
+    def _stored(self, content: bytes, path: Path) -> FileRef:
         return FileRef(path=path.relative_to(self._folder.path).as_posix(), sha256=digest(content))
 
     def _rotate(self, newest: Manifest) -> None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import ray
 from ray.exceptions import RayError
 
@@ -14,7 +13,7 @@ from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident
 from playfleet.core.lease import EnvConfig, Lease, LogPiece, RolloutResult
 from playfleet.core.policy import Weights
-from playfleet.engines import EngineKind, ExternalActing, engine_kind
+from playfleet.engines import engine_kind
 from playfleet.engines.builds import cache
 from playfleet.engines.launch import Launch
 from playfleet.engines.support import guard
@@ -29,7 +28,7 @@ class RolloutWorker(BaseActor):
     def __init__(self, index: int, serial: int, seed: list[int]) -> None:
         self._index, self._serial, self._seed = index, serial, seed
         self._collector: Collector[Any] | None = None  # which one, the first launch says
-        self._batches: BatchCollector[Any] | None = None
+        self._game_runs_policy = False
         self._game: object = None
         self._weights: dict[Any, Weights] = {}
         self._outpost = RemoteNodeSetup()
@@ -51,13 +50,12 @@ class RolloutWorker(BaseActor):
         if launch.settings.fleet_settings.address:
             launch = self._outpost.prepare(launch, plugins)
         kind = engine_kind(launch.settings.fleet_settings.engine)
-        self._collector = self._collector or self._make_collector(kind)
+        self._collector = self._collector or kind.make_collector(
+            self._index, self._serial, self._seed
+        )
+        self._game_runs_policy = kind.runs_policy
         try:
-            if isinstance(kind, ExternalActing):
-                with guard.guarded_start(launch):
-                    self._game = kind.connect(launch)
-            else:
-                self._game = guard.start_engine(launch)
+            self._game = guard.connect_game(launch)
         except EngineGone as gone:
             return gone.incident
         self._collector.attach(self._game, lesson)
@@ -79,22 +77,13 @@ class RolloutWorker(BaseActor):
 
         `final` has the weights of a run that has reached its limit.
         """
-        if final and self._batches:
-            self._batches.finish(self._fetch(Lease(0, final, {}, 0)).weights)
+        if final and self._game_runs_policy:
+            weights = self._fetch(Lease(0, final, {}, 0)).weights
+            cast(BatchCollector[Any], self._collector).finish(weights)
         if self._collector:
             self._collector.close()
         game, self._game = self._game, None
         return self._outpost.logs(last=True), guard.closing_incident(game)
-
-    def _make_collector(self, kind: EngineKind) -> Collector[Any]:
-        if isinstance(kind, ExternalActing):
-            self._batches = kind.collector(self._index, self._serial)
-            return self._batches
-        from playfleet.rollout import collector  # the driver needs no onnxruntime yet
-
-        return collector.EngineCollector(
-            self._index, self._serial, np.random.default_rng(self._seed)
-        )
 
     def _fetch(self, lease: Lease[Any]) -> Lease[Weights]:
         """Weights can be lost with the learner's node. Without them, the lease ends at once."""

@@ -1,16 +1,20 @@
-"""The games that we can train, and what launching, watching and replaying them have in common."""
+"""The game engines that playfleet trains on, and the kit for adding another.
+
+The modules at this level are the public kit, which docs/adding-an-engine.md describes. Each
+engine has a folder of its own, and declares what is particular to it as a `base.BaseKind`.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
+from typing import TYPE_CHECKING, Protocol
 
 from playfleet.core import registry
+from playfleet.engines.base import BaseKind, with_defaults
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from pathlib import Path
 
-    from playfleet.core.collector import BatchCollector
     from playfleet.core.engine import Engine
     from playfleet.core.fragment import Demonstration
     from playfleet.core.policy import ReferenceOutputs, Weights
@@ -18,85 +22,69 @@ if TYPE_CHECKING:
     from playfleet.settings.schema import RunSettings
 
 __all__ = [
-    "PACKAGED",
+    "PLAIN_ENGINE",
     "EngineKind",
-    "SelfActing",
+    "built_in_kinds",
     "engine_kind",
     "is_packaged",
     "runs_in_worker",
     "samples_actions",
 ]
 
+# If two of them recognize the same `--env`, the first wins.
 _BUILT_IN = {
-    "unity": "playfleet.engines.unity:UNITY",
-    "unreal": "playfleet.engines.unreal:UNREAL",
-    "schola": "playfleet.engines.schola:SCHOLA",
-    "godot": "playfleet.engines.godot:GODOT",
     "gym": "playfleet.engines.gym:GYM",
+    "godot": "playfleet.engines.godot:GODOT",
+    "schola": "playfleet.engines.schola:SCHOLA",
+    "unreal": "playfleet.engines.unreal:UNREAL",
+    "unity": "playfleet.engines.unity:UNITY",
 }
-# Their games are builds, which run as programs of their own. Another engine's may be any code.
-PACKAGED = ("unity", "unreal", "schola", "godot")
+
+PLAIN_ENGINE = "gym"
+"""Exports a checkpoint that lies outside any run, if no engine recognizes its spec."""
 
 
 class EngineKind(Protocol):
-    """All that is particular to one game engine."""
+    """The methods that every engine has. `base.BaseKind` lists the optional members."""
 
     def find_build(self, env_path: str) -> Path:
-        """The absolute path of the program that `--env` means. Raises UsageError."""
+        """Return the absolute path of the program that `--env` names. Raises UsageError."""
 
     def find_linux_build(self, env_path: str) -> Path:
-        """The same for a cluster's nodes, whatever this machine is. It needs no run bit."""
+        """Like `find_build`, for a cluster's Linux nodes. The program needs no run bit."""
 
     def start(self, launch: Launch) -> Engine:
-        """Listen, launch and return at once. Raises EngineGone if either cannot be done."""
+        """Listen, launch the game and return at once. Raises EngineGone if that fails."""
 
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> bytes:
-        """The file that this engine loads, checked against the probe."""
+        """Return the ONNX file that its games load, checked against the reference outputs."""
 
     def read_demonstrations(self, path: str) -> list[Demonstration]:
-        """The recordings in a file or a folder. Raises UsageError."""
+        """Read the recordings in a file or a folder. Raises UsageError."""
 
 
-@runtime_checkable
-class ExternalActing(Protocol):
-    """What an EngineKind adds if its games run their own networks, and so cannot be stepped."""
-
-    def check(self, settings: RunSettings) -> None:
-        """Raise UsageError for settings that such a game cannot train with."""
-
-    def collector(self, index: int, serial: int) -> BatchCollector[Any]:
-        """`serial` is distinct for every worker of a fleet."""
-
-    def connect(self, launch: Launch) -> Any:
-        """In place of `start`: what that collector attaches. Raises EngineGone."""
-
-    def model_files(self, weights: Weights) -> dict[str, bytes]:
-        """In place of `export_model`: the files that the game loads, by how their names end."""
-
-    def read_model(self, path: Path) -> bytes | None:
-        """Those files as a `Weights.graph`, or None if `path` names none. Raises UsageError."""
+def engine_kind(name: str) -> BaseKind:
+    """Load a built-in engine, or one from another package's `playfleet.engines` entry point."""
+    return with_defaults(registry.load("engines", name, _BUILT_IN))
 
 
-def engine_kind(name: str) -> EngineKind:
-    """One of our own, or one from another package's `playfleet.engines` entry point."""
-    return cast(EngineKind, registry.load("engines", name, _BUILT_IN))
+def built_in_kinds() -> dict[str, BaseKind]:
+    """Load the built-in engines, by name. This imports none of their heavy dependencies."""
+    return {name: engine_kind(name) for name in _BUILT_IN}
 
 
 def is_packaged(engine: str) -> bool:
-    """Whether its games are builds, which run as programs of their own."""
-    return engine in PACKAGED
+    """Whether the engine's games are builds, which run as programs of their own."""
+    return engine_kind(engine).is_packaged
 
 
 def runs_in_worker(settings: RunSettings) -> bool:
-    """Whether the game's code runs inside the rollout worker's own process."""
-    return settings.fleet_settings.engine == "gym" and bool(settings.fleet_settings.in_process)
+    """Whether the user has asked for the game's code to run in the worker's own process."""
+    return engine_kind(settings.fleet_settings.engine).runs_in_worker(settings)
 
 
 def samples_actions(engine: str) -> bool:
-    """Whether its games draw a model's actions at random, and do not take the best one.
-
-    An EngineKind says so with `samples_actions = True`. A plain model gives only the best.
-    """
-    return bool(getattr(engine_kind(engine), "samples_actions", False))
+    """Whether the engine's games sample a model's actions, and do not take the most likely."""
+    return bool(engine_kind(engine).samples_actions)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from playfleet.core.engine import Parameters
+from playfleet.engines import engine_kind
 from playfleet.settings.schema import RunSettings
-
-EDITOR_PORTS = {"unity": 5004, "godot": 11008, "schola": 8000, "unreal": 48491}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +36,9 @@ class Launch:
 
 def name_editor_port(settings: RunSettings) -> str:
     """Sentences to add to a request to press Play. An editor on another port never connects."""
-    fleet = settings.fleet_settings
-    port = _moved_editor_port(settings) or EDITOR_PORTS.get(fleet.engine)
-    if port is None or (fleet.engine, fleet.transport) == ("unreal", "shm"):
+    kind = engine_kind(settings.fleet_settings.engine)
+    port = _moved_editor_port(settings) or kind.editor_port
+    if port is None or not kind.connects_by_port(settings):
         return ""
     if settings.fixed_port in (None, port):
         return f" It must use port {port}."

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from playfleet.core.errors import UsageError
+from playfleet.engines.base import BaseKind
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -12,16 +12,10 @@ if TYPE_CHECKING:
     from playfleet.core.policy import ReferenceOutputs, Weights
 
 
-class PlainKind:
+class PlainKind(BaseKind):
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> bytes:
         from playfleet.engines.export.adapter import plain_model
 
         return plain_model(weights, probe, metadata)
-
-    def read_demonstrations(self, path: str) -> NoReturn:
-        raise UsageError(
-            f"The demonstrations at {path} cannot be used: playfleet reads none for this engine. "
-            "Remove behavioral_cloning and gail from the config."
-        )

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from playfleet.core import registry
 from playfleet.core.engine import (
     BadMessage,
     EngineGone,
@@ -79,7 +80,7 @@ def plugged_in(launch, monkeypatch):
             watch.connected()
             return SteppedEngine(game, watch, Notices()) if stepped else OwnEngine(game)
 
-        monkeypatch.setattr(guard, "engine_kind", lambda name: SimpleNamespace(start=start_kind))
+        monkeypatch.setattr(registry, "load", lambda *_: SimpleNamespace(start=start_kind))
         fleet = {"engine": "theirs", "hang_timeout": 0.2}
         return guard.start_engine(launch(env_path, fleet_settings=fleet, **blocks))
 

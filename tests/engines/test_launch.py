@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from playfleet.engines.launch import EDITOR_PORTS, Launch, name_editor_port
+from playfleet.engines import engine_kind
+from playfleet.engines.launch import Launch, name_editor_port
 from playfleet.settings.loading import dump
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.cli.parser import parse
@@ -27,7 +28,9 @@ def test_only_the_flag_moves_an_editors_port(tmp_path, engine, usual, config, fl
     path.write_text(dump(given))
     fed_back = settings_for(parse(["train", str(path)])).settings
     for settings in (given, fed_back):
-        assert Launch(settings, 0, 0, Path(), {}).port(EDITOR_PORTS[engine]) == (moved or usual)
+        assert Launch(settings, 0, 0, Path(), {}).port(engine_kind(engine).editor_port) == (
+            moved or usual
+        )
         told = name_editor_port(settings)
         assert f"port {moved or usual}" in told
         assert ("base_port is for builds" in told) == ("6000" in config and not flags)

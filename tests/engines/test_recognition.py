@@ -1,7 +1,15 @@
+import subprocess
+import sys
+
 import pytest
 
 from playfleet.engines.builds.build import files_of
-from playfleet.engines.builds.recognition import recognize
+from playfleet.engines.builds.recognition import (
+    engine_for_evaluation,
+    engine_for_settings,
+    recognize,
+)
+from playfleet.settings.schema import RunSettings
 
 UNREAL = ["u/Game.sh", "u/Engine/x", "u/Game/Content/x", "u/Game/Binaries/Linux/Game"]
 CASES = [
@@ -52,3 +60,41 @@ def test_a_godot_project_travels_with_its_imported_assets(tmp_path):
 def test_a_python_file_holds_a_factory_unless_it_is_a_program(tmp_path, text, engine):
     (tmp_path / "game.py").write_text(text)
     assert recognize(str(tmp_path / "game.py")) == engine
+
+
+def test_settings_that_name_no_engine_get_one():
+    def engine(**blocks):
+        return engine_for_settings(RunSettings.model_validate(blocks))
+
+    assert engine() == "unity"
+    assert engine(env_settings={"env_path": "CartPole-v1"}) == "gym"
+    assert engine(fleet_settings={"transport": "socket"}) == "unreal"
+
+
+@pytest.mark.parametrize(
+    ("env", "trained_with", "engine"),
+    [
+        ("u", "schola", "schola"),
+        ("u", "godot", "unreal"),
+        ("u", "uninstalled", "unreal"),
+        ("unknown", "godot", "godot"),
+        ("CartPole-v1", "schola", "gym"),
+    ],
+)
+def test_a_policy_keeps_its_engine_unless_the_game_is_clearly_anothers(
+    env, trained_with, engine, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for path in map(tmp_path.joinpath, UNREAL):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert engine_for_evaluation(env, trained_with) == engine
+
+
+def test_recognizing_an_engine_imports_nothing_heavy():
+    code = (
+        "import sys; from playfleet.engines.builds.recognition import recognize;"
+        "assert recognize(sys.executable) is None;"
+        "assert not {'numpy', 'onnx', 'gymnasium', 'grpc'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -22,7 +22,7 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.game import flags
 from playfleet.engines.schola.messages import Definition, Space, State
-from playfleet.engines.unreal.launching import command_line
+from playfleet.engines.support.unreal_launch import command_line
 from playfleet.policy.network import Policy
 from playfleet.rollout.collector import EngineCollector
 from playfleet.settings.behavior import NetworkSettings

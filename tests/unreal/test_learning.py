@@ -64,7 +64,7 @@ def test_real_snapshots_are_rewritten_byte_for_byte_and_train():
     assert named == [True, True, False, False]
     learner = learner_of(spec, settings_of(default_settings={"init_path": str(folder)}))
     before, _ = restore_policy(learner.snapshot("Agent").state, "test")
-    assert list(UNREAL.model_files(before).values()) == files
+    assert list(UNREAL.model_files(before, None, {}).values()) == files
 
     rng, lengths = np.random.default_rng(0), np.full(16, 16)
     experience = {n: np.zeros(shape, kind) for n, (kind, shape) in config.arrays(16, 256).items()}
@@ -168,7 +168,7 @@ def test_the_games_settings_yield_only_to_keys_that_were_given():
 )
 def test_what_the_engine_cannot_do_is_refused_with_the_reason(keys, reason):
     with pytest.raises(UsageError, match=reason):
-        UNREAL.check(settings_of(behaviors={"A": keys}))
+        UNREAL.check_settings(settings_of(behaviors={"A": keys}))
 
 
 def test_a_package_is_found_by_its_folder_or_its_launchers_name(tmp_path):

@@ -33,7 +33,7 @@ TRANSPORTS = pytest.mark.parametrize("transport", ["socket", "shm"])
 
 class Session:
     def __init__(self, folder):
-        self.folder, self.collector = folder, UNREAL.collector(0, 0)
+        self.folder, self.collector = folder, UNREAL.make_collector(0, 0, [0])
         self.game = ["--ledger", str(folder / "ledgers"), *SMALL]
         self.weights, self.receipts = None, []
 
@@ -42,7 +42,7 @@ class Session:
         keys = {"env_settings": env | {"base_port": port}}
         keys["fleet_settings"] = {"transport": transport, "fixed_ports": port != 5005, **fleet}
         launch = Launch(RunSettings.model_validate(keys), 0, 1, self.folder, {})
-        self.collector.attach(UNREAL.connect(launch), EnvConfig())
+        self.collector.attach(UNREAL.start_for_training(launch), EnvConfig())
 
     def lease(self, **keys):
         weights = {"Agent": self.weights} if self.weights else {}

@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
-from playfleet.engines import ExternalActing, engine_kind
+from playfleet.engines import engine_kind
 from playfleet.engines.builds.build import files_of, is_archive, locate
 from playfleet.runs.checkpoints.initial import own_origin, read_checkpoint
 from playfleet.runs.names import check_run_id
@@ -77,7 +77,7 @@ class JobBundle:
 
     def _add_origin(self, path: Path, behavior: str) -> str:
         kind = engine_kind(self.settings.fleet_settings.engine)
-        if not (isinstance(kind, ExternalActing) and own_origin(path, kind.read_model)):
+        if not own_origin(path, kind.read_model):
             checkpoint = self._scratch / f"init-{len(self._places)}.pt"
             checkpoint.write_bytes(read_checkpoint(path, behavior).state)
             return self.add(checkpoint)
@@ -128,7 +128,7 @@ def _refuse_credentials(*places: str | None) -> None:
 
 def as_config(settings: RunSettings) -> str:
     """A game that brings defaults of its own must still see which keys were not given."""
-    has_defaults = isinstance(engine_kind(settings.fleet_settings.engine), ExternalActing)
+    has_defaults = engine_kind(settings.fleet_settings.engine).runs_policy
     return dump(settings, complete=not has_defaults)
 
 

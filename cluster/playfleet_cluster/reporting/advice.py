@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum
 
+from playfleet.engines import engine_kind
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
 
@@ -85,6 +86,6 @@ def _for_the_workers(part: Bottleneck, settings: RunSettings, cores: int) -> str
         return f"Raise --num-envs from {env.num_envs}: this machine has {cores} cores."
     if part is Bottleneck.ACTING:
         return "Lower hidden_units, or give each engine more agents (--num-areas)."
-    if fleet.engine != "gym" and not settings.engine_settings.no_graphics:
+    if engine_kind(fleet.engine).renders and not settings.engine_settings.no_graphics:
         return "Add --no-graphics if no agent has a camera, or more machines with --address."
     return "Raise --num-envs if the games leave cores idle, or add machines with --address."

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -11,22 +10,11 @@ from playfleet import __version__
 from playfleet.core.errors import UsageError
 from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines import ExternalActing, engine_kind
-from playfleet.engines.godot.plugins import PLUGINS
+from playfleet.engines import engine_kind
+from playfleet.engines.builds.recognition import engine_for_spec
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
-
-
-@runtime_checkable
-class PluginAware(Protocol):
-    """What an EngineKind adds if its model depends on `BehaviorSpec.plugin`."""
-
-    def check_plugin(self, spec: BehaviorSpec) -> None:
-        """Raise UsageError unless a model can be written for the plugin that the user named."""
-
-    def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
-        """A warning, if the spec names no plugin and another one would misread its model."""
 
 
 def for_plugin(
@@ -35,7 +23,7 @@ def for_plugin(
     """The weights, to be exported for the plugin that the user named, or else for the game's."""
     spec = replace(weights.spec, plugin=named or announced or weights.spec.plugin)
     kind = engine_kind(engine := _engine_of(settings, spec))
-    if not isinstance(kind, PluginAware):
+    if not kind.has_plugin_versions:
         if named:
             raise UsageError(
                 f"{spec.name} was trained with the engine '{engine}', whose models do not depend "
@@ -57,8 +45,6 @@ def make_model(
 ) -> dict[str, bytes]:
     """By how each file's name ends. `settings` is None for a checkpoint outside any run."""
     kind = engine_kind(_engine_of(settings, weights.spec))
-    if isinstance(kind, ExternalActing):
-        return kind.model_files(weights)
     facts = {
         "run_id": settings and settings.checkpoint_settings.run_id,
         "behavior": weights.spec.name,
@@ -68,7 +54,7 @@ def make_model(
         "playfleet": __version__,
     }
     metadata = {key: str(value) for key, value in facts.items() if value is not None}
-    return {".onnx": kind.export_model(weights, probe, metadata)}
+    return kind.model_files(weights, probe, metadata)
 
 
 def is_from_the_same_run(model: bytes, other: bytes) -> bool:
@@ -89,6 +75,4 @@ def _engine_of(settings: RunSettings | None, spec: BehaviorSpec) -> str:
         return spec.own.engine
     if settings:
         return settings.fleet_settings.engine
-    if not spec.layout:
-        return "unity"
-    return "godot" if spec.plugin in PLUGINS else "gym"
+    return engine_for_spec(spec)

@@ -5,6 +5,8 @@ from typing import Any
 
 from playfleet.core.engine import Sampler
 from playfleet.core.errors import PlayfleetError
+from playfleet.engines import engine_kind
+from playfleet.engines.base import BaseKind
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
 from playfleet_cluster.training.curriculum import Curriculum
@@ -17,7 +19,9 @@ def game_change(
     old, new = before.env_settings, now.env_settings
     if new.env_path is None:
         return "a game in an editor may have changed"
-    if same_files is False or _name(before, same_files) != _name(now, same_files):
+    kind = engine_kind(now.fleet_settings.engine)
+    renamed = _name(old.env_path, kind, same_files) != _name(new.env_path, kind, same_files)
+    if same_files is False or renamed:
         return "the game has changed"
     if (old.env_args or []) != (new.env_args or []):
         return "the game's arguments have changed"
@@ -40,12 +44,10 @@ def reward_change(before: RunSettings, now: RunSettings, behavior: str) -> str |
     return None
 
 
-def _name(settings: RunSettings, same_files: bool | None) -> str:
-    """Files that are the same may have moved. Of `file.py:factory`, the factory still matters."""
-    path = without_credentials(settings.env_settings.env_path or "")
-    if not same_files:
-        return path
-    return path.rpartition(":")[2] if settings.fleet_settings.engine == "gym" else ""
+def _name(env_path: str | None, kind: BaseKind, same_files: bool | None) -> str:
+    """Return the part of `--env` that identifies the game. Equal files may have been moved."""
+    path = without_credentials(env_path or "")
+    return kind.game_within_files(path) if same_files else path
 
 
 def _parameters(settings: RunSettings, lessons: Mapping[str, int]) -> dict[str, Any]:

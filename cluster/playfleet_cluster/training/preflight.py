@@ -13,7 +13,7 @@ from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.learning import Demonstrations, InitialState
-from playfleet.engines import ExternalActing, engine_kind
+from playfleet.engines import engine_kind
 from playfleet.engines.builds.build import Build, locate
 from playfleet.engines.support import images, unused_settings
 from playfleet.policy.header import Header, outline
@@ -87,8 +87,7 @@ def resolve(settings: RunSettings) -> RunSettings:
     """Find the build, draw the seed, and try the device and the users' classes."""
     settings = settings.model_copy(deep=True)
     env, fleet = settings.env_settings, settings.fleet_settings
-    if isinstance(kind := engine_kind(fleet.engine), ExternalActing):
-        kind.check(settings)
+    engine_kind(fleet.engine).check_settings(settings)
     limits.check_targets(settings)
     _check_reproducible(settings)
     for note in unused_settings.check(settings):
@@ -181,9 +180,7 @@ def _resume(
 
 
 def _read_origins(settings: RunSettings) -> InitialStates:
-    if isinstance(kind := engine_kind(settings.fleet_settings.engine), ExternalActing):
-        return InitialStates.read(settings, kind.read_model)
-    return InitialStates.read(settings)
+    return InitialStates.read(settings, engine_kind(settings.fleet_settings.engine).read_model)
 
 
 def _check_reproducible(settings: RunSettings) -> None:
@@ -231,7 +228,7 @@ def _keep_image_layouts(
     fleet, stored = settings.fleet_settings, checkpoints.settings.get("fleet_settings", {})
     if "image_layouts" in stored:
         fleet.image_layouts = stored["image_layouts"] | fleet.image_layouts
-    elif fleet.engine in images.ENGINES:
+    else:
         images.keep_layouts(settings, [header.spec for header in headers.values()])
 
 

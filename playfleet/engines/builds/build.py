@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
-from playfleet.engines import PACKAGED, engine_kind
+from playfleet.engines import engine_kind, is_packaged
 from playfleet.engines.builds import cache
 from playfleet.engines.builds.fingerprint import (
     build_fingerprint,
@@ -25,7 +25,7 @@ from playfleet.engines.builds.fingerprint import (
 )
 from playfleet.engines.builds.recognition import recognize
 from playfleet.runs.checkpoints.state import BuildId
-from playfleet.settings.schema import RunSettings
+from playfleet.settings.schema import FleetSettings, RunSettings
 from playfleet.settings.uris import without_credentials
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def locate(settings: RunSettings) -> str | None:
 
 def is_archive(path: str, settings: RunSettings) -> bool:
     """To an engine that has no builds, a .zip may be the game itself."""
-    zipped = path.lower().endswith(".zip") and settings.fleet_settings.engine in PACKAGED
+    zipped = path.lower().endswith(".zip") and is_packaged(settings.fleet_settings.engine)
     return zipped and os.path.isfile(expand_user(path))  # noqa: PTH113 (never raises)
 
 
@@ -180,8 +180,10 @@ def _fetch(source: str, settings: RunSettings) -> str:
     program = Path(folder, named.base_name) if named.is_file and not zipped else Path(folder)
     while program.is_dir() and [entry.is_dir() for entry in program.iterdir()] == [True]:
         (program,) = program.iterdir()  # people zip the folder, not its contents
-    if settings.fleet_settings.engine == "unity" and (engine := recognize(str(program))):
-        raise UsageError(f"{shown} holds no game of Unity's. Add --engine {engine}.")
+    engine = settings.fleet_settings.engine
+    # Its files could not be seen when the engine was chosen, so the default may be wrong.
+    if engine == FleetSettings().engine and (actual := recognize(str(program))):
+        raise UsageError(f"{shown} holds no game for the {engine} engine. Add --engine {actual}.")
     return _find(str(program), settings)
 
 

@@ -3,7 +3,7 @@
 import difflib
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
@@ -14,6 +14,7 @@ Choice = Callable[[Path, str], Path]
 """Picks the player that a path means on a system, where an engine lays builds out its own way."""
 
 _SYSTEM_OF = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
+PROGRAM_SUFFIXES = (".x86_64", ".x86", ".arm64", ".exe", ".app", ".sh")  # of any engine
 _HELPERS = ("UnityCrashHandler*", "*.console.exe")
 
 
@@ -39,10 +40,20 @@ def no_build_at(path: Path) -> UsageError:
     return UsageError(f"There is no build at {path}. {_near_matches(path)}")
 
 
+def namesakes(path: Path, suffixes: Collection[str]) -> list[Path]:
+    """List the existing paths that are `path` with one of these suffixes, added or swapped in."""
+    stem = str(path.with_suffix("") if path.suffix.lower() in suffixes else path)
+    return [Path(stem + suffix) for suffix in suffixes if Path(stem + suffix).exists()]
+
+
+def programs_in(folder: Path) -> list[Path]:
+    """List a folder's entries that have a program's suffix."""
+    return [entry for entry in folder.glob("*") if entry.suffix.lower() in PROGRAM_SUFFIXES]
+
+
 def _player(path: Path, system: str) -> Path:
     """The extension may be missing or another system's, and a folder stands for its player."""
-    stem = str(path.with_suffix("") if _system_of(path) else path)
-    named = [Path(stem + suffix) for suffix in _SYSTEM_OF if Path(stem + suffix).exists()]
+    named = namesakes(path, _SYSTEM_OF)
     if path.is_file() or (_system_of(path) and path.exists()):
         named.insert(0 if _system_of(path) else len(named), path)
     if (

@@ -1,69 +1,49 @@
-"""Tells from what `--env` names which engine made it."""
+"""Tells which engine a game is for, when the user gives no `--engine`."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 
+from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
-
-_GYMNASIUM = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+|([\w.]{2,}|.+\.py):[\w.]+")
-_PROGRAM_SUFFIXES = (".x86_64", ".x86", ".arm64", ".exe", ".app", ".sh")
-_EMBEDDED_PACK = b"GDPC"  # the last bytes of a Godot game that is one file
+from playfleet.core.specs import BehaviorSpec
+from playfleet.engines import PLAIN_ENGINE, built_in_kinds, engine_kind
+from playfleet.engines.builds.programs import PROGRAM_SUFFIXES, namesakes, programs_in
+from playfleet.settings.schema import RunSettings
 
 
 def recognize(env_path: str) -> str | None:
-    """None for a Unity build, and for anything that shows no engine."""
-    path = expand_user(env_path).absolute()
+    """Return the engine that recognizes `--env`, or None. Unity's builds give None."""
+    path, kinds = expand_user(env_path).absolute(), built_in_kinds()
     with suppress(OSError, ValueError):  # finding the build will say what is wrong with the path
-        if path.suffix.lower() == ".py" and path.is_file() and not _is_program(path):
-            return "gym"  # which will ask for the name of its factory
-        for named in _namesakes(path):
-            if _is_godot(named):
-                return "godot"
-            if root := _unreal_root(named):
-                return "schola" if _has_schola(root) else "unreal"
-        if any(named.is_file() or _programs_in(named) for named in _namesakes(path)):
+        candidates = [*filter(Path.exists, [path]), *namesakes(path, PROGRAM_SUFFIXES)]
+        for candidate in candidates:
+            for name, kind in kinds.items():
+                if kind.recognizes_build(candidate):
+                    return name
+        if any(each.is_file() or programs_in(each) for each in candidates):
             return None
-    return "gym" if _GYMNASIUM.fullmatch(env_path) else None
+    return next((name for name, kind in kinds.items() if kind.recognizes_name(env_path)), None)
 
 
-def _is_program(script: Path) -> bool:
-    with script.open("rb") as file:
-        return file.read(2) == b"#!"
+def engine_for_settings(settings: RunSettings) -> str:
+    """Choose the engine for settings that name none: by another setting, or by `--env`."""
+    for name, kind in built_in_kinds().items():
+        if kind.is_implied_by(settings):
+            return name
+    env_path = settings.env_settings.env_path
+    return (env_path and recognize(env_path)) or settings.fleet_settings.engine
 
 
-def _namesakes(path: Path) -> list[Path]:
-    """The extension may be missing, or another system's."""
-    stem = str(path.with_suffix("") if path.suffix.lower() in _PROGRAM_SUFFIXES else path)
-    return [each for each in [path, *(Path(stem + s) for s in _PROGRAM_SUFFIXES)] if each.exists()]
+def engine_for_evaluation(env_path: str, trained_with: str) -> str:
+    """Choose the engine to evaluate a policy on: its own, unless `--env` is clearly another's."""
+    engine = recognize(env_path)
+    with suppress(UsageError):  # the policy's own engine need not be installed here
+        if engine == engine_kind(trained_with).may_look_like:
+            return trained_with
+    return engine or trained_with
 
 
-def _programs_in(folder: Path) -> list[Path]:
-    return [entry for entry in folder.glob("*") if entry.suffix.lower() in _PROGRAM_SUFFIXES]
-
-
-def _is_godot(path: Path) -> bool:
-    if path.is_dir():
-        marks = [*path.glob("project.godot"), *path.glob("Contents/Resources/*.pck")]
-        return bool(marks) or any(map(_is_godot, _programs_in(path)))
-    if path.parent.parts[-2:] == ("Contents", "MacOS"):
-        return _is_godot(path.parents[2])
-    is_engine = re.match(r"godot(\d|_v|$|\.exe$)", path.name.lower())
-    if is_engine or path.name == "project.godot" or path.with_suffix(".pck").is_file():
-        return True
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - len(_EMBEDDED_PACK)))
-        return file.read(len(_EMBEDDED_PACK)) == _EMBEDDED_PACK
-
-
-def _unreal_root(path: Path) -> Path | None:
-    """A packaged game has its launcher beside Engine/, and its program in Game/Binaries/OS."""
-    folder = path if path.is_dir() else path.parent
-    roots = [folder, *folder.parents[2:3], folder / "Contents" / "UE"]
-    return next((r for r in roots if (r / "Engine").is_dir() and any(r.glob("*/Content"))), None)
-
-
-def _has_schola(root: Path) -> bool:
-    """A plugin's files are mostly inside the game's .pak, and then only a manifest lists them."""
-    listed = (b"/Schola.uplugin" in each.read_bytes() for each in root.glob("Manifest_*.txt"))
-    return any(root.glob("*/Plugins/Schola*")) or any(listed)
+def engine_for_spec(spec: BehaviorSpec) -> str:
+    """Choose the engine to export a checkpoint for, when there is no run to say."""
+    kinds = built_in_kinds()
+    return next((name for name, kind in kinds.items() if kind.recognizes_spec(spec)), PLAIN_ENGINE)

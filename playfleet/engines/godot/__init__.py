@@ -13,11 +13,15 @@ if TYPE_CHECKING:
     from playfleet.core.engine import Engine
     from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.core.specs import BehaviorSpec
-    from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
+
+EDITOR_PORT = 11008
 
 
 class Godot(PlainKind):
+    is_packaged = True
+    has_plugin_versions = True
+    editor_port = EDITOR_PORT
     uses = ("base_port", "no_graphics", "no_graphics_monitor", "time_scale", "capture_frame_rate")
 
     def find_build(self, env_path: str) -> Path:
@@ -29,6 +33,18 @@ class Godot(PlainKind):
         from playfleet.engines.godot.builds import find_linux_build
 
         return find_linux_build(env_path)
+
+    def recognizes_build(self, path: Path) -> bool:
+        """Recognize a project, an exported game with its .pck, or Godot itself."""
+        from playfleet.engines.godot.builds import is_godot
+
+        return is_godot(path)
+
+    def recognizes_spec(self, spec: BehaviorSpec) -> bool:
+        """Recognize a spec that names a generation of the Godot plugin."""
+        from playfleet.engines.godot.plugins import PLUGINS
+
+        return bool(spec.layout) and spec.plugin in PLUGINS
 
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.godot.game import start
@@ -53,4 +69,4 @@ class Godot(PlainKind):
         return assumption(spec)
 
 
-GODOT: EngineKind = Godot()
+GODOT = Godot()

@@ -11,6 +11,7 @@ from playfleet.engines.builds import programs
 
 PROJECT_FILE = "project.godot"
 
+_EMBEDDED_PACK = b"GDPC"  # the last bytes of a Godot game that is one file
 _GODOT_3 = ("godot3-server", "godot3", "godot")  # the first needs no display, and cannot draw
 _GODOT_4 = ("godot4", "godot")
 
@@ -23,6 +24,21 @@ def find_build(env_path: str) -> Path:
 
 def find_linux_build(env_path: str) -> Path:
     return _project(env_path) or programs.find_build_for("Linux", env_path)
+
+
+def is_godot(path: Path) -> bool:
+    """Whether a file or a folder is a Godot project, an exported game or Godot itself."""
+    if path.is_dir():
+        marks = [*path.glob("project.godot"), *path.glob("Contents/Resources/*.pck")]
+        return bool(marks) or any(map(is_godot, programs.programs_in(path)))
+    if path.parent.parts[-2:] == ("Contents", "MacOS"):
+        return is_godot(path.parents[2])
+    is_engine = re.match(r"godot(\d|_v|$|\.exe$)", path.name.lower())
+    if is_engine or path.name == "project.godot" or path.with_suffix(".pck").is_file():
+        return True
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(_EMBEDDED_PACK)))
+        return file.read(len(_EMBEDDED_PACK)) == _EMBEDDED_PACK
 
 
 def command_for(env_path: str, draws: bool) -> list[str]:

@@ -7,17 +7,16 @@ import numpy as np
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange, NeedsRestart
 from playfleet.core.errors import UsageError
 from playfleet.engines.frames import HOST, Frames
+from playfleet.engines.godot import EDITOR_PORT
 from playfleet.engines.godot.agents import AgentGroup, is_image, read_policies
 from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.godot.messages import Message, decode, encode
 from playfleet.engines.godot.plugins import NEW, OLD, OLD_KEY
-from playfleet.engines.launch import EDITOR_PORTS, Launch
+from playfleet.engines.launch import Launch
 from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import Disconnected, SteppedEngine, constants, not_started
 from playfleet.engines.watch import Watch
-
-EDITOR_PORT = EDITOR_PORTS["godot"]
 
 _HANDSHAKE = {"type": "handshake", "major_version": "0", "minor_version": "7"}
 _START_HINT = "check that the main scene has a Sync node whose control mode is Training"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playfleet.engines.gym.naming import locate
+from playfleet.engines.gym.naming import is_factory_file, is_reference, locate
 from playfleet.engines.plain import PlainKind
 
 if TYPE_CHECKING:
@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 
     from playfleet.core.engine import Engine
     from playfleet.core.policy import ReferenceOutputs, Weights
-    from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
+    from playfleet.settings.schema import RunSettings
 
 
 class Gym(PlainKind):
+    renders = False
+    infers_image_layouts = True
+    default_num_areas = 8  # copies of the environment in each engine
     uses = (
         *("self_play", "samplers", "editor_parameters", "teams", "image_layouts"),
         *("in_process", "autoreset", "num_areas", "no_graphics", "no_graphics_monitor"),
@@ -28,6 +31,22 @@ class Gym(PlainKind):
 
     def find_linux_build(self, env_path: str) -> Path:
         return Path(locate(env_path, installed_here=False))
+
+    def game_within_files(self, env_path: str) -> str:
+        """Return the factory of `file.py:factory`, or the id of `module:Id-v0`."""
+        return env_path.rpartition(":")[2]
+
+    def recognizes_build(self, path: Path) -> bool:
+        """Recognize a Python file. `find_build` then asks for the name of its factory."""
+        return is_factory_file(path)
+
+    def recognizes_name(self, env_path: str) -> bool:
+        """Recognize an id with a version, and `module:factory`."""
+        return is_reference(env_path)
+
+    def runs_in_worker(self, settings: RunSettings) -> bool:
+        """Whether `in_process` is set to true."""
+        return bool(settings.fleet_settings.in_process)
 
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.gym.game import start
@@ -49,4 +68,4 @@ class Gym(PlainKind):
         return plain_model(weights, probe, metadata, optional_mask=optional_mask)
 
 
-GYM: EngineKind = Gym()
+GYM = Gym()

@@ -12,6 +12,21 @@ from typing import Any
 from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
 
+_REFERENCE = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+|([\w.]{2,}|.+\.py):[\w.]+")
+
+
+def is_reference(text: str) -> bool:
+    """Whether the text has the form of an id with a version, or of `source:name`."""
+    return bool(_REFERENCE.fullmatch(text))
+
+
+def is_factory_file(path: Path) -> bool:
+    """Whether this is a Python file to import. One that starts with `#!` is a program."""
+    if path.suffix.lower() != ".py" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) != b"#!"
+
 
 def split(reference: str) -> tuple[str, str]:
     """The module or file, if any, and the id or the factory's name."""

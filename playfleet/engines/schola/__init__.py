@@ -4,20 +4,31 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from playfleet.engines.builds.unreal_package import UnrealPackageKind, has_schola, package_root
 from playfleet.engines.plain import PlainKind
-from playfleet.engines.unreal.builds import Packaged
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from playfleet.core.engine import Engine
-    from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
+EDITOR_PORT = 8000
 
-class Schola(Packaged, PlainKind):
+
+class Schola(UnrealPackageKind, PlainKind):
+    editor_port = EDITOR_PORT
+    infers_image_layouts = True
+    may_look_like = "unreal"  # a package need not show its plugins
     uses = (
         *("editor_parameters", "image_layouts", "capture_frame_rate"),
         *("base_port", "no_graphics", "no_graphics_monitor"),
     )
+
+    def recognizes_build(self, path: Path) -> bool:
+        """Recognize an Unreal package that lists the Schola plugin."""
+        root = package_root(path)
+        return root is not None and has_schola(root)
 
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.schola.game import start
@@ -25,4 +36,4 @@ class Schola(Packaged, PlainKind):
         return start(launch)
 
 
-SCHOLA: EngineKind = Schola()
+SCHOLA = Schola()

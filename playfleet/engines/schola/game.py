@@ -9,10 +9,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
-from playfleet.engines.launch import EDITOR_PORTS, Launch
+from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
-from playfleet.engines.schola import messages
+from playfleet.engines.schola import EDITOR_PORT, messages
 from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.messages import Definition, State, Update
 from playfleet.engines.stepping import (
@@ -22,10 +22,10 @@ from playfleet.engines.stepping import (
     constants,
     not_started,
 )
-from playfleet.engines.unreal.launching import start_packaged
+from playfleet.engines.support.unreal_launch import start_packaged
 from playfleet.engines.watch import Watch
 
-HOST, EDITOR_PORT = "127.0.0.1", EDITOR_PORTS["schola"]
+HOST = "127.0.0.1"
 LARGEST_MESSAGE = 256 << 20
 TIMEOUT = 30.0  # after so long without a call, the plugin gives up until the next Play
 

@@ -1,7 +1,7 @@
 """Starts an engine so that an exception in its code is an incident, and not the end of the run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any, cast
 
 from playfleet.core.engine import (
     Answer,
@@ -13,32 +13,35 @@ from playfleet.core.engine import (
     Exchange,
 )
 from playfleet.core.incident import Incident
-from playfleet.engines import PACKAGED, engine_kind
+from playfleet.engines import engine_kind
+from playfleet.engines.base import BaseKind
 from playfleet.engines.diagnostics.faults import CAUGHT, PASSED_ON, Fault
 from playfleet.engines.launch import Launch
 from playfleet.engines.stepping import SteppedEngine
 
 
 def start_engine(launch: Launch) -> Engine:
-    """Start the engine that the settings name. Raises EngineGone and PlayfleetError."""
-    name = launch.settings.fleet_settings.engine
-    kind = engine_kind(name)
-    with guarded_start(launch):
-        engine = kind.start(launch)
-    if name in PACKAGED or isinstance(engine, SteppedEngine):
-        return engine
-    return GuardedEngine(engine, launch.index)
+    """Start the game that the settings name, to step it. Raises EngineGone and PlayfleetError."""
+    kind = engine_kind(launch.settings.fleet_settings.engine)
+    return cast(Engine, _start_guarded(kind, kind.start, launch))
 
 
-@contextmanager
-def guarded_start(launch: Launch) -> Iterator[None]:
-    """Turn an exception into the EngineGone of an engine that did not start."""
+def connect_game(launch: Launch) -> Any:
+    """Like `start_engine`, for the engine's own collector, which need not step the game."""
+    kind = engine_kind(launch.settings.fleet_settings.engine)
+    return _start_guarded(kind, kind.start_for_training, launch)
+
+
+def _start_guarded(kind: BaseKind, start: Callable[[Launch], Any], launch: Launch) -> Any:
     try:
-        yield
+        game = start(launch)
     except PASSED_ON:
         raise
     except CAUGHT as error:
         raise EngineGone(Fault.of(error).incident(launch.index, playing=False)) from None
+    if kind.reports_own_faults or isinstance(game, SteppedEngine):
+        return game
+    return GuardedEngine(game, launch.index)
 
 
 def closing_incident(engine: object) -> Incident | None:

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 
 from playfleet.core.errors import UsageError
 from playfleet.core.specs import BehaviorSpec
+from playfleet.engines import engine_kind
 from playfleet.engines.notices import Notices
 from playfleet.engines.spaces import Box, Spaces, image_shape
 from playfleet.settings.schema import ImageLayout, RunSettings
 
-ENGINES = ("gym", "schola")  # those whose layouts are decided here
 SMALLEST_SIDE = 20  # what `vis_encode_type: simple` needs
 
 _MOST_COLORS = 4
@@ -57,7 +57,7 @@ def keep_layouts(settings: RunSettings, specs: Sequence[BehaviorSpec]) -> None:
     fleet = settings.fleet_settings
     given = fleet.image_layouts
     layouts: dict[str, ImageLayout] = {}
-    for spec in specs if fleet.engine in ENGINES else ():
+    for spec in specs if engine_kind(fleet.engine).infers_image_layouts else ():
         for leaf in Spaces.of(spec).observed if spec.layout and not spec.own else ():
             if isinstance(leaf, Box) and leaf.name not in given and (layout := _layout_in(leaf)):
                 layouts[f"{spec.name}/{leaf.name}" if len(specs) > 1 else leaf.name] = layout

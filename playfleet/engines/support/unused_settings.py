@@ -52,7 +52,7 @@ def refusals(settings: RunSettings) -> Iterator[str]:
 
 
 def _unused(settings: RunSettings) -> list[str]:
-    uses = getattr(engine_kind(settings.fleet_settings.engine), "uses", None)
+    uses = engine_kind(settings.fleet_settings.engine).uses
     return [] if uses is None else [key for key in _given(settings) if key not in uses]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from playfleet.engines.base import BaseKind
+
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from pathlib import Path
@@ -12,11 +14,16 @@ if TYPE_CHECKING:
     from playfleet.core.fragment import Demonstration
     from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.core.specs import BehaviorSpec
-    from playfleet.engines import EngineKind
     from playfleet.engines.launch import Launch
 
+EDITOR_PORT = 5004
 
-class Unity:
+
+class Unity(BaseKind):
+    is_packaged = True
+    reports_own_faults = True
+    has_plugin_versions = True
+    editor_port = EDITOR_PORT
     samples_actions = True
     uses = (
         *("self_play", "samplers", "editor_parameters", "side_channels", "listen_host"),
@@ -33,6 +40,10 @@ class Unity:
         from playfleet.engines.builds.programs import find_build_for
 
         return find_build_for("Linux", env_path)
+
+    def recognizes_spec(self, spec: BehaviorSpec) -> bool:
+        """Recognize a spec without a layout, since other engines make theirs from `Spaces`."""
+        return not spec.layout
 
     def start(self, launch: Launch) -> Engine:
         from playfleet.engines.unity.engine import UnityEngine
@@ -62,4 +73,4 @@ class Unity:
         return read_demonstrations(path)
 
 
-UNITY: EngineKind = Unity()
+UNITY = Unity()

@@ -10,19 +10,18 @@ from playfleet.core.engine import BadMessage, Driver, EngineGone, EngineStatus
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
 from playfleet.engines.builds.programs import find_build
-from playfleet.engines.launch import EDITOR_PORTS, Launch
+from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, set_aside
 from playfleet.engines.stepping import not_started
 from playfleet.engines.support.protos import Proto
+from playfleet.engines.unity import EDITOR_PORT
 from playfleet.engines.unity.grpc_connection import PREFIX
 from playfleet.engines.unity.handoff import Handoff
 from playfleet.engines.unity.listener import GOODBYE, LARGEST_MESSAGE, Listener, listen
 from playfleet.engines.unity.messages import CARRY_ON, Message
 from playfleet.engines.unity.protocol import UnityProtocol
 from playfleet.engines.watch import Watch
-
-EDITOR_PORT = EDITOR_PORTS["unity"]
 
 _START_HINT = "check that the build's first scene has an ML-Agents agent"
 

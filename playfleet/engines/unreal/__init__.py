@@ -5,39 +5,58 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NoReturn
 
 from playfleet.core.errors import UsageError
-from playfleet.engines.unreal.builds import Packaged
+from playfleet.engines.builds.unreal_package import UnrealPackageKind, package_root
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from pathlib import Path
 
-    from playfleet.core.policy import Weights
-    from playfleet.engines import ExternalActing
+    from playfleet.core.policy import ReferenceOutputs, Weights
     from playfleet.engines.launch import Launch
     from playfleet.engines.unreal.collector import UnrealCollector
     from playfleet.engines.unreal.game import UnrealGame
     from playfleet.settings.schema import RunSettings
 
+EDITOR_PORT = 48491
 
-class Unreal(Packaged):
+
+class Unreal(UnrealPackageKind):
+    runs_policy = True
+    reports_own_faults = True
+    editor_port = EDITOR_PORT
     samples_actions = True
     uses = ("transport", "listen_host", "base_port", "no_graphics", "no_graphics_monitor")
 
-    def check(self, settings: RunSettings) -> None:
+    def check_settings(self, settings: RunSettings) -> None:
         from playfleet.engines.unreal.refusals import check
 
         check(settings)
 
-    def collector(self, index: int, serial: int) -> UnrealCollector:
+    def connects_by_port(self, settings: RunSettings) -> bool:
+        """Whether the transport is a socket, and not shared memory."""
+        return settings.fleet_settings.transport != "shm"
+
+    def is_implied_by(self, settings: RunSettings) -> bool:
+        """Whether the user chose a `transport`, which no other engine has."""
+        return "transport" in settings.fleet_settings.model_fields_set
+
+    def recognizes_build(self, path: Path) -> bool:
+        """Recognize any Unreal package. Schola is asked first."""
+        return package_root(path) is not None
+
+    def make_collector(self, index: int, serial: int, seed: list[int]) -> UnrealCollector:
         from playfleet.engines.unreal.collector import UnrealCollector
 
         return UnrealCollector(index, serial)
 
-    def connect(self, launch: Launch) -> UnrealGame:
+    def start_for_training(self, launch: Launch) -> UnrealGame:
         from playfleet.engines.unreal.game import UnrealGame
 
         return UnrealGame(launch)
 
-    def model_files(self, weights: Weights) -> dict[str, bytes]:
+    def model_files(
+        self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
+    ) -> dict[str, bytes]:
         from playfleet.engines.unreal.model import model_files
 
         return model_files(weights)
@@ -54,4 +73,4 @@ class Unreal(Packaged):
         )
 
 
-UNREAL: ExternalActing = Unreal()
+UNREAL = Unreal()

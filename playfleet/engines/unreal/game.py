@@ -15,12 +15,13 @@ from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected, not_started
+from playfleet.engines.support.unreal_launch import start_packaged
+from playfleet.engines.unreal import EDITOR_PORT
 from playfleet.engines.unreal.batches import Played, check_episodes
 from playfleet.engines.unreal.behavior import behavior_of
-from playfleet.engines.unreal.launching import start_packaged
 from playfleet.engines.unreal.link import Link, Renewed
 from playfleet.engines.unreal.shared import SharedLink
-from playfleet.engines.unreal.sockets import EDITOR_PORT, SocketLink
+from playfleet.engines.unreal.sockets import SocketLink
 from playfleet.engines.unreal.watch import BatchWatch
 from playfleet.policy.unreal.snapshot import split
 

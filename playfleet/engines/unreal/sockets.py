@@ -11,12 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playfleet.core.engine import BadMessage
-from playfleet.engines.launch import EDITOR_PORTS
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected
 from playfleet.engines.unreal.config import LARGEST_CONFIG, SessionConfig, read_config, read_json
 from playfleet.engines.unreal.link import Experience
-
-EDITOR_PORT = EDITOR_PORTS["unreal"]
 
 _CONFIG, _EXPERIENCE, _WEIGHTS, _NETWORK, _COMPLETE, _STOP, _PING = range(1, 8)
 

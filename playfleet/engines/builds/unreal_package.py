@@ -3,19 +3,35 @@
 from pathlib import Path
 
 from playfleet.core.errors import UsageError
+from playfleet.engines.base import BaseKind
 from playfleet.engines.builds import programs
 
 _LAUNCHER = {"Linux": ".sh", "Windows": ".exe", "macOS": ".app"}
 
 
-class Packaged:
+class UnrealPackageKind(BaseKind):
     """The part of an EngineKind that finds builds."""
+
+    is_packaged = True
 
     def find_build(self, env_path: str) -> Path:
         return programs.find_build(env_path, _launcher)
 
     def find_linux_build(self, env_path: str) -> Path:
         return programs.find_build_for("Linux", env_path, _launcher)
+
+
+def package_root(path: Path) -> Path | None:
+    """A packaged game has its launcher beside Engine/, and its program in Game/Binaries/OS."""
+    folder = path if path.is_dir() else path.parent
+    roots = [folder, *folder.parents[2:3], folder / "Contents" / "UE"]
+    return next((r for r in roots if (r / "Engine").is_dir() and any(r.glob("*/Content"))), None)
+
+
+def has_schola(root: Path) -> bool:
+    """A plugin's files are mostly inside the game's .pak, and then only a manifest lists them."""
+    listed = (b"/Schola.uplugin" in each.read_bytes() for each in root.glob("Manifest_*.txt"))
+    return any(root.glob("*/Plugins/Schola*")) or any(listed)
 
 
 def _launcher(path: Path, system: str) -> Path:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from playfleet.core.errors import UsageError
+from playfleet.engines.builds.unreal_package import UnrealPackageKind
 from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess, set_aside
 from playfleet.engines.stepping import not_started
-from playfleet.engines.unreal.builds import Packaged
 
 
 def start_packaged(launch: Launch, log_name: str, flags: Sequence[str]) -> GameProcess | None:
@@ -25,4 +25,4 @@ def start_packaged(launch: Launch, log_name: str, flags: Sequence[str]) -> GameP
 def command_line(launch: Launch, flags: Sequence[str]) -> list[str]:
     """The user's arguments come first: Unreal takes a map only there, and a flag's first value."""
     env = launch.settings.env_settings
-    return [str(Packaged().find_build(str(env.env_path))), *(env.env_args or ()), *flags]
+    return [str(UnrealPackageKind().find_build(str(env.env_path))), *(env.env_args or ()), *flags]

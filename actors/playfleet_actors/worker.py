@@ -14,7 +14,8 @@ from playfleet.core.incident import Incident
 from playfleet.core.lease import EnvConfig, Lease, LogPiece, RolloutResult
 from playfleet.core.policy import Weights
 from playfleet.engines import engine_kind
-from playfleet.engines.builds import cache
+from playfleet.engines.builds.chunks import Chunk
+from playfleet.engines.builds.store import add_to_cache, build_cache
 from playfleet.engines.launch import Launch
 from playfleet.engines.support import guard
 from playfleet.engines.support.logs import bound_own_output
@@ -32,17 +33,18 @@ class RolloutWorker(BaseActor):
         self._game: object = None
         self._weights: dict[Any, Weights] = {}
         self._outpost = RemoteNodeSetup()
-        self._arriving = cache.BuildDownload()
+        self._draft = build_cache().new_draft()
 
     def find_build(self, digest: str) -> str | None:
-        self._arriving = cache.BuildDownload()  # whatever came before was left unfinished
-        return cache.find(digest)
+        self._draft = build_cache().new_draft()  # whatever came before was left unfinished
+        folder = build_cache().find(digest)
+        return str(folder) if folder else None
 
-    def receive_build(self, pieces: Sequence[cache.Piece]) -> None:
-        self._arriving.add(pieces)
+    def receive_build(self, chunks: Sequence[Chunk]) -> None:
+        self._draft.write(chunks)
 
     def keep_build(self, digest: str) -> str:
-        return self._arriving.keep(digest)
+        return str(add_to_cache(self._draft, digest))
 
     def start_engine(
         self, launch: Launch, lesson: EnvConfig, plugins: Mapping[str, bytes]

@@ -14,8 +14,9 @@ from unittest import mock
 import pytest
 
 from playfleet.core.errors import UsageError
-from playfleet.engines.builds import cache
+from playfleet.engines.builds import chunks, store
 from playfleet.engines.builds.build import Build, files_of, locate
+from playfleet.engines.builds.store import add_to_cache, build_cache
 from playfleet.engines.launch import Launch
 from playfleet.engines.support.remote_node import RemoteNodeSetup
 from playfleet.settings.schema import RunSettings
@@ -44,7 +45,8 @@ def contents(folder):
 @pytest.fixture
 def build(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAYFLEET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "PIECE_BYTES", 10)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 10)
+    monkeypatch.setattr("playfleet_cluster.workers.build_sync.BATCH_BYTES", 10)
     folder = tmp_path / "from" / "my build"
     for name, content in SHIPPED.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -53,30 +55,34 @@ def build(tmp_path, monkeypatch):
 
 
 def send(program):
-    digest, arriving = cache.Digest(), cache.BuildDownload()
-    for load in cache.pieces(program.parent, files_of(program)):
-        assert sum(len(piece.content) for piece in load) < 20
-        digest.add(load)
-        arriving.add(load)
-    return str(digest), arriving
+    files = {file.relative_to(program.parent).as_posix(): file for file in files_of(program)}
+    draft = build_cache().new_draft()
+    for batch in chunks.in_batches(chunks.read_chunks(files), 10):
+        assert sum(len(chunk.content) for chunk in batch) < 20
+        draft.write(batch)
+    return chunks.manifest_digest(chunks.index_files(files)[0]), draft
 
 
-def test_a_build_travels_in_pieces_and_is_found_by_content_once_whole(build):
+def test_a_build_travels_in_chunks_and_is_found_by_content_once_whole(build):
     for name in LEFT:
         (build / name).parent.mkdir(parents=True)
         (build / name).touch()
     (build / "results/a/run_logs").mkdir()
     program = Path(locate(settings(build / "game")))
-    digest, arriving = send(program)
+    digest, draft = send(program)
 
-    assert cache.find(digest) is None
-    assert arriving.keep() == cache.find(digest)
-    assert contents(cache.find(digest)) == SHIPPED
-    assert os.access(Path(cache.find(digest), "game.x86_64"), os.X_OK)
+    assert build_cache().find(digest) is None
+    assert add_to_cache(draft, digest) == build_cache().find(digest)
+    assert contents(build_cache().find(digest)) == SHIPPED
+    assert os.access(Path(build_cache().find(digest), "game.x86_64"), os.X_OK)
     program.touch()
     assert send(program)[0] == digest
     (build / "game_Data/empty").write_bytes(b"1")
     assert send(program)[0] != digest
+
+
+def test_a_manifest_keeps_the_digest_that_stored_runs_have_in_their_paths():
+    assert chunks.manifest_digest({'build/é "x"': ["ab", "cd"], "empty": []}) == "aafce88a318e2881"
 
 
 class Node:
@@ -92,7 +98,7 @@ class Node:
 
     async def wait(self, call, _patience):
         self.received += call[0] == "keep_build"
-        with mock.patch.object(cache, "folder", lambda: self._folder):
+        with mock.patch.object(store, "cache_folder", lambda _: self._folder):
             return getattr(self._worker, call[0])(*call[1])
 
 
@@ -132,11 +138,12 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
 
 
 def test_builds_that_nobody_has_used_for_a_month_are_dropped(build):
-    old = cache.folder() / "old"
+    old = build_cache().root / "old"
     old.mkdir(parents=True)
     os.utime(old, (0, 0))
-    kept = send(build / "game.x86_64")[1].keep()
-    assert list(cache.folder().iterdir()) == [Path(kept)]
+    digest, draft = send(build / "game.x86_64")
+    kept = add_to_cache(draft, digest)
+    assert list(build_cache().root.iterdir()) == [Path(kept)]
 
 
 @pytest.mark.parametrize("form", ["program", "folder", "zip"])
@@ -145,7 +152,7 @@ def test_a_build_at_a_uri_is_fetched_once(build, form):
     source = {"program": build / "game.x86_64", "folder": build, "zip": Path(archive)}[form]
     program = Path(Build(settings(source.as_uri())).program)
 
-    assert program.is_relative_to(cache.folder())
+    assert program.is_relative_to(build_cache().root)
     assert contents(program.parent) == SHIPPED
     program.write_bytes(b"\x7fELF, not fetched again")
     assert b"again" in Path(Build(settings(source.as_uri())).program).read_bytes()
@@ -181,7 +188,7 @@ def test_a_zip_that_is_damaged_or_of_another_engine_is_refused(build):
     archive.write_bytes(archive.read_bytes()[:50])
     with pytest.raises(UsageError, match=r"game\.zip cannot be unpacked.*Unpack it yourself"):
         Build(settings(archive))
-    assert not list(cache.folder().glob("arriving-*"))
+    assert not list(build_cache().root.glob("draft-*"))
 
 
 def test_what_cannot_run_on_the_nodes_is_refused(build):

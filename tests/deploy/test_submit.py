@@ -10,13 +10,14 @@ import pytest
 import yaml
 
 from playfleet import __version__
+from playfleet.engines.builds.chunks import chunk_name
+from playfleet.engines.builds.store import ChunkStore
 from playfleet.engines.unreal import UNREAL
 from playfleet.runs.summary import BehaviorSummary, Summary
 from playfleet_cluster.cli import main
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.cli.parser import parse
 from playfleet_cluster.jobs.bundle import results_folders
-from playfleet_cluster.jobs.pieces import JobManifest, PieceStore, name_of, pack
 from playfleet_cluster.jobs.remote import RemoteCall
 from tests.engines.test_demonstrations import recording
 from tests.unreal.support import ROLES
@@ -40,8 +41,8 @@ def write(files, folder="."):
 @pytest.fixture
 def submit(imitated, monkeypatch, capsys):
     """Returns all that was printed. Sizes are scaled down, so that a build takes several rounds."""
-    monkeypatch.setattr("playfleet_cluster.jobs.pieces.PIECE_BYTES", 10_000)
-    monkeypatch.setattr("playfleet_cluster.jobs.pieces.PACK_BYTES", 20_000)
+    monkeypatch.setattr("playfleet.engines.builds.chunks.CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("playfleet_cluster.jobs.submit.PACK_BYTES", 20_000)
     monkeypatch.setattr("playfleet_cluster.jobs.submit.ROUND_BYTES", 40_000)
     write(BUILD, "My Game")
 
@@ -314,10 +315,11 @@ def test_inside_a_job_the_address_is_the_jobs_own_cluster(monkeypatch, given, us
 
 
 def test_the_head_drops_what_is_old_unless_a_job_works_in_it(tmp_path, monkeypatch):
-    store = PieceStore(tmp_path)
-    store.add(pack([b"a", b"b"]))
-    a, b = (JobManifest(config="", flags=[], files={"f": [name_of(each)]}) for each in (b"a", b"b"))
-    in_use, idle = store.join(a), store.join(b)
+    store = ChunkStore(tmp_path)
+    store.add(b"a")
+    store.add(b"b")
+    a, b = ({"f": [chunk_name(each)]} for each in (b"a", b"b"))
+    in_use, idle = store.assemble(a), store.assemble(b)
     month_ago = time.time() - 30 * 24 * 3600
     for path in tmp_path.glob("*/*"):
         os.utime(path, (month_ago, month_ago))
@@ -325,4 +327,4 @@ def test_the_head_drops_what_is_old_unless_a_job_works_in_it(tmp_path, monkeypat
     assert store.missing(a) == []
     store.prune()
     assert (in_use.exists(), idle.exists()) == (True, False)
-    assert (store.missing(a), store.missing(b)) == ([], [name_of(b"b")])
+    assert (store.missing(a), store.missing(b)) == ([], [chunk_name(b"b")])

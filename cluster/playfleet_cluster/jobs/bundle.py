@@ -6,6 +6,7 @@ from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
 from playfleet.engines import engine_kind
 from playfleet.engines.builds.build import files_of, is_archive, locate
+from playfleet.engines.builds.chunks import ChunkRef, index_files
 from playfleet.runs.checkpoints.initial import own_origin, read_checkpoint
 from playfleet.runs.names import check_run_id
 from playfleet.runs.opening import split_best
@@ -13,7 +14,7 @@ from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
-from playfleet_cluster.jobs.pieces import JobManifest, JobPiece, cut
+from playfleet_cluster.jobs.manifest import JobManifest
 
 DEFAULT_RESULTS = "results"
 
@@ -38,19 +39,19 @@ class JobBundle:
         fleet.statistics_sinks = list(map(self._add_class, fleet.statistics_sinks))
         fleet.address = "auto"
 
-    def cut(self) -> tuple[JobManifest, dict[str, JobPiece]]:
+    def cut(self) -> tuple[JobManifest, dict[str, ChunkRef]]:
         try:
-            pieces = {name: list(cut(path)) for name, path in self._files.items()}
+            files, chunks = index_files(self._files)
         except OSError as error:
             raise UsageError(f"{error.filename} cannot be read: {error.strerror}.") from error
         run = self.settings.checkpoint_settings
         flags = {"--resume": run.resume, "--auto-resume": run.auto_resume, "--force": run.force}
-        order = JobManifest(
+        manifest = JobManifest(
             config=as_config(self.settings),
             flags=[flag for flag, given in flags.items() if given],
-            files={name: [piece.name for piece in each] for name, each in pieces.items()},
+            files=files,
         )
-        return order, {piece.name: piece for each in pieces.values() for piece in each}
+        return manifest, chunks
 
     def _add_build(self) -> str | None:
         found = locate(self.settings)

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
+from playfleet.engines.builds.chunks import ChunkRef, chunk_name, in_batches
 from playfleet.runs import contents, files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import split_best
@@ -19,13 +20,14 @@ from playfleet_cluster.cli import INTERRUPTED
 from playfleet_cluster.cli.outcome import OUTCOME
 from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi, JobState
-from playfleet_cluster.jobs.pieces import JobManifest, JobPiece, in_packs, name_of, pack
+from playfleet_cluster.jobs.manifest import JobManifest, pack
 from playfleet_cluster.jobs.remote import RemoteCall
 from playfleet_cluster.reporting import console
 
 log = logging.getLogger(__name__)
 
-# Uploads wait in the head's memory, for ten minutes at most, until a step stores them.
+PACK_BYTES = 32 * 2**20  # and at most one chunk more. The head refuses a request above 100 MiB.
+# Uploads wait in the head's memory, for ten minutes at most, until a job stores them.
 ROUND_BYTES = 512 * 2**20
 ROUND_SECONDS = 120
 
@@ -59,29 +61,29 @@ def _mention_a_local_run(luggage: JobBundle) -> None:
             )
 
 
-def send(api: JobsApi, order: JobManifest, pieces: dict[str, JobPiece]) -> str:
+def send(api: JobsApi, order: JobManifest, chunks: dict[str, ChunkRef]) -> str:
     """Upload until the head lacks nothing. Returns the order's name there."""
     content = order.model_dump_json().encode()
-    name, uploads, before = name_of(content), [_upload(api, [content])], None
+    name, uploads, before = chunk_name(content), [_upload(api, [content])], None
     while missing := RemoteCall(api, "receive", name, *uploads).answer():
         if missing == before:
             raise PlayfleetError(
                 f"Uploads to {api.address} expire before they are complete. Put the build at a "
                 "URI that the cluster can read, and give that to --env."
             )
-        wanted, before = [pieces[piece] for piece in missing], missing
-        log.info("%s of %s left to send.", _size(wanted), _size(pieces.values()))
+        wanted, before = [chunks[chunk] for chunk in missing], missing
+        log.info("%s of %s left to send.", _size(wanted), _size(chunks.values()))
         uploads = _upload_a_round(api, wanted)
-    if pieces and before is None:
-        log.info("The head already has this run's files (%s).", _size(pieces.values()))
+    if chunks and before is None:
+        log.info("The head already has this run's files (%s).", _size(chunks.values()))
     return name
 
 
-def _upload_a_round(api: JobsApi, pieces: list[JobPiece]) -> list[str]:
+def _upload_a_round(api: JobsApi, chunks: list[ChunkRef]) -> list[str]:
     uploads, size, deadline = [], 0, time.monotonic() + ROUND_SECONDS
-    for together in in_packs(pieces):
-        uploads.append(_upload(api, map(JobPiece.read, together)))
-        size += sum(piece.size for piece in together)
+    for batch in in_batches(chunks, PACK_BYTES):
+        uploads.append(_upload(api, map(ChunkRef.read, batch)))
+        size += sum(chunk.size for chunk in batch)
         if size >= ROUND_BYTES or time.monotonic() > deadline:
             break
     return uploads
@@ -93,8 +95,8 @@ def _upload(api: JobsApi, contents: Iterable[bytes]) -> str:
     return name
 
 
-def _size(pieces: Iterable[JobPiece]) -> str:
-    return decimal(sum(piece.size for piece in pieces))
+def _size(chunks: Iterable[ChunkRef]) -> str:
+    return decimal(sum(chunk.size for chunk in chunks))
 
 
 def _train(api: JobsApi, order: str) -> int:

@@ -4,16 +4,18 @@ import os
 from pathlib import Path
 
 from playfleet.core.home import cache_folder
+from playfleet.engines.builds.store import ChunkStore
 from playfleet.runs import files
-from playfleet_cluster.jobs.pieces import PieceStore
+from playfleet_cluster.jobs.manifest import JobManifest, chunks_in
 
 
-def receive(order: str, *packs: str) -> list[str]:
-    """Keep what was uploaded, and name the pieces that the order still lacks."""
+def receive(manifest_name: str, *packs: str) -> list[str]:
+    """Store the uploaded packs, and name the chunks that the job's manifest still lacks."""
     store = _store()
-    for content in filter(None, map(take_upload, packs)):
-        store.add(content)
-    missing = store.missing(store.order(order))
+    for packed in filter(None, map(take_upload, packs)):
+        for content in chunks_in(packed):
+            store.add(content)
+    missing = store.missing(_read_manifest(store, manifest_name).files)
     store.prune()
     return missing
 
@@ -29,13 +31,18 @@ def take_upload(name: str) -> bytes | None:
 
 
 def unpack(name: str) -> tuple[Path, list[str]]:
+    """Assemble a job's folder and change into it. Returns the job's config file and flags."""
     store = _store()
-    order = store.order(name)
-    os.chdir(store.join(order))
+    manifest = _read_manifest(store, name)
+    os.chdir(store.assemble(manifest.files))
     config = Path(f"config-{name[:8]}.yaml")
-    files.write(config, order.config.encode())
-    return config, order.flags
+    files.write(config, manifest.config.encode())
+    return config, manifest.flags
 
 
-def _store() -> PieceStore:
-    return PieceStore(cache_folder("submitted"))
+def _store() -> ChunkStore:
+    return ChunkStore(cache_folder("submitted"))
+
+
+def _read_manifest(store: ChunkStore, name: str) -> JobManifest:
+    return JobManifest.model_validate_json(store.read(name))

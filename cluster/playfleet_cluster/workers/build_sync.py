@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,15 @@ from pathlib import Path
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.home import expand_user
 from playfleet.core.lease import LogPiece
-from playfleet.engines.builds import cache
 from playfleet.engines.builds.build import Build, files_of
+from playfleet.engines.builds.chunks import (
+    Chunk,
+    in_batches,
+    index_files,
+    manifest_digest,
+    read_chunks,
+)
+from playfleet.engines.builds.store import add_to_cache, build_cache
 from playfleet.engines.process import set_aside
 from playfleet.engines.support.logs import shorten
 from playfleet.settings import credentials
@@ -22,6 +29,7 @@ from playfleet_cluster.runtime.actor import START_SECONDS, MonitoredActor
 log = logging.getLogger(__name__)
 
 REBUILD_MINUTES = 10
+BATCH_BYTES = 16 * 2**20  # of a build, in one call to a worker
 
 
 class BuildSync:
@@ -105,9 +113,9 @@ class BuildSync:
         if found := await ask(worker.actor.find_build.remote(copy.folder.name)):
             return found
         log.info("Copying the build (%.1f MB) to %s.", copy.size / 1e6, worker.location.host)
-        loads = copy.loads()
-        while (load := await asyncio.to_thread(next, loads, None)) is not None:
-            await ask(worker.actor.receive_build.remote(load))
+        batches = copy.batches()
+        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+            await ask(worker.actor.receive_build.remote(batch))
         return await ask(worker.actor.keep_build.remote(copy.folder.name))
 
 
@@ -116,13 +124,13 @@ class _Copy:
     """A build in this machine's cache, in a folder that is named for its digest."""
 
     folder: Path
-    files: list[Path]  # within the folder, to which games on this node may add others
+    paths: list[str]  # within the folder, to which games on this node may add others
     size: int
 
-    def loads(self) -> Iterator[list[cache.Piece]]:
+    def batches(self) -> Iterator[list[Chunk]]:
         self.folder.stat()  # an OSError if the cache has been emptied, and it is copied anew
-        files = (self.folder / file for file in self.files)
-        yield from cache.pieces(self.folder, filter(Path.is_file, files))
+        files = {path: file for path in self.paths if (file := self.folder / path).is_file()}
+        yield from in_batches(read_chunks(files), BATCH_BYTES)
 
 
 def _copy(program: Path) -> _Copy:
@@ -131,13 +139,17 @@ def _copy(program: Path) -> _Copy:
     Nodes are served from that copy, so one that joins late gets what the others run, whatever has
     been edited since.
     """
-    root, files, digest = program.parent, files_of(program), cache.Digest()
-    size = sum(file.stat().st_size for file in files)
-    for load in cache.pieces(root, files):
-        digest.add(load)
-    if not (folder := cache.find(str(digest))):
-        arriving = cache.BuildDownload()
-        for load in cache.pieces(root, files):
-            arriving.add(load)
-        folder = arriving.keep()
-    return _Copy(Path(folder), [file.relative_to(root) for file in files], size)
+    cache = build_cache()
+    files = {file.relative_to(program.parent).as_posix(): file for file in files_of(program)}
+    size = sum(file.stat().st_size for file in files.values())
+    if not (folder := cache.find(_digest(files))):
+        draft = cache.new_draft()
+        draft.write(read_chunks(files))
+        # The copy is hashed, in case the build was changed while it was being read.
+        folder = add_to_cache(draft, _digest({path: draft.folder / path for path in files}))
+    return _Copy(folder, list(files), size)
+
+
+def _digest(files: Mapping[str, Path]) -> str:
+    manifest, _ = index_files(files)
+    return manifest_digest(manifest)

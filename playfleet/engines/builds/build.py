@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import posixpath
-import shutil
 import threading
 import zipfile
 import zlib
@@ -16,7 +15,6 @@ from typing import BinaryIO
 from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
 from playfleet.engines import engine_kind, is_packaged
-from playfleet.engines.builds import cache
 from playfleet.engines.builds.fingerprint import (
     build_fingerprint,
     build_hash,
@@ -24,6 +22,7 @@ from playfleet.engines.builds.fingerprint import (
     is_run,
 )
 from playfleet.engines.builds.recognition import recognize
+from playfleet.engines.builds.store import add_to_cache, build_cache
 from playfleet.runs.checkpoints.state import BuildId
 from playfleet.settings.schema import FleetSettings, RunSettings
 from playfleet.settings.uris import without_credentials
@@ -149,7 +148,8 @@ def _fetch(source: str, settings: RunSettings) -> str:
 
     from playfleet.runs.remote.store import file_system
 
-    shown, arriving = without_credentials(source), cache.BuildDownload()
+    shown, cache = without_credentials(source), build_cache()
+    draft = cache.new_draft()
     uri = source if "://" in source else expand_user(source).absolute().as_uri()
     try:
         system, path = file_system(uri)
@@ -163,21 +163,21 @@ def _fetch(source: str, settings: RunSettings) -> str:
         key = hashlib.sha256(repr(listing).encode()).hexdigest()[:32]
         if not (folder := cache.find(key)):
             log.info("%s the build from %s.", "Unpacking" if zipped else "Fetching", shown)
-            arriving.draft.mkdir(parents=True)
+            draft.folder.mkdir(parents=True)
             if zipped:
                 with system.open_input_file(path) as file:
-                    _unpack(file, arriving.draft, shown)
+                    _unpack(file, draft.folder, shown)
             else:
-                fs.copy_files(root, str(arriving.draft), source_filesystem=system)
-            folder = arriving.keep(key)
+                fs.copy_files(root, str(draft.folder), source_filesystem=system)
+            folder = add_to_cache(draft, key)
     except (OSError, ArrowException) as error:
         reason = without_credentials(str(error))
         raise UsageError(
             f"The build at {shown} cannot be fetched: {reason}. Check --env."
         ) from None
     finally:
-        shutil.rmtree(arriving.draft, ignore_errors=True)
-    program = Path(folder, named.base_name) if named.is_file and not zipped else Path(folder)
+        draft.discard()
+    program = folder / named.base_name if named.is_file and not zipped else folder
     while program.is_dir() and [entry.is_dir() for entry in program.iterdir()] == [True]:
         (program,) = program.iterdir()  # people zip the folder, not its contents
     engine = settings.fleet_settings.engine

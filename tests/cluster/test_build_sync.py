@@ -15,7 +15,8 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.engines.builds import chunks, store
-from playfleet.engines.builds.build import Build, files_of, locate
+from playfleet.engines.builds.build import Build, locate
+from playfleet.engines.builds.files import shipped_files
 from playfleet.engines.builds.store import add_to_cache, build_cache
 from playfleet.engines.launch import Launch
 from playfleet.engines.support.remote_node import RemoteNodeSetup
@@ -55,7 +56,7 @@ def build(tmp_path, monkeypatch):
 
 
 def send(program):
-    files = {file.relative_to(program.parent).as_posix(): file for file in files_of(program)}
+    files = {file.relative_to(program.parent).as_posix(): file for file in shipped_files(program)}
     draft = build_cache().new_draft()
     for batch in chunks.in_batches(chunks.read_chunks(files), 10):
         assert sum(len(chunk.content) for chunk in batch) < 20
@@ -110,7 +111,7 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
 
     def walk(program):
         walks.append(threading.current_thread())
-        return files_of(program)
+        return shipped_files(program)
 
     async def builds_on(*nodes):
         given = await asyncio.gather(*map(shipping.settings_for, nodes))
@@ -129,7 +130,7 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
         assert await builds_on(late, early, late) == [contents(build)] * 3
         assert (early.received, late.received, len(walks)) == (2, 2, 2)
 
-    with mock.patch("playfleet_cluster.workers.build_sync.files_of", walk):
+    with mock.patch("playfleet_cluster.workers.build_sync.shipped_files", walk):
         asyncio.run(run())
     assert threading.current_thread() not in walks
     assert not shipping.is_outdated(0)

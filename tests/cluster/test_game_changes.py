@@ -6,7 +6,8 @@ import os
 import pytest
 
 from playfleet.engines.builds.build import Build
-from playfleet.engines.builds.fingerprint import build_fingerprint, build_hash, game_files
+from playfleet.engines.builds.files import game_files
+from playfleet.engines.builds.fingerprint import build_fingerprint, build_hash
 from playfleet.runs.checkpoints.state import BuildId
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.schema import RunSettings

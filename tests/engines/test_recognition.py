@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from playfleet.engines.builds.build import files_of
+from playfleet.engines.builds.files import shipped_files
 from playfleet.engines.builds.recognition import (
     engine_for_evaluation,
     engine_for_settings,
@@ -50,7 +50,7 @@ def test_a_godot_project_travels_with_its_imported_assets(tmp_path):
     for name in ("project.godot", ".godot/imported/a.ctex", ".git/HEAD"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    assert [path.name for path in files_of(tmp_path / "project.godot")] == [
+    assert [path.name for path in shipped_files(tmp_path / "project.godot")] == [
         "a.ctex",
         "project.godot",
     ]

@@ -5,8 +5,9 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
 from playfleet.engines import engine_kind
-from playfleet.engines.builds.build import files_of, is_archive, locate
+from playfleet.engines.builds.build import is_archive, locate
 from playfleet.engines.builds.chunks import ChunkRef, index_files
+from playfleet.engines.builds.files import shipped_files
 from playfleet.runs.checkpoints.initial import own_origin, read_checkpoint
 from playfleet.runs.names import check_run_id
 from playfleet.runs.opening import split_best
@@ -60,7 +61,7 @@ class JobBundle:
         program = Path(found)
         if not program.is_absolute():  # a name, such as a Gymnasium id
             return found
-        for path in [program] if is_archive(found, self.settings) else files_of(program):
+        for path in [program] if is_archive(found, self.settings) else shipped_files(program):
             self._files[f"build/{path.relative_to(program.parent).as_posix()}"] = path
         return f"build/{program.name}"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.home import expand_user
 from playfleet.core.lease import LogPiece
-from playfleet.engines.builds.build import Build, files_of
+from playfleet.engines.builds.build import Build
 from playfleet.engines.builds.chunks import (
     Chunk,
     in_batches,
@@ -19,6 +19,7 @@ from playfleet.engines.builds.chunks import (
     manifest_digest,
     read_chunks,
 )
+from playfleet.engines.builds.files import shipped_files
 from playfleet.engines.builds.store import add_to_cache, build_cache
 from playfleet.engines.process import set_aside
 from playfleet.engines.support.logs import shorten
@@ -140,7 +141,7 @@ def _copy(program: Path) -> _Copy:
     been edited since.
     """
     cache = build_cache()
-    files = {file.relative_to(program.parent).as_posix(): file for file in files_of(program)}
+    files = {file.relative_to(program.parent).as_posix(): file for file in shipped_files(program)}
     size = sum(file.stat().st_size for file in files.values())
     if not (folder := cache.find(_digest(files))):
         draft = cache.new_draft()

@@ -15,11 +15,11 @@ from typing import BinaryIO
 from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
 from playfleet.engines import engine_kind, is_packaged
+from playfleet.engines.builds.files import require_own_folder
 from playfleet.engines.builds.fingerprint import (
     build_fingerprint,
     build_hash,
     build_hash_of_0_1_0,
-    is_run,
 )
 from playfleet.engines.builds.recognition import recognize
 from playfleet.engines.builds.store import add_to_cache, build_cache
@@ -28,9 +28,6 @@ from playfleet.settings.schema import FleetSettings, RunSettings
 from playfleet.settings.uris import without_credentials
 
 log = logging.getLogger(__name__)
-
-_NOT_SHIPPED = (".*", "__pycache__", "*_DoNotShip", "*_ButDontShipItWithYourGame", "*.log")
-_IMPORTED_ASSETS = (".godot", ".import")  # hidden, and a Godot project does not run without them
 
 
 def locate(settings: RunSettings) -> str | None:
@@ -57,29 +54,6 @@ def _find(path: str, settings: RunSettings) -> str:
     return str(engine.find_linux_build(path) if fleet.address else engine.find_build(path))
 
 
-def files_of(program: Path) -> list[Path]:
-    """What travels with a program: its folder, but for hidden files, debug symbols and runs."""
-    _require_own_folder(program)
-    found = []
-    for folder, folders, names in os.walk(program.parent, followlinks=True):
-        folders[:] = [name for name in folders if _is_shipped(Path(folder, name))]
-        found += [Path(folder, name) for name in names if _is_shipped(Path(folder, name))]
-    return sorted(path for path in found if path.is_file())
-
-
-def _require_own_folder(program: Path) -> None:
-    if program.parent in (Path.home(), Path(program.anchor)):
-        raise UsageError(
-            f"A build's whole folder is copied to the nodes, and {program} lies in "
-            f"{program.parent}. Give it a folder of its own."
-        )
-
-
-def _is_shipped(path: Path) -> bool:
-    is_left_out = is_run(path) or any(path.match(pattern) for pattern in _NOT_SHIPPED)
-    return not is_left_out or path.name in _IMPORTED_ASSETS
-
-
 class Build:
     """The program that engines run, which people rebuild while it is training."""
 
@@ -95,7 +69,7 @@ class Build:
         wanted = fleet.ship_build or self.program != path
         self.travels = bool(fleet.address) and is_file and wanted
         if self.program and self.travels:
-            _require_own_folder(Path(self.program))
+            require_own_folder(Path(self.program))
 
     def hash(self) -> "Future[str | None]":
         """Of its content. It may hold gigabytes, so a thread reads it from the first call on."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -18,17 +18,15 @@ from playfleet.core.engine import (
     Sampler,
 )
 from playfleet.core.incident import Incident, Kind
-from playfleet.engines.diagnostics.faults import CAUGHT, PASSED_ON, Fault, describe
+from playfleet.engines.diagnostics.faults import CAUGHT, Disconnected, Fault, raise_as_incident
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.support.reports import first_allowed, tidy
 from playfleet.engines.watch import Watch
 
+__all__ = ["CHECK_INTERVAL", "Disconnected", "Game", "SteppedEngine", "constants", "not_started"]
+
 CHECK_INTERVAL = 0.05
-
-
-class Disconnected(Exception):
-    """The game has hung up: it quit, crashed or was stopped."""
 
 
 class Game(Protocol):
@@ -84,7 +82,8 @@ class SteppedEngine:
                     pass  # it has already quit
                 except CAUGHT as error:
                     if not self._watch.down:  # otherwise it follows from the fault that ended it
-                        self.closing_incident = self._incident(Fault.of(error).on_closing())
+                        fault = Fault.of(error).on_closing()
+                        self.closing_incident = fault.watched_incident(self._watch)
                 finally:
                     self._watch.close()
 
@@ -114,7 +113,7 @@ class SteppedEngine:
                     tidy(reports, self._notices)
                 self._watch.heard(exchange)
         except CAUGHT as error:
-            self._fail(error)
+            raise_as_incident(error, self._watch)
         return exchange
 
     def _answer(self, answer: Answer) -> None:
@@ -123,19 +122,7 @@ class SteppedEngine:
         try:
             self._game.send(answer)
         except CAUGHT as error:
-            self._fail(error)
-
-    def _fail(self, error: BaseException) -> NoReturn:
-        if isinstance(error, PASSED_ON):
-            raise error
-        if isinstance(error, Disconnected):
-            cause = error.__cause__
-            self._watch.said_goodbye(str(error) or (describe(cause) if cause else ""))
-        raise EngineGone(self._incident(Fault.of(error))) from None
-
-    def _incident(self, fault: Fault) -> Incident:
-        kind = fault.kind(self._watch.playing)
-        return fault.add_stack_to(self._watch.incident(kind, fault.predicate))
+            raise_as_incident(error, self._watch)
 
     def _keep_alive(self, longest_pause: float) -> None:
         """Between plays, answer with idle actions each time half of the pause has gone by."""

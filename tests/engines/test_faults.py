@@ -16,6 +16,7 @@ from playfleet.core.engine import EngineGone, EngineState
 from playfleet.core.incident import Kind
 from playfleet.engines.diagnostics.evidence import MemoryHistory
 from playfleet.engines.unity import demo
+from playfleet.engines.unity.protocol import UnityProtocol
 from tests.engines.support import Player, free_port, incident_of, is_gone, play, wait_until
 from tests.shared import CRASHED
 
@@ -189,3 +190,11 @@ def test_the_memory_history_spans_a_long_life_in_few_rows():
     assert 200 < len(rows) < 520
     assert (rows[1], rows[-1]) == ("0.0,0.0", "100000.0,100000.0")
     assert max(b - a for a, b in pairwise(seconds)) < 2000
+
+
+def test_an_exception_on_the_connections_thread_is_an_incident(start, monkeypatch):
+    monkeypatch.setattr(UnityProtocol, "read", lambda *_: 1 / 0)
+    incident = incident_of(start(sys.executable, demo.ARGUMENTS))
+    assert incident.kind is Kind.ENGINE_START
+    assert incident.message == "Engine 0 raised ZeroDivisionError: division by zero"
+    assert b"Traceback" in incident.evidence["output.txt"]

@@ -123,6 +123,15 @@ def test_a_fault_in_mid_batch_is_diagnosed(session, transport, fault, kind, word
     assert b"rewards" in incident.evidence["exchanges.txt"]
 
 
+def test_an_exception_on_the_games_thread_is_an_incident(session, monkeypatch):
+    monkeypatch.setattr("playfleet.engines.unreal.game.check_episodes", lambda batch: 1 / 0)
+    session.start("shm")
+    incident = session.until("engine_ended").fatal_incident
+    assert incident.kind is Kind.ENGINE_CRASH
+    assert incident.message == "Engine 0 raised ZeroDivisionError: division by zero"
+    assert b"Traceback" in incident.evidence["output.txt"]
+
+
 def test_an_episode_with_nan_is_discarded_and_the_game_goes_on(session):
     session.start("shm", "--fault=nan")
     receipt = session.until("fragment_infos")

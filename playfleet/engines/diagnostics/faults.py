@@ -2,16 +2,24 @@
 
 import traceback
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn
 
 from playfleet.core.engine import BadMessage, EngineGone, NeedsRestart
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Incident, Kind
+
+if TYPE_CHECKING:
+    from playfleet.engines.watch import Watch
 
 CAUGHT = (Exception, SystemExit)  # a game that calls sys.exit() must not end its worker
 # These already say what is to happen: a restart, or the end of a run that no restart would help.
 PASSED_ON = (EngineGone, NeedsRestart, PlayfleetError)
 
 _LONGEST_TEXT = 500  # of an exception, in an incident's sentence; the traceback has all of it
+
+
+class Disconnected(Exception):
+    """The game has closed its connection: it quit, crashed or was stopped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +48,7 @@ class Fault:
     def on_closing(self) -> "Fault":
         return Fault(f"failed to close: it {self.predicate}", self.stack, self.bad_message)
 
-    def add_stack_to(self, incident: Incident) -> Incident:
+    def _add_stack_to(self, incident: Incident) -> Incident:
         """End the incident's `output.txt` with the traceback, unless the game has printed it."""
         output, stack = (
             incident.evidence.get("output.txt", b""),
@@ -49,9 +57,13 @@ class Fault:
         incident.evidence["output.txt"] = output if stack in output else output + stack
         return incident
 
+    def watched_incident(self, watch: "Watch") -> Incident:
+        """Make the incident, with the evidence that the game's Watch has gathered."""
+        return self._add_stack_to(watch.incident(self.kind(watch.playing), self.predicate))
+
     def incident(self, engine: int, playing: bool) -> Incident:
         """The incident of an engine that has no Watch to add more evidence."""
-        return self.add_stack_to(Incident(self.kind(playing), f"Engine {engine} {self.predicate}"))
+        return self._add_stack_to(Incident(self.kind(playing), f"Engine {engine} {self.predicate}"))
 
 
 class RemoteError(Exception):
@@ -60,6 +72,23 @@ class RemoteError(Exception):
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
         self.fault = fault
+
+
+def raise_as_incident(error: BaseException, watch: "Watch") -> NoReturn:
+    """Raise the EngineGone for an exception of a watched game. PASSED_ON are raised as they are."""
+    if isinstance(error, PASSED_ON):
+        raise error
+    if isinstance(error, Disconnected):
+        cause = error.__cause__
+        watch.said_goodbye(str(error) or (describe(cause) if cause else ""))
+    raise EngineGone(Fault.of(error).watched_incident(watch)) from None
+
+
+def without_frames(error: Exception) -> Exception:
+    """Return an exception that maps to the same incident, and keeps no stack frame alive."""
+    if isinstance(error, (*PASSED_ON, Disconnected)):
+        return error.with_traceback(None)
+    return RemoteError(Fault.of(error))
 
 
 def describe(error: BaseException) -> str:

@@ -8,8 +8,8 @@ from google.protobuf.message import DecodeError
 
 from playfleet.core.engine import BadMessage, Driver, EngineGone, EngineStatus
 from playfleet.core.errors import UsageError
-from playfleet.core.incident import Kind
 from playfleet.engines.builds.programs import find_build
+from playfleet.engines.diagnostics.faults import Disconnected, raise_as_incident
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, set_aside
@@ -26,8 +26,11 @@ from playfleet.engines.watch import Watch
 _START_HINT = "check that the build's first scene has an ML-Agents agent"
 
 
-class _Goodbye(Exception):
-    """The game has left."""
+class _ConnectionFailed(Exception):
+    """Carries the connection thread's exception to `play`, distinct from the driver's own."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class UnityEngine:
@@ -50,10 +53,8 @@ class UnityEngine:
     def play(self, driver: Driver, seconds: float) -> None:
         try:
             self._turns.play(driver, seconds, self._watch.check)
-        except _Goodbye:
-            self._watch.said_goodbye()
-        except BadMessage as error:
-            self._watch.fail(Kind.BAD_MESSAGE, f"sent {error}")
+        except _ConnectionFailed as failed:
+            raise_as_incident(failed.error, self._watch)
 
     def status(self) -> EngineStatus:
         return self._watch.status(self._notices.take())
@@ -77,12 +78,12 @@ class UnityEngine:
             message = _parse(request)
             if self._greeted and not self._launched and _is_greeting(message):
                 self._replaced = True  # by a new Play, after one that ended without a goodbye
-                self._turns.end(_Goodbye())
+                self._turns.end(_ConnectionFailed(Disconnected()))
                 return None
             if not self._greeted and not self._launched and not _is_greeting(message):
                 return GOODBYE  # to a Play that began with an earlier trainer
             if message.header.status != CARRY_ON:
-                raise _Goodbye
+                raise Disconnected
             if not self._in_call.acquire(blocking=False):
                 raise BadMessage("a message before the last one was answered.")
             try:
@@ -90,7 +91,7 @@ class UnityEngine:
             finally:
                 self._in_call.release()
         except Exception as error:
-            self._turns.end(error)
+            self._turns.end(_ConnectionFailed(error))
             return GOODBYE
 
     def _answer(self, message: Proto, attend: Callable[[], None]) -> bytes:

@@ -6,12 +6,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from playfleet.core.engine import BadMessage, EngineStatus
+from playfleet.core.engine import EngineStatus
 from playfleet.core.home import cache_folder
-from playfleet.core.incident import Kind
 from playfleet.core.policy import Weights
 from playfleet.core.scratch import Scratch
 from playfleet.core.specs import BehaviorSpec
+from playfleet.engines.diagnostics.faults import raise_as_incident, without_frames
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected, not_started
@@ -75,12 +75,8 @@ class UnrealGame:
                 if time.monotonic() >= deadline:
                     return None
                 continue
-            if isinstance(news, Disconnected):
-                self.watch.said_goodbye()
-            if isinstance(news, BadMessage):
-                self.watch.fail(Kind.BAD_MESSAGE, f"sent {news}")
             if isinstance(news, Exception):
-                raise news
+                raise_as_incident(news, self.watch)
             self._sessions_heard += isinstance(news, BehaviorSpec)
             return news
 
@@ -116,7 +112,7 @@ class UnrealGame:
                 with suppress(Renewed):
                     self._serve_session()
         except Exception as error:
-            self._news.put(error.with_traceback(None))  # its frames may hold shared memory
+            self._news.put(without_frames(error))  # its frames may hold shared memory
 
     def _serve_session(self) -> None:
         config, networks = self._link.greet()

@@ -1,12 +1,11 @@
 """Watching a game that is rightly silent for as long as a whole batch takes."""
 
 import time
-from typing import NoReturn
 
 import numpy as np
 
 from playfleet.core.engine import Answer, Exchange, Reports
-from playfleet.core.incident import Kind
+from playfleet.core.incident import Incident, Kind
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess
@@ -44,11 +43,11 @@ class BatchWatch(Watch):
         self._began = time.monotonic()
         self.answered(Answer([]))
 
-    def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
+    def incident(self, kind: Kind, predicate: str, stack_of: int | None = None) -> Incident:
         if self._process and self._process.exit_code() == TRAINING_FAILED:
             cure = _START_HINT if kind is Kind.ENGINE_START else "look in its log for the reason"
             predicate += f" That is Unreal's status for failed training: {cure}."
-        super().fail(kind, predicate, stack_of)
+        return super().incident(kind, predicate, stack_of)
 
     def _allow(self, seconds: float) -> None:
         self._hang_timeout = round(self._launch.settings.hang_timeout + seconds, 1)

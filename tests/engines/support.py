@@ -131,3 +131,9 @@ class Editor:
     def press_play(self):
         self.send(greeting()).result()
         return self.send(Message(header={"status": 200})).result()
+
+
+def shadow_our_imports(folder):
+    """Fill a user's folder with files that are named like modules that a game's process needs."""
+    for name in ("random", "numpy", "gymnasium", "playfleet", "socket", "argparse", "grpc"):
+        (folder / f"{name}.py").write_text(f"raise SystemExit('imported the wrong {name}')")

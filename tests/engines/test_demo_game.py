@@ -6,7 +6,7 @@ import yaml
 from playfleet.core.engine import Actions, Answer
 from playfleet.engines.unity import demo
 from playfleet.settings.schema import RunSettings
-from tests.engines.support import Player, play
+from tests.engines.support import Player, play, shadow_our_imports
 
 
 class Pilot(Player):
@@ -44,3 +44,9 @@ def test_a_reset_begins_new_episodes_and_reports_no_ends(start):
 
     settings = RunSettings.model_validate(yaml.safe_load(demo.CONFIG.read_text()))
     assert list(settings.behaviors) == [reports.spec.name]
+
+
+def test_no_file_of_the_current_folder_replaces_a_module(start, tmp_path, monkeypatch):
+    shadow_our_imports(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert play(start(sys.executable, demo.ARGUMENTS), 2).reports

@@ -12,7 +12,7 @@ from playfleet.core.incident import Kind
 from playfleet.engines import engine_kind
 from playfleet.engines.gym import agent_type, naming
 from playfleet.policy.graph import open_session
-from tests.engines.support import Player, incident_of, play
+from tests.engines.support import Player, incident_of, play, shadow_our_imports
 from tests.learning.harness import start as start_learner
 
 GAMES = Path(__file__).with_name("games.py")
@@ -231,3 +231,20 @@ meet("import")
     assert incident.kind == (Kind.ENGINE_CRASH if place in ("step", "close") else Kind.ENGINE_START)
     assert incident.message.endswith(f" raised Jammed: in {place}")
     assert incident.evidence["output.txt"].count(b"in meet") == 1
+
+
+@pytest.mark.parametrize(
+    "reference", ["CartPole-v1", "mine:make", "mine.py:make", "pack.envs:make"]
+)
+def test_the_users_files_are_imported_and_replace_no_other_module(
+    start, tmp_path, monkeypatch, reference
+):
+    shadow_our_imports(tmp_path)
+    (tmp_path / "pack").mkdir()
+    (tmp_path / "neighbor.py").write_text("ID = 'CartPole-v1'")
+    for name in ("mine.py", "pack/envs.py"):
+        factory = "import gymnasium, neighbor, random\nmake = lambda: gymnasium.make(neighbor.ID)"
+        (tmp_path / name).write_text(factory)
+    monkeypatch.chdir(tmp_path)
+    with start(reference, fleet_settings={"in_process": False}) as engine:
+        assert play(engine, 3).reports[0].spec.sensors[0].shape == (4,)

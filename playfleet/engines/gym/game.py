@@ -22,6 +22,7 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import SteppedEngine, not_started
 from playfleet.engines.support.images import name_unused_layouts
+from playfleet.engines.support.python_command import module_arguments
 from playfleet.engines.watch import Watch
 
 _START_HINT = "check that the environment can be made and reset in plain Python"
@@ -118,7 +119,7 @@ def _start_apart(launch: Launch, orders: EnvSpec) -> Engine:
     try:
         file = scratch.path / "orders"  # only this user can read it
         file.write_bytes(pack((orders, frames.port, password)))
-        command = [sys.executable, "-u", "-m", "playfleet.engines.gym.host", str(file)]
+        command = [sys.executable, "-u", *module_arguments("playfleet.engines.gym.host"), str(file)]
         process = GameProcess(command, launch.log_dir / f"Gym-{launch.index}.log", None)
     except OSError as error:
         frames.close()

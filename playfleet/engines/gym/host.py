@@ -84,12 +84,9 @@ class Host:
                 shown = since
 
 
-def main(path: Path) -> None:
+def main() -> None:
+    path = Path(sys.argv[1])
     faulthandler.enable()
     host = Host(*pickle.loads(path.read_bytes()))
     path.unlink()
     sys.exit(0 if host.serve() else 1)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -30,7 +30,7 @@ _VECTOR_TWINS = {
 
 def make_world(orders: EnvSpec) -> EnvGroup:
     source, name = naming.split(orders.reference)
-    sys.path.append(str(Path.cwd()))  # for a package that lies there
+    sys.path.append(str(Path.cwd()))  # last, so that no file there replaces an installed module
     module = _import(source, orders.reference) if source else None
     if name not in gymnasium.registry and callable(factory := getattr(module, name, None)):
         return _world_of(partial(factory, **orders.keywords), orders)

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-ARGUMENTS = ["-m", __name__]
+from playfleet.engines.support.python_command import module_arguments
+
+ARGUMENTS = module_arguments(f"{__name__}.__main__")
 """The `env_args` that launch it when `env_path` is `sys.executable`."""
 
 CONFIG = Path(__file__).with_name("demo.yaml")

@@ -32,7 +32,7 @@ class RolloutWorker(BaseActor):
         self._game_runs_policy = False
         self._game: object = None
         self._weights: dict[Any, Weights] = {}
-        self._outpost = RemoteNodeSetup()
+        self._node_setup = RemoteNodeSetup()
         self._draft = build_cache().new_draft()
 
     def find_build(self, digest: str) -> str | None:
@@ -43,14 +43,14 @@ class RolloutWorker(BaseActor):
     def receive_build(self, chunks: Sequence[Chunk]) -> None:
         self._draft.write(chunks)
 
-    def keep_build(self, digest: str) -> str:
+    def commit_build(self, digest: str) -> str:
         return str(add_to_cache(self._draft, digest))
 
     def start_engine(
-        self, launch: Launch, lesson: EnvConfig, plugins: Mapping[str, bytes]
+        self, launch: Launch, env_config: EnvConfig, plugins: Mapping[str, bytes]
     ) -> Incident | None:
         if launch.settings.fleet_settings.address:
-            launch = self._outpost.prepare(launch, plugins)
+            launch = self._node_setup.prepare(launch, plugins)
         kind = engine_kind(launch.settings.fleet_settings.engine)
         self._collector = self._collector or kind.make_collector(
             self._index, self._serial, self._seed
@@ -60,17 +60,17 @@ class RolloutWorker(BaseActor):
             self._game = guard.connect_game(launch)
         except EngineGone as gone:
             return gone.incident
-        self._collector.attach(self._game, lesson)
+        self._collector.attach(self._game, env_config)
         return None
 
     @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
     def collect(self, lease: Lease[Any]) -> tuple[RolloutResult, Mapping[str, Fragment | Batch]]:
         assert self._collector
-        receipt, fragments = self._collector.collect(self._fetch(lease))
-        receipt.engine.notices.extend(self._outpost.notices())
+        result, fragments = self._collector.collect(self._fetch_weights(lease))
+        result.engine.notices.extend(self._node_setup.notices())
         bound_own_output()
-        receipt.logs = self._outpost.logs()
-        return receipt, fragments
+        result.logs = self._node_setup.logs()
+        return result, fragments
 
     def stop_engine(
         self, final: Mapping[str, Any] | None = None
@@ -80,14 +80,14 @@ class RolloutWorker(BaseActor):
         `final` has the weights of a run that has reached its limit.
         """
         if final and self._game_runs_policy:
-            weights = self._fetch(Lease(0, final, {}, 0)).weights
+            weights = self._fetch_weights(Lease(0, final, {}, 0)).weights
             cast(BatchCollector[Any], self._collector).finish(weights)
         if self._collector:
             self._collector.close()
         game, self._game = self._game, None
-        return self._outpost.logs(last=True), guard.closing_incident(game)
+        return self._node_setup.logs(last=True), guard.closing_incident(game)
 
-    def _fetch(self, lease: Lease[Any]) -> Lease[Weights]:
+    def _fetch_weights(self, lease: Lease[Any]) -> Lease[Weights]:
         """Weights can be lost with the learner's node. Without them, the lease ends at once."""
         try:
             self._weights = {

@@ -7,7 +7,7 @@ from playfleet.core.engine import BadMessage
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected
 
 HOST = "127.0.0.1"
-LARGEST_MESSAGE = 256 << 20
+MAX_MESSAGE_BYTES = 256 << 20
 
 
 class Frames:
@@ -34,12 +34,12 @@ class Frames:
     def send(self, body: bytes) -> None:
         """What the game does not take now goes out during `receive`."""
         self._outgoing += len(body).to_bytes(4, "little") + body
-        self._move()
+        self._transfer()
 
     def receive(self) -> bytearray | None:
         """None until a whole message has come."""
         if (body := self._take()) is None:
-            self._move()
+            self._transfer()
             body = self._take()
         return body
 
@@ -50,9 +50,9 @@ class Frames:
         if len(self._incoming) < 4:
             return None
         size = int.from_bytes(self._incoming[:4], "little")
-        if size > LARGEST_MESSAGE:
+        if size > MAX_MESSAGE_BYTES:
             raise BadMessage(
-                f"a message of {size:,} bytes, over the limit of {LARGEST_MESSAGE:,}: put fewer "
+                f"a message of {size:,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}: put fewer "
                 "agents in each game, or give them smaller images."
             )
         if len(self._incoming) < 4 + size:
@@ -60,7 +60,7 @@ class Frames:
         body, self._incoming = self._incoming[4 : 4 + size], self._incoming[4 + size :]
         return body
 
-    def _move(self) -> None:
+    def _transfer(self) -> None:
         """Write if anything is left to write, and otherwise read."""
         try:
             if self._outgoing:

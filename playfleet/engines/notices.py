@@ -7,8 +7,8 @@ import numpy as np
 from playfleet.core.arrays import Observations
 from playfleet.core.engine import Reports
 
-_MOST_NOTICES = 100
-_STILL_FRAMES = 100
+_MAX_NOTICES = 100
+_UNCHANGED_FRAMES = 100
 
 
 class Notices:
@@ -17,7 +17,7 @@ class Notices:
         self._waiting: deque[str] = deque()
 
     def add(self, notice: str) -> None:
-        if notice not in self._given and len(self._given) < _MOST_NOTICES:
+        if notice not in self._given and len(self._given) < _MAX_NOTICES:
             self._given.add(notice)
             self._waiting.append(notice)
 
@@ -31,23 +31,24 @@ class CameraCheck:
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
         self._first: Observations = []
-        self._still: list[int] = []
-        self._looks = 0
+        self._unchanged: list[int] = []
+        self._checks = 0
 
-    def look(self, reports: Reports) -> None:
-        self._looks += 1
-        if self._looks == 1:
+    def check(self, reports: Reports) -> None:
+        self._checks += 1
+        if self._checks == 1:
             self._first = [values[0].copy() for values in reports.observations]
-            self._still = [i for i, first in enumerate(self._first) if first.ndim == 3]
-        if not self._still:
+            self._unchanged = [i for i, first in enumerate(self._first) if first.ndim == 3]
+        if not self._unchanged:
             return
         frames = reports.observations
-        self._still = [i for i in self._still if np.all(frames[i] == self._first[i])]
-        if self._looks == _STILL_FRAMES:
-            for index in self._still:
+        self._unchanged = [i for i in self._unchanged if np.all(frames[i] == self._first[i])]
+        if self._checks == _UNCHANGED_FRAMES:
+            for index in self._unchanged:
                 self._notices.add(
                     f"{reports.spec.name}: the images of sensor {index} "
-                    f"('{reports.spec.sensors[index].name}') have not changed in {_STILL_FRAMES} "
-                    "decisions. A camera draws nothing under --no-graphics or without a display."
+                    f"('{reports.spec.sensors[index].name}') have not changed in "
+                    f"{_UNCHANGED_FRAMES} decisions. A camera draws nothing under --no-graphics "
+                    "or without a display."
                 )
-            self._still = []
+            self._unchanged = []

@@ -37,11 +37,11 @@ class GameProcess:
         """
         self.command, self.output, self.log = command, output, log
         output.parent.mkdir(parents=True, exist_ok=True)
-        set_aside(output)
+        rotate_log(output)
         output.write_bytes(b"")
         with native.open_for_appending(output) as file:
-            self._family = native.ProcessGroup(command, _environment(), file)
-        self.pid = self._family.head.pid
+            self._group = native.ProcessGroup(command, _environment(), file)
+        self.pid = self._group.head.pid
         self._logs = {output: LiveLog(output, appended=True)}
         if log and log.parent.absolute() == output.parent.absolute():
             self._logs[log] = LiveLog(log, appended=False)
@@ -55,8 +55,8 @@ class GameProcess:
         """None if it is still running after `wait` seconds."""
         if wait:
             with suppress(subprocess.TimeoutExpired):
-                self._family.head.wait(wait)
-        return self._family.head.poll()
+                self._group.head.wait(wait)
+        return self._group.head.poll()
 
     def usage(self, routine: bool = False) -> Usage:
         """Finding descendants reads every process of the machine: a `routine` call seldom does."""
@@ -85,7 +85,7 @@ class GameProcess:
         try:
             self.exit_code(grace)
         finally:
-            self._family.kill()
+            self._group.kill()
         self.exit_code(_REAPING_SECONDS)
         for log in self._logs.values():
             log.close()
@@ -99,7 +99,7 @@ class GameProcess:
             self.unbounded_bytes = sum(log.bound() for log in self._logs.values())
 
 
-def set_aside(log: Path) -> None:
+def rotate_log(log: Path) -> None:
     """Keep the previous life's log, which also keeps it out of this life's evidence."""
     shorten(log)  # if that life's worker was killed
     with suppress(OSError):  # there is none, or Windows has it open

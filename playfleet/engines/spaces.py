@@ -18,8 +18,8 @@ from playfleet.core.engine import Actions, BadMessage
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 MASK_NAMES = ("action_mask", "action_masks")  # what games call their masks
-MOST_VALUES = 1 << 24  # in one leaf, counting each choice
-MOST_LEAVES = 1024
+MAX_VALUES = 1 << 24  # in one leaf, counting each choice
+MAX_LEAVES = 1024
 _UNBOUNDED = 1e30  # games write the largest float for "no bound"
 
 
@@ -80,7 +80,7 @@ class Head:
         self.dtype = np.dtype(leaf.dtype or _DTYPES[type(leaf)])
         self.whole = isinstance(leaf, Box) and self.dtype.kind != "f"
         if isinstance(leaf, Box):
-            self.scale, self.offset = _stretch(leaf, size)
+            self.scale, self.offset = _scale_and_offset(leaf, size)
             self.bounds = None if self.scale is None else _bounds_in_float32(leaf, size)
         self._shape = shape_of(leaf)
 
@@ -126,13 +126,13 @@ class Spaces:
 
     def observations(self, values: Sequence[ArrayLike]) -> Observations:
         """From one [agent, ...] for each observed leaf, flat or in its shape. Always copies."""
-        return [self._sense(leaf, each) for leaf, each in zip(self.observed, values, strict=True)]
+        return [self._encode(leaf, each) for leaf, each in zip(self.observed, values, strict=True)]
 
     def actions(self, actions: Actions) -> list[NDArray[Any]]:
         """One [agent, ...] for each head, in the leaf's shape, type and bounds. Always copies."""
         return [head.values(actions) for head in self.heads]
 
-    def _sense(self, leaf: Leaf, values: ArrayLike) -> NDArray[Any]:
+    def _encode(self, leaf: Leaf, values: ArrayLike) -> NDArray[Any]:
         size = len(leaf.sizes) if isinstance(leaf, Choices) else _width(leaf)
         image = image_shape(leaf)
         dtype: Any = np.uint8 if image and isinstance(leaf, Box) and leaf.pixels else np.float32
@@ -198,7 +198,7 @@ def _sensor(leaf: Leaf) -> SensorSpec:
     return SensorSpec(leaf.name, (_width(leaf),))
 
 
-def _stretch(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
+def _scale_and_offset(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
     """What takes -1 and 1 to the bounds. A missing bound lies 2 from the other, or at 1."""
     low, high = (np.broadcast_to(np.array(bound), size) for bound in (box.low, box.high))
     has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
@@ -231,14 +231,14 @@ def _one_hot(rows: NDArray[Any], sizes: tuple[int, ...]) -> Floats:
 
 
 def _check(behavior: str, role: str, leaves: Sequence[Leaf]) -> None:
-    if not 1 <= len(leaves) <= MOST_LEAVES:
-        raise BadMessage(f"{behavior} with {len(leaves)} {role}s: give it 1 to {MOST_LEAVES}.")
+    if not 1 <= len(leaves) <= MAX_LEAVES:
+        raise BadMessage(f"{behavior} with {len(leaves)} {role}s: give it 1 to {MAX_LEAVES}.")
     for leaf in leaves:
         sides = leaf.shape if isinstance(leaf, Box) else (_width(leaf),)
-        if not 1 <= _width(leaf) <= MOST_VALUES or min((*sides, *_branches(leaf), 1)) < 1:
+        if not 1 <= _width(leaf) <= MAX_VALUES or min((*sides, *_branches(leaf), 1)) < 1:
             raise BadMessage(
                 f"the {role} '{leaf.name}' of {behavior} with a size that is outside the limit of "
-                f"1 to {MOST_VALUES:,} values."
+                f"1 to {MAX_VALUES:,} values."
             )
 
 

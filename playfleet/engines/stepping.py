@@ -21,7 +21,7 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.engines.diagnostics.faults import CAUGHT, Disconnected, Fault, raise_as_incident
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
-from playfleet.engines.support.reports import first_allowed, tidy
+from playfleet.engines.support.reports import first_allowed, normalize_reports
 from playfleet.engines.watch import Watch
 
 __all__ = ["CHECK_INTERVAL", "Disconnected", "Game", "SteppedEngine", "constants", "not_started"]
@@ -52,7 +52,7 @@ class SteppedEngine:
         self._unanswered: Exchange | None = None
         self._after_gap = False
         self._fault: Exception | None = None  # met between plays
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._idle_since = time.monotonic()
         self._closed = threading.Event()
         self.closing_incident: Incident | None = None
@@ -61,7 +61,7 @@ class SteppedEngine:
             threading.Thread(target=self._keep_alive, args=[pause], daemon=True).start()
 
     def play(self, driver: Driver, seconds: float) -> None:
-        with self._turn:
+        with self._lock:
             try:
                 if self._fault:
                     raise self._fault
@@ -73,7 +73,7 @@ class SteppedEngine:
         return self._watch.status(self._notices.take())
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             if not self._closed.is_set():
                 self._closed.set()
                 try:
@@ -110,7 +110,7 @@ class SteppedEngine:
             self._unanswered = exchange = self._game.receive()
             if exchange is not None:
                 for reports in exchange.reports:
-                    tidy(reports, self._notices)
+                    normalize_reports(reports, self._notices)
                 self._watch.heard(exchange)
         except CAUGHT as error:
             raise_as_incident(error, self._watch)
@@ -127,18 +127,20 @@ class SteppedEngine:
     def _keep_alive(self, longest_pause: float) -> None:
         """Between plays, answer with idle actions each time half of the pause has gone by."""
         while not self._closed.wait(longest_pause / 20) and not self._fault:
-            with self._turn:
+            with self._lock:
                 if self._closed.is_set() or time.monotonic() < self._idle_since + longest_pause / 2:
                     continue
                 try:
                     if exchange := self._unanswered or self._receive():
                         self._after_gap, self._idle_since = True, time.monotonic()
-                        self._answer(Answer([_idle(r) for r in exchange.reports if r.deciding]))
+                        self._answer(
+                            Answer([_idle_actions(r) for r in exchange.reports if r.deciding])
+                        )
                 except Exception as error:
                     self._fault = error
 
 
-def _idle(reports: Reports) -> Actions:
+def _idle_actions(reports: Reports) -> Actions:
     """The middle of each range, and the first choice that is allowed."""
     agents, spec = len(reports.ids), reports.spec.actions
     discrete = np.zeros((agents, len(spec.branches)), np.int64)

@@ -12,9 +12,9 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess, Usage
 from playfleet.system import describe_exit
 
-_LONGEST_TICK = 0.5  # a longer gap between checks was spent suspended, or not playing
+_MAX_CHECK_GAP = 0.5  # a longer gap between checks was spent suspended, or not playing
 _USAGE_INTERVAL = 2.0
-_SPINNING = 0.1  # of a core; low, because a crowded machine gives a busy loop little more
+_MIN_SPINNING_SHARE = 0.1  # of a core; low, because a crowded machine gives a busy loop little more
 _QUITTING_SECONDS = 5.0
 
 
@@ -25,12 +25,12 @@ class Watch:
         """`process` is None if we launched none. `start_hint` is for a game that never connects."""
         self._launch, self._process, self._start_hint = launch, process, start_hint
         self._hang_timeout = launch.settings.hang_timeout
-        self._recorder = action_log.ActionLogWriter(launch)
-        self._latest: deque[evidence.Heard] = deque(maxlen=5)
+        self._action_log = action_log.ActionLogWriter(launch)
+        self._recent: deque[evidence.RecentExchange] = deque(maxlen=5)
         self._exchanges = 0
         self._connected = self._playing = self._frozen = self._down = False
-        self._games_turn = True
-        self._started = self._turn_began = self._checked = time.monotonic()
+        self._awaiting_game = True
+        self._started = self._wait_began = self._checked = time.monotonic()
         self._waited = 0.0
         self._halfway: tuple[float, Usage] | None = None  # through a silence
         self._usage, self._usage_due = Usage(), 0.0
@@ -47,39 +47,39 @@ class Watch:
         return self._down
 
     def connected(self) -> None:
-        self._connected, self._waited, self._turn_began = True, 0.0, time.monotonic()
+        self._connected, self._waited, self._wait_began = True, 0.0, time.monotonic()
 
     def heard(self, exchange: Exchange) -> None:
-        self._games_turn, self._turn_began = False, time.monotonic()
+        self._awaiting_game, self._wait_began = False, time.monotonic()
         self._exchanges += 1
-        self._latest.append(evidence.Heard(self._exchanges, time.time(), exchange))
+        self._recent.append(evidence.RecentExchange(self._exchanges, time.time(), exchange))
         if self._playing or any(reports.deciding for reports in exchange.reports):
             self._playing, self._waited = True, 0.0
 
     def answered(self, answer: Answer) -> None:
-        heard = self._latest[-1]
-        heard.answer = answer
-        self._recorder.add(heard.exchange, answer)
-        self._turn_began, self._games_turn = time.monotonic(), True
+        last = self._recent[-1]
+        last.answer = answer
+        self._action_log.add(last.exchange, answer)
+        self._wait_began, self._awaiting_game = time.monotonic(), True
 
     def check(self) -> None:
         """Raises EngineGone if the game has exited or been silent too long, unless run by hand."""
         now = time.monotonic()
-        if self._games_turn:
-            self._waited += min(now - self._checked, now - self._turn_began, _LONGEST_TICK)
+        if self._awaiting_game:
+            self._waited += min(now - self._checked, now - self._wait_began, _MAX_CHECK_GAP)
         self._checked = now
         if self._process is None:
-            if not self._launch.by_hand and self._waited >= self._patience and self._games_turn:
+            if not self._launch.by_hand and self._waited >= self._timeout and self._awaiting_game:
                 self._timed_out()
             return
         if (code := self._process.exit_code()) is not None:
             self._exited(describe_exit(code))
         self._measure(self._process)
-        if self._waited < self._patience / 2:
+        if self._waited < self._timeout / 2:
             self._halfway = None
         elif self._halfway is None:
             self._halfway = now, self._process.usage()
-        elif self._waited >= self._patience and self._games_turn:
+        elif self._waited >= self._timeout and self._awaiting_game:
             self._froze(self._process, *self._halfway)
 
     def said_goodbye(self, cause: str = "") -> NoReturn:
@@ -101,8 +101,8 @@ class Watch:
         message = f"Engine {self._launch.index} {predicate}"
         files = {
             "diagnosis.txt": self._diagnosis(message),
-            "exchanges.txt": evidence.describe_exchanges(list(self._latest)),
-            action_log.FILE_NAME: self._recorder.contents(kind, message),
+            "exchanges.txt": evidence.describe_exchanges(list(self._recent)),
+            action_log.FILE_NAME: self._action_log.contents(kind, message),
         }
         if self._process is not None:
             files["memory.csv"] = self._memory.table()
@@ -133,12 +133,12 @@ class Watch:
     def close(self) -> None:
         """Call it once the game has been asked to quit. One that cannot hear is not waited for."""
         self._down = True
-        self._recorder.close()
+        self._action_log.close()
         if self._process is not None:
             self._process.end(_QUITTING_SECONDS if self._playing and not self._frozen else 0.0)
 
     @property
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         to_start = self._launch.settings.env_settings.timeout_wait
         return self._hang_timeout if self._playing else to_start
 
@@ -160,19 +160,21 @@ class Watch:
         if self._playing:
             self.fail(Kind.ENGINE_CRASH, f"{how} after {self._exchanges:,} exchanges{clue}.")
         stage = "asked for a decision" if self._connected else "connected"
-        if not clue and (said := evidence.last_line(output)):
-            clue = f"; its last output was '{said}'"
+        if not clue and (last_output := evidence.last_line(output)):
+            clue = f"; its last output was '{last_output}'"
         self.fail(Kind.ENGINE_START, f"{how} at start-up, before it {stage}{clue}.")
 
     def _froze(self, process: GameProcess, then: float, before: Usage) -> NoReturn:
         self._frozen = True
         usage = process.usage()
         share = (usage.cpu_seconds - before.cpu_seconds) / max(time.monotonic() - then, 1e-3)
-        doing = f"{'spinning' if share >= _SPINNING else 'blocked'} ({share:.0%} of a core)"
+        doing = (
+            f"{'spinning' if share >= _MIN_SPINNING_SHARE else 'blocked'} ({share:.0%} of a core)"
+        )
         self._timed_out("suspended" if usage.suspended else doing, usage.largest)
 
     def _timed_out(self, doing: str = "", stack_of: int | None = None) -> NoReturn:
-        limit, state = f"{self._patience:g} s", f", and was {doing}" if doing else ""
+        limit, state = f"{self._timeout:g} s", f", and was {doing}" if doing else ""
         if self._playing:
             silence = f"sent nothing for {limit} after our answer to exchange {self._exchanges:,}"
             self.fail(Kind.ENGINE_HANG, f"{silence}{state}.", stack_of)
@@ -181,22 +183,23 @@ class Watch:
             hint = "check that the scene has an active agent that is set to train"
         else:
             fault, hint = f"did not connect within {limit}{state}", self._start_hint
-        cure = f"{hint}, or raise --timeout-wait" if hint else "raise --timeout-wait"
-        self.fail(Kind.ENGINE_START, f"{fault}: {cure}.", stack_of)
+        remedy = f"{hint}, or raise --timeout-wait" if hint else "raise --timeout-wait"
+        self.fail(Kind.ENGINE_START, f"{fault}: {remedy}.", stack_of)
 
     def _diagnosis(self, message: str) -> bytes:
         now = time.monotonic()
-        waiting = "playfleet, for the game" if self._games_turn else "the game, for playfleet"
-        turn = now - self._turn_began
+        waiting = "playfleet, for the game" if self._awaiting_game else "the game, for playfleet"
+        waited = now - self._wait_began
+        since = evidence.timestamp(time.time() - waited)
         facts = {
-            "Waiting": f"{waiting}, since {evidence.timestamp(time.time() - turn)} ({turn:.2f} s)",
-            "Life": f"{now - self._started:.1f} s, {self._exchanges:,} exchanges",
+            "Waiting": f"{waiting}, since {since} ({waited:.2f} s)",
+            "Uptime": f"{now - self._started:.1f} s, {self._exchanges:,} exchanges",
             "Seed": str(self._launch.seed),
         }
         if self._process is not None:
             code = self._process.exit_code()
-            fate = "was still running" if code is None else describe_exit(code)
-            facts["Process"] = f"{self._process.pid}, which {fate}"
+            outcome = "was still running" if code is None else describe_exit(code)
+            facts["Process"] = f"{self._process.pid}, which {outcome}"
             facts["Last measured"] = (
                 f"{self._usage.memory / 1e6:.0f} MB, {self._usage.cpu_seconds:.1f} s of CPU"
             )

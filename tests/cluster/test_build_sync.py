@@ -97,8 +97,8 @@ class Node:
     def __getattr__(self, method):
         return SimpleNamespace(remote=lambda *arguments: (method, arguments))
 
-    async def wait(self, call, _patience):
-        self.received += call[0] == "keep_build"
+    async def wait(self, call, _timeout):
+        self.received += call[0] == "commit_build"
         with mock.patch.object(store, "cache_folder", lambda _: self._folder):
             return getattr(self._worker, call[0])(*call[1])
 
@@ -107,25 +107,25 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
     early, late, walks = Node(tmp_path / "early"), Node(tmp_path / "late"), []
     program = Build(settings(build / "game.x86_64"))
     program.hash().result()
-    shipping = BuildSync(settings(build / "game.x86_64"), program, tmp_path)
+    build_sync = BuildSync(settings(build / "game.x86_64"), program, tmp_path)
 
     def walk(program):
         walks.append(threading.current_thread())
         return shipped_files(program)
 
     async def builds_on(*nodes):
-        given = await asyncio.gather(*map(shipping.settings_for, nodes))
+        given = await asyncio.gather(*map(build_sync.settings_for, nodes))
         return [contents(Path(each.env_settings.env_path).parent) for each in given]
 
     async def run():
         assert await builds_on(*[early] * 10) == [SHIPPED] * 10
         (build / "notes.txt").write_text("no part of the fingerprint")
-        assert not await shipping.build_has_changed()
+        assert not await build_sync.build_has_changed()
         (build / "game_Data/empty").write_text("edited")
         assert await builds_on(late, early, late) == [SHIPPED] * 3
         assert (early.received, late.received, len(walks)) == (1, 1, 1)
 
-        told = await asyncio.gather(*(shipping.build_has_changed() for _ in range(10)))
+        told = await asyncio.gather(*(build_sync.build_has_changed() for _ in range(10)))
         assert sum(told) == 1
         assert await builds_on(late, early, late) == [contents(build)] * 3
         assert (early.received, late.received, len(walks)) == (2, 2, 2)
@@ -133,9 +133,9 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
     with mock.patch("playfleet_cluster.workers.build_sync.shipped_files", walk):
         asyncio.run(run())
     assert threading.current_thread() not in walks
-    assert not shipping.is_outdated(0)
-    shipping.played(1)
-    assert (shipping.is_outdated(0), shipping.is_outdated(1)) == (True, False)
+    assert not build_sync.is_outdated(0)
+    build_sync.played(1)
+    assert (build_sync.is_outdated(0), build_sync.is_outdated(1)) == (True, False)
 
 
 def test_builds_that_nobody_has_used_for_a_month_are_dropped(build):
@@ -177,7 +177,7 @@ def test_a_local_zip_is_unpacked(build, slash, address):
     if address or sys.platform == "linux":
         unpacked = Build(settings(archive, address=address))
         assert contents(Path(unpacked.program).parent) == SHIPPED
-        assert unpacked.travels == bool(address)
+        assert unpacked.is_shipped == bool(address)
 
 
 def test_a_zip_that_is_damaged_or_of_another_engine_is_refused(build):
@@ -206,29 +206,31 @@ def test_what_cannot_run_on_the_nodes_is_refused(build):
 def test_logs_come_back_once_and_side_channels_go_along(build):
     asked = settings(build, side_channels=["C:/mine.py:Channel", "module:Other"])
     asked.engine_settings.no_graphics = True
-    outpost = RemoteNodeSetup()
-    launch = outpost.prepare(Launch(asked, 0, 0, Path("far"), {}), {"C:/mine.py:Channel": b"code"})
+    node_setup = RemoteNodeSetup()
+    launch = node_setup.prepare(
+        Launch(asked, 0, 0, Path("far"), {}), {"C:/mine.py:Channel": b"code"}
+    )
     sent, other = launch.settings.fleet_settings.side_channels
     assert (Path(sent.removesuffix(":Channel")).read_bytes(), other) == (b"code", "module:Other")
 
     log = launch.log_dir / "Player-0.log"
     log.write_bytes(b"one")
-    assert outpost.logs() == [("Player-0.log", True, b"one")]
+    assert node_setup.logs() == [("Player-0.log", True, b"one")]
     log.write_bytes(b"one two")
-    assert outpost.logs(last=True) == [("Player-0.log", False, b" two")]
+    assert node_setup.logs(last=True) == [("Player-0.log", False, b" two")]
     assert not launch.log_dir.exists()
 
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="Xvfb is not installed")
 def test_a_node_without_a_display_gets_a_virtual_one(build, monkeypatch):
     monkeypatch.setenv("DISPLAY", "")
-    outpost = RemoteNodeSetup()
-    outpost.prepare(Launch(settings(build), 0, 0, Path(), {}), {})
+    node_setup = RemoteNodeSetup()
+    node_setup.prepare(Launch(settings(build), 0, 0, Path(), {}), {})
     try:
         with socket.socket(socket.AF_UNIX) as client:
             client.connect(f"/tmp/.X11-unix/X{os.environ['DISPLAY'][1:]}")
             client.sendall(b"l\0\x0b" + bytes(9))  # an X11 greeting
             assert client.recv(1) == b"\x01"
     finally:
-        outpost._display.end(0)
-        outpost.logs(last=True)
+        node_setup._display.end(0)
+        node_setup.logs(last=True)

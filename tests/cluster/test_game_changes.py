@@ -100,9 +100,9 @@ def test_a_build_that_is_only_touched_is_the_same_and_an_edited_script_is_not(tm
     build.hash().result()
     first = build.id
     os.utime(tmp_path / "player.gd", (1, 1))
-    assert (build.look_again(), build.is_same(first)) == (False, True)
+    assert (build.refresh(), build.is_same(first)) == (False, True)
     (tmp_path / "player.gd").write_text("2")
-    assert (build.look_again(), build.is_same(first), build.revision) == (True, False, 1)
+    assert (build.refresh(), build.is_same(first), build.revision) == (True, False, 1)
 
 
 def put(folder, name, text="1"):

@@ -93,7 +93,7 @@ def test_a_play_that_began_with_an_earlier_trainer_is_sent_away(start, port):
     ids=["malformed", "empty", "oversized", "unannounced"],
 )
 def test_a_bad_message_is_an_incident(start, port, monkeypatch, message, words):
-    monkeypatch.setattr(unity_engine, "LARGEST_MESSAGE", 4_500_000)
+    monkeypatch.setattr(unity_engine, "MAX_MESSAGE_BYTES", 4_500_000)
     engine, editor = start(), Editor(port)
     editor.press_play()
     assert editor.send(message).result().header.status == 400

@@ -74,9 +74,9 @@ class OwnEngine:
 @pytest.fixture
 def plugged_in(launch, monkeypatch):
     def start(game, stepped=True, env_path="16", **blocks):
-        def start_kind(order):
+        def start_kind(given_launch):
             game.meet("start")
-            watch = Watch(order, None, "")
+            watch = Watch(given_launch, None, "")
             watch.connected()
             return SteppedEngine(game, watch, Notices()) if stepped else OwnEngine(game)
 

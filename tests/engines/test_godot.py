@@ -220,8 +220,10 @@ def test_the_command_line_frees_the_game_from_the_clock(launch, tmp_path):
     program, notices = tmp_path / "game.x86_64", Notices()
     program.touch(0o755)
     parameters = {"size": 2.5, "wind": Sampler("uniform", (0, 1), 1)}
-    order = launch(program, ["--a=b"], parameters=parameters, engine_settings={"no_graphics": True})
-    assert command_line(order, 9, notices)[1:] == [
+    given_launch = launch(
+        program, ["--a=b"], parameters=parameters, engine_settings={"no_graphics": True}
+    )
+    assert command_line(given_launch, 9, notices)[1:] == [
         *("--a=b", "--fixed-fps", "60", "--speedup=1", "--headless", "--disable-render-loop"),
         *("--size=2.5", "--port=9", "--env_seed=7"),
     ]
@@ -244,10 +246,10 @@ def test_the_command_line_frees_the_game_from_the_clock(launch, tmp_path):
     ],
 )
 def test_the_pace_that_the_user_leaves_out_is_added(launch, given, frame_rate, pace, warned):
-    order = launch(
+    given_launch = launch(
         sys.executable, given.split(), engine_settings={"capture_frame_rate": frame_rate}
     )
-    assert command_line(order, 9, notices := Notices())[1:-3] == pace.split()
+    assert command_line(given_launch, 9, notices := Notices())[1:-3] == pace.split()
     assert len(notices.take()) == warned
 
 
@@ -291,10 +293,10 @@ def test_only_other_constants_need_a_restart(godot, tmp_path):
 
 def test_a_record_with_a_lesson_that_the_game_never_got_replays(launch, tmp_path):
     options = {"fleet_settings": {"engine": "godot"}, "engine_settings": {"no_graphics": True}}
-    order = launch(faulty_game(tmp_path), parameters={"size": 1.0}, **options)
-    with closing(engine_kind("godot").start(order)) as engine:
+    given_launch = launch(faulty_game(tmp_path), parameters={"size": 1.0}, **options)
+    with closing(engine_kind("godot").start(given_launch)) as engine:
         player = play(engine, 3)
-    recorder = ActionLogWriter(order)
+    recorder = ActionLogWriter(given_launch)
     for number, exchange in enumerate(player.exchanges):
         actions = [player.choose(reports) for reports in exchange.reports if reports.deciding]
         recorder.add(exchange, Answer(actions, {"size": 2.0} if number == 1 else None))

@@ -56,7 +56,7 @@ def test_a_log_is_bounded_while_the_game_runs_and_keeps_its_start_and_its_end(tm
     game, path = chatty(tmp_path, mode)
     for burst in range(3):
         wait_until((tmp_path / f"wrote-{burst}").exists)
-        wait_until(lambda: on_disk(path) <= logs.MOST_BYTES)
+        wait_until(lambda: on_disk(path) <= logs.MAX_BYTES)
         end = game.end_of(path)
         assert end.endswith(b"x\nburst %d\n" % burst) and len(end) == 2**16 and 0 not in end
         (tmp_path / f"go-{burst}").touch()
@@ -95,19 +95,19 @@ def test_a_log_that_the_user_chose_is_left_whole(start, tmp_path):
 def test_what_comes_back_from_a_node_is_bounded_and_ends_as_the_log_does(tmp_path, monkeypatch):
     monkeypatch.setattr("playfleet.engines.support.remote_node.LOGS_EVERY_SECONDS", 0)
     settings = RunSettings.model_validate({"engine_settings": {"no_graphics": True}})
-    shipping, outpost = BuildSync(settings, None, tmp_path), RemoteNodeSetup()
-    folder = outpost.prepare(Launch(settings, 0, 0, tmp_path, {}), {}).log_dir
+    build_sync, node_setup = BuildSync(settings, None, tmp_path), RemoteNodeSetup()
+    folder = node_setup.prepare(Launch(settings, 0, 0, tmp_path, {}), {}).log_dir
     game, path = chatty(folder, "stdout")
     for burst in range(3):
         wait_until((folder / f"wrote-{burst}").exists)
-        shipping.keep_logs(outpost.logs())
+        build_sync.keep_logs(node_setup.logs())
         (folder / f"go-{burst}").touch()
     game.end(60)
-    shipping.keep_logs(outpost.logs(last=True))
+    build_sync.keep_logs(node_setup.logs(last=True))
     copy = tmp_path / path.name
     assert copy.read_bytes().endswith(b"burst 2\nlast line\n")
 
     for number in range(40):
-        shipping.keep_logs([LogPiece(path.name, False, b"x" * MB + b"%d" % number)])
-        assert copy.stat().st_size <= logs.MOST_BYTES
+        build_sync.keep_logs([LogPiece(path.name, False, b"x" * MB + b"%d" % number)])
+        assert copy.stat().st_size <= logs.MAX_BYTES
     assert copy.read_bytes().endswith(b"x39")

@@ -97,7 +97,7 @@ def test_divergence_is_placed(killed_demo):
 
 
 def test_a_record_is_bounded_and_says_so(killed_demo, monkeypatch):
-    monkeypatch.setattr(action_log, "MOST_BYTES", 2700)  # an entry has 11 + 12 + 32 * 8 bytes
+    monkeypatch.setattr(action_log, "MAX_BYTES", 2700)  # an entry has 11 + 12 + 32 * 8 bytes
     again, said = replayed(killed_demo(50))
     assert not again
     assert "cut by its size limit, after 10 exchanges" in said

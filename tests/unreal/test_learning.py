@@ -9,7 +9,7 @@ import pytest
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.fragment import Batch, End
 from playfleet.engines.unreal import UNREAL
-from playfleet.engines.unreal.batches import Played, arrange
+from playfleet.engines.unreal.batches import PlayedBatch, to_fragment
 from playfleet.engines.unreal.behavior import behavior_of
 from playfleet.engines.unreal.config import read_config
 from playfleet.learning.learner import Learner, restore_policy
@@ -40,8 +40,8 @@ def play(world, config):
     arrays = world.batch(lambda steps: None)
     experience = dict(zip(config.arrays(0, 0), [*arrays[:-1], arrays[-1][:, 0]], strict=True))
     graph = b"".join(network.save() for network in world.networks)
-    played = Played(experience, world.options.batch, graph, 0)
-    fragment, episodes = arrange(played, np.ones(len(arrays[0]), bool), 0)
+    played = PlayedBatch(experience, world.options.batch, graph, 0)
+    fragment, episodes = to_fragment(played, np.ones(len(arrays[0]), bool), 0)
     return Batch(fragment, graph), episodes
 
 
@@ -70,7 +70,7 @@ def test_real_snapshots_are_rewritten_byte_for_byte_and_train():
     experience = {n: np.zeros(shape, kind) for n, (kind, shape) in config.arrays(16, 256).items()}
     experience |= {"EpisodeLengths": lengths, "EpisodeCompletionModes": lengths // 8}
     experience["Actions"][:, 0] = experience["Rewards"][:] = 0.3 * rng.standard_normal(256)
-    steps, _ = arrange(Played(experience, 10_000, before.graph, 0), lengths > 0, 0)
+    steps, _ = to_fragment(PlayedBatch(experience, 10_000, before.graph, 0), lengths > 0, 0)
     learner.accept("Agent", Batch(steps, before.graph))
     assert not learner.update("Agent").rejected
     after = learner.weights("Agent").graph

@@ -35,7 +35,7 @@ class Session:
     def __init__(self, folder):
         self.folder, self.collector = folder, UNREAL.make_collector(0, 0, [0])
         self.game = ["--ledger", str(folder / "ledgers"), *SMALL]
-        self.weights, self.receipts = None, []
+        self.weights, self.results = None, []
 
     def start(self, transport, *game, by_hand=False, port=5005, **fleet):
         env = {"env_path": None if by_hand else str(GAME), "env_args": [*self.game, *game]}
@@ -47,16 +47,16 @@ class Session:
     def lease(self, **keys):
         weights = {"Agent": self.weights} if self.weights else {}
         lease = Lease(0, weights, dict.fromkeys(weights, 1), 0.1, **keys)
-        receipt, self.batches = self.collector.collect(lease)
-        self.receipts.append(receipt)
-        for spec, _ in receipt.new_behaviors:
+        result, self.batches = self.collector.collect(lease)
+        self.results.append(result)
+        for spec, _ in result.new_behaviors:
             self.weights = Weights(spec, 0, spec.own.networks, "clip", 0, False)
-        return receipt
+        return result
 
     def until(self, field, **keys):
-        while not getattr(receipt := self.lease(**keys), field):
-            assert not receipt.engine_ended, receipt.fatal_incident
-        return receipt
+        while not getattr(result := self.lease(**keys), field):
+            assert not result.engine_ended, result.fatal_incident
+        return result
 
     def update(self):
         """Changes the last weight of each network that ends in one."""
@@ -134,12 +134,12 @@ def test_an_exception_on_the_games_thread_is_an_incident(session, monkeypatch):
 
 def test_an_episode_with_nan_is_discarded_and_the_game_goes_on(session):
     session.start("shm", "--fault=nan")
-    receipt = session.until("fragment_infos")
-    assert (receipt.fragment_infos["Agent"].steps, receipt.discarded) == (
+    result = session.until("fragment_infos")
+    assert (result.fragment_infos["Agent"].steps, result.discarded) == (
         38,
         {Kind.BAD_OBSERVATION: 1},
     )
-    assert [incident.kind for incident in receipt.incidents] == [Kind.BAD_OBSERVATION]
+    assert [incident.kind for incident in result.incidents] == [Kind.BAD_OBSERVATION]
     assert session.until("fragment_infos").fragment_infos["Agent"].steps == 42
 
 
@@ -148,8 +148,8 @@ def test_the_games_own_first_batch_is_no_measure_of_a_trained_policy(session, ev
     session.start("socket", "--episodes=5")
     session.until("newcomers")
     own, _ = session.weights.graph, session.update()
-    delivery = session.until("fragment_infos", evaluating=evaluating).fragment_infos
-    assert (delivery["Agent"].steps, len(delivery["Agent"].episodes)) == (20, 5 * evaluating)
+    info = session.until("fragment_infos", evaluating=evaluating).fragment_infos
+    assert (info["Agent"].steps, len(info["Agent"].episodes)) == (20, 5 * evaluating)
     assert session.batches["Agent"].played_with == (session.weights.graph if evaluating else own)
 
 

@@ -27,7 +27,7 @@ class JobBundle:
         self.settings = settings = settings.model_copy(deep=True)
         self._scratch = scratch
         self._files: dict[str, Path] = {}
-        self._places: dict[Path, str] = {}
+        self._job_paths: dict[Path, str] = {}
         run, fleet = settings.checkpoint_settings, settings.fleet_settings
         check_run_id(run.run_id)
         _refuse_credentials(run.results_dir, run.initialize_from, settings.env_settings.env_path)
@@ -75,20 +75,20 @@ class JobBundle:
                 )
                 block.demo_path = self.add(expand_user(block.demo_path))
         if behavior.init_path and not self._is_left_to_the_head(behavior.init_path):
-            behavior.init_path = self._add_origin(expand_user(behavior.init_path), name)
+            behavior.init_path = self._add_init_path(expand_user(behavior.init_path), name)
 
-    def _add_origin(self, path: Path, behavior: str) -> str:
+    def _add_init_path(self, path: Path, behavior: str) -> str:
         kind = engine_kind(self.settings.fleet_settings.engine)
         if not own_origin(path, kind.read_model):
-            checkpoint = self._scratch / f"init-{len(self._places)}.pt"
+            checkpoint = self._scratch / f"init-{len(self._job_paths)}.pt"
             checkpoint.write_bytes(read_checkpoint(path, behavior).state)
             return self.add(checkpoint)
         if path.is_dir():
             return self.add(path)
-        place = self.add(path)  # one of the game's model files, which need one another
+        job_path = self.add(path)  # one of the game's model files, which need one another
         beside = (file for file in path.parent.iterdir() if file.suffix == path.suffix)
-        self._files |= {str(PurePosixPath(place).with_name(file.name)): file for file in beside}
-        return place
+        self._files |= {str(PurePosixPath(job_path).with_name(file.name)): file for file in beside}
+        return job_path
 
     def _is_left_to_the_head(self, init_path: str) -> bool:
         """A resume ignores it, and a bare name can be a file of the --initialize-from run."""
@@ -110,17 +110,19 @@ class JobBundle:
     def add(self, path: Path) -> str:
         """A file, or the files in a folder. Each gets a place of its own, as names may repeat."""
         path = path.resolve()
-        place = self._places.setdefault(path, f"files/{len(self._places)}/{path.name}")
+        job_path = self._job_paths.setdefault(path, f"files/{len(self._job_paths)}/{path.name}")
         if path.is_dir():
-            self._files |= {f"{place}/{f.name}": f for f in sorted(path.iterdir()) if f.is_file()}
+            self._files |= {
+                f"{job_path}/{f.name}": f for f in sorted(path.iterdir()) if f.is_file()
+            }
         else:
-            self._files[place] = path
-        return place
+            self._files[job_path] = path
+        return job_path
 
 
-def _refuse_credentials(*places: str | None) -> None:
-    for place in filter(None, places):
-        if (shown := without_credentials(place)) != place:
+def _refuse_credentials(*locations: str | None) -> None:
+    for location in filter(None, locations):
+        if (shown := without_credentials(location)) != location:
             raise UsageError(
                 f"{shown} was given with credentials, which would be left on the head's disk. "
                 "Leave them out, and give the head its own: a role, or AWS_ACCESS_KEY_ID and "
@@ -151,4 +153,5 @@ def results_folders(results_dir: str) -> tuple[str, Path | None]:
     path, local = PureWindowsPath(results_dir), expand_user(results_dir)  # either slash
     if path.anchor or ".." in path.parts:
         return f"~/{DEFAULT_RESULTS}", local
-    return str(PurePosixPath("~", *path.parts[path.parts[:1] == ("~",) :])), local
+    parts = path.parts[1:] if path.parts[:1] == ("~",) else path.parts
+    return str(PurePosixPath("~", *parts)), local

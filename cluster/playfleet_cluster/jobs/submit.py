@@ -37,22 +37,22 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
         for note in notes:
             log.warning("%s", note)
         with Scratch() as scratch:
-            luggage = JobBundle(settings, Path(scratch))
-            _mention_a_local_run(luggage)
+            bundle = JobBundle(settings, Path(scratch))
+            _warn_of_local_run(bundle)
             api = JobsApi(str(settings.fleet_settings.address))
-            order = send(api, *luggage.cut())
-        code = _train(api, order)
+            manifest = send(api, *bundle.cut())
+        code = _train(api, manifest)
         if code != UsageError.exit_code:
-            _bring_back(api, luggage)
+            _download_models(api, bundle)
         return code
 
 
-def _mention_a_local_run(luggage: JobBundle) -> None:
+def _warn_of_local_run(bundle: JobBundle) -> None:
     """Someone who moves to a cluster may expect their run to come along."""
-    run = luggage.settings.checkpoint_settings
+    run = bundle.settings.checkpoint_settings
     wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
-    if wanted and "://" not in wanted and luggage.local_results:
-        here = RunFolder(Path(split_best(luggage.local_results / wanted)[0]))
+    if wanted and "://" not in wanted and bundle.local_results:
+        here = RunFolder(Path(split_best(bundle.local_results / wanted)[0]))
         if here.checkpoints.exists() or here.behavior_folders():
             log.warning(
                 "%s is on this machine, and is not sent: the job looks in %s on the head. "
@@ -61,20 +61,20 @@ def _mention_a_local_run(luggage: JobBundle) -> None:
             )
 
 
-def send(api: JobsApi, order: JobManifest, chunks: dict[str, ChunkRef]) -> str:
+def send(api: JobsApi, manifest: JobManifest, chunks: dict[str, ChunkRef]) -> str:
     """Upload until the head lacks nothing. Returns the order's name there."""
-    content = order.model_dump_json().encode()
-    name, uploads, before = chunk_name(content), [_upload(api, [content])], None
+    content = manifest.model_dump_json().encode()
+    name, uploads, last_missing = chunk_name(content), [_upload(api, [content])], None
     while missing := RemoteCall(api, "receive", name, *uploads).answer():
-        if missing == before:
+        if missing == last_missing:
             raise PlayfleetError(
                 f"Uploads to {api.address} expire before they are complete. Put the build at a "
                 "URI that the cluster can read, and give that to --env."
             )
-        wanted, before = [chunks[chunk] for chunk in missing], missing
+        wanted, last_missing = [chunks[chunk] for chunk in missing], missing
         log.info("%s of %s left to send.", _size(wanted), _size(chunks.values()))
         uploads = _upload_a_round(api, wanted)
-    if chunks and before is None:
+    if chunks and last_missing is None:
         log.info("The head already has this run's files (%s).", _size(chunks.values()))
     return name
 
@@ -99,8 +99,8 @@ def _size(chunks: Iterable[ChunkRef]) -> str:
     return decimal(sum(chunk.size for chunk in chunks))
 
 
-def _train(api: JobsApi, order: str) -> int:
-    job = RemoteCall(api, "train", order)
+def _train(api: JobsApi, manifest: str) -> int:
+    job = RemoteCall(api, "train", manifest)
     try:
         job.start()
         log.info(
@@ -131,12 +131,12 @@ def _exit_code(job: RemoteCall, state: JobState) -> int:
     )
 
 
-def _bring_back(api: JobsApi, luggage: JobBundle) -> None:
+def _download_models(api: JobsApi, bundle: JobBundle) -> None:
     """The run is safe where it is, so a failure here is only a warning."""
-    run = luggage.settings.checkpoint_settings
-    if luggage.local_results is None:
+    run = bundle.settings.checkpoint_settings
+    if bundle.local_results is None:
         return
-    here = RunFolder.of(str(luggage.local_results), run.run_id)
+    here = RunFolder.of(str(bundle.local_results), run.run_id)
     there = f"The run is on the head, in {run.results_dir}/{run.run_id}."
     if here.checkpoints.exists() or here.behavior_folders() or here.is_live():
         log.warning("%s Nothing was copied, since %s holds a run itself.", there, here.path)

@@ -7,7 +7,7 @@ from playfleet.engines import engine_kind
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
 
-HARDLY_WAITING = 0.2  # of the workers' time
+MIN_WAITING_SHARE = 0.2  # of the workers' time
 
 
 class Bottleneck(Enum):
@@ -36,37 +36,37 @@ def bottleneck(shares: Mapping[str, float]) -> Bottleneck:
     receiving = shares.get("receiving", 0.0)
     if shares["learning"] - receiving < max(receiving, waiting / 2):
         return Bottleneck.NETWORK
-    return Bottleneck.BOTH if waiting < HARDLY_WAITING else Bottleneck.LEARNER
+    return Bottleneck.BOTH if waiting < MIN_WAITING_SHARE else Bottleneck.LEARNER
 
 
 def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
     """Name the bottleneck and a setting that would help, in one line. `cores` are local."""
     if not summary.time_shares:
         return ""
-    part = bottleneck(summary.time_shares)
-    if part is Bottleneck.NETWORK and settings.fleet_settings.reproducible:
+    limit = bottleneck(summary.time_shares)
+    if limit is Bottleneck.NETWORK and settings.fleet_settings.reproducible:
         return (
             f"{Bottleneck.GAME.verdict} Each round waits for the slowest: leave out --reproducible."
         )
-    if part is Bottleneck.BOTH:
-        return f"{part.verdict} Both are always busy, so speeding up only one gains little."
-    if part is Bottleneck.LEARNER:
-        return f"{part.verdict} {_for_the_learner(summary, settings)}"
-    if part is Bottleneck.NETWORK:
-        return f"{part.verdict} {_for_the_network(settings, cores)}"
-    return f"{part.verdict} {_for_the_workers(part, settings, cores)}"
+    if limit is Bottleneck.BOTH:
+        return f"{limit.verdict} Both are always busy, so speeding up only one gains little."
+    if limit is Bottleneck.LEARNER:
+        return f"{limit.verdict} {_for_the_learner(summary, settings)}"
+    if limit is Bottleneck.NETWORK:
+        return f"{limit.verdict} {_for_the_network(settings, cores)}"
+    return f"{limit.verdict} {_for_the_workers(limit, settings, cores)}"
 
 
 def _for_the_learner(summary: Summary, settings: RunSettings) -> str:
     if not settings.fleet_settings.max_lag:
         return "Set max_lag to 1, so that the games play while it learns."
-    cure = "Raise batch_size or lower num_epoch"
+    remedy = "Raise batch_size or lower num_epoch"
     configured = filter(None, [*settings.behaviors.values(), settings.default_settings])
     if any(behavior.trainer_type == "sac" for behavior in configured):
-        cure = "Raise steps_per_update"
+        remedy = "Raise steps_per_update"
     if summary.device == "cpu":
-        cure += ", or try a GPU (--torch-device cuda)"
-    return f"{cure}; more engines will not help."
+        remedy += ", or try a GPU (--torch-device cuda)"
+    return f"{remedy}; more engines will not help."
 
 
 def _for_the_network(settings: RunSettings, cores: int) -> str:
@@ -76,7 +76,7 @@ def _for_the_network(settings: RunSettings, cores: int) -> str:
     return f"Raise max_lag to {lag}, so that the games play while steps and weights travel."
 
 
-def _for_the_workers(part: Bottleneck, settings: RunSettings, cores: int) -> str:
+def _for_the_workers(limit: Bottleneck, settings: RunSettings, cores: int) -> str:
     env, fleet = settings.env_settings, settings.fleet_settings
     if not env.env_path:
         return "Make a build, and run several with --env and --num-envs."
@@ -84,7 +84,7 @@ def _for_the_workers(part: Bottleneck, settings: RunSettings, cores: int) -> str
         return f"Raise --num-envs from {env.num_envs}, as far as the cluster has room."
     if env.num_envs < cores:
         return f"Raise --num-envs from {env.num_envs}: this machine has {cores} cores."
-    if part is Bottleneck.ACTING:
+    if limit is Bottleneck.ACTING:
         return "Lower hidden_units, or give each engine more agents (--num-areas)."
     if engine_kind(fleet.engine).renders and not settings.engine_settings.no_graphics:
         return "Add --no-graphics if no agent has a camera, or more machines with --address."

@@ -45,7 +45,7 @@ def make_model(
 ) -> dict[str, bytes]:
     """By how each file's name ends. `settings` is None for a checkpoint outside any run."""
     kind = engine_kind(_engine_of(settings, weights.spec))
-    facts = {
+    fields = {
         "run_id": settings and settings.checkpoint_settings.run_id,
         "behavior": weights.spec.name,
         "plugin": weights.spec.plugin or None,
@@ -53,7 +53,7 @@ def make_model(
         "mean_return": score,
         "playfleet": __version__,
     }
-    metadata = {key: str(value) for key, value in facts.items() if value is not None}
+    metadata = {key: str(value) for key, value in fields.items() if value is not None}
     return kind.model_files(weights, probe, metadata)
 
 

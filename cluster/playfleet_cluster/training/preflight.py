@@ -45,7 +45,7 @@ class RunPlan:
     demonstrations: Demonstrations
     resuming: bool
     checkpoint: Checkpoint  # empty, unless one of ours is resumed
-    origins: InitialStates
+    initial_states: InitialStates
     on_disk: Checkpoint | None = None  # the same, with the scores of a game that has since changed
 
     @cached_property
@@ -80,7 +80,7 @@ class RunPlan:
     def initial_state(self, behavior: str, checkpoint: Checkpoint) -> InitialState | None:
         if saved := checkpoint.behaviors.get(behavior):
             return InitialState(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
-        return self.origins.find(behavior, self.settings)
+        return self.initial_states.find(behavior, self.settings)
 
 
 def resolve(settings: RunSettings) -> RunSettings:
@@ -122,19 +122,19 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: CheckpointSto
             "or leave out --resume to start one."
         )
     if not (resuming or checkpoint_settings.force) and (results := contents.results(folder)):
-        raise _occupied(folder, results[0])
+        raise _folder_in_use_error(folder, results[0])
     if resuming:
-        checkpoint, origins = _resume(settings, folder, checkpoints)
+        checkpoint, initial_states = _resume(settings, folder, checkpoints)
     else:
-        checkpoint, origins = Checkpoint(), _read_origins(settings)
+        checkpoint, initial_states = Checkpoint(), _read_initial_states(settings)
     build, demonstrations = Build(settings), _read_demonstrations(settings)
-    start = RunPlan(settings, build, demonstrations, resuming, checkpoint, origins)
-    if not checkpoint.behaviors or start.finished:
-        return start
-    return _without_old_scores(start, RunSettings.model_validate(checkpoints.settings), folder)
+    plan = RunPlan(settings, build, demonstrations, resuming, checkpoint, initial_states)
+    if not checkpoint.behaviors or plan.finished:
+        return plan
+    return _without_old_scores(plan, RunSettings.model_validate(checkpoints.settings), folder)
 
 
-def _occupied(folder: RunFolder, result: Path) -> UsageError:
+def _folder_in_use_error(folder: RunFolder, result: Path) -> UsageError:
     if contents.checkpoints(folder):
         return UsageError(
             f"{folder} already holds a run. Continue it with --resume, "
@@ -146,40 +146,40 @@ def _occupied(folder: RunFolder, result: Path) -> UsageError:
     )
 
 
-def _without_old_scores(start: RunPlan, before: RunSettings, folder: RunFolder) -> RunPlan:
+def _without_old_scores(plan: RunPlan, before: RunSettings, folder: RunFolder) -> RunPlan:
     """Scores from another game say nothing about this one, and must not meet its target."""
-    checkpoint, build = start.checkpoint, start.checkpoint.build
+    checkpoint, build = plan.checkpoint, plan.checkpoint.build
     if build == BuildId() and (summary := folder.read_summary()) and summary.format_version == 1:
         build = BuildId(hash=summary.build_hash)  # its manifests do not have it
-    changed = game_change(before, start.settings, checkpoint.lessons, start.build.is_same(build))
+    changed = game_change(before, plan.settings, checkpoint.lessons, plan.build.is_same(build))
     outdated = []
     for name in checkpoint.behaviors:
-        if why := changed or reward_change(before, start.settings, name):
+        if why := changed or reward_change(before, plan.settings, name):
             log.info("%s: %s, so its score starts anew. %s", name, why, BEST_IS_KEPT)
             outdated.append(name)
-    return replace(start, checkpoint=checkpoint.unscored(outdated), on_disk=checkpoint)
+    return replace(plan, checkpoint=checkpoint.unscored(outdated), on_disk=checkpoint)
 
 
 def _resume(
     settings: RunSettings, folder: RunFolder, checkpoints: CheckpointStore
 ) -> tuple[Checkpoint, InitialStates]:
     """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
-    checkpoint, adopted = checkpoints.load(), read_mlagents_run(folder, resume=True)
+    checkpoint, from_mlagents = checkpoints.load(), read_mlagents_run(folder, resume=True)
     if checkpoint:
         headers = {
             name: Header.of(outline(io.BytesIO(saved.state), name), f"The checkpoint of {name}")
             for name, saved in checkpoint.behaviors.items()
         }
         _keep_image_layouts(checkpoints, headers, settings)
-        _compare(checkpoints, headers, settings)
-    if checkpoint or adopted:
-        return checkpoint or read_mlagents_status(folder), InitialStates(adopted, {})
+        _check_changes(checkpoints, headers, settings)
+    if checkpoint or from_mlagents:
+        return checkpoint or read_mlagents_status(folder), InitialStates(from_mlagents, {})
     _refuse_to_start_over(folder)
     log.warning("%s has no checkpoint yet, so it starts at step 0.", folder)
-    return Checkpoint(), _read_origins(settings)
+    return Checkpoint(), _read_initial_states(settings)
 
 
-def _read_origins(settings: RunSettings) -> InitialStates:
+def _read_initial_states(settings: RunSettings) -> InitialStates:
     return InitialStates.read(settings, engine_kind(settings.fleet_settings.engine).read_model)
 
 
@@ -232,7 +232,7 @@ def _keep_image_layouts(
         images.keep_layouts(settings, [header.spec for header in headers.values()])
 
 
-def _compare(
+def _check_changes(
     checkpoints: CheckpointStore, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
     """Say what a resume changes, and refuse a network that the weights cannot fit."""

@@ -21,7 +21,7 @@ from playfleet.engines.builds.chunks import (
 )
 from playfleet.engines.builds.files import shipped_files
 from playfleet.engines.builds.store import add_to_cache, build_cache
-from playfleet.engines.process import set_aside
+from playfleet.engines.process import rotate_log
 from playfleet.engines.support.logs import shorten
 from playfleet.settings import credentials
 from playfleet.settings.schema import RunSettings
@@ -29,17 +29,17 @@ from playfleet_cluster.runtime.actor import START_SECONDS, MonitoredActor
 
 log = logging.getLogger(__name__)
 
-REBUILD_MINUTES = 10
+MAX_REBUILD_MINUTES = 10
 BATCH_BYTES = 16 * 2**20  # of a build, in one call to a worker
 
 
 class BuildSync:
     def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
         self._settings, self._build, self._logs = credentials.for_actors(settings), build, logs
-        self._copies: dict[int, asyncio.Future[_Copy]] = {}  # by revision; only the latest
-        self._proven = 0
-        self._docks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._looking = asyncio.Lock()
+        self._cached: dict[int, asyncio.Future[_CachedBuild]] = {}  # by revision; only the latest
+        self._latest_played = 0
+        self._node_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._refresh_lock = asyncio.Lock()
         self.plugins = {
             reference: expand_user(source).read_bytes()
             for reference in settings.fleet_settings.side_channels
@@ -53,19 +53,19 @@ class BuildSync:
 
     def played(self, revision: int) -> None:
         """An engine has taken steps in this revision of the build."""
-        self._proven = max(self._proven, revision)
+        self._latest_played = max(self._latest_played, revision)
 
     def is_outdated(self, revision: int) -> bool:
         """Whether a newer one has played. A broken rebuild thus ends no engine that works."""
-        return revision < self._proven
+        return revision < self._latest_played
 
     async def build_has_changed(self) -> bool:
         """Engines that start together share one look at the build, and only one is told."""
-        if self._looking.locked():
-            async with self._looking:
+        if self._refresh_lock.locked():
+            async with self._refresh_lock:
                 return False
-        async with self._looking:
-            changed = await asyncio.to_thread(self._build.look_again)
+        async with self._refresh_lock:
+            changed = await asyncio.to_thread(self._build.refresh)
         if changed:
             log.warning(
                 "The build %s has changed on disk. Once one engine plays it, the others are "
@@ -77,10 +77,10 @@ class BuildSync:
     async def settings_for(self, worker: MonitoredActor) -> RunSettings:
         """The run's settings, with the build's path on that worker's node."""
         settings, program = self._settings, self._build.program
-        if program and self._build.travels:
-            async with self._docks[worker.location.node]:
+        if program and self._build.is_shipped:
+            async with self._node_locks[worker.location.node]:
                 program = str(
-                    Path(await self._ship_patiently(Path(program), worker), Path(program).name)
+                    Path(await self._ship_with_retries(Path(program), worker), Path(program).name)
                 )
         env = settings.env_settings.model_copy(update={"env_path": program})
         return settings.model_copy(update={"env_settings": env})
@@ -88,19 +88,19 @@ class BuildSync:
     def keep_logs(self, pieces: Sequence[LogPiece]) -> None:
         for piece in pieces:
             if piece.first:
-                set_aside(self._logs / piece.name)
+                rotate_log(self._logs / piece.name)
             with suppress(OSError), (self._logs / piece.name).open("ab") as file:
                 file.write(piece.content)
             shorten(self._logs / piece.name)
 
-    async def _ship_patiently(self, program: Path, worker: MonitoredActor) -> str:
+    async def _ship_with_retries(self, program: Path, worker: MonitoredActor) -> str:
         """Files come and go while the game is being built again."""
-        for _ in range(REBUILD_MINUTES):
+        for _ in range(MAX_REBUILD_MINUTES):
             try:
                 return await self._ship(program, worker)
             except OSError as error:
                 log.warning("The build cannot be read: %s. Trying again in a minute.", error)
-                self._copies.clear()
+                self._cached.clear()
                 await asyncio.sleep(60)
         raise PlayfleetError(f"The build {program} cannot be read any more. Put it back.")
 
@@ -108,20 +108,22 @@ class BuildSync:
         async def ask(call: object) -> str:
             return str(await worker.wait(call, lambda: START_SECONDS) or "")
 
-        if (revision := self.revision) not in self._copies:
-            self._copies = {revision: asyncio.ensure_future(asyncio.to_thread(_copy, program))}
-        copy = await asyncio.shield(self._copies[revision])
-        if found := await ask(worker.actor.find_build.remote(copy.folder.name)):
+        if (revision := self.revision) not in self._cached:
+            self._cached = {
+                revision: asyncio.ensure_future(asyncio.to_thread(_cache_build, program))
+            }
+        cached = await asyncio.shield(self._cached[revision])
+        if found := await ask(worker.actor.find_build.remote(cached.folder.name)):
             return found
-        log.info("Copying the build (%.1f MB) to %s.", copy.size / 1e6, worker.location.host)
-        batches = copy.batches()
+        log.info("Copying the build (%.1f MB) to %s.", cached.size / 1e6, worker.location.host)
+        batches = cached.batches()
         while (batch := await asyncio.to_thread(next, batches, None)) is not None:
             await ask(worker.actor.receive_build.remote(batch))
-        return await ask(worker.actor.keep_build.remote(copy.folder.name))
+        return await ask(worker.actor.commit_build.remote(cached.folder.name))
 
 
 @dataclass(frozen=True, slots=True)
-class _Copy:
+class _CachedBuild:
     """A build in this machine's cache, in a folder that is named for its digest."""
 
     folder: Path
@@ -134,7 +136,7 @@ class _Copy:
         yield from in_batches(read_chunks(files), BATCH_BYTES)
 
 
-def _copy(program: Path) -> _Copy:
+def _cache_build(program: Path) -> _CachedBuild:
     """Put the build into this machine's cache, unless it is there.
 
     Nodes are served from that copy, so one that joins late gets what the others run, whatever has
@@ -148,7 +150,7 @@ def _copy(program: Path) -> _Copy:
         draft.write(read_chunks(files))
         # The copy is hashed, in case the build was changed while it was being read.
         folder = add_to_cache(draft, _digest({path: draft.folder / path for path in files}))
-    return _Copy(folder, list(files), size)
+    return _CachedBuild(folder, list(files), size)
 
 
 def _digest(files: Mapping[str, Path]) -> str:

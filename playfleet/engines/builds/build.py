@@ -67,15 +67,15 @@ class Build:
         self._hash: Future[str | None] | None = None
         is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
         wanted = fleet.ship_build or self.program != path
-        self.travels = bool(fleet.address) and is_file and wanted
-        if self.program and self.travels:
+        self.is_shipped = bool(fleet.address) and is_file and wanted
+        if self.program and self.is_shipped:
             require_own_folder(Path(self.program))
 
     def hash(self) -> "Future[str | None]":
         """Of its content. It may hold gigabytes, so a thread reads it from the first call on."""
         if self._hash is None:
             self._hash = Future()
-            threading.Thread(target=self._read, args=[self._hash], daemon=True).start()
+            threading.Thread(target=self._compute_hash, args=[self._hash], daemon=True).start()
         return self._hash
 
     @property
@@ -95,7 +95,7 @@ class Build:
             return not other.fingerprint and build_hash_of_0_1_0(self.program or "") == other.hash
         return False
 
-    def look_again(self) -> bool:
+    def refresh(self) -> bool:
         """Whether its content has changed on disk. It reads files, and may take long."""
         before = self.id
         fingerprint = build_fingerprint(self.program) if self.program else None
@@ -103,10 +103,11 @@ class Build:
             return False
         self.fingerprint, self._hash = fingerprint, None
         changed = not self.is_same(before)
-        self.revision += changed
+        if changed:
+            self.revision += 1
         return changed
 
-    def _read(self, result: "Future[str | None]") -> None:
+    def _compute_hash(self, result: "Future[str | None]") -> None:
         content = None
         try:
             content = build_hash(self.program) if self.program else None

@@ -43,8 +43,8 @@ def require_own_folder(program: Path) -> None:
 def game_files(program: str) -> list[Path]:
     """The files that decide how a game plays: a build's program, libraries and data, or code."""
     if os.path.isabs(program) and os.path.isfile(program):  # noqa: PTH113, PTH117 (never raise)
-        return _built(_files_of_build(Path(program)))
-    return _built(_files_of_code(program.rpartition(":")[0]))
+        return _without_game_output(_files_of_build(Path(program)))
+    return _without_game_output(_files_of_code(program.rpartition(":")[0]))
 
 
 def game_files_of_0_1_0(program: str) -> list[Path]:
@@ -56,7 +56,9 @@ def game_files_of_0_1_0(program: str) -> list[Path]:
     if path.name != "project.godot":
         return game_files(program)
     patterns = (*_BESIDE, *(f"**/*{ending}" for ending in _GODOT_SOURCES_OF_0_1_0))
-    return _built([path, *(file for each in patterns for file in path.parent.glob(each))])
+    return _without_game_output(
+        [path, *(file for each in patterns for file in path.parent.glob(each))]
+    )
 
 
 def _walk(root: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Path]:
@@ -76,7 +78,7 @@ def _is_run(folder: Path) -> bool:
     return os.path.isfile(folder / "configuration.yaml") and os.path.isdir(folder / "run_logs")  # noqa: PTH112, PTH113 (never raise)
 
 
-def _built(found: list[Path]) -> list[Path]:
+def _without_game_output(found: list[Path]) -> list[Path]:
     built = (file for file in found if not file.name.lower().endswith(_WRITTEN_BY_THE_GAME))
     return sorted(filter(os.path.isfile, built), key=Path.as_posix)
 

@@ -35,6 +35,6 @@ def _hash(files: list[Path]) -> str | None:
     for file in files:
         digest.update(repr((file.name, file.stat().st_size)).encode())
         with file.open("rb") as content:
-            while piece := content.read(2**20):
-                digest.update(piece)
+            while block := content.read(2**20):
+                digest.update(block)
     return digest.hexdigest() if files else None

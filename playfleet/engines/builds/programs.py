@@ -10,7 +10,7 @@ from playfleet.core.errors import UsageError
 from playfleet.core.home import expand_user
 from playfleet.system import SYSTEM, built_for
 
-Choice = Callable[[Path, str], Path]
+PlayerFinder = Callable[[Path, str], Path]
 """Picks the player that a path means on a system, where an engine lays builds out its own way."""
 
 _SYSTEM_OF = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
@@ -18,7 +18,7 @@ PROGRAM_SUFFIXES = (".x86_64", ".x86", ".arm64", ".exe", ".app", ".sh")  # of an
 _HELPERS = ("UnityCrashHandler*", "*.console.exe")
 
 
-def find_build(env_path: str, choose: Choice | None = None) -> Path:
+def find_build(env_path: str, choose: PlayerFinder | None = None) -> Path:
     program = find_build_for(SYSTEM, env_path, choose)
     if not os.access(program, os.X_OK):
         raise UsageError(
@@ -27,17 +27,17 @@ def find_build(env_path: str, choose: Choice | None = None) -> Path:
     return program
 
 
-def find_build_for(system: str, env_path: str, choose: Choice | None = None) -> Path:
+def find_build_for(system: str, env_path: str, choose: PlayerFinder | None = None) -> Path:
     # Links are not followed: a virtual environment's python is one.
     path = expand_user(env_path).absolute()
     try:
-        return _fitting(_program((choose or _player)(path, system)), system)
+        return _require_system(_program_in((choose or _find_player)(path, system)), system)
     except OSError as error:
         raise UsageError(f"The build {path} cannot be read: {error.strerror}.") from None
 
 
 def no_build_at(path: Path) -> UsageError:
-    return UsageError(f"There is no build at {path}. {_near_matches(path)}")
+    return UsageError(f"There is no build at {path}. {_suggest_paths(path)}")
 
 
 def namesakes(path: Path, suffixes: Collection[str]) -> list[Path]:
@@ -51,7 +51,7 @@ def programs_in(folder: Path) -> list[Path]:
     return [entry for entry in folder.glob("*") if entry.suffix.lower() in PROGRAM_SUFFIXES]
 
 
-def _player(path: Path, system: str) -> Path:
+def _find_player(path: Path, system: str) -> Path:
     """The extension may be missing or another system's, and a folder stands for its player."""
     named = namesakes(path, _SYSTEM_OF)
     if path.is_file() or (_system_of(path) and path.exists()):
@@ -73,12 +73,12 @@ def _only_player(folder: Path, system: str) -> Path:
         for entry in sorted(folder.iterdir())
         if _system_of(entry) and not any(map(entry.match, _HELPERS))
     ]
-    ours = [player for player in players if _is_for(system, player)]
-    if len(ours) > 1:
-        names = ", ".join(player.name for player in ours)
+    usable = [player for player in players if _is_for(system, player)]
+    if len(usable) > 1:
+        names = ", ".join(player.name for player in usable)
         raise UsageError(f"The folder {folder} holds several players: {names}. Name one of them.")
     if players:
-        return (ours or players)[0]
+        return (usable or players)[0]
     if (folder / "Assets").is_dir():
         raise UsageError(
             f"{folder} is a Unity project, not a build. Build it, or leave out --env to train in "
@@ -87,7 +87,7 @@ def _only_player(folder: Path, system: str) -> Path:
     raise UsageError(f"The folder {folder} holds no game. Give --env the game's program.")
 
 
-def _program(player: Path) -> Path:
+def _program_in(player: Path) -> Path:
     """A macOS player is a folder, with the program inside."""
     if not player.is_dir():
         return player
@@ -97,7 +97,7 @@ def _program(player: Path) -> Path:
     return programs[0]
 
 
-def _fitting(program: Path, system: str) -> Path:
+def _require_system(program: Path, system: str) -> Path:
     if (made_for := built_for(program)) not in (None, system):
         raise UsageError(
             f"{program} is a build for {made_for}, and it is to run on {system}. "
@@ -106,7 +106,7 @@ def _fitting(program: Path, system: str) -> Path:
     return program
 
 
-def _near_matches(path: Path) -> str:
+def _suggest_paths(path: Path) -> str:
     """For the first part of the path that does not exist."""
     folder = next(parent for parent in path.parents if parent.is_dir())
     missing, *rest = path.relative_to(folder).parts
@@ -114,8 +114,9 @@ def _near_matches(path: Path) -> str:
     entries |= {entry.stem.lower(): entry for entry in entries.values() if _system_of(entry)}
     near = dict.fromkeys(entries[n] for n in difflib.get_close_matches(missing.lower(), entries))
     if not near:
-        is_name = path == Path.cwd() / missing and missing.isalpha()
-        hint = " A Gymnasium id ends in its version, as in CartPole-v1." * is_name
+        hint = ""
+        if path == Path.cwd() / missing and missing.isalpha():
+            hint = " A Gymnasium id ends in its version, as in CartPole-v1."
         return f"The folder {folder} holds nothing like '{missing}'. Check --env.{hint}"
     return f"Did you mean {' or '.join(str(entry.joinpath(*rest)) for entry in near)}?"
 

@@ -26,16 +26,16 @@ from playfleet.settings.schema import RunSettings
 
 FILE_NAME = "replay.bin"
 FORMAT_VERSION = 1
-MOST_BYTES = 32 << 20
+MAX_BYTES = 32 << 20
 
-_PACKED_AT_ONCE = 16  # answers; one at a time, with cold caches, costs three times as much
+_PACK_BATCH = 16  # answers; one at a time, with cold caches, costs three times as much
 _ENTRY = struct.Struct("<I?HI")  # the exchange's checksum, reset, behaviors, parameters' length
 _SHAPE = struct.Struct("<III")  # agents, continuous actions, branches
-_LAUNCH_SETTINGS = {"env_settings", "engine_settings", "fleet_settings"}
-_LAUNCH_SETTINGS |= {
-    "behaviors",
-    "default_settings",
-}  # self_play divides a PettingZoo game's agents
+# The behaviors' settings are among them, because self_play divides a PettingZoo game's agents.
+_LAUNCH_SETTINGS = {
+    *("env_settings", "engine_settings", "fleet_settings"),
+    *("behaviors", "default_settings"),
+}
 
 
 def checksum(exchange: Exchange) -> int:
@@ -59,12 +59,12 @@ class ActionLogWriter:
         self._file: IO[bytes] | None = None
         self._spooled = 0
         self._answers = self._kept = 0
-        self._cut = False
+        self._is_full = False
 
     def add(self, exchange: Exchange, answer: Answer) -> None:
         with self._lock:
             self._unpacked.append((exchange, answer))
-            if len(self._unpacked) == _PACKED_AT_ONCE:
+            if len(self._unpacked) == _PACK_BATCH:
                 self._pack()
 
     def contents(self, kind: Kind, message: str) -> bytes:
@@ -83,7 +83,7 @@ class ActionLogWriter:
                 "settings": launch.settings.model_dump(mode="json", include=_LAUNCH_SETTINGS),
                 "index": launch.index,
                 "seed": launch.seed,
-                "parameters": _plain(launch.parameters),
+                "parameters": _parameters_to_json(launch.parameters),
                 "answers": self._answers,
                 "kept": self._kept,
                 "crc32": zlib.crc32(body),
@@ -92,7 +92,7 @@ class ActionLogWriter:
 
     def close(self) -> None:
         with self._lock:
-            self._cut = True
+            self._is_full = True
             if self._file is not None:
                 self._file.close()
                 self._file = None
@@ -100,10 +100,10 @@ class ActionLogWriter:
     def _pack(self) -> None:
         self._answers += len(self._unpacked)
         for exchange, answer in self._unpacked:
-            if not self._cut:
+            if not self._is_full:
                 self._pending += _entry(exchange, answer)
                 self._kept += 1
-                self._cut = self._spooled + len(self._pending) >= MOST_BYTES
+                self._is_full = self._spooled + len(self._pending) >= MAX_BYTES
                 if len(self._pending) >= 1 << 16:
                     self._spool()
         self._unpacked.clear()
@@ -117,7 +117,7 @@ class ActionLogWriter:
             self._spooled += written
             self._pending.clear()
         else:
-            self._cut = True  # a full disk ends the record, not the run
+            self._is_full = True  # a full disk ends the record, not the run
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,23 +139,23 @@ class ActionLog:
     body: bytes
 
     @property
-    def cut(self) -> bool:
+    def is_truncated(self) -> bool:
         return self.kept < self.answers
 
     def entries(self) -> Iterator[ActionLogEntry]:
         stream = io.BytesIO(self.body)
         while head := stream.read(_ENTRY.size):
             expected, reset, behaviors, length = _ENTRY.unpack(head)
-            parameters = _parameters(json.loads(stream.read(length))) if length else None
+            parameters = _parameters_from_json(json.loads(stream.read(length))) if length else None
             actions = [_read_actions(stream) for _ in range(behaviors)]
             yield ActionLogEntry(expected, Answer(actions, parameters, reset))
 
 
-def read_record(incident_dir: Path) -> ActionLog:
+def read_action_log(incident_dir: Path) -> ActionLog:
     path = incident_dir / FILE_NAME
     try:
         with path.open("rb") as file:
-            header, body = json.loads(file.readline(MOST_BYTES)), file.read(2 * MOST_BYTES)
+            header, body = json.loads(file.readline(MAX_BYTES)), file.read(2 * MAX_BYTES)
         if header["format_version"] != FORMAT_VERSION:
             raise UsageError(
                 f"{path} has format {header['format_version']}, and this playfleet reads "
@@ -169,7 +169,7 @@ def read_record(incident_dir: Path) -> ActionLog:
             RunSettings.model_validate(header["settings"]),
             header["index"],
             header["seed"],
-            _parameters(header["parameters"]),
+            _parameters_from_json(header["parameters"]),
             header["answers"],
             header["kept"],
             body,
@@ -190,7 +190,7 @@ def _read_actions(stream: io.BytesIO) -> Actions:
     return Actions(continuous.reshape(agents, size), discrete.reshape(agents, branches))
 
 
-def _parameters(plain: dict[str, Any]) -> Parameters:
+def _parameters_from_json(plain: dict[str, Any]) -> Parameters:
     return {
         name: Sampler(value["kind"], tuple(value["values"]), value["seed"])
         if isinstance(value, dict)
@@ -199,7 +199,7 @@ def _parameters(plain: dict[str, Any]) -> Parameters:
     }
 
 
-def _plain(parameters: Parameters) -> dict[str, Any]:
+def _parameters_to_json(parameters: Parameters) -> dict[str, Any]:
     return {
         name: asdict(value) if isinstance(value, Sampler) else float(value)
         for name, value in parameters.items()
@@ -207,7 +207,11 @@ def _plain(parameters: Parameters) -> dict[str, Any]:
 
 
 def _entry(exchange: Exchange, answer: Answer) -> bytes:
-    changed = b"" if answer.parameters is None else json.dumps(_plain(answer.parameters)).encode()
+    changed = (
+        b""
+        if answer.parameters is None
+        else json.dumps(_parameters_to_json(answer.parameters)).encode()
+    )
     parts = [
         _ENTRY.pack(checksum(exchange), answer.reset, len(answer.actions), len(changed)),
         changed,

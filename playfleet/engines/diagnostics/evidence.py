@@ -79,24 +79,24 @@ class MemoryHistory:
 
 
 @dataclass(slots=True)
-class Heard:
+class RecentExchange:
     number: int
     when: float
     exchange: Exchange
     answer: Answer | None = None
 
 
-def describe_exchanges(latest: Iterable[Heard]) -> bytes:
+def describe_exchanges(latest: Iterable[RecentExchange]) -> bytes:
     lines = []
-    for heard in latest:
-        lines.append(f"Exchange {heard.number}, at {timestamp(heard.when)}")
-        for reports in heard.exchange.reports:
-            news = "ask for decisions" if reports.deciding else "have ended an episode"
-            lines.append(f"  {reports.spec.name}, team {reports.team}: {len(reports.ids)} {news}")
+    for recent in latest:
+        lines.append(f"Exchange {recent.number}, at {timestamp(recent.when)}")
+        for reports in recent.exchange.reports:
+            state = "ask for decisions" if reports.deciding else "have ended an episode"
+            lines.append(f"  {reports.spec.name}, team {reports.team}: {len(reports.ids)} {state}")
             lines += [_row("ids", np.array(reports.ids)), _row("rewards", reports.rewards)]
             for sensor, values in enumerate(reports.observations):
                 lines.append(_row(f"sensor {sensor}", values))
-        lines += _describe_answer(heard.answer)
+        lines += _describe_answer(recent.answer)
     return "".join(f"{line}\n" for line in lines).encode()
 
 

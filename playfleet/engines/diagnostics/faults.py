@@ -15,7 +15,7 @@ CAUGHT = (Exception, SystemExit)  # a game that calls sys.exit() must not end it
 # These already say what is to happen: a restart, or the end of a run that no restart would help.
 PASSED_ON = (EngineGone, NeedsRestart, PlayfleetError)
 
-_LONGEST_TEXT = 500  # of an exception, in an incident's sentence; the traceback has all of it
+_MAX_TEXT_LENGTH = 500  # of an exception, in an incident's sentence; the traceback has all of it
 
 
 class Disconnected(Exception):
@@ -50,10 +50,8 @@ class Fault:
 
     def _add_stack_to(self, incident: Incident) -> Incident:
         """End the incident's `output.txt` with the traceback, unless the game has printed it."""
-        output, stack = (
-            incident.evidence.get("output.txt", b""),
-            self.stack.encode(errors="replace"),
-        )
+        output = incident.evidence.get("output.txt", b"")
+        stack = self.stack.encode(errors="replace")
         incident.evidence["output.txt"] = output if stack in output else output + stack
         return incident
 
@@ -93,7 +91,7 @@ def without_frames(error: Exception) -> Exception:
 
 def describe(error: BaseException) -> str:
     """`ValueError: its text`, on one line. An error with no text is described by its cause."""
-    text = " ".join(str(error).split())[:_LONGEST_TEXT]
+    text = " ".join(str(error).split())[:_MAX_TEXT_LENGTH]
     if not text and error.__cause__:
         text = describe(error.__cause__)
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

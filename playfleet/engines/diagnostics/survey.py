@@ -84,7 +84,7 @@ class _RandomPlayer:
         self.exchanges = 0
         self.began: float | None = None
         self._random = np.random.default_rng(seed % 2**32)
-        self._live: dict[str, set[int]] = {}
+        self._active: dict[str, set[int]] = {}
         self._asking: list[Reports] = []
 
     def observe(self, exchange: Exchange) -> bool:
@@ -101,25 +101,25 @@ class _RandomPlayer:
 
     def _count(self, reports: Reports) -> None:
         behavior = self.behaviors.setdefault(reports.spec.name, SurveyedBehavior(reports.spec))
-        live = self._live.setdefault(reports.spec.name, set())
+        active = self._active.setdefault(reports.spec.name, set())
         behavior.teams.add(reports.team)
         behavior.grouped |= reports.groups is not None and bool(reports.groups.any())
         if reports.deciding:
-            live.update(reports.ids)
-            behavior.agents = max(behavior.agents, len(live))
+            active.update(reports.ids)
+            behavior.agents = max(behavior.agents, len(active))
             behavior.steps += len(reports.ids)
         else:
-            behavior.episodes += len(live.intersection(reports.ids))
-            live.difference_update(reports.ids)
+            behavior.episodes += len(active.intersection(reports.ids))
+            active.difference_update(reports.ids)
 
     def _choose(self, reports: Reports) -> Actions:
         spec, agents = reports.spec.actions, len(reports.ids)
-        lots = self._random.random((agents, sum(spec.branches)))
+        scores = self._random.random((agents, sum(spec.branches)))
         if reports.allowed is not None:
-            lots[~reports.allowed] = -1
+            scores[~reports.allowed] = -1
         discrete, start = np.empty((agents, len(spec.branches)), np.int64), 0
         for branch, size in enumerate(spec.branches):
-            discrete[:, branch] = lots[:, start : start + size].argmax(axis=1)
+            discrete[:, branch] = scores[:, start : start + size].argmax(axis=1)
             start += size
         continuous = self._random.uniform(-1, 1, (agents, spec.continuous))
         return Actions(continuous.astype(np.float32), discrete)

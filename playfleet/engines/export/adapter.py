@@ -69,10 +69,12 @@ class Adapter:
 
     def attach(self, inputs: Sequence[str], memory: str | None = None) -> None:
         """Feed the policy from one tensor for each observed leaf, flat or in the leaf's shape."""
-        sources = list(map(self._sense, self.spaces.observed, inputs)) + [memory] * bool(memory)
+        sources = list(map(self._encode, self.spaces.observed, inputs))
+        if memory:
+            sources.append(memory)
         for source, target in zip(sources, self._policy.input, strict=True):
             self.writer.graph.node.append(
-                onnx.helper.make_node("Identity", [str(source)], [target.name])
+                onnx.helper.make_node("Identity", [source], [target.name])
             )
         self.writer.graph.node.extend(self._policy.node)
         self.writer.graph.initializer.extend(self._policy.initializer)
@@ -95,9 +97,8 @@ class Adapter:
     def logits(self, head: Head, mask: str | None = None) -> list[str]:
         """For each of a discrete head's branches. `mask` has a float 0 or 1 for every choice."""
         writer, branches = self.writer, []
-        for span in list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))[
-            head.columns
-        ]:
+        spans = list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))
+        for span in spans[head.columns]:
             logits = writer.slice(INNER + graph.LOGITS, 1, *span)
             if mask:
                 allowed = writer.slice(mask, 1, *span)
@@ -123,7 +124,7 @@ class Adapter:
         onnx.helper.set_model_props(self._model, dict(metadata))
         return bytes(self._model.SerializeToString())
 
-    def _sense(self, leaf: Leaf, source: str) -> str:
+    def _encode(self, leaf: Leaf, source: str) -> str:
         """The twin of `Spaces.observations`."""
         writer = self.writer
         if isinstance(leaf, Choices):
@@ -148,7 +149,7 @@ class Adapter:
 
 
 class ExportCheck:
-    """A probe in the game's terms: `inputs` for a model, and `judge` for its answers.
+    """A probe in the game's terms: `inputs` for a model, and `verify` for its answers.
 
     A probe's numbers are no valid choices or pixels. So the policy's graph is held to the probe,
     and the model to that graph's answers for the nearest observations that a game can send.
@@ -157,31 +158,31 @@ class ExportCheck:
     def __init__(self, weights: Weights, probe: ReferenceOutputs, mask: Leaf | None = None) -> None:
         """If `mask` is an observed leaf, its input allows everything, as the probe does."""
         self._weights, self._spaces = weights, Spaces.of(weights.spec)
-        actor = OnnxPolicy(replace(weights, deterministic=True), np.random.default_rng(0))
-        decided = actor.act(list(probe.observations), None, probe.memory)
-        self._compare(probe, decided.actions, decided.memory)
+        policy = OnnxPolicy(replace(weights, deterministic=True), np.random.default_rng(0))
+        decisions = policy.act(list(probe.observations), None, probe.memory)
+        self._compare(probe, decisions.actions, decisions.memory)
         self.inputs = [
-            _as_sent(leaf, np.ones_like(sensed) if leaf == mask else sensed)
-            for leaf, sensed in zip(self._spaces.observed, probe.observations, strict=True)
+            _as_sent(leaf, np.ones_like(encoded) if leaf == mask else encoded)
+            for leaf, encoded in zip(self._spaces.observed, probe.observations, strict=True)
         ]
-        sensed = [
+        encoded = [
             np.divide(values, 255 if values.dtype == np.uint8 else 1, dtype=np.float32)
             for values in self._spaces.observations(self.inputs)
         ]
-        decided = actor.act(sensed, None, probe.memory)
-        best = decided.actions
+        decisions = policy.act(encoded, None, probe.memory)
+        best = decisions.actions
         self._probe = ReferenceOutputs(
-            sensed, probe.memory, best.continuous, best.discrete, decided.memory
+            encoded, probe.memory, best.continuous, best.discrete, decisions.memory
         )
 
-    def judge(self, answers: Sequence[NDArray[Any]], memory: Floats) -> None:
+    def verify(self, answers: Sequence[NDArray[Any]], memory: Floats) -> None:
         """`answers` has the actions of each head, in its bounds."""
         probe = self._probe
         actions = Actions(np.empty_like(probe.continuous), np.empty_like(probe.discrete))
         for head, values in zip(self._spaces.heads, answers, strict=True):
             values = values.reshape(len(values), -1)
             if isinstance(head.leaf, Box):
-                values = _unstretched(head, values, probe.continuous[:, head.columns])
+                values = _unscaled(head, values, probe.continuous[:, head.columns])
             elif isinstance(head.leaf, Choices) and head.leaf.starts:
                 values = values - head.leaf.starts
             table = actions.continuous if isinstance(head.leaf, Box) else actions.discrete
@@ -194,7 +195,7 @@ class ExportCheck:
             "memory": memory - probe.next_memory,
         }
         if self._weights.spec.actions.branches:
-            errors["discrete action"] = regret(self._weights, probe, actions.discrete)
+            errors["discrete action"] = logit_error(self._weights, probe, actions.discrete)
         require_close(self._weights, errors)
 
 
@@ -221,20 +222,20 @@ def plain_model(
     adapter.attach(inputs, state)
     for head in adapter.spaces.heads:
         taken = [value.name for value in writer.graph.input]
-        name = head.leaf.name + "_out" * (head.leaf.name in taken)
+        name = f"{head.leaf.name}_out" if head.leaf.name in taken else head.leaf.name
         best = _best(adapter, head, allowed)
         writer.output(name, best, [BATCH, *shape_of(head.leaf)], _output_type(head))
     if state:
         writer.output(STATE_OUT, INNER + graph.NEXT_MEMORY, [BATCH, weights.memory_size])
     content = adapter.finish(metadata)
 
-    trial = ExportCheck(weights, probe, mask)
-    feed = dict(zip(inputs, trial.inputs, strict=True)) | ({state: probe.memory} if state else {})
+    check = ExportCheck(weights, probe, mask)
+    feed = dict(zip(inputs, check.inputs, strict=True)) | ({state: probe.memory} if state else {})
     if mask and mask.name not in feed:
         feed[mask.name] = np.ones((len(probe.memory), *shape_of(mask)), bool)
     answers = graph.open_session(content).run(None, feed)
     memory = answers.pop() if state else probe.memory
-    trial.judge(answers, memory)
+    check.verify(answers, memory)
     return content
 
 
@@ -246,7 +247,7 @@ def squash(writer: GraphWriter, weights: Weights, action: str) -> str:
     return writer.node("Div", clipped, writer.constant(graph.CLIP_RANGE))
 
 
-def regret(weights: Weights, probe: ReferenceOutputs, choices: Ints) -> Floats:
+def logit_error(weights: Weights, probe: ReferenceOutputs, choices: Ints) -> Floats:
     """How far the logits of `choices` are from the probe's. Rounding may break a tie either way."""
     feed = {graph.observation_name(i): values for i, values in enumerate(probe.observations)}
     if weights.memory_size:
@@ -317,7 +318,7 @@ def _output_type(head: Head) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
 
-def _unstretched(head: Head, values: NDArray[Any], expected: Floats) -> NDArray[Any]:
+def _unscaled(head: Head, values: NDArray[Any], expected: Floats) -> NDArray[Any]:
     """A Box's actions back in [-1, 1]: `expected`, plus whatever rounding does not explain."""
     scale, offset = (
         (1.0, 0.0) if head.scale is None or head.offset is None else (head.scale, head.offset)
@@ -326,18 +327,18 @@ def _unstretched(head: Head, values: NDArray[Any], expected: Floats) -> NDArray[
     rounding = 0.5 if head.whole else np.abs(exact) * np.finfo(head.dtype).eps
     error = np.maximum(np.abs(values - exact) - rounding, 0)
     # Equal bounds, or narrow ones far from 0, must not magnify float32's rounding.
-    unstretched: NDArray[Any] = expected + error / np.maximum(scale + np.abs(offset), 1)
-    return unstretched
+    unscaled: NDArray[Any] = expected + error / np.maximum(scale + np.abs(offset), 1)
+    return unscaled
 
 
-def _as_sent(leaf: Leaf, sensed: Floats) -> NDArray[Any]:
+def _as_sent(leaf: Leaf, encoded: Floats) -> NDArray[Any]:
     if isinstance(leaf, Flags):
-        return (sensed > 0).reshape(len(sensed), *shape_of(leaf))
+        return (encoded > 0).reshape(len(encoded), *shape_of(leaf))
     if isinstance(leaf, Choices):
-        parts = np.split(sensed, np.cumsum(leaf.sizes)[:-1], axis=1)
-        sensed = np.stack([part.argmax(axis=1) for part in parts], axis=1) + (leaf.starts or 0)
+        parts = np.split(encoded, np.cumsum(leaf.sizes)[:-1], axis=1)
+        encoded = np.stack([part.argmax(axis=1) for part in parts], axis=1) + (leaf.starts or 0)
     elif image_shape(leaf):
         if leaf.channels_last:
-            sensed = sensed.reshape(-1, leaf.shape[-1], *leaf.shape[-3:-1]).transpose(0, 2, 3, 1)
-        sensed = (sensed.clip(0, 1) * 255).round() if leaf.pixels else sensed
-    return sensed.reshape(-1, *shape_of(leaf))
+            encoded = encoded.reshape(-1, leaf.shape[-1], *leaf.shape[-3:-1]).transpose(0, 2, 3, 1)
+        encoded = (encoded.clip(0, 1) * 255).round() if leaf.pixels else encoded
+    return encoded.reshape(-1, *shape_of(leaf))

@@ -59,14 +59,14 @@ class Godot(PlainKind):
         return export_model(weights, probe, metadata)
 
     def check_plugin(self, spec: BehaviorSpec) -> None:
-        from playfleet.engines.godot.plugins import check_named
+        from playfleet.engines.godot.plugins import check_plugin
 
-        check_named(spec)
+        check_plugin(spec)
 
     def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
-        from playfleet.engines.godot.plugins import assumption
+        from playfleet.engines.godot.plugins import assumed_plugin
 
-        return assumption(spec)
+        return assumed_plugin(spec)
 
 
 GODOT = Godot()

@@ -15,7 +15,7 @@ from playfleet.engines.spaces import Box, Choices, Leaf, Spaces
 from playfleet.settings.schema import RunSettings
 
 UNNAMED = "shared_policy"
-MOST_AGENTS = 1 << 17
+MAX_AGENTS = 1 << 17
 
 
 class AgentGroup:
@@ -33,7 +33,7 @@ class AgentGroup:
         self._latest: Observations = []
 
     def requests(self, observations: list[Message], rewards: Floats) -> Reports:
-        self._latest = self._sense([observations[agent] for agent in self.ids])
+        self._latest = self._encode([observations[agent] for agent in self.ids])
         return Reports(self.spec, 0, self.ids, self._latest, rewards[self.ids])
 
     def ends(self, step: Message, rewards: Floats) -> Reports | None:
@@ -53,7 +53,7 @@ class AgentGroup:
             if infos and isinstance(info := infos[agent], dict):
                 truncated[place] = info.get("TimeLimit.truncated", False)
                 if last := info.get("terminal_observation"):
-                    for values, final in zip(finals, self._sense([last]), strict=True):
+                    for values, final in zip(finals, self._encode([last]), strict=True):
                         values[place] = final[0]
         return Reports(self.spec, 0, ids, finals, rewards[ids], truncated)
 
@@ -65,7 +65,7 @@ class AgentGroup:
             for agent, value in zip(self.ids, values.tolist(), strict=True):
                 entries[agent][key] = value
 
-    def _sense(self, observations: list[Message]) -> Observations:
+    def _encode(self, observations: list[Message]) -> Observations:
         columns: list[Any] = []
         for leaf in self.spaces.observed:
             if is_image(leaf):  # a camera that fails can take the whole observation with it
@@ -78,8 +78,8 @@ class AgentGroup:
 def read_policies(info: Message, settings: RunSettings) -> list[AgentGroup]:
     """From the game's `env_info`. Older plugins name no policies, and give each space once."""
     count = int(info["n_agents"])
-    if not 1 <= count <= MOST_AGENTS:
-        raise BadMessage(f"{count:,} agents to train: give the scene 1 to {MOST_AGENTS:,}.")
+    if not 1 <= count <= MAX_AGENTS:
+        raise BadMessage(f"{count:,} agents to train: give the scene 1 to {MAX_AGENTS:,}.")
     observed, acted = (
         spaces if isinstance(spaces, list) else [spaces] * count
         for spaces in (info["observation_space"], info["action_space"])

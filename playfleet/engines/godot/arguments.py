@@ -22,7 +22,7 @@ def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
     return [
         *command_for(str(env.env_path), launch.draws),
         *given,
-        *_pace([*given, *named], launch.settings.engine_settings, notices),
+        *_speed_flags([*given, *named], launch.settings.engine_settings, notices),
         *(["--disable-vsync"] if launch.draws else ["--headless", "--disable-render-loop"]),
         *named,
     ]
@@ -41,7 +41,7 @@ def _as_godot_reads(arguments: list[str]) -> list[str]:
     return spelled
 
 
-def _pace(given: list[str], engine: EngineSettings, notices: Notices) -> list[str]:
+def _speed_flags(given: list[str], engine: EngineSettings, notices: Notices) -> list[str]:
     """Whichever of the frame rate and the speed-up the user has left out.
 
     Only a fixed frame rate frees Godot from the clock. A second of game time then has as many

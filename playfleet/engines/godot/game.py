@@ -31,7 +31,7 @@ class GodotGame:
         self._policies: list[AgentGroup] = []
         self._cameras: list[CameraCheck] = []
         self._agents = 0
-        self._awaited = "env_info"
+        self._expected_type = "env_info"
 
     def receive(self) -> Exchange | None:
         if not self._frames.connected:
@@ -39,14 +39,20 @@ class GodotGame:
         if (body := self._frames.receive()) is None:
             return None
         message = decode(body)
-        if message.get("type") != self._awaited:
+        if message.get("type") != self._expected_type:
             kind = str(message.get("type"))[:40]
-            raise BadMessage(f"a message of the type '{kind}', where '{self._awaited}' was due.")
+            raise BadMessage(
+                f"a message of the type '{kind}', where '{self._expected_type}' was due."
+            )
         try:
-            return self._meet(message) if self._awaited == "env_info" else self._read(message)
+            return (
+                self._read_env_info(message)
+                if self._expected_type == "env_info"
+                else self._read(message)
+            )
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise BadMessage(
-                f"a malformed '{self._awaited}' message ({type(error).__name__}: "
+                f"a malformed '{self._expected_type}' message ({type(error).__name__}: "
                 f"{str(error)[:100]}). A failing script yields null: look for SCRIPT ERROR in the "
                 "game's log."
             ) from None
@@ -61,35 +67,35 @@ class GodotGame:
         entries: list[Message] = [{} for _ in range(self._agents)]
         for policy, actions in zip(self._policies, answer.actions, strict=True):
             policy.write(actions, entries)
-        self._awaited = "step"
-        return self._say({"type": "action", "action": entries})
+        self._expected_type = "step"
+        return self._send({"type": "action", "action": entries})
 
     def close(self) -> None:
         if self._frames.connected:
             with suppress(Disconnected):
-                self._say({"type": "close"})
+                self._send({"type": "close"})
         self._frames.close()
 
-    def _say(self, message: Message) -> None:
+    def _send(self, message: Message) -> None:
         self._frames.send(encode(message))
 
     def _greet(self) -> Exchange | None:
         if self._frames.accept():
             self._watch.connected()
-            self._say(_HANDSHAKE)
-            self._say({"type": "env_info"})
+            self._send(_HANDSHAKE)
+            self._send({"type": "env_info"})
         return None
 
-    def _meet(self, info: Message) -> Exchange | None:
+    def _read_env_info(self, info: Message) -> Exchange | None:
         self._policies = read_policies(info, self._settings)
         self._cameras = [CameraCheck(self._notices) for _ in self._policies]
         self._agents = sum(len(policy.ids) for policy in self._policies)
         for policy in self._policies:
-            self._tell_of_limits(policy, sorts_keys=list(info) == sorted(info))
+            self._warn_of_limits(policy, sorts_keys=list(info) == sorted(info))
         self._reset()
         return None
 
-    def _tell_of_limits(self, policy: AgentGroup, sorts_keys: bool) -> None:
+    def _warn_of_limits(self, policy: AgentGroup, sorts_keys: bool) -> None:
         """Say now what would keep the plugin from playing the model as it was trained."""
         name, observed, old = policy.spec.name, policy.spaces.observed, policy.spec.plugin == OLD
         remembers = self._settings.behavior(name).network_settings.memory
@@ -113,18 +119,18 @@ class GodotGame:
             )
 
     def _reset(self) -> None:
-        self._awaited = "reset"
-        self._say({"type": "reset"})
+        self._expected_type = "reset"
+        self._send({"type": "reset"})
 
     def _read(self, message: Message) -> Exchange:
-        stepped, observations = self._awaited == "step", message["obs"]
+        stepped, observations = self._expected_type == "step", message["obs"]
         rewards = np.array(message["reward"] if stepped else [0] * self._agents, np.float32)
         if len(observations) != self._agents or rewards.shape != (self._agents,):
             raise ValueError(f"its lists do not have one entry for each of {self._agents} agents")
         ends = [policy.ends(message, rewards) for policy in self._policies if stepped]
         requests = [policy.requests(observations, rewards) for policy in self._policies]
         for cameras, reports in zip(self._cameras, requests, strict=True):
-            cameras.look(reports)
+            cameras.check(reports)
         return Exchange([*filter(None, ends), *requests])
 
 

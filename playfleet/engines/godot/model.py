@@ -36,29 +36,31 @@ def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[st
             (logits,) = adapter.logits(head)
             size = size_of(head.leaf)
             parts.append(
-                _choice(writer, logits, size) if plugin == OLD else _lifted(writer, logits)
+                _best_choice(writer, logits, size)
+                if plugin == OLD
+                else _shifted_logits(writer, logits)
             )
     reader = OutputReader(heads, plugin, with_log_std)
     writer.output(OUTPUT, writer.node("Concat", *parts, axis=1), [BATCH, reader.width])
     writer.output(STATE_OUT, STATE_IN, [BATCH])
     content = adapter.finish(metadata)
 
-    trial, rows = ExportCheck(weights, probe), len(probe.memory)
-    flat = [values.reshape(rows, -1).astype(np.float32) for values in trial.inputs]
+    check, rows = ExportCheck(weights, probe), len(probe.memory)
+    flat = [values.reshape(rows, -1).astype(np.float32) for values in check.inputs]
     feed = dict(zip(inputs, flat, strict=True)) | {STATE_IN: np.ones(rows, np.float32)}
     (output,) = graph.open_session(content).run([OUTPUT], feed)
-    trial.judge(reader.read(output), probe.memory)
+    check.verify(reader.read(output), probe.memory)
     return content
 
 
-def _choice(writer: GraphWriter, logits: str, size: int) -> str:
+def _best_choice(writer: GraphWriter, logits: str, size: int) -> str:
     """The best choice, in each of the head's places. An old plugin reads the first."""
     best = writer.node("ArgMax", logits, axis=1, keepdims=1)
     as_float = writer.node("Cast", best, to=TensorProto.FLOAT)
     return writer.node("Mul", as_float, writer.constant(np.ones((1, size))))
 
 
-def _lifted(writer: GraphWriter, logits: str) -> str:
+def _shifted_logits(writer: GraphWriter, logits: str) -> str:
     """Logits whose largest is 1. Until May 2025 the plugin chose 0 if none was positive."""
     largest = writer.node("ReduceMax", logits, axes=[1], keepdims=1)
     return writer.node("Add", writer.node("Sub", logits, largest), writer.constant(1))

@@ -26,7 +26,7 @@ class OutputReader:
         *self._starts, self.width = [0, *accumulate(widths)]
         last = self._leaves[-1]
         is_one_value = self._old and isinstance(last, Choices)
-        self.least_width = self._starts[-1] + (1 if is_one_value else size_of(last))
+        self.min_width = self._starts[-1] + (1 if is_one_value else size_of(last))
 
     @classmethod
     def for_width(cls, heads: Sequence[Head], plugin: str, width: int) -> "OutputReader":

@@ -72,10 +72,10 @@ class GodotModel:
         heads = Spaces.of(game).heads
         reader = OutputReader.for_width(heads, game.plugin, self._width)
         widest = OutputReader(heads, NEW, with_log_std=True).width
-        if not reader.least_width <= self._width <= widest:
+        if not reader.min_width <= self._width <= widest:
             raise PlayfleetError(
                 f"{game.name}: the game has {game.describe()}, for which its plugin reads "
-                f"{reader.least_width} values from a model, and {self._source} gives "
+                f"{reader.min_width} values from a model, and {self._source} gives "
                 f"{self._width}. Use the build that it was trained with. Of godot-rl's exports, "
                 "only RLlib's suit a mix of discrete and continuous actions."
             )

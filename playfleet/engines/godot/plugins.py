@@ -10,7 +10,7 @@ OLD, NEW = PLUGINS = "before-2024-04", "since-2024-04"  # as checkpoints store t
 OLD_KEY = "obs"  # the only observation that plugins before April 2025 feed to a model
 
 
-def check_named(spec: BehaviorSpec) -> None:
+def check_plugin(spec: BehaviorSpec) -> None:
     if spec.plugin not in PLUGINS:
         raise UsageError(
             f"--plugin {spec.plugin} names no Godot plugin. Give {NEW} if the game's sync.gd "
@@ -18,7 +18,7 @@ def check_named(spec: BehaviorSpec) -> None:
         )
 
 
-def assumption(spec: BehaviorSpec) -> str | None:
+def assumed_plugin(spec: BehaviorSpec) -> str | None:
     """Both generations read continuous actions alike."""
     if spec.plugin or not spec.actions.branches:
         return None

@@ -40,9 +40,11 @@ class AgentType:
         self._observed = list(_leaves(observation))
         declared = observation.spaces if isinstance(observation, spaces.Dict) else {}
         self.masked = bool(self.masks.width and declared.keys() & MASK_NAMES)  # so far
-        self._yes_or_no: set[str] = set()  # masks that are read as booleans
+        self._boolean_masks: set[str] = set()  # masks that are read as booleans
         if any(isinstance(space, spaces.MultiBinary) for _, space in self._acted):
-            self._yes_or_no = {key for key in MASK_NAMES if _holds_only_0_and_1(declared.get(key))}
+            self._boolean_masks = {
+                key for key in MASK_NAMES if _holds_only_0_and_1(declared.get(key))
+            }
         if isinstance(action, spaces.Discrete):  # beside other actions, the policy also sees it
             others = [each for each in self._observed if each[0] != (MASK_NAMES[0],)]
             self._observed = others or self._observed
@@ -80,7 +82,7 @@ class AgentType:
         for key in MASK_NAMES:
             if (mask := observation.get(key)) is not None:
                 mask = _newest_frame(mask, int(batched)) if self._frames else mask
-                masks.append(np.asarray(mask, bool) if key in self._yes_or_no else mask)
+                masks.append(np.asarray(mask, bool) if key in self._boolean_masks else mask)
         return masks
 
     def actions(self, actions: Actions) -> list[Any]:

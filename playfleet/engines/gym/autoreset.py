@@ -14,7 +14,7 @@ from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.errors import UsageError
 from playfleet.settings.schema import Autoreset
 
-_CURE = (
+_REMEDY = (
     "Set fleet_settings.autoreset to next_step, same_step or disabled, or give the environment "
     "metadata['autoreset_mode']."
 )
@@ -31,7 +31,7 @@ def declared_mode(env: VectorEnv[Any, Any, Any]) -> Autoreset | None:
     for mode in modes:
         if _letters(mode) == _letters(str(getattr(declared, "value", declared))):
             return mode
-    raise UsageError(f"The vector environment declares the autoreset mode {declared!r}. {_CURE}")
+    raise UsageError(f"The vector environment declares the autoreset mode {declared!r}. {_REMEDY}")
 
 
 class NextStepCheck:
@@ -44,21 +44,26 @@ class NextStepCheck:
 
     def __init__(self, starts: Observations) -> None:
         self._starts = set(_rows(starts))
-        self._first_steps_pay: bool | None = None
+        self._first_steps_rewarded: bool | None = None
         self._proven = False
 
     def check(
-        self, resetting: Bools, before: Observations, seen: Observations, paid: Floats, ended: Bools
+        self,
+        resetting: Bools,
+        before: Observations,
+        after: Observations,
+        rewards: Floats,
+        ended: Bools,
     ) -> None:
         """Look at one step, in which the `resetting` copies should only have been reset."""
-        if self._first_steps_pay is None:
-            self._first_steps_pay = bool(paid.all())
+        if self._first_steps_rewarded is None:
+            self._first_steps_rewarded = bool(rewards.all())
         if not resetting.any():
             return
-        if paid[resetting].any() or ended[resetting].any():
+        if rewards[resetting].any() or ended[resetting].any():
             raise self._refusal("the step after an episode's end was more than a reset")
-        if not (self._proven or self._first_steps_pay):
-            finals, firsts = (_rows([s[resetting] for s in each]) for each in (before, seen))
+        if not (self._proven or self._first_steps_rewarded):
+            finals, firsts = (_rows([s[resetting] for s in each]) for each in (before, after))
             if not self._starts.issuperset(firsts) or self._starts.intersection(finals):
                 raise self._refusal("its steps do not show it")
         self._proven = True
@@ -66,7 +71,8 @@ class NextStepCheck:
     @staticmethod
     def _refusal(finding: str) -> UsageError:
         return UsageError(
-            f"The vector environment does not declare when it resets a copy, and {finding}. {_CURE}"
+            f"The vector environment does not declare when it resets a copy, and {finding}. "
+            + _REMEDY
         )
 
 

@@ -15,7 +15,7 @@ from playfleet.core.arrays import Bools
 from playfleet.core.engine import Actions
 from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
-from playfleet.engines.gym.env_spec import EnvSpec, Told
+from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
 from playfleet.engines.gym.masks import METHOD, ask_for_mask, masks_in
 from playfleet.engines.gym.teams import Match, Teams
 from playfleet.engines.support.reports import as_rewards
@@ -36,32 +36,38 @@ class _Row(NamedTuple):
     result: float | None = None
 
 
-class Copies(EnvGroup):
+class EnvCopies(EnvGroup):
     """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` are of one kind."""
 
-    def __init__(self, envs: list[Any], orders: EnvSpec) -> None:
-        super().__init__(orders)
+    def __init__(self, envs: list[Any], env_spec: EnvSpec) -> None:
+        super().__init__(env_spec)
         self._envs = envs
-        self._seeds = {copy: orders.seed * len(envs) + copy for copy in range(len(envs))}
-        self.kinds, self._kind_of = _sort_agents(envs[0], orders)
-        self._numbers = {agent: number for number, agent in enumerate(self._kind_of)}
-        behaviors = {agent: self.kinds[index].name for agent, index in self._kind_of.items()}
-        self._teams = Teams(behaviors, orders.settings)
+        self._seeds = {copy: env_spec.seed * len(envs) + copy for copy in range(len(envs))}
+        self.agent_types, self._type_index = _find_agent_types(envs[0], env_spec)
+        self._numbers = {agent: number for number, agent in enumerate(self._type_index)}
+        behaviors = {
+            agent: self.agent_types[index].name for agent, index in self._type_index.items()
+        }
+        self._teams = Teams(behaviors, env_spec.settings)
         self._matches: dict[int, Match] = {}  # by copy, in self-play
         self._held: dict[int, dict[Any, _Row]] = {}  # by copy: ends that wait for a result
         self._mask_methods: dict[int, MaskMethod | None] = {}
         self._deciding: list[list[_Row]] = []
 
-    def reset(self) -> list[Told]:
-        return self._tell([row for copy in range(len(self._envs)) for row in self._begin(copy)])
+    def reset(self) -> list[AgentBatch]:
+        return self._group_rows(
+            [row for copy in range(len(self._envs)) for row in self._begin(copy)]
+        )
 
-    def step(self, actions: list[Actions]) -> list[Told]:
-        moves: list[dict[Any, Any]] = [{} for _ in self._envs]
+    def step(self, actions: list[Actions]) -> list[AgentBatch]:
+        by_agent: list[dict[Any, Any]] = [{} for _ in self._envs]
         for asking, given in zip(self._deciding, actions, strict=True):
-            kind = self.kinds[self._kind_of[asking[0].agent]]
-            for row, action in zip(asking, kind.actions(given), strict=True):
-                moves[row.copy][row.agent] = action
-        return self._tell([row for each in enumerate(moves) for row in self._advance(*each)])
+            agent_type = self.agent_types[self._type_index[asking[0].agent]]
+            for row, action in zip(asking, agent_type.actions(given), strict=True):
+                by_agent[row.copy][row.agent] = action
+        return self._group_rows(
+            [row for each in enumerate(by_agent) for row in self._advance(*each)]
+        )
 
     def close(self) -> None:
         with ExitStack() as closing:  # each of them, even if one raises
@@ -70,45 +76,51 @@ class Copies(EnvGroup):
 
     def _begin(self, copy: int) -> list[_Row]:
         env = self._envs[copy]
-        seen, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options())
+        observations, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options())
         if copy not in self._mask_methods:
             self._mask_methods[copy] = _mask_method(env)
-        rows = [self._request(copy, a, seen[a], 0.0, infos.get(a)) for a in env.agents]
+        rows = [self._request(copy, a, observations[a], 0.0, infos.get(a)) for a in env.agents]
         if not self._teams.players:
             return rows
         self._matches[copy], self._held[copy] = Match(self._teams), {}
         return self._in_match(copy, rows, {}, infos)
 
-    def _advance(self, copy: int, moves: dict[Any, Any]) -> list[_Row]:
+    def _advance(self, copy: int, by_agent: dict[Any, Any]) -> list[_Row]:
         env, rows = self._envs[copy], []
-        acted = list(moves)  # the environment may change the dict
-        seen, rewards, terminated, truncated, infos = env.step(moves)
+        acted = list(by_agent)  # the environment may change the dict
+        observations, rewards, terminated, truncated, infos = env.step(by_agent)
         alive = dict.fromkeys(env.agents)
         for agent in dict.fromkeys(acted) | alive:
             reward = _reward(rewards.get(agent, 0))
             if agent in alive and not (terminated.get(agent) or truncated.get(agent)):
-                rows.append(self._request(copy, agent, seen[agent], reward, infos.get(agent)))
+                rows.append(
+                    self._request(copy, agent, observations[agent], reward, infos.get(agent))
+                )
             elif agent in acted:
-                last = seen[agent] if agent in seen else self._last_seen(copy, agent)
-                cut = bool(truncated.get(agent)) and not terminated.get(agent)
+                last = (
+                    observations[agent]
+                    if agent in observations
+                    else self._last_observation(copy, agent)
+                )
+                is_truncated = bool(truncated.get(agent)) and not terminated.get(agent)
                 # An environment may reuse its arrays for the next episode's first observation.
-                rows.append(_Row(copy, agent, deepcopy(last), reward, cut))
+                rows.append(_Row(copy, agent, deepcopy(last), reward, is_truncated))
         goes_on = any(row.truncated is None for row in rows)
         if self._teams.players:
             rows = self._in_match(copy, rows, rewards, infos)
         return rows if goes_on else rows + self._begin(copy)
 
     def _request(self, copy: int, agent: Any, observation: Any, reward: float, info: Any) -> _Row:
-        kind = self.kinds[self._kind_of[agent]]
-        if not kind.masks.width:
+        agent_type = self.agent_types[self._type_index[agent]]
+        if not agent_type.masks.width:
             return _Row(copy, agent, observation, reward)
-        masks = kind.masks_in(observation) + masks_in(info)
+        masks = agent_type.masks_in(observation) + masks_in(info)
         if method := self._mask_methods[copy]:
             masks.append(method(agent))
         if not masks:
             return _Row(copy, agent, observation, reward)
-        kind.masked = True
-        return _Row(copy, agent, observation, reward, None, kind.masks.read(masks))
+        agent_type.masked = True
+        return _Row(copy, agent, observation, reward, None, agent_type.masks.read(masks))
 
     def _in_match(
         self, copy: int, rows: list[_Row], rewards: Mapping[Any, Any], infos: Mapping[Any, Any]
@@ -121,41 +133,41 @@ class Copies(EnvGroup):
         match, held = self._matches[copy], self._held[copy]
         requests = [row for row in rows if row.truncated is None]
         match.join({row.agent: infos.get(row.agent) or {} for row in requests})
-        match.pay({agent: _reward(reward) for agent, reward in rewards.items()})
-        told = []
+        match.add_rewards({agent: _reward(reward) for agent, reward in rewards.items()})
+        batches = []
         for row in rows:
             row = row._replace(team=match.team(row.agent))
             if row.truncated is not None and match.is_rated(row.agent):
                 held[row.agent] = row
             else:
-                told.append(row)
+                batches.append(row)
         due = [row.agent for row in requests if row.agent in held] if requests else list(held)
-        return [held.pop(agent)._replace(result=match.result(agent)) for agent in due] + told
+        return [held.pop(agent)._replace(result=match.result(agent)) for agent in due] + batches
 
-    def _last_seen(self, copy: int, agent: Any) -> Any:
+    def _last_observation(self, copy: int, agent: Any) -> Any:
         asked = (row for rows in self._deciding for row in rows)
         return next(row.observation for row in asked if (row.copy, row.agent) == (copy, agent))
 
-    def _tell(self, rows: list[_Row]) -> list[Told]:
+    def _group_rows(self, rows: list[_Row]) -> list[AgentBatch]:
         groups: dict[tuple[bool, int, int], list[_Row]] = defaultdict(list)
         for row in rows:
-            groups[row.truncated is None, self._kind_of[row.agent], row.team].append(row)
+            groups[row.truncated is None, self._type_index[row.agent], row.team].append(row)
         ordered = [groups[key] for key in sorted(groups)]
         self._deciding = [group for group in ordered if group[0].truncated is None]
-        return list(map(self._told, ordered))
+        return list(map(self._to_batch, ordered))
 
-    def _told(self, rows: list[_Row]) -> Told:
+    def _to_batch(self, rows: list[_Row]) -> AgentBatch:
         """Of rows that share a kind and a team, and have all ended or all go on."""
         first, allowed = rows[0], None
-        kind = self.kinds[index := self._kind_of[first.agent]]
+        agent_type = self.agent_types[index := self._type_index[first.agent]]
         if any(row.allowed is not None for row in rows):
-            everything = np.ones(kind.masks.width, bool)
+            everything = np.ones(agent_type.masks.width, bool)
             allowed = np.array([everything if r.allowed is None else r.allowed for r in rows])
         return (
             index,
             first.team,
             [row.copy * len(self._numbers) + self._numbers[row.agent] for row in rows],
-            kind.observations([row.observation for row in rows]),
+            agent_type.observations([row.observation for row in rows]),
             np.array([row.reward for row in rows], np.float32),
             None if first.truncated is None else np.array([row.truncated for row in rows]),
             allowed,
@@ -163,7 +175,7 @@ class Copies(EnvGroup):
         )
 
 
-class Alone:
+class SingleAgentEnv:
     """A Gymnasium environment as a parallel one with a single agent."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
@@ -190,7 +202,7 @@ def _reward(given: Any) -> float:
 
 def _mask_method(env: Any) -> MaskMethod | None:
     """A PettingZoo game's `action_masks` takes an agent, or returns a mask for each agent."""
-    if isinstance(env, Alone):
+    if isinstance(env, SingleAgentEnv):
         return (lambda _: ask_for_mask(env.env)) if env.env.has_wrapper_attr(METHOD) else None
     owner = env if hasattr(env, METHOD) else getattr(env, "unwrapped", env)
     if not hasattr(owner, METHOD):
@@ -206,22 +218,22 @@ def _mask_method(env: Any) -> MaskMethod | None:
     return of_agent
 
 
-def _sort_agents(env: Any, orders: EnvSpec) -> tuple[list[AgentType], dict[Any, int]]:
+def _find_agent_types(env: Any, env_spec: EnvSpec) -> tuple[list[AgentType], dict[Any, int]]:
     """Namesakes share a kind if they share their spaces. Otherwise each has its own."""
-    namesakes: dict[str, list[Any]] = defaultdict(list)
+    by_name: dict[str, list[Any]] = defaultdict(list)
     for agent in env.possible_agents:
-        namesakes[re.sub(r"_?\d+$", "", str(agent)) or "agent"].append(agent)
-    named, kind_of = [], {}
-    for name, agents in namesakes.items():
+        by_name[re.sub(r"_?\d+$", "", str(agent)) or "agent"].append(agent)
+    named, type_index = [], {}
+    for name, agents in by_name.items():
         pairs = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
         alike = all(pair == pairs[0] for pair in pairs)
         for agent, pair in zip(agents, pairs, strict=True):
             if agent is agents[0] or not alike:
                 named.append((name if alike and len(agents) > 1 else str(agent), pair))
-            kind_of[agent] = len(named) - 1
+            type_index[agent] = len(named) - 1
     if len(named) == 1:  # a lone kind of agent takes the config's only behavior
-        named = [(orders.settings.sole_behavior(name), pair) for name, pair in named]
-    layouts, frames = orders.settings.fleet_settings.image_layouts, 0
-    if isinstance(env, Alone):
+        named = [(env_spec.settings.sole_behavior(name), pair) for name, pair in named]
+    layouts, frames = env_spec.settings.fleet_settings.image_layouts, 0
+    if isinstance(env, SingleAgentEnv):
         frames = stacked_frames(env.env.has_wrapper_attr, env.env.get_wrapper_attr)
-    return [AgentType(name, *pair, layouts, frames) for name, pair in named], kind_of
+    return [AgentType(name, *pair, layouts, frames) for name, pair in named], type_index

@@ -9,29 +9,29 @@ import numpy as np
 from playfleet.core.engine import Actions, Answer, Sampler
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.gym.agent_type import AgentType
-from playfleet.engines.gym.env_spec import EnvSpec, Told
+from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
 
 
 class EnvGroup(ABC):
-    kinds: list[AgentType]
+    agent_types: list[AgentType]
 
-    def __init__(self, orders: EnvSpec) -> None:
-        self._parameters, self._rng = orders.parameters, np.random.default_rng(orders.seed)
-
-    @abstractmethod
-    def reset(self) -> list[Told]: ...
+    def __init__(self, env_spec: EnvSpec) -> None:
+        self._parameters, self._rng = env_spec.parameters, np.random.default_rng(env_spec.seed)
 
     @abstractmethod
-    def step(self, actions: list[Actions]) -> list[Told]: ...
+    def reset(self) -> list[AgentBatch]: ...
+
+    @abstractmethod
+    def step(self, actions: list[Actions]) -> list[AgentBatch]: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
     def specs(self) -> list[BehaviorSpec]:
         """Of each kind. Call it after the first reset, which shows whether there are masks."""
-        return [kind.spec for kind in self.kinds]
+        return [kind.spec for kind in self.agent_types]
 
-    def obey(self, answer: Answer) -> list[Told]:
+    def apply(self, answer: Answer) -> list[AgentBatch]:
         if answer.parameters is not None:
             self._parameters = answer.parameters
         return self.reset() if answer.reset else self.step(answer.actions)

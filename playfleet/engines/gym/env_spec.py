@@ -9,7 +9,9 @@ from playfleet.core.engine import Exchange, Parameters, Reports
 from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.schema import RunSettings
 
-Told = tuple[int, int, list[int], Observations, Floats, Bools | None, Bools | None, Floats | None]
+AgentBatch = tuple[
+    int, int, list[int], Observations, Floats, Bools | None, Bools | None, Floats | None
+]
 """A kind's index, the fields of Reports from `team` to `allowed`, and its `results`."""
 
 
@@ -22,8 +24,8 @@ class EnvSpec:
     settings: RunSettings
 
 
-def as_exchange(told: list[Told], specs: list[BehaviorSpec]) -> Exchange:
-    return Exchange([Reports(specs[each[0]], *each[1:7], results=each[7]) for each in told])
+def as_exchange(batches: list[AgentBatch], specs: list[BehaviorSpec]) -> Exchange:
+    return Exchange([Reports(specs[each[0]], *each[1:7], results=each[7]) for each in batches])
 
 
 def pack(message: object) -> bytes:

@@ -21,7 +21,7 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import SteppedEngine, not_started
-from playfleet.engines.support.images import name_unused_layouts
+from playfleet.engines.support.images import warn_of_unused_layouts
 from playfleet.engines.support.python_command import module_arguments
 from playfleet.engines.watch import Watch
 
@@ -56,7 +56,7 @@ class SubprocessGame:
         if not self._specs:
             self._specs = _unpack(message)
             layouts = self._launch.settings.fleet_settings.image_layouts
-            name_unused_layouts(layouts, self._specs, self._notices)
+            warn_of_unused_layouts(layouts, self._specs, self._notices)
             return None
         return as_exchange(_unpack(message), self._specs)
 
@@ -102,7 +102,7 @@ def start(launch: Launch) -> Engine:
     if env.env_path is None:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
     arguments = keywords(env.env_args or ())
-    orders = EnvSpec(env.env_path, arguments, launch.seed, launch.parameters, settings)
+    env_spec = EnvSpec(env.env_path, arguments, launch.seed, launch.parameters, settings)
     fleet = settings.fleet_settings
     recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # which takes a process
     if fleet.in_process or (fleet.in_process is None and not recycled and is_classic(env.env_path)):
@@ -110,15 +110,15 @@ def start(launch: Launch) -> Engine:
 
         watch, notices = Watch(launch, None, _START_HINT), Notices()
         watch.connected()
-        return SteppedEngine(InProcessGame(orders, notices), watch, notices)
-    return _start_apart(launch, orders)
+        return SteppedEngine(InProcessGame(env_spec, notices), watch, notices)
+    return _start_subprocess(launch, env_spec)
 
 
-def _start_apart(launch: Launch, orders: EnvSpec) -> Engine:
+def _start_subprocess(launch: Launch, env_spec: EnvSpec) -> Engine:
     scratch, frames, password = Scratch(), Frames(0), secrets.token_bytes()
     try:
-        file = scratch.path / "orders"  # only this user can read it
-        file.write_bytes(pack((orders, frames.port, password)))
+        file = scratch.path / "env_spec"  # only this user can read it
+        file.write_bytes(pack((env_spec, frames.port, password)))
         command = [sys.executable, "-u", *module_arguments("playfleet.engines.gym.host"), str(file)]
         process = GameProcess(command, launch.log_dir / f"Gym-{launch.index}.log", None)
     except OSError as error:

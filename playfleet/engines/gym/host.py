@@ -15,17 +15,17 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.engines.diagnostics.faults import CAUGHT, Fault, RemoteError
 from playfleet.engines.gym.env_group import EnvGroup
 from playfleet.engines.gym.env_spec import EnvSpec, pack
-from playfleet.engines.gym.making import make_world
+from playfleet.engines.gym.making import make_group
 
 
 class Host:
-    def __init__(self, orders: EnvSpec, port: int, password: bytes) -> None:
-        self._orders, self._password = orders, password
+    def __init__(self, env_spec: EnvSpec, port: int, password: bytes) -> None:
+        self._env_spec, self._password = env_spec, password
         self._socket = socket.create_connection(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._incoming = self._socket.makefile("rb")
         self._busy_since: float | None = None
-        self._world: EnvGroup | None = None
+        self._group: EnvGroup | None = None
 
     def serve(self) -> bool:
         """Until the worker sends nothing. False if an exception was sent to it instead."""
@@ -35,16 +35,16 @@ class Host:
         return self._reporting_errors(self._close) and played
 
     def _play(self) -> None:
-        self._world = world = make_world(self._orders)
-        reports = world.reset()
-        self._send(pack(world.specs()))
+        self._group = group = make_group(self._env_spec)
+        reports = group.reset()
+        self._send(pack(group.specs()))
         while answer := self._ask(pack(reports)):
             actions, parameters, reset = pickle.loads(answer)
-            reports = world.obey(Answer([Actions(*a) for a in actions], parameters, reset))
+            reports = group.apply(Answer([Actions(*a) for a in actions], parameters, reset))
 
     def _close(self) -> None:
-        if self._world:
-            self._world.close()
+        if self._group:
+            self._group.close()
 
     def _reporting_errors(self, work: Callable[[], None]) -> bool:
         """Send the worker any exception, for it to raise. Its own class may not exist there."""
@@ -75,7 +75,7 @@ class Host:
 
     def _show_stalls(self) -> None:
         """Put Python's stack in the log, which becomes the evidence if the stall is a hang."""
-        pause, shown = self._orders.settings.hang_timeout / 3, None
+        pause, shown = self._env_spec.settings.hang_timeout / 3, None
         while True:
             time.sleep(pause)
             since = self._busy_since

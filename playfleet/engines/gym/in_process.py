@@ -4,9 +4,9 @@ from playfleet.core.engine import Answer, Exchange
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.gym.env_group import EnvGroup
 from playfleet.engines.gym.env_spec import EnvSpec, as_exchange
-from playfleet.engines.gym.making import make_world
+from playfleet.engines.gym.making import make_group
 from playfleet.engines.notices import Notices
-from playfleet.engines.support.images import name_unused_layouts
+from playfleet.engines.support.images import warn_of_unused_layouts
 
 
 class InProcessGame:
@@ -14,25 +14,25 @@ class InProcessGame:
 
     longest_pause: float | None = None
 
-    def __init__(self, orders: EnvSpec, notices: Notices) -> None:
-        self._orders, self._notices = orders, notices
-        self._world: EnvGroup | None = None
+    def __init__(self, env_spec: EnvSpec, notices: Notices) -> None:
+        self._env_spec, self._notices = env_spec, notices
+        self._group: EnvGroup | None = None
         self._specs: list[BehaviorSpec] = []
         self._answer = Answer([])
 
     def receive(self) -> Exchange:
-        if self._world:
-            return as_exchange(self._world.obey(self._answer), self._specs)
-        self._world = make_world(self._orders)
-        told, self._specs = self._world.reset(), self._world.specs()
-        layouts = self._orders.settings.fleet_settings.image_layouts
-        name_unused_layouts(layouts, self._specs, self._notices)
-        return as_exchange(told, self._specs)
+        if self._group:
+            return as_exchange(self._group.apply(self._answer), self._specs)
+        self._group = make_group(self._env_spec)
+        batches, self._specs = self._group.reset(), self._group.specs()
+        layouts = self._env_spec.settings.fleet_settings.image_layouts
+        warn_of_unused_layouts(layouts, self._specs, self._notices)
+        return as_exchange(batches, self._specs)
 
     def send(self, answer: Answer) -> None:
         self._answer = answer
 
     def close(self) -> None:
-        world, self._world = self._world, None
-        if world:
-            world.close()
+        group, self._group = self._group, None
+        if group:
+            group.close()

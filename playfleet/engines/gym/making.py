@@ -12,34 +12,34 @@ from gymnasium.vector import VectorEnv
 
 from playfleet.core.errors import UsageError
 from playfleet.engines.gym import naming
-from playfleet.engines.gym.copies import Alone, Copies
+from playfleet.engines.gym.copies import EnvCopies, SingleAgentEnv
 from playfleet.engines.gym.env_group import EnvGroup
 from playfleet.engines.gym.env_spec import EnvSpec
 from playfleet.engines.gym.teams import refuse_self_play
-from playfleet.engines.gym.vector import Vector
+from playfleet.engines.gym.vector import VectorEnvGroup
 from playfleet.settings.plugins import load_source
 
 # Entry points whose vector twin is known to be the same game, and to reset on the next step. Others
 # need not be: Atari's shrinks and stacks its frames, and clips its rewards.
-_VECTOR_TWINS = {
+_VECTOR_EQUIVALENTS = {
     "gymnasium.envs.classic_control.cartpole:CartPoleEnv": (
         "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
     ),
 }
 
 
-def make_world(orders: EnvSpec) -> EnvGroup:
-    source, name = naming.split(orders.reference)
+def make_group(env_spec: EnvSpec) -> EnvGroup:
+    source, name = naming.split(env_spec.reference)
     sys.path.append(str(Path.cwd()))  # last, so that no file there replaces an installed module
-    module = _import(source, orders.reference) if source else None
+    module = _import(source, env_spec.reference) if source else None
     if name not in gymnasium.registry and callable(factory := getattr(module, name, None)):
-        return _world_of(partial(factory, **orders.keywords), orders)
+        return _group_of(partial(factory, **env_spec.keywords), env_spec)
     if module and name.isidentifier() and not naming.is_registered(name):
-        raise UsageError(f"--env {orders.reference}: {source} has no function {name}.")
-    if _has_vector_twin(name) and not (orders.keywords or orders.parameters):
-        copies = orders.settings.env_settings.num_areas
-        return Vector(gymnasium.make_vec(name, copies), orders, "next_step")
-    return _world_of(partial(gymnasium.make, name, **orders.keywords), orders)
+        raise UsageError(f"--env {env_spec.reference}: {source} has no function {name}.")
+    if _has_vector_equivalent(name) and not (env_spec.keywords or env_spec.parameters):
+        copies = env_spec.settings.env_settings.num_areas
+        return VectorEnvGroup(gymnasium.make_vec(name, copies), env_spec, "next_step")
+    return _group_of(partial(gymnasium.make, name, **env_spec.keywords), env_spec)
 
 
 def _import(source: str, reference: str) -> ModuleType:
@@ -49,26 +49,26 @@ def _import(source: str, reference: str) -> ModuleType:
         raise error.__cause__ or error from None  # the game's own exception is an incident
 
 
-def _has_vector_twin(name: str) -> bool:
+def _has_vector_equivalent(name: str) -> bool:
     """Whether `make_vec` gives what `make` does. Anyone can register CartPole with changes."""
     spec = gymnasium.registry.get(name)
     if spec is None or spec.kwargs or spec.additional_wrappers or not spec.max_episode_steps:
         return False
-    return spec.vector_entry_point == _VECTOR_TWINS.get(str(spec.entry_point), "")
+    return spec.vector_entry_point == _VECTOR_EQUIVALENTS.get(str(spec.entry_point), "")
 
 
-def _world_of(make: Callable[[], Any], orders: EnvSpec) -> EnvGroup:
-    first, settings = make(), orders.settings
+def _group_of(make: Callable[[], Any], env_spec: EnvSpec) -> EnvGroup:
+    first, settings = make(), env_spec.settings
     if isinstance(first, VectorEnv):
-        return Vector(first, orders, settings.fleet_settings.autoreset)
+        return VectorEnvGroup(first, env_spec, settings.fleet_settings.autoreset)
     parallel = hasattr(first, "possible_agents") and not hasattr(first, "agent_iter")
     if not parallel and not isinstance(first, gymnasium.Env):
         raise UsageError(
-            f"--env {orders.reference} gives a {type(first).__name__}. Return a gymnasium.Env, "
+            f"--env {env_spec.reference} gives a {type(first).__name__}. Return a gymnasium.Env, "
             "a gymnasium.vector.VectorEnv, or PettingZoo's parallel_env()."
         )
-    name = naming.title(orders.reference)
+    name = naming.behavior_name(env_spec.reference)
     if not parallel:
         refuse_self_play(settings, settings.sole_behavior(name))
     envs = [first, *(make() for _ in range(settings.env_settings.num_areas - 1))]
-    return Copies(envs if parallel else [Alone(env, name) for env in envs], orders)
+    return EnvCopies(envs if parallel else [SingleAgentEnv(env, name) for env in envs], env_spec)

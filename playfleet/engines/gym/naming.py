@@ -61,7 +61,7 @@ def locate(reference: str, installed_here: bool) -> str:
     return reference
 
 
-def title(reference: str) -> str:
+def behavior_name(reference: str) -> str:
     """A behavior's name: `CartPole` for `CartPole-v1`."""
     source, name = split(reference)
     if source and name in ("make", "make_env", "env", "parallel_env"):

@@ -63,10 +63,10 @@ class Teams:
         if len(self.players) == 1:
             (player,) = self.players
             others = [name for agent, name in self._behaviors.items() if agent != player]
-            cure = f"Give self_play to {others[0]} too, or remove it" if others else "Remove it"
+            remedy = f"Give self_play to {others[0]} too, or remove it" if others else "Remove it"
             raise UsageError(
                 f"{self._behaviors[player]} has self_play, which needs two teams, and {player} is "
-                f"the only agent that has it. {cure}."
+                f"the only agent that has it. {remedy}."
             )
         known = {*map(str, self._behaviors), *self._behaviors.values()}
         if unknown := sorted(self._configured.keys() - known):
@@ -101,7 +101,7 @@ class Match:
                 self._team_of[agent] = team
                 self._totals[team] += 0.0
 
-    def pay(self, rewards: Mapping[Any, float]) -> None:
+    def add_rewards(self, rewards: Mapping[Any, float]) -> None:
         for agent in self._team_of.keys() & rewards.keys():
             self._totals[self._team_of[agent]] += rewards[agent]
 

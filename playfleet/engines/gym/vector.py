@@ -22,14 +22,14 @@ from playfleet.engines.gym import naming
 from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.autoreset import NextStepCheck, declared_mode
 from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
-from playfleet.engines.gym.env_spec import EnvSpec, Told
+from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
 from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector_masks import (
-    GYMNASIUMS_OWN,
+    BUILT_IN_VECTOR_ENVS,
     VectorMasks,
-    both,
     copies_have,
     in_info,
+    intersect,
 )
 from playfleet.engines.support.reports import as_rewards, first_allowed
 from playfleet.settings.schema import Autoreset
@@ -37,75 +37,80 @@ from playfleet.settings.schema import Autoreset
 _FINAL_OBSERVATION = ("final_obs", "final_observation")  # since Gymnasium 1.1, and before 1.0
 
 
-class Vector(EnvGroup):
+class VectorEnvGroup(EnvGroup):
     def __init__(
-        self, env: VectorEnv[Any, Any, Any], orders: EnvSpec, mode: Autoreset | None
+        self, env: VectorEnv[Any, Any, Any], env_spec: EnvSpec, mode: Autoreset | None
     ) -> None:
         """`mode` overrules the one that the environment declares."""
-        super().__init__(orders)
+        super().__init__(env_spec)
         self._env, copies = env, env.num_envs
-        self._seed: int | None = orders.seed * copies
-        self._kind = _kind_of(env, orders)
-        self.kinds = [self._kind]
-        self._masks = VectorMasks(env, self._kind)
+        self._seed: int | None = env_spec.seed * copies
+        self._agent_type = _agent_type_of(env, env_spec)
+        self.agent_types = [self._agent_type]
+        self._masks = VectorMasks(env, self._agent_type)
         self._mode = mode or declared_mode(env)
         self._check: NextStepCheck | None = None
         self._passes_options = self._pass_options_to_copies()
         self._resets_copies = self._mode == "disabled" or self._should_reset_async_copies()
-        self._everyone, self._all = list(range(copies)), np.ones(copies, bool)
+        self._all_ids, self._all = list(range(copies)), np.ones(copies, bool)
         self._deciding: Any = slice(None)
         self._resetting = ~self._all  # the next step only resets these
         self._waiting = ~self._all  # for the others to end
-        self._seen: Observations = []
-        spec = self._kind.spaces.spec.actions
+        self._observations: Observations = []
+        spec = self._agent_type.spaces.spec.actions
         self._actions = Actions(
             np.zeros((copies, spec.continuous), np.float32),
             np.zeros((copies, len(spec.branches)), np.int64),
         )
 
-    def reset(self) -> list[Told]:
+    def reset(self) -> list[AgentBatch]:
         batch, info = self._env.reset(seed=self._seed, options=self.options())
-        self._seed, self._seen = None, self._kind.batched_observations(batch)
+        self._seed, self._observations = None, self._agent_type.batched_observations(batch)
         self._resetting = self._waiting = ~self._all
         if self._mode is None and self._check is None:
-            self._check = NextStepCheck(self._seen)
+            self._check = NextStepCheck(self._observations)
         allowed = self._masks.read(batch, info, self._all)
-        return self._ask_everyone(np.zeros(len(self._all), np.float32), allowed)
+        return self._request_all(np.zeros(len(self._all), np.float32), allowed)
 
-    def step(self, actions: list[Actions]) -> list[Told]:
+    def step(self, actions: list[Actions]) -> list[AgentBatch]:
         for given in actions:  # none, if every episode has just ended
             self._actions.continuous[self._deciding] = given.continuous
             self._actions.discrete[self._deciding] = given.discrete
         if self._all_wait_with(self._resetting):  # the answer may have brought the first parameters
             return self.reset()
-        step = self._env.step(self._kind.batched_actions(self._actions))
+        step = self._env.step(self._agent_type.batched_actions(self._actions))
         batch, rewards, terminated, truncated, info = step
         # All are copied, since an environment may fill the same arrays at its next step.
-        before, self._seen = self._seen, self._kind.batched_observations(batch)
+        before, self._observations = (
+            self._observations,
+            self._agent_type.batched_observations(batch),
+        )
         rewards = as_rewards(rewards, len(self._all))
         ended = np.logical_or(terminated, truncated).reshape(self._all.shape)
         if self._check and ended.any() and _finals_in(info) is not None:
             self._mode, self._check = "same_step", None
         elif self._check:
-            self._check.check(self._resetting, before, self._seen, rewards, ended)
+            self._check.check(self._resetting, before, self._observations, rewards, ended)
         if not np.count_nonzero(ended) and not np.count_nonzero(self._waiting):
             self._resetting = ended
-            return self._ask_everyone(rewards, self._masks.read(batch, info, self._all))
-        told: list[Told] = []
+            return self._request_all(rewards, self._masks.read(batch, info, self._all))
+        batches: list[AgentBatch] = []
         if len(rows := (ended & ~self._waiting).nonzero()[0]):
-            cut = np.logical_not(terminated).reshape(ended.shape)[rows]
+            is_truncated = np.logical_not(terminated).reshape(ended.shape)[rows]
             finals = self._final_observations(rows, before, info)
-            told.append((0, 0, rows.tolist(), finals, rewards[rows], cut, None, None))
+            batches.append((0, 0, rows.tolist(), finals, rewards[rows], is_truncated, None, None))
             rewards[rows] = 0  # for the next episode's first report
-        return told + self._go_on(batch, info, rewards, ended)
+        return batches + self._next_requests(batch, info, rewards, ended)
 
     def close(self) -> None:
         self._env.close()
 
-    def _go_on(self, batch: Any, info: Any, rewards: Floats, ended: Bools) -> list[Told]:
+    def _next_requests(
+        self, batch: Any, info: Any, rewards: Floats, ended: Bools
+    ) -> list[AgentBatch]:
         """The requests for decisions after a step in which some copies have ended or waited."""
         if self._resets_copies:
-            return self._ask_everyone(rewards, self._reset_copies(batch, info, ended))
+            return self._request_all(rewards, self._reset_copies(batch, info, ended))
         if self._all_wait_with(ended):
             return self.reset()
         self._resetting = ~self._all if self._mode == "same_step" else ended
@@ -118,36 +123,38 @@ class Vector(EnvGroup):
             allowed = allowed[rows]
         if not len(rows):
             return []
-        seen = [values[rows] for values in self._seen]
-        return [(0, 0, rows.tolist(), seen, rewards[rows], None, allowed, None)]
+        observations = [values[rows] for values in self._observations]
+        return [(0, 0, rows.tolist(), observations, rewards[rows], None, allowed, None)]
 
-    def _ask_everyone(self, rewards: Floats, allowed: Bools | None) -> list[Told]:
+    def _request_all(self, rewards: Floats, allowed: Bools | None) -> list[AgentBatch]:
         self._deciding = slice(None)
-        return [(0, 0, self._everyone, self._seen, rewards, None, allowed, None)]
+        return [(0, 0, self._all_ids, self._observations, rewards, None, allowed, None)]
 
     def _choose_legal_actions(self, idle: Bools, allowed: Bools) -> None:
         """A copy that is not asked keeps its last action, unless its mask now forbids that."""
-        branches, discrete = self._kind.spaces.spec.actions.branches, self._actions.discrete
+        branches, discrete = self._agent_type.spaces.spec.actions.branches, self._actions.discrete
         starts = np.cumsum([0, *branches[:-1]])
         illegal = ~np.take_along_axis(allowed, discrete + starts, axis=1) & idle[:, None]
         discrete[illegal] = first_allowed(allowed, branches)[illegal]
 
     def _final_observations(self, rows: Any, before: Observations, info: Any) -> Observations:
         if self._mode != "same_step":
-            return [values[rows] for values in self._seen]
-        if (finals := _finals_in(info)) is None:  # the observation before stands in for it
+            return [values[rows] for values in self._observations]
+        if (finals := _finals_in(info)) is None:  # use the previous observation instead
             return [values[rows] for values in before]
         if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
-            return self._kind.observations([finals[row] for row in rows])
-        return [values[rows] for values in self._kind.batched_observations(finals)]
+            return self._agent_type.observations([finals[row] for row in rows])
+        return [values[rows] for values in self._agent_type.batched_observations(finals)]
 
     def _reset_copies(self, batch: Any, info: Any, ended: Bools) -> Bools | None:
-        """Reset these copies, put their observations in `_seen`, and return everyone's masks."""
+        """Reset these copies, put their observations in `_observations`, and return everyone's masks."""
         allowed = self._masks.given(batch, info, ~ended)
         options = (self.options() or {}) | {"reset_mask": ended.copy()}
         batch, info = self._env.reset(options=options)
-        trusted = isinstance(self._env.unwrapped, GYMNASIUMS_OWN)
-        for values, fresh in zip(self._seen, self._kind.batched_observations(batch), strict=True):
+        trusted = isinstance(self._env.unwrapped, BUILT_IN_VECTOR_ENVS)
+        for values, fresh in zip(
+            self._observations, self._agent_type.batched_observations(batch), strict=True
+        ):
             if not trusted and values[~ended].tobytes() != fresh[~ended].tobytes():
                 raise UsageError(
                     "The vector environment's autoreset is disabled, and a reset of some copies "
@@ -155,8 +162,8 @@ class Vector(EnvGroup):
                     "correct fleet_settings.autoreset."
                 )
             values[ended] = fresh[ended]
-        allowed = both(allowed, self._masks.given(batch, info, ended))
-        return both(allowed, self._masks.asked(self._all))
+        allowed = intersect(allowed, self._masks.given(batch, info, ended))
+        return intersect(allowed, self._masks.asked(self._all))
 
     def _pass_options_to_copies(self) -> bool:
         """Make each copy of a SyncVectorEnv draw the parameters whenever it is reset."""
@@ -190,9 +197,9 @@ class Vector(EnvGroup):
         return bool(self._waiting.all())
 
 
-def _kind_of(env: VectorEnv[Any, Any, Any], orders: EnvSpec) -> AgentType:
-    settings = orders.settings
-    name = settings.sole_behavior(naming.title(orders.reference))
+def _agent_type_of(env: VectorEnv[Any, Any, Any], env_spec: EnvSpec) -> AgentType:
+    settings = env_spec.settings
+    name = settings.sole_behavior(naming.behavior_name(env_spec.reference))
     refuse_self_play(settings, name)
     base: Any = env.unwrapped
     frames = stacked_frames(partial(copies_have, env), lambda key: base.get_attr(key)[0])

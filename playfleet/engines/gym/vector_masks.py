@@ -13,37 +13,44 @@ from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.masks import METHOD, ask_for_mask
 from playfleet.engines.spaces import MASK_NAMES
 
-GYMNASIUMS_OWN = (SyncVectorEnv, AsyncVectorEnv)
+BUILT_IN_VECTOR_ENVS = (SyncVectorEnv, AsyncVectorEnv)
 
 
 class VectorMasks:
     """Each method gives [copy, choice], with everything allowed outside `rows`, or None."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], kind: AgentType) -> None:
-        self._env, self._kind = env, kind
-        self.method = _find_method(env) if kind.masks.width else None
-        kind.masked = kind.masked or self.method is not None
+    def __init__(self, env: VectorEnv[Any, Any, Any], agent_type: AgentType) -> None:
+        self._env, self._agent_type = env, agent_type
+        self.method = _find_method(env) if agent_type.masks.width else None
+        agent_type.masked = agent_type.masked or self.method is not None
 
     def read(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
         """From the observations, the info and `action_masks()`."""
-        return both(self.given(batch, info, rows), self.asked(rows))
+        return intersect(self.given(batch, info, rows), self.asked(rows))
 
     def given(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
         """From the observations and the info."""
-        kind, allowed = self._kind, None
-        if not kind.masks.width or not (info or isinstance(batch, Mapping)):
+        agent_type, allowed = self._agent_type, None
+        if not agent_type.masks.width or not (info or isinstance(batch, Mapping)):
             return None
-        found = [(masks, None) for masks in kind.masks_in(batch, batched=True)]
+        found = [(masks, None) for masks in agent_type.masks_in(batch, batched=True)]
         for name in MASK_NAMES:
             if (masks := in_info(info, name)) is not None:
                 found.append((masks, in_info(info, f"_{name}")))
         for masks, present in found:
-            allowed, kind.masked = both(allowed, kind.masks.read_batch(masks, present, rows)), True
+            allowed, agent_type.masked = (
+                intersect(allowed, agent_type.masks.read_batch(masks, present, rows)),
+                True,
+            )
         return allowed
 
     def asked(self, rows: Bools) -> Bools | None:
         """From `action_masks()`."""
-        return self._kind.masks.read_batch(self.method(rows), None, rows) if self.method else None
+        return (
+            self._agent_type.masks.read_batch(self.method(rows), None, rows)
+            if self.method
+            else None
+        )
 
     def of_finished(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
         """Of copies whose episodes have ended. No decision needs these, so they may be junk.
@@ -51,13 +58,13 @@ class VectorMasks:
         Gymnasium's own vector environments give such a copy no action, so it is not asked.
         """
         with suppress(BadMessage):
-            if isinstance(self._env.unwrapped, GYMNASIUMS_OWN):
+            if isinstance(self._env.unwrapped, BUILT_IN_VECTOR_ENVS):
                 return self.given(batch, info, rows)
             return self.read(batch, info, rows)
         return None
 
 
-def both(first: Bools | None, second: Bools | None) -> Bools | None:
+def intersect(first: Bools | None, second: Bools | None) -> Bools | None:
     """What two masks allow. None allows everything."""
     if first is None or second is None:
         return second if first is None else first
@@ -74,7 +81,7 @@ def in_info(info: Any, key: str) -> Any:
 def copies_have(env: VectorEnv[Any, Any, Any], attribute: str) -> bool:
     """Whether the copies inside one of Gymnasium's own vector environments have this."""
     base = env.unwrapped
-    return isinstance(base, GYMNASIUMS_OWN) and all(base.call("has_wrapper_attr", attribute))
+    return isinstance(base, BUILT_IN_VECTOR_ENVS) and all(base.call("has_wrapper_attr", attribute))
 
 
 def _find_method(env: VectorEnv[Any, Any, Any]) -> Callable[[Bools], Any] | None:

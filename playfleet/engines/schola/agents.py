@@ -10,12 +10,12 @@ from playfleet.core.engine import Actions, BadMessage, Exchange, Reports
 from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.schola.messages import Update
 from playfleet.engines.schola.points import Points, describe_spaces
-from playfleet.engines.support.images import name_unused_layouts
+from playfleet.engines.support.images import warn_of_unused_layouts
 from playfleet.engines.support.protos import Proto
 from playfleet.settings.schema import RunSettings
 
 UNNAMED = "Agent"
-MOST_AGENTS = 1 << 17
+MAX_AGENTS = 1 << 17
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Agents:
         self._agents = _read_agents(definition, settings)
         self._cameras = {agent.points: CameraCheck(notices) for agent in self._agents.values()}
         specs = [points.spaces.spec for points in self._cameras]
-        name_unused_layouts(settings.fleet_settings.image_layouts, specs, notices)
+        warn_of_unused_layouts(settings.fleet_settings.image_layouts, specs, notices)
         for points in self._cameras:
             if key := points.unbindable_key():
                 notices.add(
@@ -71,7 +71,7 @@ class Agents:
         self._asking = asking
         requests = [_batch(points, states, False) for points, states in asking.items()]
         for points, reports in zip(asking, requests, strict=True):
-            self._cameras[points].look(reports)
+            self._cameras[points].check(reports)
         return Exchange([_batch(*states, True) for states in ending.items()] + requests)
 
     def step(self, actions: Sequence[Actions]) -> Proto:
@@ -114,8 +114,8 @@ def _read_agents(definition: Proto, settings: RunSettings) -> dict[tuple[int, st
         raise BadMessage(
             "a definition of Schola 1.x, and playfleet speaks 2.x: update the project's plugin."
         )
-    if not 1 <= len(defined) <= MOST_AGENTS:
-        raise BadMessage(f"{len(defined):,} agents to train: give the level 1 to {MOST_AGENTS:,}.")
+    if not 1 <= len(defined) <= MAX_AGENTS:
+        raise BadMessage(f"{len(defined):,} agents to train: give the level 1 to {MAX_AGENTS:,}.")
     spaces = {place: describe_spaces(agent) for place, agent in defined.items()}
     alike = len({spaces[place] for place, agent in defined.items() if not agent.type}) == 1
     names = {

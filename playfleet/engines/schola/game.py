@@ -26,7 +26,7 @@ from playfleet.engines.support.unreal_launch import start_packaged
 from playfleet.engines.watch import Watch
 
 HOST = "127.0.0.1"
-LARGEST_MESSAGE = 256 << 20
+MAX_MESSAGE_BYTES = 256 << 20
 TIMEOUT = 30.0  # after so long without a call, the plugin gives up until the next Play
 
 _START, _DEFINE, _UPDATE = "StartGymConnector", "RequestTrainingDefinition", "UpdateState"
@@ -38,7 +38,7 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a new life inherits the last one's back-off
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.max_receive_message_length", LARGEST_MESSAGE),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
 ]
 
 
@@ -52,7 +52,7 @@ class ScholaGame:
         self._seeds = np.random.default_rng(launch.seed)
         self._options = constants(launch.parameters, notices)
         self._agents: Agents | None = None
-        self._cut_short = False
+        self._episodes_interrupted = False
         self._channel = grpc.insecure_channel(f"{HOST}:{port}", _OPTIONS)
         self._methods: dict[str, Any] = {
             name: self._channel.unary_unary(messages.SERVICE + name)
@@ -68,8 +68,10 @@ class ScholaGame:
         except grpc.RpcError as error:
             if error.code() in _HUNG_UP:
                 raise Disconnected from None
-            said = " ".join((error.details() or "").split())[-200:]
-            raise BadMessage(f"the error {error.code().name} for {self._method}: {said}") from None
+            details = " ".join((error.details() or "").split())[-200:]
+            raise BadMessage(
+                f"the error {error.code().name} for {self._method}: {details}"
+            ) from None
         except DecodeError:
             raise BadMessage(f"an answer to {self._method} that is not Schola 2.x's.") from None
 
@@ -77,9 +79,9 @@ class ScholaGame:
         assert self._agents is not None
         if answer.parameters is not None:  # they travel only with a reset
             self._options = constants(answer.parameters, self._notices)
-            self._cut_short = not answer.reset
+            self._episodes_interrupted = not answer.reset
         # With nobody left to act, the game has not reset by itself.
-        if answer.reset or self._cut_short or not answer.actions:
+        if answer.reset or self._episodes_interrupted or not answer.actions:
             self._reset(self._agents)
         else:
             self._call(_UPDATE, self._agents.step(answer.actions).SerializeToString())
@@ -97,7 +99,7 @@ class ScholaGame:
     def _read(self, reply: bytes) -> Exchange | None:
         if self._agents is not None:
             exchange = self._agents.read(State.FromString(reply))
-            exchange.after_gap, self._cut_short = self._cut_short, False
+            exchange.after_gap, self._episodes_interrupted = self._episodes_interrupted, False
             return exchange
         if self._method == _START:
             self._watch.connected()

@@ -9,7 +9,7 @@ from playfleet.core.arrays import Observations
 from playfleet.core.engine import Actions, BadMessage
 from playfleet.engines.schola.messages import UINT8, Space
 from playfleet.engines.spaces import Box, Choices, Flags, Leaf, Spaces
-from playfleet.engines.support.images import SMALLEST_SIDE, ImageLayouts
+from playfleet.engines.support.images import MIN_SIDE, ImageLayouts
 from playfleet.engines.support.protos import Proto
 from playfleet.settings.schema import ImageLayout
 
@@ -88,8 +88,8 @@ def _observed(name: str, space: Proto, images: ImageLayouts) -> Leaf:
     if leaf := _discrete(name, space):
         return leaf
     shape = _shape(space.box)
-    smallest_side = 1 if len(shape) == 3 else SMALLEST_SIDE  # a camera may have any size
-    return images.box(name, shape, space.box.dtype == UINT8, smallest_side=smallest_side)
+    min_side = 1 if len(shape) == 3 else MIN_SIDE  # a camera may have any size
+    return images.box(name, shape, space.box.dtype == UINT8, min_side=min_side)
 
 
 def _acted(name: str, space: Proto) -> Leaf:

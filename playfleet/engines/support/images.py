@@ -14,10 +14,10 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.spaces import Box, Spaces, image_shape
 from playfleet.settings.schema import ImageLayout, RunSettings
 
-SMALLEST_SIDE = 20  # what `vis_encode_type: simple` needs
+MIN_SIDE = 20  # what `vis_encode_type: simple` needs
 
-_MOST_COLORS = 4
-_MOST_LIKELY_CHANNELS = 16  # of an axis that is also at most a third of the other two
+_MAX_COLORS = 4
+_MAX_LIKELY_CHANNELS = 16  # of an axis that is also at most a third of the other two
 
 
 class ImageLayouts:
@@ -33,13 +33,13 @@ class ImageLayouts:
         pixels: bool,
         *,
         stacked: bool = False,
-        smallest_side: int = SMALLEST_SIDE,
+        min_side: int = MIN_SIDE,
     ) -> Box:
         """`pixels` are bytes. If it is `stacked`, its first axis is known to count frames."""
         layout = self._configured.get(f"{self._behavior}/{name}") or self._configured.get(name)
         if len(shape) < 2:
             layout = "vector"
-        layout = layout or _layout_of(shape, pixels, stacked, smallest_side)
+        layout = layout or _layout_of(shape, pixels, stacked, min_side)
         if layout is None:
             raise UsageError(
                 f"{self._behavior}: the observation '{name}' has the shape {list(shape)}, which "
@@ -55,16 +55,20 @@ class ImageLayouts:
 def keep_layouts(settings: RunSettings, specs: Sequence[BehaviorSpec]) -> None:
     """Add to `image_layouts`, so that the game is read as it was for these trained policies."""
     fleet = settings.fleet_settings
+    if not engine_kind(fleet.engine).infers_image_layouts:
+        return
     given = fleet.image_layouts
     layouts: dict[str, ImageLayout] = {}
-    for spec in specs if engine_kind(fleet.engine).infers_image_layouts else ():
-        for leaf in Spaces.of(spec).observed if spec.layout and not spec.own else ():
+    for spec in specs:
+        if not spec.layout or spec.own:
+            continue
+        for leaf in Spaces.of(spec).observed:
             if isinstance(leaf, Box) and leaf.name not in given and (layout := _layout_in(leaf)):
                 layouts[f"{spec.name}/{leaf.name}" if len(specs) > 1 else leaf.name] = layout
     fleet.image_layouts = layouts | given
 
 
-def name_unused_layouts(
+def warn_of_unused_layouts(
     configured: Mapping[str, ImageLayout], specs: Sequence[BehaviorSpec], notices: Notices
 ) -> None:
     """Tell the user of each key of `image_layouts` that matches none of the game's sensors."""
@@ -83,22 +87,22 @@ def _layout_in(box: Box) -> ImageLayout | None:
     playfleet 0.1.0 stored a vector as flat, and a grey image with an added axis.
     """
     if not image_shape(box):
-        return "vector" if len(box.shape) > 2 or math.prod(box.shape) >= SMALLEST_SIDE**2 else None
+        return "vector" if len(box.shape) > 2 or math.prod(box.shape) >= MIN_SIDE**2 else None
     layout: ImageLayout = "channels_last" if box.channels_last else "channels_first"
-    by_shape = {_layout_of(box.shape, box.pixels, each, SMALLEST_SIDE) for each in (False, True)}
+    by_shape = {_layout_of(box.shape, box.pixels, each, MIN_SIDE) for each in (False, True)}
     return None if by_shape == {layout} and box.shape[0] > 1 else layout
 
 
 def _layout_of(
-    shape: tuple[int, ...], pixels: bool, stacked: bool, smallest_side: int
+    shape: tuple[int, ...], pixels: bool, stacked: bool, min_side: int
 ) -> ImageLayout | None:
     """None if the shape does not show it. Axes before the last three count frames."""
     frame = shape[1:] if stacked else shape
     if len(frame) < 3:
-        is_grey = len(frame) == 2 and (pixels or stacked) and min(frame) >= smallest_side
+        is_grey = len(frame) == 2 and (pixels or stacked) and min(frame) >= min_side
         return "channels_first" if is_grey else "vector"
     first, middle, last = frame[-3:]
-    if min(middle, max(first, last)) < smallest_side:
+    if min(middle, max(first, last)) < min_side:
         return "vector"
     if (first == middle) != (middle == last):  # a square, and its channels
         return "channels_last" if first == middle else "channels_first"
@@ -108,4 +112,4 @@ def _layout_of(
 
 
 def _is_channels(size: int, *sides: int) -> bool:
-    return size <= _MOST_COLORS or size <= min(_MOST_LIKELY_CHANNELS, min(sides) / 3)
+    return size <= _MAX_COLORS or size <= min(_MAX_LIKELY_CHANNELS, min(sides) / 3)

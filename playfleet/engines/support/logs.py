@@ -16,13 +16,13 @@ from typing import IO
 
 from playfleet.system import native
 
-MOST_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20
 START_BYTES, END_BYTES = 2**18, 2**20
 EVIDENCE_BYTES = 2**16
 UNBOUNDED_BYTES = 256 * 2**20  # a game whose log cannot be truncated is restarted at this size
 OMISSION = b"\n[playfleet has left out a part of this log.]\n"
 
-_READINGS = 10
+_MAX_READS = 10
 
 
 class LiveLog:
@@ -33,7 +33,7 @@ class LiveLog:
         self.path, self._appended = path, appended
         self._start: bytes | None = None  # None until it is first truncated
         self._end = b""  # of what has been truncated
-        self._cut_at = 0
+        self._truncated_at = 0
         self._lock = threading.Lock()
 
     def bound(self) -> int:
@@ -47,7 +47,7 @@ class LiveLog:
                     taken = native.size_on_disk(file)
             except OSError:
                 return 0
-            if taken <= MOST_BYTES:
+            if taken <= MAX_BYTES:
                 return 0
             with suppress(OSError):
                 if self._appended or _keeps_holes(self.path.parent):
@@ -68,25 +68,29 @@ class LiveLog:
                 return shorten(self.path)
             with self.path.open("r+b") as file:
                 _rewrite(file, self._start, self._read_end(file))
-            self._start, self._end, self._cut_at = None, b"", 0
+            self._start, self._end, self._truncated_at = None, b"", 0
         return None
 
     def _truncate(self) -> None:
         with self.path.open("r+b", buffering=0) as file:
             native.allow_holes(file)
             start = file.read(START_BYTES) if self._start is None else self._start
-            for _ in range(_READINGS):  # what is written after the last one is lost
+            for _ in range(_MAX_READS):  # what is written after the last one is lost
                 os.utime(self.path)  # which waits for a write that is under way
-                end, cut_at = self._read_end(file), file.tell()
-                if cut_at == os.fstat(file.fileno()).st_size:
+                end, truncated_at = self._read_end(file), file.tell()
+                if truncated_at == os.fstat(file.fileno()).st_size:
                     break
             file.truncate(0)
-        self._start, self._end, self._cut_at = start, end, 0 if self._appended else cut_at
+        self._start, self._end, self._truncated_at = (
+            start,
+            end,
+            0 if self._appended else truncated_at,
+        )
 
     def _read_end(self, file: IO[bytes]) -> bytes:
         size = os.fstat(file.fileno()).st_size
         file.seek(0)
-        hole = self._cut_at if file.read(1) == b"\0" and size >= self._cut_at else 0
+        hole = self._truncated_at if file.read(1) == b"\0" and size >= self._truncated_at else 0
         first = file.seek(max(hole, size - END_BYTES))
         written = file.read(END_BYTES)
         return (self._end + written.lstrip(b"\0"))[-END_BYTES:] if first == hole else written
@@ -100,7 +104,7 @@ def end_of(log: Path | None) -> bytes:
 def shorten(log: Path) -> None:
     """Bound a log that no process has open."""
     with suppress(OSError):
-        if log.stat().st_size > MOST_BYTES:
+        if log.stat().st_size > MAX_BYTES:
             with log.open("r+b") as file:
                 start = file.read(START_BYTES)
                 file.seek(-END_BYTES, os.SEEK_END)
@@ -112,7 +116,7 @@ def bound_own_output() -> None:
     for descriptor in (1, 2):
         with suppress(OSError):
             status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode) and status.st_size > MOST_BYTES:
+            if stat.S_ISREG(status.st_mode) and status.st_size > MAX_BYTES:
                 os.ftruncate(descriptor, 0)
                 os.lseek(descriptor, 0, os.SEEK_SET)
 

@@ -15,7 +15,7 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 
 LOGS_EVERY_SECONDS = 5.0
-LOG_BYTES_AT_ONCE = 2**20  # a game that writes more than this in between has the start left out
+MAX_LOG_PIECE_BYTES = 2**20  # a game that writes more than this in between has the start left out
 DISPLAY_SECONDS = 20.0
 
 
@@ -55,8 +55,8 @@ class RemoteNodeSetup:
             with suppress(OSError), path.open("rb") as file:
                 size, sent = os.fstat(file.fileno()).st_size, self._sent.get(path, 0)
                 truncated = size < sent
-                file.seek(max(0 if truncated else sent, size - LOG_BYTES_AT_ONCE))
-                if content := file.read(LOG_BYTES_AT_ONCE).lstrip(b"\0"):  # a hole reads as zeros
+                file.seek(max(0 if truncated else sent, size - MAX_LOG_PIECE_BYTES))
+                if content := file.read(MAX_LOG_PIECE_BYTES).lstrip(b"\0"):  # a hole reads as zeros
                     pieces.append(LogPiece(path.name, path not in self._sent, content))
                     self._sent[path] = file.tell()
         if last:

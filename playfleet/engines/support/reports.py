@@ -10,7 +10,7 @@ from playfleet.core.engine import BadMessage, Reports
 from playfleet.engines.notices import Notices
 
 
-def tidy(reports: Reports, notices: Notices) -> None:
+def normalize_reports(reports: Reports, notices: Notices) -> None:
     """Make the rewards one number for each agent, and leave a choice in each masked branch."""
     agents, rewards = len(reports.ids), reports.rewards
     if not isinstance(rewards, np.ndarray) or rewards.shape != (agents,):

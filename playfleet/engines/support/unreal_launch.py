@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from playfleet.core.errors import UsageError
 from playfleet.engines.builds.unreal_package import UnrealPackageKind
 from playfleet.engines.launch import Launch
-from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.process import GameProcess, rotate_log
 from playfleet.engines.stepping import not_started
 
 
@@ -14,7 +14,7 @@ def start_packaged(launch: Launch, log_name: str, flags: Sequence[str]) -> GameP
     if launch.by_hand:
         return None
     log = launch.log_dir.absolute() / f"{log_name}-{launch.index}.log"
-    set_aside(log)
+    rotate_log(log)
     try:
         command = command_line(launch, [*flags, f"-abslog={log}"])
         return GameProcess(command, log.with_stem(f"{log.stem}-output"), log)

@@ -24,15 +24,15 @@ _REFUSED = {
     **{key: f"has no use for fleet_settings.{key}. Remove it." for key in _FLEET_KEYS},
 }
 # ML-Agents' configs and command lines carry these, and they do no harm. They are only named.
-_NAMED = ("num_areas", "base_port", *EngineSettings.model_fields)
+_WARNED = ("num_areas", "base_port", *EngineSettings.model_fields)
 
 
 def check(settings: RunSettings) -> list[str]:
     """Raise UsageError for the first of `refusals`. Returns a note on any harmless ones."""
-    for reason in refusals(settings):
+    if reason := next(refusals(settings), None):
         raise UsageError(reason)
     engine = settings.fleet_settings.engine
-    ignored = [key for key in _unused(settings) if key in _NAMED]
+    ignored = [key for key in _unused(settings) if key in _WARNED]
     return [f"The {engine} engine ignores {', '.join(ignored)}."] if ignored else []
 
 
@@ -59,12 +59,12 @@ def _unused(settings: RunSettings) -> list[str]:
 def _given(settings: RunSettings) -> list[str]:
     """The optional settings that differ from their defaults."""
     behaviors = filter(None, [*settings.behaviors.values(), settings.default_settings])
-    courses = [each.curriculum for each in (settings.environment_parameters or {}).values()]
+    curricula = [each.curriculum for each in (settings.environment_parameters or {}).values()]
     given: dict[str, Any] = {
         "self_play": any(behavior.self_play for behavior in behaviors),
-        "samplers": any(each.value.sampler_type != "constant" for c in courses for each in c),
-        "editor_parameters": courses and not settings.env_settings.env_path,
+        "samplers": any(each.value.sampler_type != "constant" for c in curricula for each in c),
+        "editor_parameters": curricula and not settings.env_settings.env_path,
     }
     for block in (settings.env_settings, settings.engine_settings, settings.fleet_settings):
         given |= dict.fromkeys(block.model_dump(exclude_defaults=True), True)
-    return [key for key in (*_REFUSED, *_NAMED) if given.get(key)]
+    return [key for key in (*_REFUSED, *_WARNED) if given.get(key)]

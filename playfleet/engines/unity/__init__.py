@@ -58,14 +58,14 @@ class Unity(BaseKind):
         return export_model(weights, probe, metadata)
 
     def check_plugin(self, spec: BehaviorSpec) -> None:
-        from playfleet.engines.unity.packages import check_named
+        from playfleet.engines.unity.packages import check_plugin
 
-        check_named(spec)
+        check_plugin(spec)
 
     def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
-        from playfleet.engines.unity.packages import assumption
+        from playfleet.engines.unity.packages import assumed_plugin
 
-        return assumption(spec)
+        return assumed_plugin(spec)
 
     def read_demonstrations(self, path: str) -> list[Demonstration]:
         from playfleet.engines.unity.demonstrations import read_demonstrations

@@ -6,7 +6,7 @@ from playfleet.core.engine import Actions, BadMessage
 from playfleet.core.specs import ActionSpec
 from playfleet.engines.support.protos import Proto
 
-MOST_CHOICES = 1 << 20  # continuous actions and the choices of all branches, together
+MAX_CHOICES = 1 << 20  # continuous actions and the choices of all branches, together
 
 _ACTION, _OLD, _CONTINUOUS, _DISCRETE = 1, 1, 6, 7  # field numbers
 _SHIFTS, _MORE_FOLLOWS = np.array([0, 7, 14]), np.array([0x80, 0x80, 0])
@@ -22,8 +22,8 @@ def action_spec(brain: Proto) -> ActionSpec:
             f"the behavior '{brain.key}' with {continuous} continuous actions and the branches "
             f"{list(branches[:16])}: in Behavior Parameters, give it an action and no empty branch."
         )
-    if continuous + sum(branches) > MOST_CHOICES:
-        raise BadMessage(f"the behavior '{brain.key}' with over {MOST_CHOICES:,} actions.")
+    if continuous + sum(branches) > MAX_CHOICES:
+        raise BadMessage(f"the behavior '{brain.key}' with over {MAX_CHOICES:,} actions.")
     return ActionSpec(continuous, branches)
 
 

@@ -13,12 +13,12 @@ from playfleet.engines.unity.actions import action_spec
 from playfleet.engines.unity.messages import version
 from playfleet.engines.unity.sensors import Sensor
 
-MOST_SENSORS = 256
-MOST_VALUES = 1 << 30  # of all agents together, once decoded
+MAX_SENSORS = 256
+MAX_VALUES = 1 << 30  # of all agents together, once decoded
 
 
 @dataclass(slots=True)
-class Sorted:
+class SplitAgents:
     """A message's records of one behavior."""
 
     ended: list[Proto]
@@ -28,23 +28,23 @@ class Sorted:
 
 class UnityBehavior:
     def __init__(
-        self, brain: Proto, first: Proto, package: str, tell: Callable[[str], None]
+        self, brain: Proto, first: Proto, package: str, notify: Callable[[str], None]
     ) -> None:
         """Unity describes the actions in `brain`, and the sensors only in an agent's record.
 
-        `package` is the game's version of ML-Agents. `tell` hears of what was put right.
+        `package` is the game's version of ML-Agents. `notify` hears of what was put right.
         """
-        self._tell = tell
+        self._notify = notify
         self.key: str = brain.key
         name, _, team = self.key.partition("?team=")
         try:
             self.team = int(np.int32(team or 0))
         except (ValueError, OverflowError):
             raise BadMessage(f"the behavior '{self.key}', whose team is no number.") from None
-        if not 1 <= len(first.observations) <= MOST_SENSORS:
+        if not 1 <= len(first.observations) <= MAX_SENSORS:
             raise BadMessage(
                 f"the behavior '{name}' with {len(first.observations)} sensors: "
-                f"give its agents 1 to {MOST_SENSORS}."
+                f"give its agents 1 to {MAX_SENSORS}."
             )
         self._sensors = [
             Sensor(observation, version(package), f"sensor {index} of '{name}'")
@@ -64,17 +64,17 @@ class UnityBehavior:
         """Report as another team of the same behavior does, even if it compresses differently."""
         self.spec, self._sensors = other.spec, other._sensors
 
-    def sort(self, agents: list[Proto]) -> Sorted:
+    def split(self, agents: list[Proto]) -> SplitAgents:
         ended = [agent for agent in agents if agent.done]
         if not ended:
-            return Sorted([], agents)
+            return SplitAgents([], agents)
         last_records = {agent.id: agent for agent in agents}
         deciding = [agent for agent in agents if not agent.done]
         if len({agent.id for agent in ended}) == len(ended) and all(
             last_records[agent.id] is agent for agent in deciding
         ):
-            return Sorted(ended, deciding)
-        return self._sort_out_of_turn(agents)
+            return SplitAgents(ended, deciding)
+        return self._split_out_of_order(agents)
 
     def reports(self, agents: Sequence[Proto], ended: bool) -> Reports:
         ids = [agent.id for agent in agents]
@@ -93,9 +93,9 @@ class UnityBehavior:
         return reports
 
     def check_size(self, agents: int) -> None:
-        if agents * self._values > MOST_VALUES:
+        if agents * self._values > MAX_VALUES:
             raise BadMessage(
-                f"observations of '{self.spec.name}' that are over the limit of {MOST_VALUES:,} "
+                f"observations of '{self.spec.name}' that are over the limit of {MAX_VALUES:,} "
                 "values in all."
             )
 
@@ -108,7 +108,7 @@ class UnityBehavior:
                     f"an agent of '{self.spec.name}' with {min(counts)} sensors, where the first "
                     f"had {len(self._sensors)}."
                 )
-            self._tell(
+            self._notify(
                 f"{self.spec.name}: some agents have more sensors than the first one's "
                 f"{len(self._sensors)}. The extra ones, last by name, are ignored."
             )
@@ -121,7 +121,7 @@ class UnityBehavior:
             return None
         blank = bytes(sum(self.spec.actions.branches))
         if set(map(len, masks)) - {0, len(blank)}:
-            self._tell(
+            self._notify(
                 f"{self.spec.name}: an action mask does not have the {len(blank)} entries of the "
                 "branches, and such masks are ignored. Give all its agents the same actions."
             )
@@ -130,14 +130,14 @@ class UnityBehavior:
         allowed = np.logical_not(forbidden).reshape(len(masks), -1)
         has_choice = np.logical_or.reduceat(allowed, self._branch_starts, axis=1)
         if not has_choice.all():
-            self._tell(
+            self._notify(
                 f"{self.spec.name}: an action mask forbids a whole branch. Such a branch is "
                 "treated as open, so the agent may take any of its actions."
             )
             allowed |= np.repeat(~has_choice, self.spec.actions.branches, axis=1)
         return allowed
 
-    def _sort_out_of_turn(self, agents: list[Proto]) -> Sorted:
+    def _split_out_of_order(self, agents: list[Proto]) -> SplitAgents:
         """For an episode that ended after asking for a decision, or a second end.
 
         That decision's action comes too late to be a step, so it is not reported, and its reward
@@ -155,7 +155,7 @@ class UnityBehavior:
                 agent.group_reward += overtaken.group_reward
             ended.setdefault(agent.id, agent)
         slots = [deciding.get(agent.id) is agent for agent in agents if not agent.done]
-        return Sorted(list(ended.values()), list(deciding.values()), slots)
+        return SplitAgents(list(ended.values()), list(deciding.values()), slots)
 
     def _asked_twice(self) -> BadMessage:
         return BadMessage(f"two requests for a decision from one agent of '{self.spec.name}'.")

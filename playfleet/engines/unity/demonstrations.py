@@ -20,19 +20,19 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.behavior import UnityBehavior
 from playfleet.engines.unity.messages import Brain, DemoHeader, DemoRecord, version
-from playfleet.engines.unity.sensors import LAST_MISSTATING
+from playfleet.engines.unity.sensors import LAST_WITH_WRONG_IMAGE_ORDER
 
 log = logging.getLogger(__name__)
 
-LARGEST_FILE = 1 << 30
-MOST_RECORDS = 1 << 21
+MAX_FILE_BYTES = 1 << 30
+MAX_RECORDS = 1 << 21
 
 _BRAIN_OFFSET = 33
 _UNKNOWN_PACKAGE = ""  # reads as the oldest: images of floats are taken to be channels last
-_RECORDS_AT_ONCE = 256
+_DECODE_BATCH = 256
 _FAULTS = "NaN, an action outside the branches or of another size, or a damaged observation"
 
-Tell = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Recording(Demonstration):
     reordered: tuple[int, ...]  # the sensors that were read as channels last, against their shape
 
     def steps_for(self, game: BehaviorSpec) -> Fragment:
-        if version(game.plugin) <= LAST_MISSTATING:
+        if version(game.plugin) <= LAST_WITH_WRONG_IMAGE_ORDER:
             return self.steps
 
         def as_written(observations: Observations) -> Observations:
@@ -76,44 +76,44 @@ def read_demonstrations(path: str) -> list[Demonstration]:
         except UsageError as error:
             faults.append(str(error))
     if not recordings:
-        raise UsageError(" ".join(faults[:3]) + " The others are unusable too." * (len(faults) > 3))
+        others = " The others are unusable too." if len(faults) > 3 else ""
+        raise UsageError(" ".join(faults[:3]) + others)
     for fault in faults:
         log.warning("%s Training goes on without it.", fault)
     return recordings
 
 
-def read_records(data: bytes, tell: Tell = log.warning) -> tuple[UnityBehavior, list[Proto]]:
+def read_records(data: bytes, notify: Notify = log.warning) -> tuple[UnityBehavior, list[Proto]]:
     """A record that cannot be parsed is empty. Raises BadMessage or DecodeError."""
     if data.startswith(b"version https://git-lfs"):
         raise BadMessage("only a Git LFS pointer, which `git lfs pull` replaces.")
     header = DemoHeader.FromString(next(_delimited(data[:_BRAIN_OFFSET], 0), b""))
-    if header.version not in (0, 1) or not 0 <= header.records <= MOST_RECORDS:
+    if header.version not in (0, 1) or not 0 <= header.records <= MAX_RECORDS:
         raise BadMessage(
             f"{header.records:,} records of format {header.version}, and playfleet reads up to "
-            f"{MOST_RECORDS:,} of formats 0 and 1."
+            f"{MAX_RECORDS:,} of formats 0 and 1."
         )
     chunks = _delimited(data, _BRAIN_OFFSET)
     brain = Brain.FromString(next(chunks, b""))
     # A recording that was never closed counts no records, and is read as far as it goes.
-    records = list(map(_record, islice(chunks, header.records or MOST_RECORDS)))
+    records = list(map(_record, islice(chunks, header.records or MAX_RECORDS)))
     agents = [record.agent for record in records if record.agent.observations]
     if not agents:
         raise BadMessage("no recording.")
     if len(records) < header.records:
-        tell(f"It is cut short, after {len(records):,} of its {header.records:,} records.")
-    return UnityBehavior(
-        brain, _typical(agents[:_RECORDS_AT_ONCE]), _UNKNOWN_PACKAGE, tell
-    ), records
+        notify(f"It is cut short, after {len(records):,} of its {header.records:,} records.")
+    behavior = UnityBehavior(brain, _typical(agents[:_DECODE_BATCH]), _UNKNOWN_PACKAGE, notify)
+    return behavior, records
 
 
 def _read_file(file: Path) -> Recording:
-    oddities = Notices()
+    warnings = Notices()
     try:
-        if (size := file.stat().st_size) > LARGEST_FILE:
-            raise BadMessage(f"over the limit of {LARGEST_FILE:,} bytes.")
+        if (size := file.stat().st_size) > MAX_FILE_BYTES:
+            raise BadMessage(f"over the limit of {MAX_FILE_BYTES:,} bytes.")
         with file.open("rb") as stream:
-            behavior, records = read_records(stream.read(size), oddities.add)
-        steps = _steps(behavior, records, oddities.add)
+            behavior, records = read_records(stream.read(size), warnings.add)
+        steps = _steps(behavior, records, warnings.add)
     except OSError as error:
         raise _unreadable(file, error) from None
     except (BadMessage, DecodeError) as error:
@@ -121,8 +121,8 @@ def _read_file(file: Path) -> Recording:
         raise UsageError(
             f"The demonstration {file} holds {fault} Copy or record it again."
         ) from None
-    if told := " ".join(oddities.take()):
-        log.warning("The demonstration %s gives %s steps. %s", file, f"{len(steps):,}", told)
+    if summary := " ".join(warnings.take()):
+        log.warning("The demonstration %s gives %s steps. %s", file, f"{len(steps):,}", summary)
     return Recording(str(file), behavior.spec, steps, tuple(behavior.reordered))
 
 
@@ -160,10 +160,10 @@ def _delimited(data: bytes, position: int) -> Iterator[bytes]:
         yield data[position - length : position]
 
 
-def _steps(behavior: UnityBehavior, records: list[Proto], tell: Tell) -> Fragment:
+def _steps(behavior: UnityBehavior, records: list[Proto], notify: Notify) -> Fragment:
     """A record's action and reward are those that led to it, so a step takes the next record's."""
     spec, agents = behavior.spec.actions, [record.agent for record in records]
-    observations, seen = _observations(behavior, agents)
+    observations, valid = _observations(behavior, agents)
     rewards = np.array([(agent.reward, agent.group_reward) for agent in agents], np.float32)
     chosen = [_action(record, spec) for record in records]
     blank = [np.nan] * spec.heads
@@ -171,14 +171,14 @@ def _steps(behavior: UnityBehavior, records: list[Proto], tell: Tell) -> Fragmen
     continuous, discrete = np.hsplit(actions, [spec.continuous])
 
     in_range = ((discrete >= 0) & (discrete < np.array(spec.branches))).all(axis=1)
-    reached = seen & in_range & _finite(continuous) & _finite(rewards)
+    reached = valid & in_range & _finite(continuous) & _finite(rewards)
     begun = np.array([not agent.done for agent in agents[:-1]], np.bool_)
     begun[-1:] &= bool(chosen[-1])  # old files can end on a record with no action
-    rows = np.flatnonzero(begun & seen[:-1] & reached[1:])
+    rows = np.flatnonzero(begun & valid[:-1] & reached[1:])
     if not len(rows):
-        raise BadMessage(f"no whole step{f' without {_FAULTS}' * bool(begun.any())}.")
+        raise BadMessage(f"no whole step without {_FAULTS}." if begun.any() else "no whole step.")
     if dropped := begun.sum() - len(rows):
-        tell(f"{dropped:,} more are left out, for {_FAULTS}.")
+        notify(f"{dropped:,} more are left out, for {_FAULTS}.")
 
     ends = np.array([_end(agents[row + 1]) for row in rows], np.uint8)
     ends[(ends == End.NONE) & (np.diff(rows, append=-1) != 1)] = End.OPEN
@@ -219,7 +219,7 @@ def _observations(behavior: UnityBehavior, agents: list[Proto]) -> tuple[Observa
     columns: Observations = [
         np.zeros((len(agents), *sensor.shape), sensor.dtype) for sensor in behavior.spec.sensors
     ]
-    seen = np.zeros(len(agents), np.bool_)
+    valid = np.zeros(len(agents), np.bool_)
 
     def decode(start: int, count: int) -> None:
         rows = slice(start, start + count)
@@ -229,13 +229,13 @@ def _observations(behavior: UnityBehavior, agents: list[Proto]) -> tuple[Observa
             for row in range(len(agents))[rows] if count > 1 else ():
                 decode(row, 1)
             return
-        seen[rows] = np.all([_finite(values) for values in decoded], axis=0)
+        valid[rows] = np.all([_finite(values) for values in decoded], axis=0)
         for column, values in zip(columns, decoded, strict=True):
             column[rows] = values
 
-    for start in range(0, len(agents), _RECORDS_AT_ONCE):
-        decode(start, _RECORDS_AT_ONCE)
-    return columns, seen
+    for start in range(0, len(agents), _DECODE_BATCH):
+        decode(start, _DECODE_BATCH)
+    return columns, valid
 
 
 def _finite(values: Floats) -> Bools:

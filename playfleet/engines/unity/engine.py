@@ -12,13 +12,13 @@ from playfleet.engines.builds.programs import find_build
 from playfleet.engines.diagnostics.faults import Disconnected, raise_as_incident
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
-from playfleet.engines.process import GameProcess, set_aside
+from playfleet.engines.process import GameProcess, rotate_log
 from playfleet.engines.stepping import not_started
 from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity import EDITOR_PORT
 from playfleet.engines.unity.grpc_connection import PREFIX
 from playfleet.engines.unity.handoff import Handoff
-from playfleet.engines.unity.listener import GOODBYE, LARGEST_MESSAGE, Listener, listen
+from playfleet.engines.unity.listener import GOODBYE, MAX_MESSAGE_BYTES, Listener, listen
 from playfleet.engines.unity.messages import CARRY_ON, Message
 from playfleet.engines.unity.protocol import UnityProtocol
 from playfleet.engines.watch import Watch
@@ -37,8 +37,8 @@ class UnityEngine:
     def __init__(self, launch: Launch) -> None:
         self._launched = not launch.by_hand
         self._notices = Notices()
-        self._conversation = UnityProtocol(launch, self._notices)
-        self._turns = Handoff()
+        self._protocol = UnityProtocol(launch, self._notices)
+        self._handoff = Handoff()
         self._in_call = threading.Lock()
         self._greeted = self._begun = self._replaced = self._closed = False
         self._listener = _listen(launch)
@@ -52,7 +52,7 @@ class UnityEngine:
 
     def play(self, driver: Driver, seconds: float) -> None:
         try:
-            self._turns.play(driver, seconds, self._watch.check)
+            self._handoff.play(driver, seconds, self._watch.check)
         except _ConnectionFailed as failed:
             raise_as_incident(failed.error, self._watch)
 
@@ -63,7 +63,7 @@ class UnityEngine:
         if self._closed:
             return
         self._closed = True
-        self._turns.end(EngineGone())
+        self._handoff.end(EngineGone())
         try:
             self._watch.close()
         finally:
@@ -72,13 +72,13 @@ class UnityEngine:
             else:
                 self._listener.close()
 
-    def _call(self, request: bytearray, attend: Callable[[], None]) -> bytes | None:
+    def _call(self, request: bytearray, poll: Callable[[], None]) -> bytes | None:
         """On its connection's thread. Whatever goes wrong here comes out of `play`."""
         try:
             message = _parse(request)
             if self._greeted and not self._launched and _is_greeting(message):
                 self._replaced = True  # by a new Play, after one that ended without a goodbye
-                self._turns.end(_ConnectionFailed(Disconnected()))
+                self._handoff.end(_ConnectionFailed(Disconnected()))
                 return None
             if not self._greeted and not self._launched and not _is_greeting(message):
                 return GOODBYE  # to a Play that began with an earlier trainer
@@ -87,38 +87,38 @@ class UnityEngine:
             if not self._in_call.acquire(blocking=False):
                 raise BadMessage("a message before the last one was answered.")
             try:
-                return self._answer(message, attend)
+                return self._answer(message, poll)
             finally:
                 self._in_call.release()
         except Exception as error:
-            self._turns.end(_ConnectionFailed(error))
+            self._handoff.end(_ConnectionFailed(error))
             return GOODBYE
 
-    def _answer(self, message: Proto, attend: Callable[[], None]) -> bytes:
+    def _answer(self, message: Proto, poll: Callable[[], None]) -> bytes:
         if _is_greeting(message) == self._greeted:
             raise BadMessage("a second greeting." if self._greeted else "no greeting.")
         if not self._greeted:
             self._greeted = True
             self._watch.connected()
-            return self._conversation.greet(message.output.hello)
+            return self._protocol.greet(message.output.hello)
         if not self._begun:
             self._begun = True
-            return self._conversation.begin()
-        exchange = self._conversation.read(message.output)
+            return self._protocol.begin()
+        exchange = self._protocol.read(message.output)
         self._watch.heard(exchange)
-        answer = self._turns.serve(exchange, attend)
+        answer = self._handoff.serve(exchange, poll)
         if answer is None:
             return GOODBYE
         self._watch.answered(answer)
-        return self._conversation.write(answer)
+        return self._protocol.write(answer)
 
 
 def _parse(body: bytearray) -> Proto:
     compressed, size = PREFIX.unpack_from(body) if len(body) >= PREFIX.size else (False, 0)
     request = memoryview(body)[PREFIX.size :]
-    if size > LARGEST_MESSAGE:
+    if size > MAX_MESSAGE_BYTES:
         raise BadMessage(
-            f"a message of {size:,} bytes, over the limit of {LARGEST_MESSAGE:,}: put "
+            f"a message of {size:,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}: put "
             "fewer agents in each engine, or compress their images."
         )
     try:
@@ -160,7 +160,7 @@ def _start_player(launch: Launch, port: int) -> GameProcess:
         log = Path(arguments[lowered.index("-logfile") + 1])
     else:
         log = launch.log_dir.absolute() / f"Player-{launch.index}.log"
-        set_aside(log)
+        rotate_log(log)
         arguments += ["-logFile", str(log)]
     output = launch.log_dir / f"Player-{launch.index}-output.log"
     try:

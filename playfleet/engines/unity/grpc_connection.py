@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 PREFIX = struct.Struct(">?I")  # of a gRPC message: whether it is compressed, and its length
-MOST_OPEN_CALLS = 16
+MAX_OPEN_CALLS = 16
 
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
 _END_STREAM, _ACK, _END_HEADERS, _PADDED = 1, 1, 4, 8
 _INITIAL_WINDOW, _MAX_FRAME = 4, 5
 _FRAME, _SETTING, _AMOUNT = struct.Struct(">IBI"), struct.Struct(">HI"), struct.Struct(">I")
-_FIRST_WINDOW, _WIDEST_WINDOW = 2**16 - 1, 2**31 - 1
-_SENT_FRAME, _TAKEN_FRAME = 2**14, 2**20  # every client takes the first
+_FIRST_WINDOW, _MAX_WINDOW = 2**16 - 1, 2**31 - 1
+_MAX_SENT_FRAME, _MAX_RECEIVED_FRAME = 2**14, 2**20  # every client takes the first
 
 # HPACK (RFC 7541), without its dynamic table: `:status: 200`, `content-type` and the trailer.
 _NO_TABLE, _OPENING = b"\x20", b"\x88\x0f\x10\x10application/grpc"
@@ -41,9 +41,9 @@ class Call:
 class GrpcConnection:
     """Its methods block, and raise Hangup."""
 
-    def __init__(self, connection: socket.socket, largest: int) -> None:
-        """A call that announces more than `largest` bytes is handed over at once, unfinished."""
-        self._socket, self._largest = connection, largest
+    def __init__(self, connection: socket.socket, max_bytes: int) -> None:
+        """A call that announces more than `max_bytes` bytes is handed over at once, unfinished."""
+        self._socket, self._max_bytes = connection, max_bytes
         self._chunk = memoryview(bytearray(1 << 18))
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._open: dict[int, Call] = {}
@@ -52,9 +52,9 @@ class GrpcConnection:
         self._received = 0  # since we last made room
         self._opening = _NO_TABLE + _OPENING
 
-        settings = [(_INITIAL_WINDOW, _WIDEST_WINDOW), (_MAX_FRAME, _TAKEN_FRAME)]
+        settings = [(_INITIAL_WINDOW, _MAX_WINDOW), (_MAX_FRAME, _MAX_RECEIVED_FRAME)]
         self._write(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in settings))
-        self._write(_WINDOW_UPDATE, 0, 0, _AMOUNT.pack(_WIDEST_WINDOW - _FIRST_WINDOW))
+        self._write(_WINDOW_UPDATE, 0, 0, _AMOUNT.pack(_MAX_WINDOW - _FIRST_WINDOW))
         while len(self._incoming) < len(PREFACE):
             self._receive()
         if not self._incoming.startswith(PREFACE):
@@ -70,7 +70,7 @@ class GrpcConnection:
             self._flush()
         return self._waiting.popleft()
 
-    def overtaker(self) -> Call | None:
+    def poll_call(self) -> Call | None:
         """A call that has come while another is being answered. This one does not block."""
         if not self._waiting and self._readable():
             self._receive()
@@ -84,7 +84,7 @@ class GrpcConnection:
         self._write(_HEADERS, _END_HEADERS, call.stream, self._opening)
         self._opening, rest = _OPENING, memoryview(PREFIX.pack(False, len(reply)) + reply)
         while rest and call.stream in self._open:
-            size = min(len(rest), _SENT_FRAME, call.window, self._window)
+            size = min(len(rest), _MAX_SENT_FRAME, call.window, self._window)
             if size > 0:
                 self._write(_DATA, 0, call.stream, rest[:size])
                 call.window -= size
@@ -108,12 +108,12 @@ class GrpcConnection:
             while len(data) - start >= _FRAME.size:
                 length_and_kind, flags, stream = _FRAME.unpack_from(data, start)
                 length, body = length_and_kind >> 8, start + _FRAME.size
-                if length > _TAKEN_FRAME:
+                if length > _MAX_RECEIVED_FRAME:
                     raise Hangup
                 if body + length > len(data):
                     break
                 start = body + length
-                self._take(length_and_kind & 0xFF, flags, stream & _WIDEST_WINDOW, data[body:start])
+                self._take(length_and_kind & 0xFF, flags, stream & _MAX_WINDOW, data[body:start])
         except (struct.error, IndexError):
             raise Hangup from None
         del data[:start]
@@ -124,10 +124,10 @@ class GrpcConnection:
             self._take_data(flags, stream, payload)
         elif kind == _HEADERS:
             self._open.setdefault(stream, Call(stream, self._stream_window))
-            if len(self._open) > MOST_OPEN_CALLS:
+            if len(self._open) > MAX_OPEN_CALLS:
                 raise Hangup
         elif kind == _WINDOW_UPDATE:
-            amount = _AMOUNT.unpack(payload)[0] & _WIDEST_WINDOW
+            amount = _AMOUNT.unpack(payload)[0] & _MAX_WINDOW
             if not stream:
                 self._window += amount
             elif call := self._open.get(stream):
@@ -145,7 +145,7 @@ class GrpcConnection:
 
     def _take_data(self, flags: int, stream: int, payload: bytearray) -> None:
         self._received += len(payload)
-        if self._received > _WIDEST_WINDOW // 2:
+        if self._received > _MAX_WINDOW // 2:
             self._write(_WINDOW_UPDATE, 0, 0, _AMOUNT.pack(self._received))
             self._received = 0
         call = self._open.get(stream)
@@ -153,7 +153,7 @@ class GrpcConnection:
             return
         call.body += payload[1 : len(payload) - payload[0]] if flags & _PADDED else payload
         announced = PREFIX.unpack_from(call.body)[1] if len(call.body) >= PREFIX.size else 0
-        if flags & _END_STREAM or max(announced, len(call.body) - PREFIX.size) > self._largest:
+        if flags & _END_STREAM or max(announced, len(call.body) - PREFIX.size) > self._max_bytes:
             call.complete = True
             self._waiting.append(call)
 

@@ -15,22 +15,24 @@ class Handoff:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())  # held while the driver is called
         self._driver: Driver | None = None
-        self._unseen: Exchange | None = None
-        self._owed = False  # the driver has observed, and not yet acted
+        self._pending: Exchange | None = None
+        self._action_due = False  # the driver has observed, and not yet acted
         self._answer: Answer | None = None
         self._driver_error: BaseException | None = None
-        self._ending: Exception | None = None
+        self._end_reason: Exception | None = None
 
-    def serve(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Answer | None:
+    def serve(self, exchange: Exchange, poll: Callable[[], None]) -> Answer | None:
         """Block until the driver has answered. None means that it never will."""
         with self._changed:
-            self._unseen = exchange
+            self._pending = exchange
             self._advance()
-        while not (self._answer or self._ending):  # only this thread takes an answer away
+        while not (self._answer or self._end_reason):  # only this thread takes an answer away
             with self._changed:
-                if self._changed.wait_for(lambda: self._answer or self._ending, _CHECK_INTERVAL):
+                if self._changed.wait_for(
+                    lambda: self._answer or self._end_reason, _CHECK_INTERVAL
+                ):
                     break
-            meanwhile()
+            poll()
         answer, self._answer = self._answer, None
         return answer
 
@@ -48,14 +50,14 @@ class Handoff:
             with self._changed:
                 self._driver = None
                 error, self._driver_error = self._driver_error, None
-        if error := error or self._ending:
+        if error := error or self._end_reason:
             raise error
         check()
 
     def end(self, reason: Exception) -> None:
         """Release the game's thread. From now on `play` raises the first reason given."""
         with self._changed:
-            self._ending = self._ending or reason
+            self._end_reason = self._end_reason or reason
             self._driver = None
             self._changed.notify_all()
 
@@ -69,15 +71,15 @@ class Handoff:
     def _advance(self) -> None:
         """Make the calls that are due, if there is a driver to take them."""
         driver = self._driver
-        if driver is None or self._ending is not None:
+        if driver is None or self._end_reason is not None:
             return self._pause()
         try:
-            if self._unseen is not None:
-                exchange, self._unseen, self._owed = self._unseen, None, True
+            if self._pending is not None:
+                exchange, self._pending, self._action_due = self._pending, None, True
                 if not driver.observe(exchange):
                     return self._pause()
-            if self._owed:
-                self._answer, self._owed = driver.act(), False
+            if self._action_due:
+                self._answer, self._action_due = driver.act(), False
         except BaseException as error:
             self._driver_error = error
             self._pause()

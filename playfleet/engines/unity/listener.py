@@ -12,7 +12,7 @@ from playfleet.engines.unity.grpc_connection import GrpcConnection, Hangup
 from playfleet.engines.unity.messages import CLOSING, Message
 
 GOODBYE: bytes = Message(header={"status": CLOSING}).SerializeToString()
-LARGEST_MESSAGE = 256 << 20
+MAX_MESSAGE_BYTES = 256 << 20
 
 _FLUSH_SECONDS = 1.0
 _KEPT_SECONDS = 30.0
@@ -71,17 +71,17 @@ class Listener(socketserver.ThreadingTCPServer):
         answering = self._answering[request] = threading.Lock()
         with suppress(Hangup, OSError):
             request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            calls = GrpcConnection(request, LARGEST_MESSAGE)
+            connection = GrpcConnection(request, MAX_MESSAGE_BYTES)
 
-            def attend() -> None:
+            def poll() -> None:
                 with suppress(Hangup):
-                    if overtaker := calls.overtaker():
-                        calls.answer(overtaker, self._reply_to(overtaker.body, attend))
+                    if early := connection.poll_call():
+                        connection.answer(early, self._reply_to(early.body, poll))
 
             while True:
-                call = calls.next()
+                call = connection.next()
                 with answering:
-                    calls.answer(call, self._reply_to(call.body, attend))
+                    connection.answer(call, self._reply_to(call.body, poll))
 
     def shutdown_request(self, request: Any) -> None:
         self._answering.pop(request, None)
@@ -91,13 +91,13 @@ class Listener(socketserver.ThreadingTCPServer):
         if _kept.pop(self.port, None) is self:
             self.close()
 
-    def _reply_to(self, body: bytearray, attend: Callable[[], None]) -> bytes:
+    def _reply_to(self, body: bytearray, poll: Callable[[], None]) -> bytes:
         handler = self._handler
-        while handler is None or (reply := handler(body, attend)) is None:
-            handler = self._successor(handler)
+        while handler is None or (reply := handler(body, poll)) is None:
+            handler = self._next_handler(handler)
         return reply
 
-    def _successor(self, declined: Handler | None) -> Handler | None:
+    def _next_handler(self, declined: Handler | None) -> Handler | None:
         with self._handler_changed:
             self._handler_changed.wait_for(lambda: self._handler not in (None, declined))
             return self._handler

@@ -10,13 +10,13 @@ from onnx import TensorProto
 from playfleet.core.arrays import Floats
 from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.core.specs import ActionSpec, SensorSpec
-from playfleet.engines.export.adapter import regret, require_close, squash
+from playfleet.engines.export.adapter import logit_error, require_close, squash
 from playfleet.engines.unity import barracuda, packages
 from playfleet.engines.unity.packages import BEST, CONTINUOUS, DISCRETE, Package
 from playfleet.policy import graph
 from playfleet.policy.writer import BATCH, GraphWriter
 
-_LEAST_PROBABILITY = 1e-30  # keeps a masked action's logarithm finite
+_MIN_PROBABILITY = 1e-30  # keeps a masked action's logarithm finite
 
 
 def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]) -> bytes:
@@ -103,7 +103,7 @@ def _add_log_probabilities(writer: GraphWriter, branches: tuple[int, ...]) -> No
     node = writer.node
     parts = [node("Softmax", logits, axis=1) for logits in _masked_logits(writer, branches)]
     joined = node("Concat", *parts, axis=1)
-    log_probs = node("Log", node("Add", joined, writer.constant(_LEAST_PROBABILITY)))
+    log_probs = node("Log", node("Add", joined, writer.constant(_MIN_PROBABILITY)))
     writer.output(DISCRETE, log_probs, [BATCH, sum(branches)])
     _add_constant(writer, packages.DISCRETE_SIZES, [sum(branches)])
 
@@ -159,7 +159,9 @@ def _verify(content: bytes, package: Package, weights: Weights, probe: Reference
         errors[packages.MEMORY_OUT] = results[packages.MEMORY_OUT][:, 0] - probe.next_memory
     if actions.branches and package.model_version == 2:
         parts = np.split(results[DISCRETE], np.cumsum(actions.branches)[:-1], axis=1)
-        errors[DISCRETE] = regret(weights, probe, np.stack([p.argmax(1) for p in parts], axis=1))
+        errors[DISCRETE] = logit_error(
+            weights, probe, np.stack([p.argmax(1) for p in parts], axis=1)
+        )
     elif actions.branches:
-        errors[BEST + DISCRETE] = regret(weights, probe, results[BEST + DISCRETE])
+        errors[BEST + DISCRETE] = logit_error(weights, probe, results[BEST + DISCRETE])
     require_close(weights, errors)

@@ -11,7 +11,7 @@ _CONSTANTS = packages.VERSION, packages.MEMORY_SIZE, packages.IS_CONTINUOUS, pac
 _FIRST_MEMORY_IN = "memories"  # its name in the first PyTorch trainer
 
 
-def in_present_form(model: ModelProto) -> ModelProto:
+def upgrade(model: ModelProto) -> ModelProto:
     """The model, changed in place to have the tensors that later ones have."""
     graph = model.graph
     if model.producer_name == "tf2onnx":

@@ -89,7 +89,7 @@ class Package:
         return {name: np.concatenate(parts, axis=1) for name, parts in inputs.items()}
 
 
-def check_named(spec: BehaviorSpec) -> None:
+def check_plugin(spec: BehaviorSpec) -> None:
     """Raise UsageError unless a model can be written for the package that the user has named."""
     package = Package.of(spec)
     if version(spec.plugin) < (1,):
@@ -104,7 +104,7 @@ def check_named(spec: BehaviorSpec) -> None:
         )
 
 
-def assumption(spec: BehaviorSpec) -> str | None:
+def assumed_plugin(spec: BehaviorSpec) -> str | None:
     """Only entity lists are misread silently. A 1.x package refuses a newer model by itself."""
     if version(spec.plugin) or all(len(sensor.shape) != 2 for sensor in spec.sensors):
         return None

@@ -30,20 +30,25 @@ class UnityModel:
     def __init__(self, content: bytes, source: str) -> None:
         self.content, self._source = content, source
         try:
-            model = older_models.in_present_form(onnx.load_from_string(content))
+            model = older_models.upgrade(onnx.load_from_string(content))
             self._graph = bytes(model.SerializeToString())
             session = graph.open_session(self._graph)
             shapes = {each.name: tuple(map(int, each.shape[1:])) for each in session.get_inputs()}
             feed = {name: np.ones((1, *shape), np.float32) for name, shape in shapes.items()}
             names = [output.name for output in session.get_outputs()]
-            unitys = packages.VERSION in names  # other files may not take floats
-            self._says = dict(zip(names, session.run(names, feed), strict=True)) if unitys else {}
+            is_unity_model = packages.VERSION in names  # other files may not take floats
+            self._sample_outputs = (
+                dict(zip(names, session.run(names, feed), strict=True)) if is_unity_model else {}
+            )
         except Exception as error:  # onnxruntime's types have no common base
             reason = str(error).strip().rpartition(" : ")[2].rstrip(".")
             raise UsageError(f"{source} cannot be run: {reason}. Export it again.") from error
         self._version = self._number(packages.VERSION)
         self._memory = self._number(packages.MEMORY_SIZE)
-        if self._version not in (2, 3) or not {CONTINUOUS, DISCRETE, ACTION} & self._says.keys():
+        if (
+            self._version not in (2, 3)
+            or not {CONTINUOUS, DISCRETE, ACTION} & self._sample_outputs.keys()
+        ):
             raise UsageError(
                 f"{source} is no model for Unity, of version 2 or 3, nor one for Godot: its "
                 f"outputs are {', '.join(names)}. Name its run, or its .pt file."
@@ -76,7 +81,9 @@ class UnityModel:
                 f"If playfleet trained it, run `playfleet export RUN --plugin {package}`; "
                 "otherwise use a build with the package that it was made for."
             )
-        single = package.reads_only_action or not {CONTINUOUS, DISCRETE} & self._says.keys()
+        single = (
+            package.reads_only_action or not {CONTINUOUS, DISCRETE} & self._sample_outputs.keys()
+        )
         continuous, discrete = (ACTION, ACTION) if single else (CONTINUOUS, DISCRETE)
         if deterministic and game.actions.continuous:
             continuous = self._best(continuous, BEST + CONTINUOUS)
@@ -88,11 +95,13 @@ class UnityModel:
         )
 
     def _actions(self) -> ActionSpec:
-        if not {CONTINUOUS, DISCRETE} & self._says.keys():
+        if not {CONTINUOUS, DISCRETE} & self._sample_outputs.keys():
             size = self._number(packages.ACTION_SIZE)
             continuous = self._number(packages.IS_CONTINUOUS)
             return ActionSpec(size) if continuous else ActionSpec(0, (size,))
-        branches = self._says.get(packages.DISCRETE_SIZES, np.zeros(0)).astype(int).ravel()
+        branches = (
+            self._sample_outputs.get(packages.DISCRETE_SIZES, np.zeros(0)).astype(int).ravel()
+        )
         size = self._number(packages.CONTINUOUS_SIZE)
         return ActionSpec(size, tuple(branches[branches > 0].tolist()))
 
@@ -102,18 +111,18 @@ class UnityModel:
         if self._version < package.model_version and self._memory:
             return f"is of model version {self._version} and has memory"
         hybrid = self.spec.actions.continuous and self.spec.actions.branches
-        if package.reads_only_action and (hybrid or ACTION not in self._says):
+        if package.reads_only_action and (hybrid or ACTION not in self._sample_outputs):
             return "needs the outputs that came with package 1.7"
         return None
 
     def _best(self, sampled: str, best: str) -> str:
         """The output that has the best action."""
-        if best not in self._says and self._samples:
+        if best not in self._sample_outputs and self._samples:
             raise PlayfleetError(
                 f"{self._source} is from before ML-Agents 0.28, and can only sample its actions. "
                 "Leave out --deterministic."
             )
-        return best if best in self._says else sampled
+        return best if best in self._sample_outputs else sampled
 
     def _misreading(self, game: BehaviorSpec, package: Package) -> tuple[str, ...]:
         """A model for Barracuda begins by transposing each entity list, and others do not."""
@@ -127,10 +136,10 @@ class UnityModel:
         )
 
     def _number(self, output: str) -> int:
-        return int(self._says[output].item(0)) if output in self._says else 0
+        return int(self._sample_outputs[output].item(0)) if output in self._sample_outputs else 0
 
     def _width(self, output: str) -> int:
-        return int(self._says[output].shape[-1]) if output in self._says else 0
+        return int(self._sample_outputs[output].shape[-1]) if output in self._sample_outputs else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,16 +169,16 @@ class _UnityInference:
 
     def act(self, observations: Observations, allowed: Bools | None, memory: Floats) -> Decisions:
         weights, agents, actions = self._weights, len(memory), self._weights.spec.actions
-        says = self._run(self._feed(observations, allowed, memory), agents)
+        outputs = self._run(self._feed(observations, allowed, memory), agents)
         continuous, discrete = np.zeros((agents, 0), np.float32), np.zeros((agents, 0), np.int64)
         if actions.continuous:
-            continuous = np.nan_to_num(says[weights.continuous])
+            continuous = np.nan_to_num(outputs[weights.continuous])
         if actions.branches and weights.model_version == 2:
-            discrete = self._choose(says[weights.discrete])
+            discrete = self._choose(outputs[weights.discrete])
         elif actions.branches:
-            discrete = says[weights.discrete].astype(np.int64)
+            discrete = outputs[weights.discrete].astype(np.int64)
         if weights.memory_size:
-            memory = says[packages.MEMORY_OUT].reshape(memory.shape)
+            memory = outputs[packages.MEMORY_OUT].reshape(memory.shape)
         log_probs = np.zeros((agents, actions.heads), np.float32)
         return Decisions(continuous, discrete, log_probs, memory, Actions(continuous, discrete))
 
@@ -185,7 +194,7 @@ class _UnityInference:
             feed[packages.MEMORY_IN] = memory.reshape(agents, *self._inputs[packages.MEMORY_IN])
         if _NOISE in self._inputs:
             noise = self._rng.standard_normal((agents, actions.continuous), np.float32)
-            feed[_NOISE] = noise * (not weights.deterministic)
+            feed[_NOISE] = np.zeros_like(noise) if weights.deterministic else noise
         return {name: feed[name] for name in self._inputs}
 
     def _run(self, feed: dict[str, Floats], agents: int) -> dict[str, Any]:

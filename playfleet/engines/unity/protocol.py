@@ -15,17 +15,17 @@ from playfleet.engines.unity.actions import ActionWriter, action_spec
 from playfleet.engines.unity.behavior import UnityBehavior
 from playfleet.engines.unity.messages import Message, version
 from playfleet.engines.unity.packages import FALLBACK, Package
-from playfleet.engines.unity.sensors import LAST_MISSTATING
+from playfleet.engines.unity.sensors import LAST_WITH_WRONG_IMAGE_ORDER
 from playfleet.engines.unity.side_channels import SideChannels, engine_frames, parameter_frames
 
 API_VERSION = "1.5.0"
-MOST_BEHAVIORS = 1024  # each team counts
-MOST_AGENTS = 1 << 17  # of one behavior in one message
-LONGEST_NAME = 1024
+MAX_BEHAVIORS = 1024  # each team counts
+MAX_AGENTS = 1 << 17  # of one behavior in one message
+MAX_NAME_LENGTH = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class _Known:
+class _BehaviorEntry:
     behavior: UnityBehavior
     writer: ActionWriter
     cameras: CameraCheck
@@ -40,8 +40,8 @@ class UnityProtocol:
         self._api: tuple[int, ...] = ()
         self._package = ""
         self._brains: dict[str, Proto] = {}
-        self._known: dict[str, _Known] = {}
-        self._awaited: list[tuple[_Known, list[bool] | None]] = []
+        self._known: dict[str, _BehaviorEntry] = {}
+        self._awaited: list[tuple[_BehaviorEntry, list[bool] | None]] = []
 
     def greet(self, hello: Proto) -> bytes:
         self._api, self._package = version(hello.api_version), hello.package_version[:32]
@@ -76,15 +76,15 @@ class UnityProtocol:
         for key, records in {entry.key: entry.value.agents for entry in step.behaviors}.items():
             if not records:
                 continue
-            if len(records) > MOST_AGENTS:
-                raise BadMessage(f"over the limit of {MOST_AGENTS:,} agents in one message.")
-            known = self._known.get(key) or self._meet(key, records[0])
-            agents = known.behavior.sort(records[:])
+            if len(records) > MAX_AGENTS:
+                raise BadMessage(f"over the limit of {MAX_AGENTS:,} agents in one message.")
+            known = self._known.get(key) or self._add_behavior(key, records[0])
+            agents = known.behavior.split(records[:])
             if agents.ended:
                 ends.append(known.behavior.reports(agents.ended, ended=True))
             if agents.deciding:
                 requests.append(known.behavior.reports(agents.deciding, ended=False))
-                known.cameras.look(requests[-1])
+                known.cameras.check(requests[-1])
             if agents.deciding or agents.slots:
                 self._awaited.append((known, agents.slots))
         side_data = step.side_channel
@@ -106,11 +106,11 @@ class UnityProtocol:
                     actions = _padded(actions, slots or [], known.behavior.spec)
                 step.behaviors.add(key=known.behavior.key, value=known.writer.encode(actions))
         if answer.parameters is not None:
-            side_data += parameter_frames(self._understood(answer.parameters))
+            side_data += parameter_frames(self._supported(answer.parameters))
         step.side_channel = side_data + self._side_channels.outgoing()
         return bytes(reply.SerializeToString())
 
-    def _understood(self, parameters: Parameters) -> Parameters:
+    def _supported(self, parameters: Parameters) -> Parameters:
         if not () < version(self._package) < (1, 2):
             return parameters
         samplers = [name for name, value in parameters.items() if isinstance(value, Sampler)]
@@ -122,40 +122,40 @@ class UnityProtocol:
         return {name: value for name, value in parameters.items() if name not in samplers}
 
     def _announce(self, brain: Proto) -> None:
-        if len(brain.key) > LONGEST_NAME:
-            raise BadMessage(f"a behavior name over the limit of {LONGEST_NAME} characters.")
+        if len(brain.key) > MAX_NAME_LENGTH:
+            raise BadMessage(f"a behavior name over the limit of {MAX_NAME_LENGTH} characters.")
         # A copy, which lets go of the message around it.
         first = self._brains.setdefault(
             brain.key, messages.Brain.FromString(brain.SerializeToString())
         )
         if action_spec(brain) != action_spec(first):
             raise BadMessage(f"the behavior '{brain.key}' a second time, with other actions.")
-        if len(self._brains) > MOST_BEHAVIORS:
-            raise BadMessage(f"over the limit of {MOST_BEHAVIORS} behaviors and teams.")
+        if len(self._brains) > MAX_BEHAVIORS:
+            raise BadMessage(f"over the limit of {MAX_BEHAVIORS} behaviors and teams.")
 
-    def _meet(self, key: str, first: Proto) -> _Known:
+    def _add_behavior(self, key: str, first: Proto) -> _BehaviorEntry:
         if key not in self._brains:
             raise BadMessage(
-                f"agents of '{key[:LONGEST_NAME]}', a behavior that it never described."
+                f"agents of '{key[:MAX_NAME_LENGTH]}', a behavior that it never described."
             )
         behavior = UnityBehavior(self._brains[key], first, self._package, self._notices.add)
         for other in (known.behavior for known in self._known.values()):
             if other.spec.name == behavior.spec.name:
                 _require_alike(other, behavior)
                 behavior.join(other)
-        self._tell_of_limits(behavior)
+        self._warn_of_limits(behavior)
         writer = ActionWriter(behavior.spec.actions, old_fields=self._api < (1, 3))
-        self._known[key] = _Known(behavior, writer, CameraCheck(self._notices))
+        self._known[key] = _BehaviorEntry(behavior, writer, CameraCheck(self._notices))
         return self._known[key]
 
-    def _tell_of_limits(self, behavior: UnityBehavior) -> None:
+    def _warn_of_limits(self, behavior: UnityBehavior) -> None:
         spec = behavior.spec
         if feature := Package.of(spec).cannot_run(spec):
             self._notices.add(
                 f"{spec.name} trains, but ML-Agents {spec.plugin} cannot run a model with "
                 f"{feature}. Its models are written for package {FALLBACK}: update the game to it."
             )
-        if behavior.reordered and version(spec.plugin) == LAST_MISSTATING:
+        if behavior.reordered and version(spec.plugin) == LAST_WITH_WRONG_IMAGE_ORDER:
             self._notices.add(
                 f"{spec.name}: uncompressed images are read in the order in which the released "
                 "ML-Agents 4.0.0 writes them. A later checkout with that number writes another, "

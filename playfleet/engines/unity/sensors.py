@@ -14,9 +14,13 @@ from playfleet.core.engine import BadMessage
 from playfleet.core.specs import SensorSpec
 from playfleet.engines.support.protos import Proto
 
-MOST_VALUES = 1 << 24  # in one observation
-MOST_PNG_CHANNELS = 1024
-LAST_MISSTATING = (4, 0, 0)  # the last package that misstates the order of an image's floats
+MAX_VALUES = 1 << 24  # in one observation
+MAX_PNG_CHANNELS = 1024
+LAST_WITH_WRONG_IMAGE_ORDER = (
+    4,
+    0,
+    0,
+)  # the last package that misstates the order of an image's floats
 
 _PNG, _GOAL = 1, 1
 _ENTITIES, _CHANNELS_FIRST, _CHANNELS_LAST = (4, 1), (1, 2, 2), (2, 2, 1)
@@ -33,8 +37,9 @@ class Sensor:
         properties = tuple(first.properties)
         if not 1 <= len(shape) <= 3 or (len(shape) == 2 and properties != _ENTITIES):
             raise self._bad("which is no vector, entity list (BufferSensor) or image")
-        if min(shape) < (len(shape) > 1) or math.prod(shape) > MOST_VALUES:
-            raise self._bad(f"which is outside the limit of 1 to {MOST_VALUES:,} values")
+        min_side = 1 if len(shape) > 1 else 0  # only a vector may be empty
+        if min(shape) < min_side or math.prod(shape) > MAX_VALUES:
+            raise self._bad(f"which is outside the limit of 1 to {MAX_VALUES:,} values")
         self._floats_channels_last = self.reordered = False
         if len(shape) == 3:
             stated = properties in (_CHANNELS_FIRST, _CHANNELS_LAST)
@@ -42,7 +47,7 @@ class Sensor:
             if channels_last:
                 shape = (shape[2], shape[0], shape[1])
             # Packages 3.0.0 to 4.0.0 state channels first, and still write floats channels last.
-            self._floats_channels_last = channels_last or package <= LAST_MISSTATING
+            self._floats_channels_last = channels_last or package <= LAST_WITH_WRONG_IMAGE_ORDER
             misstated = self._floats_channels_last and not channels_last
             self.reordered = misstated and shape[0] > 1 and not first.compression
         self._sources = self._png_sources(first, shape) if first.compression else None
@@ -90,8 +95,8 @@ class Sensor:
         if first.compression != _PNG or len(shape) != 3:
             raise self._bad("compressed, though only images can be, and only as PNG")
         channels, mapping = shape[0], list(first.mapping)
-        if max(channels, len(mapping)) > MOST_PNG_CHANNELS:
-            raise self._bad(f"which is over the limit of {MOST_PNG_CHANNELS} channels for PNG")
+        if max(channels, len(mapping)) > MAX_PNG_CHANNELS:
+            raise self._bad(f"which is over the limit of {MAX_PNG_CHANNELS} channels for PNG")
         mapping = mapping or ([0, 0, 0] if channels == 1 else list(range(channels)))
         if set(mapping) - {-1} != set(range(channels)):
             raise self._bad(f"but a channel mapping that does not give {channels} channels")

@@ -39,7 +39,7 @@ class SideChannels:
         self._users: dict[bytes, tuple[str, SideChannel]] = {}
         for reference in launch.settings.fleet_settings.side_channels:
             channel_class = load_class(reference)
-            with _blamed_on(reference):
+            with _errors_named_for(reference):
                 channel = channel_class(launch.index)
                 address = UUID(str(channel.channel_id)).bytes_le
             if address in self._users:
@@ -54,7 +54,7 @@ class SideChannels:
         for address, message in _frames(data):
             if address in self._users:
                 reference, channel = self._users[address]
-                with _blamed_on(reference):
+                with _errors_named_for(reference):
                     channel.receive(message)
             elif address == _STATISTICS:
                 statistics.append(_statistic(message))
@@ -68,7 +68,7 @@ class SideChannels:
     def outgoing(self) -> bytes:
         data = b""
         for address, (reference, channel) in self._users.items():
-            with _blamed_on(reference):
+            with _errors_named_for(reference):
                 data += b"".join([_frame(address, message) for message in channel.outgoing()])
         return data
 
@@ -124,11 +124,11 @@ def _frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 @contextmanager
-def _blamed_on(reference: str) -> Iterator[None]:
+def _errors_named_for(reference: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         raise PlayfleetError(
             f"The side channel {reference} failed with {type(error).__name__}: {error}. "
-            "Mend it, or take it out of fleet_settings.side_channels."
+            "Fix it, or take it out of fleet_settings.side_channels."
         ) from error

@@ -15,7 +15,7 @@ _TRUNCATED, _TERMINATED = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
-class Played:
+class PlayedBatch:
     experience: Experience
     capacity: int  # in steps
     graph: bytes
@@ -31,7 +31,7 @@ def check_episodes(experience: Experience) -> None:
         raise BadMessage("a batch with an episode that is neither truncated nor terminated.")
 
 
-def spoiled(experience: Experience) -> dict[Kind, Bools]:
+def non_finite_episodes(experience: Experience) -> dict[Kind, Bools]:
     """[episode]: which hold NaN or infinity. Through the memory, one spreads to the rest."""
     lengths = experience["EpisodeLengths"]
     episode_of = np.repeat(np.arange(len(lengths)), lengths)
@@ -50,7 +50,9 @@ def spoiled(experience: Experience) -> dict[Kind, Bools]:
     }
 
 
-def arrange(played: Played, kept: Bools, first_stream: int) -> tuple[Fragment, list[Episode]]:
+def to_fragment(
+    played: PlayedBatch, kept: Bools, first_stream: int
+) -> tuple[Fragment, list[Episode]]:
     """The steps of the `kept` episodes, none of which is empty. Each episode is a stream."""
     experience = played.experience
     rows = np.repeat(kept, experience["EpisodeLengths"])
@@ -62,8 +64,8 @@ def arrange(played: Played, kept: Bools, first_stream: int) -> tuple[Fragment, l
     totals = np.add.reduceat(rewards.astype(np.float64), lasts + 1 - lengths)
     columns = (lasts + 1, totals, lengths, truncated)
     episodes = [
-        Episode(step, total, 0.0, length, cut, version=played.version or 0)
-        for step, total, length, cut in zip(*(c.tolist() for c in columns), strict=True)
+        Episode(step, total, 0.0, length, is_truncated, version=played.version or 0)
+        for step, total, length, is_truncated in zip(*(c.tolist() for c in columns), strict=True)
     ]
     if len(rows) == played.capacity and kept[-1] and truncated[-1]:
         # It may have been cut to fit, and would then carry the final observation of its uncut end.

@@ -11,9 +11,9 @@ from playfleet.policy.unreal import actions, snapshot
 from playfleet.settings.schema import RunSettings
 
 DEFAULT_NAME = "Agent"
-ENGINES_FOR_A_BATCH = 4  # in each update, so that a batch is learned within about 4 updates
+ENGINES_PER_BATCH = 4  # in each update, so that a batch is learned within about 4 updates
 # Settings that our PPO has no key for, at the values that ask for nothing else than it does.
-_AS_OURS = {
+_NEUTRAL_VALUES = {
     "WeightDecay": 0,
     "CriticWarmupIterations": 0,
     "ActionSurrogateWeight": 1,
@@ -44,7 +44,7 @@ def behavior_of(
         networks=b"".join(networks),
         defaults=_defaults(config, settings.env_settings.num_envs),
         critic_pace=ppo.learning_rate_critic / (ppo.learning_rate_policy or 1e-4),
-        notice=_about_iterations(config) + _about_the_unused(config),
+        notice=_iterations_notice(config) + _unused_settings_notice(config),
     )
     sensors = (
         SensorSpec("observations", (observations,)),
@@ -61,7 +61,7 @@ def _defaults(config: SessionConfig, engines: int) -> dict[str, Any]:
     return {
         "hyperparameters": {
             "batch_size": ppo.policy_batch_size,
-            "buffer_size": steps * math.ceil(engines / ENGINES_FOR_A_BATCH),
+            "buffer_size": steps * math.ceil(engines / ENGINES_PER_BATCH),
             "num_epoch": max(round(ppo.iterations_per_gather / minibatches), 1),
             "learning_rate": ppo.learning_rate_policy,
             "learning_rate_schedule": "linear" if ppo.learning_rate_decay < 1 else "constant",
@@ -78,7 +78,7 @@ def _defaults(config: SessionConfig, engines: int) -> dict[str, Any]:
     }
 
 
-def _about_iterations(config: SessionConfig) -> str:
+def _iterations_notice(config: SessionConfig) -> str:
     ppo, steps = config.ppo, config.buffer.max_step_num
     batches = math.ceil(ppo.iteration_num / ppo.iterations_per_gather)
     return (
@@ -89,9 +89,9 @@ def _about_iterations(config: SessionConfig) -> str:
     )
 
 
-def _about_the_unused(config: SessionConfig) -> str:
+def _unused_settings_notice(config: SessionConfig) -> str:
     others = config.ppo.model_extra or {}
-    unused = [key for key, value in others.items() if _AS_OURS.get(key) != value]
+    unused = [key for key, value in others.items() if _NEUTRAL_VALUES.get(key) != value]
     return f" Of its other PPOSettings, playfleet ignores {', '.join(unused)}." if unused else ""
 
 

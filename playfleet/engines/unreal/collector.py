@@ -12,49 +12,49 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.core.lease import EnvConfig, FragmentInfo, Lease, RolloutResult
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.engines.unreal.batches import Played, arrange, spoiled
+from playfleet.engines.unreal.batches import PlayedBatch, non_finite_episodes, to_fragment
 from playfleet.engines.unreal.game import UnrealGame
 from playfleet.policy.unreal.snapshot import split
 
-STREAMS_FOR_EACH_WORKER = 2**40
+STREAMS_PER_WORKER = 2**40
 
 
 @dataclass(slots=True)
 class _Session:
     spec: BehaviorSpec
-    late: bool | None = None  # it joined a run whose weights are not its own
+    joined_late: bool | None = None  # it joined a run whose weights are not its own
     awaits_answer: bool = False
     reported: set[Kind] = field(default_factory=set)
 
 
 class UnrealCollector:
     def __init__(self, index: int, serial: int) -> None:
-        self._index, self._streams = index, serial * STREAMS_FOR_EACH_WORKER
+        self._index, self._streams = index, serial * STREAMS_PER_WORKER
         self._game: UnrealGame | None = None
         self._session: _Session | None = None
         self._epoch = 0  # of the lease that the batch under way began with
         self._idle_since = perf_counter()
 
-    def attach(self, game: UnrealGame, lesson: EnvConfig) -> None:
-        self._game, self._session, self._epoch = game, None, lesson.epoch
+    def attach(self, game: UnrealGame, env_config: EnvConfig) -> None:
+        self._game, self._session, self._epoch = game, None, env_config.epoch
 
     def collect(self, lease: Lease[Weights]) -> tuple[RolloutResult, dict[str, Batch]]:
         started = perf_counter()
-        receipt, batches = RolloutResult(EngineStatus(EngineState.DOWN)), {}
+        result, batches = RolloutResult(EngineStatus(EngineState.DOWN)), {}
         try:
             if self._game:
-                batches = self._serve(self._game, lease, receipt)
-                receipt.engine = self._game.status()
+                batches = self._serve(self._game, lease, result)
+                result.engine = self._game.status()
         except EngineGone as gone:
-            receipt.fatal_incident = gone.incident
+            result.fatal_incident = gone.incident
             self.close()
         except BaseException:
             self.close()  # while its segments can still be removed in peace
             raise
-        receipt.engine_ended = self._game is None
-        receipt.times.waiting, self._idle_since = started - self._idle_since, perf_counter()
-        receipt.times.game = self._idle_since - started
-        return receipt, batches
+        result.engine_ended = self._game is None
+        result.times.waiting, self._idle_since = started - self._idle_since, perf_counter()
+        result.times.game = self._idle_since - started
+        return result, batches
 
     def finish(self, weights: Mapping[str, Weights]) -> None:
         if self._game and weights:
@@ -66,55 +66,54 @@ class UnrealCollector:
             game.close()
 
     def _serve(
-        self, game: UnrealGame, lease: Lease[Weights], receipt: RolloutResult
+        self, game: UnrealGame, lease: Lease[Weights], result: RolloutResult
     ) -> dict[str, Batch]:
         if session := self._session:
             if (weights := lease.weights.get(session.spec.name)) is None:
                 return {}
-            if session.late is None:
+            if session.joined_late is None:
                 assert session.spec.own
                 _check_fit(session.spec.own.networks, weights)
-                session.late = weights.graph != session.spec.own.networks
+                session.joined_late = weights.graph != session.spec.own.networks
             if session.awaits_answer:
                 session.awaits_answer, self._epoch = False, lease.env_config.epoch
                 game.answer(weights)
-        news = game.listen(lease.seconds)
-        if isinstance(news, BehaviorSpec):
-            self._session = _Session(news)
-            receipt.new_behaviors.append((news, 0))
-        elif news and session:
+        event = game.listen(lease.seconds)
+        if isinstance(event, BehaviorSpec):
+            self._session = _Session(event)
+            result.new_behaviors.append((event, 0))
+        elif event and session:
             session.awaits_answer = True
-            warming_up = (
-                lease.evaluating and news.version is None
-            )  # not the policy under evaluation
+            # A session's first batch is not played by the policy under evaluation.
+            warming_up = lease.evaluating and event.version is None
             if session.spec.name in lease.quotas and not warming_up:
-                return self._deliver(game, session, news, receipt)
+                return self._add_batch(game, session, event, result)
         return {}
 
-    def _deliver(
-        self, game: UnrealGame, session: _Session, played: Played, receipt: RolloutResult
+    def _add_batch(
+        self, game: UnrealGame, session: _Session, played: PlayedBatch, result: RolloutResult
     ) -> dict[str, Batch]:
-        kept = self._screen(game, session, played, receipt)
+        kept = self._filter_episodes(game, session, played, result)
         if not kept.any():
             return {}
-        fragment, episodes = arrange(played, kept, self._streams)
+        fragment, episodes = to_fragment(played, kept, self._streams)
         self._streams += len(kept)
-        if played.version is None and session.late:
+        if played.version is None and session.joined_late:
             episodes = []  # their returns say nothing about the run's policy
-        delivery = FragmentInfo(len(fragment), episodes, agents=0, epoch=self._epoch)
-        receipt.fragment_infos[session.spec.name] = delivery
+        info = FragmentInfo(len(fragment), episodes, agents=0, epoch=self._epoch)
+        result.fragment_infos[session.spec.name] = info
         return {session.spec.name: Batch(fragment, played.graph)}
 
-    def _screen(
-        self, game: UnrealGame, session: _Session, played: Played, receipt: RolloutResult
+    def _filter_episodes(
+        self, game: UnrealGame, session: _Session, played: PlayedBatch, result: RolloutResult
     ) -> Bools:
         """Which episodes to keep. A session's first fault of each kind is an incident."""
         kept: Bools = played.experience["EpisodeLengths"] > 0
-        for kind, bad in spoiled(played.experience).items():
+        for kind, bad in non_finite_episodes(played.experience).items():
             if not bad.any():
                 continue
             kept &= ~bad
-            receipt.discarded[kind] = int(bad.sum())
+            result.discarded[kind] = int(bad.sum())
             what = "rewards" if kind is Kind.BAD_REWARD else "observations, actions or memory"
             fault = f"sent NaN or infinity in the {what} of {bad.sum()} of {len(bad)} episodes"
             if not kept.any():
@@ -122,7 +121,7 @@ class UnrealCollector:
             if kind not in session.reported:
                 session.reported.add(kind)
                 message = f"Engine {self._index} {fault}, so those were discarded."
-                receipt.incidents.append(Incident(kind, message))
+                result.incidents.append(Incident(kind, message))
         return kept
 
 

@@ -10,9 +10,9 @@ from pydantic.alias_generators import to_pascal
 from playfleet.core.engine import BadMessage
 from playfleet.core.errors import PlayfleetError
 
-LARGEST_CONFIG = 16 << 20
-LARGEST_NETWORK = 1 << 30
-LARGEST_BATCH = 16 << 30
+MAX_CONFIG_BYTES = 16 << 20
+MAX_NETWORK_BYTES = 1 << 30
+MAX_BATCH_BYTES = 16 << 30
 
 _Count = Annotated[int, Field(ge=1, lt=2**31)]
 _Narrowed = Annotated[float, AfterValidator(lambda wide: float(str(np.float32(wide))))]
@@ -45,7 +45,7 @@ class PPOSettings(_Keys):
 
 class _Network(_Keys):
     id: int
-    max_byte_num: Annotated[int, Field(ge=1, le=LARGEST_NETWORK)]
+    max_byte_num: Annotated[int, Field(ge=1, le=MAX_NETWORK_BYTES)]
 
 
 class _Array(_Keys):
@@ -131,9 +131,9 @@ def read_config(keys: dict[str, Any]) -> SessionConfig:
         place = ".".join(map(str, fault["loc"]))
         raise BadMessage(f"a config whose {place} is wrong: {fault['msg']}.") from None
     widths = map(config.width, ("observations", "actions", "action_modifiers", "memory_states"))
-    if (size := 4 * sum(widths) * config.buffer.max_step_num) > LARGEST_BATCH:
+    if (size := 4 * sum(widths) * config.buffer.max_step_num) > MAX_BATCH_BYTES:
         raise BadMessage(
-            f"a config for batches of {size:,} bytes, over the limit of {LARGEST_BATCH:,}: lower "
+            f"a config for batches of {size:,} bytes, over the limit of {MAX_BATCH_BYTES:,}: lower "
             "MaximumRecordedStepsPerIteration."
         )
     return config

@@ -17,9 +17,9 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected, not_started
 from playfleet.engines.support.unreal_launch import start_packaged
 from playfleet.engines.unreal import EDITOR_PORT
-from playfleet.engines.unreal.batches import Played, check_episodes
+from playfleet.engines.unreal.batches import PlayedBatch, check_episodes
 from playfleet.engines.unreal.behavior import behavior_of
-from playfleet.engines.unreal.link import Link, Renewed
+from playfleet.engines.unreal.link import Link, SessionRestarted
 from playfleet.engines.unreal.shared import SharedLink
 from playfleet.engines.unreal.sockets import SocketLink
 from playfleet.engines.unreal.watch import BatchWatch
@@ -27,7 +27,7 @@ from playfleet.policy.unreal.snapshot import split
 
 PING_SECONDS = 0.5
 GAME_TIMEOUT_SECONDS = 120
-FAREWELL_SECONDS = 8.0  # for a game in mid-batch to come and hear that the run is complete
+FINAL_WEIGHTS_SECONDS = 8.0  # for a game in mid-batch to come and hear that the run is complete
 QUITTING_SECONDS = 3.0
 
 
@@ -44,11 +44,13 @@ class UnrealGame:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._notices = Notices()
-        self._news: queue.SimpleQueue[BehaviorSpec | Played | Exception] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[BehaviorSpec | PlayedBatch | Exception] = (
+            queue.SimpleQueue()
+        )
         self._replies: queue.SimpleQueue[_Reply] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._completed = False
-        self._sessions_begun = self._sessions_heard = 0
+        self._sessions_begun = self._sessions_received = 0
         self._link = _open_link(launch, self._closing)
         try:
             self._process = start_packaged(launch, "Player", _flags(launch, self._link))
@@ -61,34 +63,35 @@ class UnrealGame:
                 f"settings, give it {self._link.directions}, and press Play."
             )
         self.watch = BatchWatch(launch, self._process)
-        self._thread = threading.Thread(target=self._converse, name="unreal", daemon=True)
+        self._thread = threading.Thread(target=self._serve_sessions, name="unreal", daemon=True)
         self._thread.start()
 
-    def listen(self, seconds: float) -> BehaviorSpec | Played | None:
+    def listen(self, seconds: float) -> BehaviorSpec | PlayedBatch | None:
         """A session's behavior, a batch that now awaits its answer, or nothing in that time."""
         deadline = time.monotonic() + seconds
         while True:
             try:
-                news = self._news.get(timeout=CHECK_INTERVAL)
+                event = self._events.get(timeout=CHECK_INTERVAL)
             except queue.Empty:
                 self.watch.check()
                 if time.monotonic() >= deadline:
                     return None
                 continue
-            if isinstance(news, Exception):
-                raise_as_incident(news, self.watch)
-            self._sessions_heard += isinstance(news, BehaviorSpec)
-            return news
+            if isinstance(event, Exception):
+                raise_as_incident(event, self.watch)
+            if isinstance(event, BehaviorSpec):
+                self._sessions_received += 1
+            return event
 
     def answer(self, weights: Weights) -> None:
-        self._replies.put(_Reply(weights, self._sessions_heard))
+        self._replies.put(_Reply(weights, self._sessions_received))
 
     def finish(self, weights: Weights) -> None:
         """Never in the editor, where the next tick would begin a session that fails."""
         if self._process is None:
             return
-        self._replies.put(_Reply(weights, self._sessions_heard, last=True))
-        deadline = time.monotonic() + FAREWELL_SECONDS
+        self._replies.put(_Reply(weights, self._sessions_received, last=True))
+        deadline = time.monotonic() + FINAL_WEIGHTS_SECONDS
         while time.monotonic() < deadline and self._process.exit_code(CHECK_INTERVAL) is None:
             if self._completed and self._link.reopened():
                 break
@@ -106,31 +109,31 @@ class UnrealGame:
         self._thread.join()
         self._link.close()
 
-    def _converse(self) -> None:
+    def _serve_sessions(self) -> None:
         try:
             while not self._completed:
-                with suppress(Renewed):
+                with suppress(SessionRestarted):
                     self._serve_session()
         except Exception as error:
-            self._news.put(without_frames(error))  # its frames may hold shared memory
+            self._events.put(without_frames(error))  # its frames may hold shared memory
 
     def _serve_session(self) -> None:
         config, networks = self._link.greet()
         spec = behavior_of(config, networks, self._launch.settings)
         self.watch.greeted(spec, config.buffer.max_step_num)
         self._sessions_begun += 1
-        self._news.put(spec)
+        self._events.put(spec)
         graph, version = b"".join(networks), None
         while True:
             experience = self._link.receive()
             self.watch.received(spec, experience)
             check_episodes(experience)
-            self._news.put(Played(experience, config.buffer.max_step_num, graph, version))
+            self._events.put(PlayedBatch(experience, config.buffer.max_step_num, graph, version))
             reply = self._await_reply()
             self.watch.replied()
             graph, version = reply.weights.graph, reply.weights.version
             if reply.last:
-                with suppress(Renewed, Disconnected):
+                with suppress(SessionRestarted, Disconnected):
                     self._link.complete(list(split(graph)), version)
                 self._completed = True
                 return
@@ -156,8 +159,8 @@ def _open_link(launch: Launch, closing: threading.Event) -> Link:
         scratch = Scratch()
         return SharedLink(scratch.path, scratch, closing)
     except OSError as error:
-        cure = "End any other trainer, or choose another --base-port"
-        raise not_started(launch, f"cannot be awaited ({error}). {cure}.") from None
+        remedy = "End any other trainer, or choose another --base-port"
+        raise not_started(launch, f"cannot be awaited ({error}). {remedy}.") from None
 
 
 def _flags(launch: Launch, link: Link) -> list[str]:

@@ -10,7 +10,7 @@ Experience = dict[str, NDArray[Any]]
 """One batch, as `Config.arrays` names and shapes it."""
 
 
-class Renewed(Exception):
+class SessionRestarted(Exception):
     """The game has begun another session without ending the last."""
 
 

@@ -7,7 +7,7 @@ from playfleet.core.errors import UsageError
 from playfleet.core.policy import Weights
 from playfleet.policy.unreal.snapshot import ROLES, BadSnapshot, parse, split
 
-LARGEST_SNAPSHOT = 2**29
+MAX_SNAPSHOT_BYTES = 2**29
 _NAME = re.compile(rf"(.*)({'|'.join(ROLES)})(.*\.bin)", re.IGNORECASE)
 
 
@@ -38,8 +38,10 @@ def _natural_order(file: Path) -> list[str]:
 
 def _read(file: Path) -> bytes:
     try:
-        if file.stat().st_size > LARGEST_SNAPSHOT:
-            raise BadSnapshot(f"has over {LARGEST_SNAPSHOT >> 20} MB, which no game's network has")
+        if file.stat().st_size > MAX_SNAPSHOT_BYTES:
+            raise BadSnapshot(
+                f"has over {MAX_SNAPSHOT_BYTES >> 20} MB, which no game's network has"
+            )
         content = file.read_bytes()
         parse(content)
     except OSError as error:

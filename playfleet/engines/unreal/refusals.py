@@ -9,7 +9,7 @@ from playfleet.system import SYSTEM
 
 
 def check(settings: RunSettings) -> None:
-    for reason in _reasons(settings):
+    if reason := next(_reasons(settings), None):
         raise UsageError(f"Unreal's Learning Agents {reason}")
 
 

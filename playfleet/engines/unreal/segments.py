@@ -14,7 +14,7 @@ from playfleet.system import SYSTEM
 
 _GUID = "[{][0-9A-F-]{36}[}]"
 # Nobody's child, like a game's guard. It acts when our end of its pipe closes, however we die.
-_SWEEP = f"""exec 3<&0 </dev/null; ( (
+_CLEANUP_SCRIPT = f"""exec 3<&0 </dev/null; ( (
     read _ <&3; cd /dev/shm && rm -f "$2" $(grep -aohE '{_GUID}' "$1"/*.json); rm -rf "$1"
 ) & )"""
 
@@ -58,21 +58,21 @@ class Segments:
                 resource_tracker.unregister(f"/{name}", "shared_memory")
 
 
-class Leftovers:
+class SegmentCleanup:
     """A launched game's folder of configs, and every segment that these name."""
 
     def __init__(self, folder: Path, controls: str) -> None:
-        self._folder, self._sweeper = folder, None
+        self._folder, self._cleaner = folder, None
         if SYSTEM == "Linux":
-            self._sweeper = subprocess.Popen(
-                ["/bin/sh", "-c", _SWEEP, "sh", folder, controls],
+            self._cleaner = subprocess.Popen(
+                ["/bin/sh", "-c", _CLEANUP_SCRIPT, "sh", folder, controls],
                 env={"PATH": os.environ.get("PATH", os.defpath)},  # unmarked, to outlive the fleet
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            self._sweeper.wait()
+            self._cleaner.wait()
 
     def remove(self) -> None:
         """The game's last session may be one that we never opened."""
@@ -82,5 +82,5 @@ class Leftovers:
                 segments.adopt(name)
         segments.close()
         shutil.rmtree(self._folder, ignore_errors=True)
-        if self._sweeper and self._sweeper.stdin:
-            self._sweeper.stdin.close()
+        if self._cleaner and self._cleaner.stdin:
+            self._cleaner.stdin.close()

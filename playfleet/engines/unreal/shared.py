@@ -15,8 +15,8 @@ from playfleet.core.engine import BadMessage
 from playfleet.core.scratch import Scratch
 from playfleet.engines.stepping import Disconnected
 from playfleet.engines.unreal.config import SessionConfig, read_config, read_json
-from playfleet.engines.unreal.link import Experience, Renewed
-from playfleet.engines.unreal.segments import Leftovers, Segments
+from playfleet.engines.unreal.link import Experience, SessionRestarted
+from playfleet.engines.unreal.segments import SegmentCleanup, Segments
 
 _WORDS = 10
 _EPISODES, _STEPS, _EXPERIENCE, _CONFIG, _NETWORK, _COMPLETE, _STOP, _PING, _NETWORK_ID = range(9)
@@ -47,7 +47,7 @@ class SharedLink:
         self._lock.acquire(timeout=0)  # a second trainer would clear the first one's words
         for stale in folder.glob("*.json"):  # of an earlier Play, or a run that was killed
             stale.unlink()
-        self._leftovers = Leftovers(folder, self._name) if scratch else None
+        self._cleanup = SegmentCleanup(folder, self._name) if scratch else None
         self._controls.create(self._name, 4 * _WORDS)
         self._words = self._controls.view(self._name, 4 * _WORDS).cast("i")
         self.flags = [
@@ -107,12 +107,12 @@ class SharedLink:
     def close(self) -> None:
         (self._folder / HANDOVER).unlink(missing_ok=True)  # which lets that module exit
         self._words.release()
-        freed_by_the_editor = self._stopped and not self._leftovers
+        freed_by_the_editor = self._stopped and not self._cleanup
         self._data.close(remove=not freed_by_the_editor)
         self._controls.close()
         self._lock.release()
-        if self._leftovers:
-            self._leftovers.remove()
+        if self._cleanup:
+            self._cleanup.remove()
         if self._scratch:
             self._scratch.remove()
 
@@ -162,7 +162,8 @@ class SharedLink:
 
     def _send(self, index: int, network: bytes) -> None:
         if self._words[_BUFFER_ID] < 0 and not self._words[_STEPS]:
-            raise Renewed  # another game has reset the words, and would take ours for a request
+            # Another game has reset the control words, and would take ours for a request.
+            raise SessionRestarted
         self._data.view(self._networks[index], len(network))[:] = network
         self._words[_NETWORK_ID] = index
         self._signal(_NETWORK)
@@ -179,7 +180,7 @@ class SharedLink:
                 self._words[_STOP], self._stopped = 0, True
                 raise Disconnected
             if self.reopened():
-                raise Renewed
+                raise SessionRestarted
             if met:
                 return
             self._pause()

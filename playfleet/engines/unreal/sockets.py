@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from playfleet.core.engine import BadMessage
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected
-from playfleet.engines.unreal.config import LARGEST_CONFIG, SessionConfig, read_config, read_json
+from playfleet.engines.unreal.config import MAX_CONFIG_BYTES, SessionConfig, read_config, read_json
 from playfleet.engines.unreal.link import Experience
 
 _CONFIG, _EXPERIENCE, _WEIGHTS, _NETWORK, _COMPLETE, _STOP, _PING = range(1, 8)
@@ -34,13 +34,13 @@ class SocketLink:
 
     def greet(self) -> tuple[SessionConfig, list[bytes]]:
         with self._socket as listener:
-            while not self._admit(listener):
+            while not self._accept(listener):
                 self._socket.close()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._expect(_CONFIG, "its config")
         (length,) = self._numbers(1)
-        if not 0 < length <= LARGEST_CONFIG:
-            raise BadMessage(f"a config of {length:,} bytes; the limit is {LARGEST_CONFIG:,}.")
+        if not 0 < length <= MAX_CONFIG_BYTES:
+            raise BadMessage(f"a config of {length:,} bytes; the limit is {MAX_CONFIG_BYTES:,}.")
         self._config = read_config(read_json(self._read("u1", (length,)).tobytes()))
         networks = []
         for index, size in enumerate(self._config.network_sizes):
@@ -61,11 +61,11 @@ class SocketLink:
         self._write(bytes([_PING]))
 
     def answer(self, networks: list[bytes], version: int) -> None:
-        self._write(self._set(networks, version))
+        self._write(self._encode_networks(networks, version))
 
     def complete(self, networks: list[bytes], version: int) -> None:
         """In one write, so that the engine finds it before it plays on. Each slot takes a byte."""
-        self._write(self._set(networks, version) + bytes([_COMPLETE] * len(networks)))
+        self._write(self._encode_networks(networks, version) + bytes([_COMPLETE] * len(networks)))
         with suppress(Disconnected):
             while True:
                 self._read("u1", (1 << 16,))
@@ -76,15 +76,15 @@ class SocketLink:
     def close(self) -> None:
         self._socket.close()
 
-    def _admit(self, listener: socket.socket) -> bool:
+    def _accept(self, listener: socket.socket) -> bool:
         """False for a caller that leaves without a word, as a probe of the port does."""
-        self._socket, _ = self._patiently(listener.accept)
+        self._socket, _ = self._retry_until_closed(listener.accept)
         self._socket.settimeout(CHECK_INTERVAL)
         with suppress(Disconnected):
-            return bool(self._patiently(self._socket.recv, 1, socket.MSG_PEEK))
+            return bool(self._retry_until_closed(self._socket.recv, 1, socket.MSG_PEEK))
         return False
 
-    def _set(self, networks: list[bytes], version: int) -> bytes:
+    def _encode_networks(self, networks: list[bytes], version: int) -> bytes:
         stamp = b"" if self._config.oldest else struct.pack("<i", version % 2**31)
         return b"".join(
             struct.pack("<Bi", _WEIGHTS, index) + stamp + network
@@ -103,19 +103,19 @@ class SocketLink:
 
     def _read(self, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
         array = np.empty(shape, dtype)
-        self._move(self._socket.recv_into, array.reshape(-1).view(np.uint8).data)
+        self._transfer(self._socket.recv_into, array.reshape(-1).view(np.uint8).data)
         return array
 
     def _write(self, message: bytes) -> None:
-        self._move(self._socket.send, memoryview(message))
+        self._transfer(self._socket.send, memoryview(message))
 
-    def _move(self, transfer: Callable[[memoryview], int], rest: memoryview) -> None:
+    def _transfer(self, transfer: Callable[[memoryview], int], rest: memoryview) -> None:
         while rest:
-            if not (moved := self._patiently(transfer, rest)):
+            if not (moved := self._retry_until_closed(transfer, rest)):
                 raise Disconnected
             rest = rest[moved:]
 
-    def _patiently(self, call: Callable[..., T], *arguments: object) -> T:
+    def _retry_until_closed(self, call: Callable[..., T], *arguments: object) -> T:
         while not self._closing.is_set():
             try:
                 return call(*arguments)

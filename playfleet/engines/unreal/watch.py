@@ -12,7 +12,7 @@ from playfleet.engines.process import GameProcess
 from playfleet.engines.unreal.link import Experience
 from playfleet.engines.watch import Watch
 
-SLOWEST_STEPS_A_SECOND = 50  # assumed of a first batch, unless a hang timeout is given
+MIN_STEPS_PER_SECOND = 50  # assumed of a first batch, unless a hang timeout is given
 SLACK = 3  # a later batch may take this many times the longest so far, and the timeout besides
 TRAINING_FAILED = 99  # the status with which a packaged game then exits
 
@@ -28,7 +28,7 @@ class BatchWatch(Watch):
 
     def greeted(self, spec: BehaviorSpec, batch_steps: int) -> None:
         if self._launch.settings.fleet_settings.hang_timeout is None:
-            self._allow(batch_steps / SLOWEST_STEPS_A_SECOND)
+            self._allow(batch_steps / MIN_STEPS_PER_SECOND)
         self.connected()
         self.heard(Exchange([Reports(spec, 0, [], [], np.zeros(0, np.float32))]))
         self.replied()
@@ -45,8 +45,8 @@ class BatchWatch(Watch):
 
     def incident(self, kind: Kind, predicate: str, stack_of: int | None = None) -> Incident:
         if self._process and self._process.exit_code() == TRAINING_FAILED:
-            cure = _START_HINT if kind is Kind.ENGINE_START else "look in its log for the reason"
-            predicate += f" That is Unreal's status for failed training: {cure}."
+            remedy = _START_HINT if kind is Kind.ENGINE_START else "look in its log for the reason"
+            predicate += f" That is Unreal's status for failed training: {remedy}."
         return super().incident(kind, predicate, stack_of)
 
     def _allow(self, seconds: float) -> None:

@@ -32,9 +32,9 @@ def notices():
 @pytest.fixture
 def greeted(launch, notices):
     def make(api="1.5.0", package="3.0.0", **options):
-        conversation = UnityProtocol(launch(**options), notices)
-        conversation.greet(greeting(api, package).output.hello)
-        return conversation
+        protocol = UnityProtocol(launch(**options), notices)
+        protocol.greet(greeting(api, package).output.hello)
+        return protocol
 
     return make
 
@@ -43,43 +43,43 @@ def frame(channel, message):
     return channel.bytes_le + struct.pack("<i", len(message)) + message
 
 
-def sent_actions(conversation, *values):
+def sent_actions(protocol, *values):
     actions = Actions(np.float32(values).reshape(-1, 1), np.zeros((len(values), 0), np.int64))
-    reply = Message.FromString(conversation.write(Answer([actions] if values else [])))
+    reply = Message.FromString(protocol.write(Answer([actions] if values else [])))
     assert reply.input.HasField("step")
     lists = [messages.Actions.FromString(entry.value) for entry in reply.input.step.behaviors]
     return [action.continuous[0] for each in lists for action in each.actions]
 
 
 def test_an_end_comes_before_the_same_agents_next_request(greeted):
-    conversation = greeted()
+    protocol = greeted()
     records = [agent(1, [1]), agent(0, [2], done=True, truncated=True, reward=3), agent(0, [4])]
-    ended, deciding = conversation.read(step(records, "My Agent?team=2", ONE).output).reports
+    ended, deciding = protocol.read(step(records, "My Agent?team=2", ONE).output).reports
     assert (ended.spec.name, ended.team, ended.ids, deciding.ids) == ("My Agent", 2, [0], [1, 0])
     assert (ended.truncated.tolist(), ended.rewards.tolist()) == ([True], [3])
     assert deciding.observations[0].tolist() == [[1], [4]]
-    assert sent_actions(conversation, 0.25, 0.5) == [0.25, 0.5]
+    assert sent_actions(protocol, 0.25, 0.5) == [0.25, 0.5]
 
 
 def test_a_request_overtaken_by_its_end_keeps_its_slot_and_its_reward(greeted):
-    conversation = greeted()
+    protocol = greeted()
     records = [agent(0, reward=1), agent(1), agent(0, [9], done=True, reward=2)]
-    ended, deciding = conversation.read(step(records, actions=ONE).output).reports
+    ended, deciding = protocol.read(step(records, actions=ONE).output).reports
     assert (ended.ids, ended.rewards.tolist(), deciding.ids) == ([0], [3], [1])
     assert ended.observations[0].tolist() == [[9]]
-    assert sent_actions(conversation, 0.5) == [0, 0.5]
+    assert sent_actions(protocol, 0.5) == [0, 0.5]
 
     records = [agent(1, done=True, reward=5), agent(1), agent(1, done=True, reward=7)]
-    (ended,) = conversation.read(step(records).output).reports
+    (ended,) = protocol.read(step(records).output).reports
     assert ended.rewards.tolist() == [5]
-    assert sent_actions(conversation) == [0]
+    assert sent_actions(protocol) == [0]
 
 
 def test_ends_alone_and_empty_lists_get_an_empty_step(greeted):
-    conversation = greeted()
-    assert conversation.read(step([], "Late?team=0").output).reports == []
-    conversation.read(step([agent(0, done=True)], actions=ONE).output)
-    assert sent_actions(conversation) == []
+    protocol = greeted()
+    assert protocol.read(step([], "Late?team=0").output).reports == []
+    protocol.read(step([agent(0, done=True)], actions=ONE).output)
+    assert sent_actions(protocol) == []
 
 
 def test_ragged_masks_and_groups(greeted):
@@ -98,10 +98,10 @@ def test_ragged_masks_and_groups(greeted):
     ],
 )
 def test_an_odd_mask_is_opened_and_told_once(greeted, notices, forbidden, allowed, words):
-    conversation = greeted()
+    protocol = greeted()
     records = [agent(0, forbidden=bytes(forbidden)), agent(1, forbidden=bytes([1, 0, 0, 0, 1]))]
     for _ in range(3):
-        (reports,) = conversation.read(step(records, actions={"branches": [3, 2]}).output).reports
+        (reports,) = protocol.read(step(records, actions={"branches": [3, 2]}).output).reports
         assert reports.allowed.astype(int).tolist() == [allowed, [0, 1, 1, 1, 0]]
     (notice,) = notices.take()
     assert words in notice
@@ -115,11 +115,11 @@ def test_sensors_beyond_the_first_agents_are_ignored(greeted, notices):
 
 
 def test_teams_may_compress_their_images_differently(greeted):
-    conversation, image = greeted(package="4.1.0"), PIXELS[:3]
+    protocol, image = greeted(package="4.1.0"), PIXELS[:3]
     sent = [compressed(3, pngs(image)), floats(image / np.float32(255))]
     for team, camera in enumerate(sent):
         message = step([agent(0, observations=[camera])], f"A?team={team}", ONE)
-        (reports,) = conversation.read(message.output).reports
+        (reports,) = protocol.read(message.output).reports
         assert reports.observations[0].tolist() == [image.tolist()]
 
 
@@ -169,10 +169,10 @@ def test_the_package_is_kept_and_its_limits_are_told(greeted, notices, package, 
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_faulty_messages_are_named(greeted, message, words):
-    conversation = greeted()
-    conversation.read(step([agent(0)], actions={"branches": [2]}).output)
+    protocol = greeted()
+    protocol.read(step([agent(0)], actions={"branches": [2]}).output)
     with pytest.raises(BadMessage, match=words):
-        conversation.read(message.output)
+        protocol.read(message.output)
 
 
 @pytest.mark.parametrize("api", ["0.15.0", "2.0.0", "API-13"])
@@ -217,10 +217,10 @@ def test_an_old_player_gets_constants_and_the_user_a_notice(greeted, notices):
 
 
 def test_statistics_are_read_and_an_unknown_channel_is_told_once(greeted, notices):
-    conversation = greeted()
+    protocol = greeted()
     data = frame(REMARKS, b"hi") + frame(STATISTICS, struct.pack("<i3sfi", 3, b"a/b", 1.5, 2))
     for _ in range(2):
-        exchange = conversation.read(step([], side_channel=data).output)
+        exchange = protocol.read(step([], side_channel=data).output)
         assert exchange.statistics == [Statistic("a/b", 1.5, Aggregation.SUM)]
     (notice,) = notices.take()
     assert str(REMARKS) in notice
@@ -228,10 +228,10 @@ def test_statistics_are_read_and_an_unknown_channel_is_told_once(greeted, notice
 
 @pytest.mark.parametrize("moving", [False, True])
 def test_a_camera_that_never_changes_is_pointed_out(greeted, notices, moving):
-    conversation = greeted()
+    protocol = greeted()
     for tick in range(150):
         camera = floats(np.full((1, 2, 2), moving and tick == 50), name="Eye")
-        conversation.read(step([agent(0, observations=[floats([0]), camera])], actions=ONE).output)
+        protocol.read(step([agent(0, observations=[floats([0]), camera])], actions=ONE).output)
     told = notices.take()
     assert len(told) == (not moving)
     assert all("sensor 1 ('Eye')" in notice and "--no-graphics" in notice for notice in told)
@@ -241,10 +241,10 @@ def test_the_example_side_channel(greeted, notices, request, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     example = f"{request.config.rootpath / 'examples/side_channel.py'}:Remarks"
     for _life in range(2):
-        conversation = greeted(index=4, fleet_settings={"side_channels": [example]})
-        assert frame(REMARKS, b"\7\0\0\0level 1") in conversation.begin()
-        conversation.read(step([], side_channel=frame(REMARKS, b"\4\0\0\0ouch")).output)
-        assert REMARKS.bytes_le not in conversation.write(Answer([]))
+        protocol = greeted(index=4, fleet_settings={"side_channels": [example]})
+        assert frame(REMARKS, b"\7\0\0\0level 1") in protocol.begin()
+        protocol.read(step([], side_channel=frame(REMARKS, b"\4\0\0\0ouch")).output)
+        assert REMARKS.bytes_le not in protocol.write(Answer([]))
     assert (tmp_path / "remarks-4.txt").read_text() == "ouch\nouch\n"
     assert notices.take() == []
 
@@ -258,6 +258,6 @@ def test_a_users_exception_names_their_class(greeted, tmp_path):
         f"class Mine:\n channel_id = '{REMARKS}'\n def __init__(self, engine): pass\n"
         " def receive(self, message): 1 / 0\n"
     )
-    conversation = greeted(fleet_settings={"side_channels": [f"{source}:Mine"]})
+    protocol = greeted(fleet_settings={"side_channels": [f"{source}:Mine"]})
     with pytest.raises(PlayfleetError, match=r"channel\.py:Mine failed with ZeroDivisionError"):
-        conversation.read(step([], side_channel=frame(REMARKS, b"")).output)
+        protocol.read(step([], side_channel=frame(REMARKS, b"")).output)

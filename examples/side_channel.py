@@ -15,22 +15,26 @@ from uuid import UUID
 
 
 class Remarks:
+    """Sends the game its level once, and appends its messages to `remarks-N.txt`."""
+
     channel_id = UUID("7c1f3a52-9b0e-4d68-a1c4-52e8d7b6f903")
 
     def __init__(self, engine: int) -> None:
-        """Runs again whenever the game is restarted, so each life is told its level."""
+        """Queue the level. This runs again at each restart, so a restarted game gets it too."""
         self._file = Path(f"remarks-{engine}.txt")
         self._unsent = [_string(f"level {engine % 3}")]
 
     def receive(self, message: bytes) -> None:
+        """Append a string from the game to the file, without its length prefix."""
         with self._file.open("ab") as file:
             file.write(message[4:] + b"\n")
 
     def outgoing(self) -> list[bytes]:
+        """Return the messages that have not been sent yet."""
         messages, self._unsent = self._unsent, []
         return messages
 
 
 def _string(text: str) -> bytes:
-    """As Unity reads one: its length as a little-endian int32, and then ASCII."""
+    """Encode a string as Unity reads it: its length as a little-endian int32, then ASCII."""
     return struct.pack("<i", len(text)) + text.encode("ascii")

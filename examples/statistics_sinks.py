@@ -18,15 +18,16 @@ class JsonLines:
         self._path = Path(run["results_dir"], run["run_id"], "statistics.jsonl")
 
     def write(self, behavior: str, step: int, values: Mapping[str, float]) -> None:
+        """Append one summary as a line of JSON."""
         with self._path.open("a", encoding="utf-8") as file:
             print(json.dumps({"behavior": behavior, "step": step, **values}), file=file)
 
     def close(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since the file is not held open."""
 
 
 class WeightsAndBiases:
-    """Needs `pip install wandb`. Behaviors count steps apart, so each has an axis of its own."""
+    """Logs to Weights & Biases, with a step axis for each behavior. Needs `wandb`."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         import wandb
@@ -35,10 +36,12 @@ class WeightsAndBiases:
         self._behaviors: set[str] = set()
 
     def write(self, behavior: str, step: int, values: Mapping[str, float]) -> None:
+        """Log one summary, with the behavior's name before each tag."""
         if behavior not in self._behaviors:
             self._behaviors.add(behavior)
             self._run.define_metric(f"{behavior}/*", step_metric=f"{behavior}/step")
         self._run.log({f"{behavior}/{tag}": v for tag, v in {**values, "step": step}.items()})
 
     def close(self) -> None:
+        """Finish the run, which uploads what is left."""
         self._run.finish()

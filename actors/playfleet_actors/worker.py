@@ -1,4 +1,4 @@
-"""The rollout worker: one engine at a time, and the policy that plays it."""
+"""The rollout worker, a Ray actor that runs one game at a time and the policy that plays it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,9 +26,11 @@ FETCH_SECONDS = 10
 
 
 class RolloutWorker(BaseActor):
+    """Receives a build, starts and stops its game, and collects steps from it for each lease."""
+
     def __init__(self, index: int, serial: int, seed: list[int]) -> None:
         self._index, self._serial, self._seed = index, serial, seed
-        self._collector: Collector[Any] | None = None  # which one, the first launch says
+        self._collector: Collector[Any] | None = None  # made by the first launch's engine
         self._game_runs_policy = False
         self._game: object = None
         self._weights: dict[Any, Weights] = {}
@@ -36,19 +38,26 @@ class RolloutWorker(BaseActor):
         self._draft = build_cache().new_draft()
 
     def find_build(self, digest: str) -> str | None:
-        self._draft = build_cache().new_draft()  # whatever came before was left unfinished
+        """Return the build's folder on this node, or None, and drop any unfinished transfer."""
+        self._draft = build_cache().new_draft()
         folder = build_cache().find(digest)
         return str(folder) if folder else None
 
     def receive_build(self, chunks: Sequence[Chunk]) -> None:
+        """Write the next chunks of a build that this node lacks."""
         self._draft.write(chunks)
 
     def commit_build(self, digest: str) -> str:
+        """Add the received build to this node's cache, and return its folder."""
         return str(add_to_cache(self._draft, digest))
 
     def start_engine(
         self, launch: Launch, env_config: EnvConfig, plugins: Mapping[str, bytes]
     ) -> Incident | None:
+        """Launch the game, and return an incident if that fails. It does not wait to connect.
+
+        `plugins` has the source files of the user's side channels, for a cluster's node.
+        """
         if launch.settings.fleet_settings.address:
             launch = self._node_setup.prepare(launch, plugins)
         kind = engine_kind(launch.settings.fleet_settings.engine)
@@ -63,8 +72,9 @@ class RolloutWorker(BaseActor):
         self._collector.attach(self._game, env_config)
         return None
 
-    @ray.method(num_returns=2)  # the coordinator reads the receipt, and only passes on the rest
+    @ray.method(num_returns=2)  # the coordinator fetches only the result, and never the steps
     def collect(self, lease: Lease[Any]) -> tuple[RolloutResult, Mapping[str, Fragment | Batch]]:
+        """Play one lease. Returns its result, and the steps of each behavior."""
         assert self._collector
         result, fragments = self._collector.collect(self._fetch_weights(lease))
         result.engine.notices.extend(self._node_setup.notices())
@@ -88,7 +98,10 @@ class RolloutWorker(BaseActor):
         return self._node_setup.logs(last=True), guard.closing_incident(game)
 
     def _fetch_weights(self, lease: Lease[Any]) -> Lease[Weights]:
-        """Weights can be lost with the learner's node. Without them, the lease ends at once."""
+        """Replace a lease's object references with weights, fetching only the new ones.
+
+        Weights can be lost with the learner's node. The lease then has none, and ends at once.
+        """
         try:
             self._weights = {
                 reference: self._weights.get(reference) or ray.get(reference, timeout=FETCH_SECONDS)

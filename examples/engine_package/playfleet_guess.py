@@ -18,7 +18,7 @@ from playfleet.engines.watch import Watch
 
 
 class Guessing:
-    """One life of the game. A real one would talk to a process here."""
+    """The game, made anew at each launch. A real one would talk to a process here."""
 
     longest_pause = None
 
@@ -30,10 +30,12 @@ class Guessing:
         self._ends: list[Reports] = []
 
     def receive(self) -> Exchange:
+        """Report the episodes that have just ended, and show each agent a new number."""
         self._numbers = self._rng.integers(6, size=len(self._ids))
         return Exchange([*self._ends, self._reports(np.zeros(len(self._ids)))])
 
     def send(self, answer: Answer) -> None:
+        """Reward the right guesses. Every episode ends after one step."""
         self._ends = []
         if not answer.reset:
             (guesses,) = self._spaces.actions(answer.actions[0])
@@ -41,6 +43,7 @@ class Guessing:
             self._ends[0].truncated = np.zeros(len(self._ids), bool)  # ended, and not cut short
 
     def close(self) -> None:
+        """Do nothing, since there is no process to stop."""
         pass
 
     def _reports(self, rewards: np.ndarray) -> Reports:
@@ -49,7 +52,10 @@ class Guessing:
 
 
 class Guess(PlainKind):
+    """The EngineKind, which the entry point in pyproject.toml names."""
+
     def find_build(self, env_path: str) -> Path:
+        """Check `--env`, which here is a number of agents and not a path."""
         if not env_path.isdecimal():
             raise UsageError(f"--env is '{env_path}'. Give the number of agents, such as 16.")
         return Path(env_path)
@@ -57,6 +63,7 @@ class Guess(PlainKind):
     find_linux_build = find_build
 
     def start(self, launch: Launch) -> Engine:
+        """Start a game in the worker's own process."""
         watch = Watch(launch, None, start_hint="")
         watch.connected()
         return SteppedEngine(Guessing(launch), watch, Notices())

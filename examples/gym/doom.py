@@ -11,6 +11,7 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 
 
 def make_env(name: str = "VizdoomBasic-v1") -> gymnasium.Env:
+    """Make a ViZDoom scenario with 30 by 40 images of one channel, and scaled rewards."""
     small = vizdoom.ScreenResolution.RES_160X120
     env = gymnasium.make(name, frame_skip=4, screen_resolution=small)
     picture = gymnasium.spaces.Box(0, 255, (30, 40), np.uint8)
@@ -19,7 +20,7 @@ def make_env(name: str = "VizdoomBasic-v1") -> gymnasium.Env:
 
 
 def _shrink(screen: np.ndarray) -> np.ndarray:
-    """How red each spot is. In plain grey the monster is as bright as the wall behind it."""
+    """Downsample to how red each spot is. In plain grey the monster is as bright as the wall."""
     spots = screen[::2, ::2].astype(np.int16)
     redness = (spots[:, :, 0] - spots[:, :, 1]).reshape(30, 2, 40, 2).sum((1, 3))
     return redness.clip(0, 255).astype(np.uint8)

@@ -15,6 +15,7 @@ HANDOVER = CACHE / "unreal" / "48491" / "handover.json"
 
 
 def hand_over(arguments: list[str]) -> None:
+    """Tell playfleet where the game's shared memory is, and wait until it is done with it."""
     if "SharedMemory" not in arguments or not HANDOVER.parent.is_dir():
         sys.exit("Use a shared memory node, and first run: playfleet train CONFIG --transport shm")
     rest = arguments[arguments.index("SharedMemory") + 1 :]

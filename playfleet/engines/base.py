@@ -41,7 +41,7 @@ class BaseKind:
     `BatchCollector`. Its games also bring their own defaults for the training settings.
     """
     reports_own_faults = False
-    """What it starts turns exceptions into incidents itself, and needs no `GuardedEngine`."""
+    """Its Engine turns exceptions into incidents itself, so it needs no `GuardedEngine`."""
 
     # Settings.
 

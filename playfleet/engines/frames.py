@@ -1,4 +1,4 @@
-"""A connection on loopback that carries messages, each after its length."""
+"""A loopback connection that carries length-prefixed messages."""
 
 import socket
 from contextlib import suppress
@@ -11,10 +11,10 @@ MAX_MESSAGE_BYTES = 256 << 20
 
 
 class Frames:
-    """No call waits longer than CHECK_INTERVAL, whatever the game does."""
+    """The server's end of the connection. No call blocks for longer than CHECK_INTERVAL."""
 
     def __init__(self, port: int) -> None:
-        """Listens at once. Raises OSError."""
+        """Start to listen. Port 0 is any free one. Raises OSError."""
         self._socket = socket.create_server((HOST, port))
         self._socket.settimeout(CHECK_INTERVAL)
         self.port: int = self._socket.getsockname()[1]
@@ -23,6 +23,7 @@ class Frames:
         self._chunk = memoryview(bytearray(1 << 18))
 
     def accept(self) -> bool:
+        """Wait briefly for the game to connect, and return whether it has."""
         with suppress(TimeoutError):
             connection, _ = self._socket.accept()
             self._socket.close()
@@ -32,18 +33,19 @@ class Frames:
         return self.connected
 
     def send(self, body: bytes) -> None:
-        """What the game does not take now goes out during `receive`."""
+        """Send a message. Whatever the game does not take now is sent during `receive`."""
         self._outgoing += len(body).to_bytes(4, "little") + body
         self._transfer()
 
     def receive(self) -> bytearray | None:
-        """None until a whole message has come."""
+        """Return the next message, or None until all of it has come. Raises Disconnected."""
         if (body := self._take()) is None:
             self._transfer()
             body = self._take()
         return body
 
     def close(self) -> None:
+        """Close the connection, or stop listening if there is none yet."""
         self._socket.close()
 
     def _take(self) -> bytearray | None:

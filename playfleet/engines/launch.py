@@ -1,4 +1,4 @@
-"""The order to start one life of one engine."""
+"""Everything that an engine needs to launch its game once."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,8 @@ from playfleet.settings.schema import RunSettings
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """The arguments of `EngineKind.start`. Each restart of a game gets a new one."""
+
     settings: RunSettings
     index: int  # which of the fleet's engines
     seed: int
@@ -18,16 +20,17 @@ class Launch:
 
     @property
     def by_hand(self) -> bool:
-        """Nothing is launched: someone presses Play in an editor."""
+        """Whether the user starts the game, by pressing Play in an editor."""
         return self.settings.env_settings.env_path is None
 
     @property
     def draws(self) -> bool:
+        """Whether this game should render, given --no-graphics and --no-graphics-monitor."""
         engine = self.settings.engine_settings
         return not (engine.no_graphics or (engine.no_graphics_monitor and self.index > 0))
 
     def port(self, of_the_editor: int) -> int:
-        """0 stands for any free one."""
+        """Return the port to use, given the editor's usual one. 0 means any free port."""
         if self.by_hand:
             return _moved_editor_port(self.settings) or of_the_editor
         fixed = self.settings.fixed_port
@@ -35,7 +38,10 @@ class Launch:
 
 
 def name_editor_port(settings: RunSettings) -> str:
-    """Sentences to add to a request to press Play. An editor on another port never connects."""
+    """Return a sentence that names the editor's port, to follow a request to press Play.
+
+    An editor that uses another port never connects, and nothing else would show why.
+    """
     kind = engine_kind(settings.fleet_settings.engine)
     port = _moved_editor_port(settings) or kind.editor_port
     if port is None or not kind.connects_by_port(settings):
@@ -46,5 +52,5 @@ def name_editor_port(settings: RunSettings) -> str:
 
 
 def _moved_editor_port(settings: RunSettings) -> int | None:
-    """Only --base-port moves it. As in ML-Agents, a file's `base_port` is meant for builds."""
+    """Return the port that --base-port gives. As in ML-Agents, a config's is for builds."""
     return settings.fixed_port if settings.fleet_settings.fixed_ports else None

@@ -1,4 +1,4 @@
-"""Things that a user should hear about an engine, each of them once."""
+"""Warnings about a game, each of which the user sees once."""
 
 from collections import deque
 
@@ -12,21 +12,25 @@ _UNCHANGED_FRAMES = 100
 
 
 class Notices:
+    """A queue of warnings that drops repeats."""
+
     def __init__(self) -> None:
         self._given: set[str] = set()
         self._waiting: deque[str] = deque()
 
     def add(self, notice: str) -> None:
+        """Queue a warning, unless it has been added before or there have been too many."""
         if notice not in self._given and len(self._given) < _MAX_NOTICES:
             self._given.add(notice)
             self._waiting.append(notice)
 
     def take(self) -> list[str]:
+        """Remove and return the queued warnings."""
         return [self._waiting.popleft() for _ in range(len(self._waiting))]
 
 
 class CameraCheck:
-    """Looks at one behavior's first frames. A game that does not render sends the same one."""
+    """Warns if a behavior's first images are all the same, as when a game does not render."""
 
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
@@ -35,6 +39,7 @@ class CameraCheck:
         self._checks = 0
 
     def check(self, reports: Reports) -> None:
+        """Compare these observations with the first ones. Call it at each decision."""
         self._checks += 1
         if self._checks == 1:
             self._first = [values[0].copy() for values in reports.observations]

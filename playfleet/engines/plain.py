@@ -1,4 +1,4 @@
-"""What an EngineKind does by default, if its behaviors are made from `Spaces`."""
+"""The base class for an engine whose behaviors are made from `Spaces`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ if TYPE_CHECKING:
 
 
 class PlainKind(BaseKind):
+    """An engine that exports plain ONNX models, and reads no demonstrations."""
+
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> bytes:
+        """Export a model with an input for each observation and an output for each action."""
         from playfleet.engines.export.adapter import plain_model
 
         return plain_model(weights, probe, metadata)

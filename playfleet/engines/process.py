@@ -1,4 +1,4 @@
-"""A game that we launched: its logs, its use of the machine, and its end."""
+"""A game process that we launched: its logs, its use of memory and CPU, and its end."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ _BOUNDING_INTERVAL = 0.1
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Of a process and its descendants."""
+    """The memory and CPU time of a process and its descendants."""
 
     memory: int = 0  # resident bytes
     cpu_seconds: float = 0.0
@@ -30,10 +30,13 @@ class Usage:
 
 
 class GameProcess:
-    def __init__(self, command: Sequence[str], output: Path, log: Path | None) -> None:
-        """`output` takes stdout and stderr; the game writes `log` itself. Raises OSError.
+    """A game and all that it starts, in a process group that dies with the worker."""
 
-        Both have a bound, unless `log` lies in another folder, and so is one that the user chose.
+    def __init__(self, command: Sequence[str], output: Path, log: Path | None) -> None:
+        """Launch the game. Raises OSError.
+
+        `output` receives its stdout and stderr, and `log` is a file that the game writes itself.
+        Both are limited in size, except a `log` in another folder, which the user must have chosen.
         """
         self.command, self.output, self.log = command, output, log
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -52,14 +55,18 @@ class GameProcess:
         self._started = self._listing_due = time.monotonic()
 
     def exit_code(self, wait: float = 0.0) -> int | None:
-        """None if it is still running after `wait` seconds."""
+        """Return the exit code, or None if the game is still running after `wait` seconds."""
         if wait:
             with suppress(subprocess.TimeoutExpired):
                 self._group.head.wait(wait)
         return self._group.head.poll()
 
     def usage(self, routine: bool = False) -> Usage:
-        """Finding descendants reads every process of the machine: a `routine` call seldom does."""
+        """Measure the game and its descendants.
+
+        Finding them reads every process on the machine, so a `routine` call mostly reuses the last
+        list.
+        """
         now = time.monotonic()
         if self.exit_code() is not None:
             self._members = []
@@ -78,7 +85,7 @@ class GameProcess:
         return Usage(sum(memory.values()), cpu_seconds, largest, suspended)
 
     def end(self, grace: float) -> None:
-        """Give it `grace` seconds to exit, then kill it and all that it started. Idempotent."""
+        """Wait `grace` seconds for it to exit, then kill it and its descendants. Idempotent."""
         if self._ended.is_set():
             return
         self._ended.set()
@@ -91,7 +98,7 @@ class GameProcess:
             log.close()
 
     def end_of(self, log: Path | None) -> bytes:
-        """The last bytes of `output` or `log`. Empty if there is no such file."""
+        """Return the last bytes of `output` or `log`, or none if there is no such file."""
         return self._logs[log].end() if log in self._logs else end_of(log)
 
     def _bound_logs(self) -> None:
@@ -100,8 +107,8 @@ class GameProcess:
 
 
 def rotate_log(log: Path) -> None:
-    """Keep the previous life's log, which also keeps it out of this life's evidence."""
-    shorten(log)  # if that life's worker was killed
+    """Rename the previous launch's log to `-prev`, so that it is not taken for this one's."""
+    shorten(log)  # a worker that was killed has not done so
     with suppress(OSError):  # there is none, or Windows has it open
         log.replace(log.with_stem(f"{log.stem}-prev"))
 

@@ -1,4 +1,4 @@
-"""From a game's observation and action spaces to a BehaviorSpec, and from Actions back.
+"""Converts a game's observation and action spaces to a BehaviorSpec, and Actions back.
 
 An engine flattens its nested spaces into lists of leaves. Each observed leaf becomes a sensor,
 and each acted one a head: some columns of the continuous actions, or some branches.
@@ -41,7 +41,7 @@ class Box:
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """Whole numbers, each one of as many as its size. They are observed one-hot."""
+    """Integers, each from a range of its own size. They are observed one-hot."""
 
     name: str
     sizes: tuple[int, ...]
@@ -53,7 +53,7 @@ class Choices:
 
 @dataclass(frozen=True, slots=True)
 class Flags:
-    """Booleans."""
+    """Booleans. As an action, each is a branch with two choices."""
 
     name: str
     count: int
@@ -68,7 +68,7 @@ _ALWAYS_STORED = {"low", "high", "pixels", "channels_last", "scalar"}
 
 
 class Head:
-    """Where a leaf's actions lie: in `Actions.continuous` for a Box, and else in `discrete`."""
+    """An acted leaf, and its columns in `Actions.continuous` (for a Box) or `Actions.discrete`."""
 
     def __init__(self, leaf: Leaf, start: int) -> None:
         self.leaf = leaf
@@ -85,7 +85,10 @@ class Head:
         self._shape = shape_of(leaf)
 
     def values(self, actions: Actions) -> NDArray[Any]:
-        """The twin of the model's output for this head."""
+        """Return this head's actions in the leaf's shape, type and bounds.
+
+        `export.adapter` builds the same computation into a model.
+        """
         table = actions.continuous if isinstance(self.leaf, Box) else actions.discrete
         values: NDArray[Any] = table[:, self.columns]
         if self.scale is not None:
@@ -100,7 +103,7 @@ class Head:
 
 
 class Spaces:
-    """One behavior's spaces. Its methods raise BadMessage."""
+    """One behavior's spaces, which convert observations and actions. Methods raise BadMessage."""
 
     def __init__(self, name: str, observed: Sequence[Leaf], acted: Sequence[Leaf]) -> None:
         _check(name, "observation", observed)
@@ -117,7 +120,7 @@ class Spaces:
 
     @classmethod
     def of(cls, spec: BehaviorSpec) -> "Spaces":
-        """The spaces that a spec was made from, as an export needs them."""
+        """Rebuild the spaces that a spec was made from, as an export needs them."""
         observed, acted = (
             [_LEAVES[kind](**_with_tuples(stored)) for kind, stored in leaves]
             for leaves in json.loads(spec.layout)
@@ -125,11 +128,11 @@ class Spaces:
         return cls(spec.name, observed, acted)
 
     def observations(self, values: Sequence[ArrayLike]) -> Observations:
-        """From one [agent, ...] for each observed leaf, flat or in its shape. Always copies."""
+        """Encode one [agent, ...] for each observed leaf, flat or shaped. Always copies."""
         return [self._encode(leaf, each) for leaf, each in zip(self.observed, values, strict=True)]
 
     def actions(self, actions: Actions) -> list[NDArray[Any]]:
-        """One [agent, ...] for each head, in the leaf's shape, type and bounds. Always copies."""
+        """Return an [agent, ...] for each head, in its shape, type and bounds. Always copies."""
         return [head.values(actions) for head in self.heads]
 
     def _encode(self, leaf: Leaf, values: ArrayLike) -> NDArray[Any]:
@@ -152,7 +155,7 @@ class Spaces:
 
 
 def shape_of(leaf: Leaf) -> tuple[int, ...]:
-    """Of one agent's value, as the game has it."""
+    """Return the shape of one agent's value, as the game has it."""
     if isinstance(leaf, Box) or leaf.shape:
         return leaf.shape
     if isinstance(leaf, Choices):
@@ -161,7 +164,7 @@ def shape_of(leaf: Leaf) -> tuple[int, ...]:
 
 
 def image_shape(leaf: Leaf) -> tuple[int, int, int] | None:
-    """(channels, height, width) as the policy sees an observed leaf, or None if it is a vector."""
+    """Return (channels, height, width) as the policy sees a leaf, or None for a vector."""
     if not isinstance(leaf, Box) or not (
         len(leaf.shape) == 3 if leaf.image is None else leaf.image
     ):
@@ -183,7 +186,7 @@ def _width(leaf: Leaf) -> int:
 
 
 def _stored(leaf: Leaf) -> list[Any]:
-    """A leaf in a spec's layout. Unused options are left out, so new ones change no layout."""
+    """Serialize a leaf for a spec. Defaults are left out, so a new option changes no layout."""
     values = {
         field.name: getattr(leaf, field.name)
         for field in fields(leaf)
@@ -199,7 +202,10 @@ def _sensor(leaf: Leaf) -> SensorSpec:
 
 
 def _scale_and_offset(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None, None]:
-    """What takes -1 and 1 to the bounds. A missing bound lies 2 from the other, or at 1."""
+    """Return the map from [-1, 1] to the bounds, or Nones if it would change nothing.
+
+    A missing bound lies 2 from the other. If both are missing, they are -1 and 1.
+    """
     low, high = (np.broadcast_to(np.array(bound), size) for bound in (box.low, box.high))
     has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
     low = np.where(has_low, low, np.where(has_high, high - 2, -1))
@@ -210,7 +216,7 @@ def _scale_and_offset(box: Box, size: int) -> tuple[Floats, Floats] | tuple[None
 
 
 def _bounds_in_float32(box: Box, size: int) -> tuple[Floats, Floats]:
-    """The bounds, rounded inward: float32(0.1) is above 0.1."""
+    """Round the bounds inward, since float32(0.1), for one, is above 0.1."""
 
     def inward(bound: tuple[float, ...], toward: float) -> Floats:
         exact = np.broadcast_to(np.clip(bound, -_UNBOUNDED, _UNBOUNDED), size)
@@ -222,7 +228,7 @@ def _bounds_in_float32(box: Box, size: int) -> tuple[Floats, Floats]:
 
 
 def _one_hot(rows: NDArray[Any], sizes: tuple[int, ...]) -> Floats:
-    """A choice out of range gives NaN, which is then reported as any bad observation is."""
+    """Encode choices. One out of range gives NaN, and is reported as a bad observation."""
     valid = (rows >= 0) & (rows < sizes)
     columns = np.where(valid, rows, 0).astype(np.int64) + np.cumsum([0, *sizes[:-1]])
     hot = np.zeros((len(rows), sum(sizes)), np.float32)

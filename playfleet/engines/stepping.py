@@ -1,4 +1,4 @@
-"""The Engine for a game that we step ourselves, on the thread that calls `play`."""
+"""The Engine for a game that is stepped on the thread that calls `play`."""
 
 import threading
 import time
@@ -30,12 +30,12 @@ CHECK_INTERVAL = 0.05
 
 
 class Game(Protocol):
-    """One game's protocol. Disconnected, BadMessage and unforeseen exceptions are incidents."""
+    """One game's protocol. An exception in it becomes an incident: see `diagnostics.faults`."""
 
     longest_pause: float | None  # seconds that it waits for an answer; None for ever
 
     def receive(self) -> Exchange | None:
-        """None if nothing came for about CHECK_INTERVAL. The first calls also connect."""
+        """Return the next exchange, or None after about CHECK_INTERVAL. It also connects."""
 
     def send(self, answer: Answer) -> None:
         """Answer the exchange that was received last."""
@@ -45,13 +45,13 @@ class Game(Protocol):
 
 
 class SteppedEngine:
-    """Runs a Game's exchanges. Its exceptions become incidents, and the driver's are passed on."""
+    """Steps a Game. The game's exceptions become incidents, and the driver's are passed on."""
 
     def __init__(self, game: Game, watch: Watch, notices: Notices) -> None:
         self._game, self._watch, self._notices = game, watch, notices
         self._unanswered: Exchange | None = None
         self._after_gap = False
-        self._fault: Exception | None = None  # met between plays
+        self._fault: Exception | None = None  # raised while `_keep_alive` was stepping
         self._lock = threading.Lock()
         self._idle_since = time.monotonic()
         self._closed = threading.Event()
@@ -61,6 +61,7 @@ class SteppedEngine:
             threading.Thread(target=self._keep_alive, args=[pause], daemon=True).start()
 
     def play(self, driver: Driver, seconds: float) -> None:
+        """Step for about `seconds`, or until the driver declines. Raises EngineGone."""
         with self._lock:
             try:
                 if self._fault:
@@ -70,9 +71,11 @@ class SteppedEngine:
                 self._idle_since = time.monotonic()
 
     def status(self) -> EngineStatus:
+        """Return the game's state, and the notices that are new since the last call."""
         return self._watch.status(self._notices.take())
 
     def close(self) -> None:
+        """End the game. An exception in that becomes `closing_incident`. Idempotent."""
         with self._lock:
             if not self._closed.is_set():
                 self._closed.set()
@@ -125,7 +128,7 @@ class SteppedEngine:
             raise_as_incident(error, self._watch)
 
     def _keep_alive(self, longest_pause: float) -> None:
-        """Between plays, answer with idle actions each time half of the pause has gone by."""
+        """Between calls of `play`, send idle actions before the game would time out."""
         while not self._closed.wait(longest_pause / 20) and not self._fault:
             with self._lock:
                 if self._closed.is_set() or time.monotonic() < self._idle_since + longest_pause / 2:
@@ -141,7 +144,7 @@ class SteppedEngine:
 
 
 def _idle_actions(reports: Reports) -> Actions:
-    """The middle of each range, and the first choice that is allowed."""
+    """Return the middle of each continuous range, and each branch's first allowed choice."""
     agents, spec = len(reports.ids), reports.spec.actions
     discrete = np.zeros((agents, len(spec.branches)), np.int64)
     if reports.allowed is not None:
@@ -150,12 +153,12 @@ def _idle_actions(reports: Reports) -> Actions:
 
 
 def not_started(launch: Launch, predicate: str) -> EngineGone:
-    """To raise from `EngineKind.start`, as the sentence `Engine N <predicate>`."""
+    """Make the error for `EngineKind.start` to raise. It reads `Engine N <predicate>`."""
     return EngineGone(Incident(Kind.ENGINE_START, f"Engine {launch.index} {predicate}"))
 
 
 def constants(parameters: Parameters, notices: Notices) -> dict[str, str]:
-    """Environment parameters as text, for a game that cannot draw from a sampler."""
+    """Format the constant parameters as text, and warn of samplers, which are left out."""
     if samplers := [name for name, value in parameters.items() if isinstance(value, Sampler)]:
         notices.add(
             f"The game keeps its own values for {', '.join(samplers)}: this engine takes no "

@@ -1,4 +1,4 @@
-"""Watching one life of a game: whose turn it is, for how long, and what to say when it fails."""
+"""Monitors one launch of a game for crashes and timeouts, and gathers an incident's evidence."""
 
 import shlex
 import time
@@ -12,17 +12,22 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.process import GameProcess, Usage
 from playfleet.system import describe_exit
 
-_MAX_CHECK_GAP = 0.5  # a longer gap between checks was spent suspended, or not playing
+_MAX_CHECK_GAP = 0.5  # seconds; a longer gap means that we were suspended, or not playing
 _USAGE_INTERVAL = 2.0
 _MIN_SPINNING_SHARE = 0.1  # of a core; low, because a crowded machine gives a busy loop little more
 _QUITTING_SECONDS = 5.0
 
 
 class Watch:
-    """The game's thread tells it what happens. The thread that plays asks it, and gets faults."""
+    """Detects that a game has crashed or hung.
+
+    The thread that talks to the game reports to `connected`, `heard` and `answered`. The thread
+    that plays calls `check`, which raises. Only time spent waiting for the game counts toward a
+    timeout.
+    """
 
     def __init__(self, launch: Launch, process: GameProcess | None, start_hint: str) -> None:
-        """`process` is None if we launched none. `start_hint` is for a game that never connects."""
+        """`process` is None if we launched none. `start_hint` is advice if it never connects."""
         self._launch, self._process, self._start_hint = launch, process, start_hint
         self._hang_timeout = launch.settings.hang_timeout
         self._action_log = action_log.ActionLogWriter(launch)
@@ -32,7 +37,7 @@ class Watch:
         self._awaiting_game = True
         self._started = self._wait_began = self._checked = time.monotonic()
         self._waited = 0.0
-        self._halfway: tuple[float, Usage] | None = None  # through a silence
+        self._halfway: tuple[float, Usage] | None = None  # time and usage at half the timeout
         self._usage, self._usage_due = Usage(), 0.0
         self._memory = evidence.MemoryHistory()
 
@@ -47,9 +52,11 @@ class Watch:
         return self._down
 
     def connected(self) -> None:
+        """Note that the game has connected, which restarts the start-up timeout."""
         self._connected, self._waited, self._wait_began = True, 0.0, time.monotonic()
 
     def heard(self, exchange: Exchange) -> None:
+        """Note an exchange from the game. The timeout pauses until it is answered."""
         self._awaiting_game, self._wait_began = False, time.monotonic()
         self._exchanges += 1
         self._recent.append(evidence.RecentExchange(self._exchanges, time.time(), exchange))
@@ -57,13 +64,14 @@ class Watch:
             self._playing, self._waited = True, 0.0
 
     def answered(self, answer: Answer) -> None:
+        """Note the answer to the last exchange, and add it to the action log."""
         last = self._recent[-1]
         last.answer = answer
         self._action_log.add(last.exchange, answer)
         self._wait_began, self._awaiting_game = time.monotonic(), True
 
     def check(self) -> None:
-        """Raises EngineGone if the game has exited or been silent too long, unless run by hand."""
+        """Raise EngineGone if the game has exited or timed out. An editor never times out."""
         now = time.monotonic()
         if self._awaiting_game:
             self._waited += min(now - self._checked, now - self._wait_began, _MAX_CHECK_GAP)
@@ -83,7 +91,7 @@ class Watch:
             self._froze(self._process, *self._halfway)
 
     def said_goodbye(self, cause: str = "") -> NoReturn:
-        """The game has hung up, which is an incident unless someone runs it by hand."""
+        """Raise EngineGone for a game that has disconnected. For an editor it is no incident."""
         if self._process is not None:
             code = self._process.exit_code(wait=1.0)
             self._exited(describe_exit(code) if code else "quit by itself", cause)
@@ -93,10 +101,14 @@ class Watch:
         raise EngineGone
 
     def fail(self, kind: Kind, predicate: str, stack_of: int | None = None) -> NoReturn:
+        """Raise EngineGone with an `incident`."""
         raise EngineGone(self.incident(kind, predicate, stack_of))
 
     def incident(self, kind: Kind, predicate: str, stack_of: int | None = None) -> Incident:
-        """The game's end, as the sentence `Engine N <predicate>` and the evidence."""
+        """Mark the game as down, and make the incident `Engine N <predicate>` with evidence.
+
+        `stack_of` is the id of a process whose native stack should be captured.
+        """
         self._down = True
         message = f"Engine {self._launch.index} {predicate}"
         files = {
@@ -114,6 +126,7 @@ class Watch:
         return Incident(kind, message, {name: data for name, data in files.items() if data})
 
     def status(self, notices: list[str]) -> EngineStatus:
+        """Return the game's state and memory use, with these notices."""
         process = self._process
         if self._down or (process is not None and process.exit_code() is not None):
             return EngineStatus(EngineState.DOWN, notices=notices)
@@ -131,7 +144,10 @@ class Watch:
         return EngineStatus(state, notices=notices)
 
     def close(self) -> None:
-        """Call it once the game has been asked to quit. One that cannot hear is not waited for."""
+        """End the process, after the game has been asked to quit.
+
+        A game that is playing gets a few seconds to quit by itself. Any other is killed at once.
+        """
         self._down = True
         self._action_log.close()
         if self._process is not None:

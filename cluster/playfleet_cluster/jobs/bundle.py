@@ -1,4 +1,4 @@
-"""The files that a config names, and the config as the head is to read it."""
+"""Gathers what a submitted job needs: the files that its config names, and that config."""
 
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -21,7 +21,10 @@ DEFAULT_RESULTS = "results"
 
 
 class JobBundle:
-    """Everything is found and checked here, before the cluster is asked anything."""
+    """A job's files, and its settings rewritten with the paths that they have on the head.
+
+    Making one finds and checks everything, before the cluster is contacted.
+    """
 
     def __init__(self, settings: RunSettings, scratch: Path) -> None:
         self.settings = settings = settings.model_copy(deep=True)
@@ -41,6 +44,7 @@ class JobBundle:
         fleet.address = "auto"
 
     def cut(self) -> tuple[JobManifest, dict[str, ChunkRef]]:
+        """Hash the files. Returns the job's manifest, and where each chunk lies, by its name."""
         try:
             files, chunks = index_files(self._files)
         except OSError as error:
@@ -91,7 +95,10 @@ class JobBundle:
         return job_path
 
     def _is_left_to_the_head(self, init_path: str) -> bool:
-        """A resume ignores it, and a bare name can be a file of the --initialize-from run."""
+        """Whether an `init_path` is not to be uploaded.
+
+        It may be on the cluster, or be a file of the --initialize-from run. A resume ignores it.
+        """
         run, path = self.settings.checkpoint_settings, expand_user(init_path)
         in_other_run = bool(run.initialize_from) and len(path.parts) == 1
         return _is_on_the_cluster(init_path) or (
@@ -108,7 +115,10 @@ class JobBundle:
         return f"{self.add(path)}:{name}"
 
     def add(self, path: Path) -> str:
-        """A file, or the files in a folder. Each gets a place of its own, as names may repeat."""
+        """Add a file, or the files in a folder, and return its path within the job.
+
+        Each gets a numbered folder, since names may repeat.
+        """
         path = path.resolve()
         job_path = self._job_paths.setdefault(path, f"files/{len(self._job_paths)}/{path.name}")
         if path.is_dir():
@@ -131,7 +141,10 @@ def _refuse_credentials(*locations: str | None) -> None:
 
 
 def as_config(settings: RunSettings) -> str:
-    """A game that brings defaults of its own must still see which keys were not given."""
+    """Write the settings as YAML for another process to train with.
+
+    Defaults are left out for a game that runs the policy itself, because it brings its own.
+    """
     has_defaults = engine_kind(settings.fleet_settings.engine).runs_policy
     return dump(settings, complete=not has_defaults)
 
@@ -145,12 +158,12 @@ def _is_here(path: Path) -> bool:
 
 
 def results_folders(results_dir: str) -> tuple[str, Path | None]:
-    """Where the head keeps runs, and where this machine gets copies of their models."""
+    """Return the head's results folder, and the local one for copies of models, if any."""
     if "://" in results_dir:
         return results_dir, None
     if results_dir.startswith("/"):
         return results_dir, Path(DEFAULT_RESULTS)
-    path, local = PureWindowsPath(results_dir), expand_user(results_dir)  # either slash
+    path, local = PureWindowsPath(results_dir), expand_user(results_dir)  # takes / and \
     if path.anchor or ".." in path.parts:
         return f"~/{DEFAULT_RESULTS}", local
     parts = path.parts[1:] if path.parts[:1] == ("~",) else path.parts

@@ -1,4 +1,4 @@
-"""`playfleet train --address http://HEAD:8265`: send, train, follow, and bring the models back."""
+"""`playfleet train --address http://HEAD:8265`: uploads, trains, and downloads the models."""
 
 import base64
 import logging
@@ -33,6 +33,7 @@ ROUND_SECONDS = 120
 
 
 def submit(settings: RunSettings, notes: list[str]) -> int:
+    """Train as a job on the cluster, and return the job's exit code."""
     with console.on_screen():
         for note in notes:
             log.warning("%s", note)
@@ -48,7 +49,7 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
 
 
 def _warn_of_local_run(bundle: JobBundle) -> None:
-    """Someone who moves to a cluster may expect their run to come along."""
+    """Warn if the run to resume or start from is on this machine, since it is not uploaded."""
     run = bundle.settings.checkpoint_settings
     wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
     if wanted and "://" not in wanted and bundle.local_results:
@@ -62,7 +63,7 @@ def _warn_of_local_run(bundle: JobBundle) -> None:
 
 
 def send(api: JobsApi, manifest: JobManifest, chunks: dict[str, ChunkRef]) -> str:
-    """Upload until the head lacks nothing. Returns the order's name there."""
+    """Upload the manifest and the chunks that the head lacks. Returns the manifest's name."""
     content = manifest.model_dump_json().encode()
     name, uploads, last_missing = chunk_name(content), [_upload(api, [content])], None
     while missing := RemoteCall(api, "receive", name, *uploads).answer():
@@ -132,7 +133,7 @@ def _exit_code(job: RemoteCall, state: JobState) -> int:
 
 
 def _download_models(api: JobsApi, bundle: JobBundle) -> None:
-    """The run is safe where it is, so a failure here is only a warning."""
+    """Copy the run's models here. The run is safe on the head, so a failure only warns."""
     run = bundle.settings.checkpoint_settings
     if bundle.local_results is None:
         return
@@ -154,7 +155,10 @@ def _download_models(api: JobsApi, bundle: JobBundle) -> None:
 
 
 def _keep_copies(here: RunFolder, copies: dict[str, bytes], force: bool) -> None:
-    """The models that are here may be all that is left of a run on another cluster."""
+    """Write the downloaded files, after moving aside any other models of the same names.
+
+    Those may be all that is left of a run on another cluster.
+    """
     present = [here.path / name for name in copies if (here.path / name).exists()]
     models = set(contents.models(here)).intersection(present)
     if not force and any(path.read_bytes() != copies[path.name] for path in models):

@@ -1,4 +1,4 @@
-"""What limits a run's speed, and which setting would help. Pure."""
+"""Finds what limits a run's speed, and which setting would help. Pure."""
 
 from collections.abc import Mapping
 from enum import Enum
@@ -21,14 +21,15 @@ class Bottleneck(Enum):
 
     @property
     def verdict(self) -> str:
-        """The sentence that names it."""
+        """The sentence that names this part as the bottleneck."""
         return f"{self.value} is the bottleneck."
 
 
 def bottleneck(shares: Mapping[str, float]) -> Bottleneck:
-    """Tell the bottleneck from the shares of time, as `TimeMeter.shares` gives them.
+    """Find the bottleneck from the shares of time that `TimeMeter.shares` gives.
 
-    Workers that wait do so for the learner, unless it computes too little to explain it.
+    If the workers hardly wait, their own largest share is the limit. If they do wait, the learner
+    is, unless it computes too little to explain the wait, which leaves the network.
     """
     waiting, learner_idle = shares["waiting"], 1 - shares["learning"]
     if waiting <= min(learner_idle, max(shares["game"], shares["acting"])):
@@ -40,7 +41,7 @@ def bottleneck(shares: Mapping[str, float]) -> Bottleneck:
 
 
 def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
-    """Name the bottleneck and a setting that would help, in one line. `cores` are local."""
+    """Name the bottleneck and a setting that would help, in one line. `cores` counts local ones."""
     if not summary.time_shares:
         return ""
     limit = bottleneck(summary.time_shares)

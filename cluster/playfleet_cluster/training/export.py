@@ -1,4 +1,4 @@
-"""The model files that a game loads."""
+"""Turns a policy's weights into the model files that its game loads."""
 
 import logging
 from dataclasses import replace
@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 def for_plugin(
     settings: RunSettings | None, weights: Weights, named: str | None, announced: str
 ) -> Weights:
-    """The weights, to be exported for the plugin that the user named, or else for the game's."""
+    """Set the plugin to export for: the one `named` by the user, or else the game's.
+
+    Raises UsageError if the engine cannot write a model for a named one.
+    """
     spec = replace(weights.spec, plugin=named or announced or weights.spec.plugin)
     kind = engine_kind(engine := _engine_of(settings, spec))
     if not kind.has_plugin_versions:
@@ -43,7 +46,10 @@ def make_model(
     steps: int | None,
     score: float | None,
 ) -> dict[str, bytes]:
-    """By how each file's name ends. `settings` is None for a checkpoint outside any run."""
+    """Export a model. Returns its files, by the endings of their names.
+
+    `settings` is None for a checkpoint outside any run.
+    """
     kind = engine_kind(_engine_of(settings, weights.spec))
     fields = {
         "run_id": settings and settings.checkpoint_settings.run_id,
@@ -58,7 +64,7 @@ def make_model(
 
 
 def is_from_the_same_run(model: bytes, other: bytes) -> bool:
-    """Whether both are ONNX files whose metadata name one run and one behavior."""
+    """Whether both are ONNX files whose metadata name the same run and behavior."""
     try:
         first, second = (
             {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
@@ -70,7 +76,7 @@ def is_from_the_same_run(model: bytes, other: bytes) -> bool:
 
 
 def _engine_of(settings: RunSettings | None, spec: BehaviorSpec) -> str:
-    """Outside a run the spec has to tell. Unity's have no layout; Schola's models are as Gym's."""
+    """Return the engine that writes this behavior's models."""
     if spec.own:
         return spec.own.engine
     if settings:

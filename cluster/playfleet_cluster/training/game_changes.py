@@ -1,4 +1,4 @@
-"""Whether a resume plays the same game for the same rewards, so that its old scores count. Pure."""
+"""Decides whether a resumed run's old scores still count: same game, same rewards. Pure."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,10 @@ from playfleet_cluster.training.curriculum import Curriculum
 def game_change(
     before: RunSettings, now: RunSettings, lessons: Mapping[str, int], same_files: bool | None
 ) -> str | None:
-    """What has changed, as a clause. `same_files` is None for a game that has none to compare."""
+    """Return a clause that says how the game has changed, or None.
+
+    `same_files` is None for a game that has no files to compare.
+    """
     old, new = before.env_settings, now.env_settings
     if new.env_path is None:
         return "a game in an editor may have changed"
@@ -31,7 +34,7 @@ def game_change(
 
 
 def reward_change(before: RunSettings, now: RunSettings, behavior: str) -> str | None:
-    """What has changed in how one behavior is rewarded or rated, as a clause."""
+    """Return a clause that says how a behavior's rewards or rating have changed, or None."""
     try:
         old, new = before.behavior(behavior), now.behavior(behavior)
     except PlayfleetError:  # one of the configs does not have it
@@ -51,7 +54,7 @@ def _name(env_path: str | None, kind: BaseKind, same_files: bool | None) -> str:
 
 
 def _parameters(settings: RunSettings, lessons: Mapping[str, int]) -> dict[str, Any]:
-    """What the game is sent in these lessons, but for the samplers' seeds."""
+    """Return the parameters that the game is sent in these lessons, without samplers' seeds."""
     return {
         name: (value.kind, value.values) if isinstance(value, Sampler) else value
         for name, value in Curriculum(settings, lessons).parameters.items()

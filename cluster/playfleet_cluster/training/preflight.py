@@ -40,13 +40,15 @@ BEST_IS_KEPT = "Any best model so far is kept as BEHAVIOR/BEHAVIOR-STEP."
 
 @dataclass(frozen=True)
 class RunPlan:
+    """What a run starts from: its settings, its build, and its checkpoint or initial weights."""
+
     settings: RunSettings  # with the seed drawn and the build found
     build: Build
     demonstrations: Demonstrations
     resuming: bool
     checkpoint: Checkpoint  # empty, unless one of ours is resumed
     initial_states: InitialStates
-    on_disk: Checkpoint | None = None  # the same, with the scores of a game that has since changed
+    on_disk: Checkpoint | None = None  # `checkpoint` before any outdated scores were reset
 
     @cached_property
     def unfinished(self) -> set[str]:
@@ -61,6 +63,7 @@ class RunPlan:
 
     @property
     def finished(self) -> bool:
+        """Whether a resumed run has no steps left to train."""
         return bool(self.checkpoint.behaviors) and not self.unfinished and not self.missing
 
     @property
@@ -69,7 +72,10 @@ class RunPlan:
         return self.settings.behaviors.keys() - self.checkpoint.behaviors.keys()
 
     def bests_in(self, checkpoint: Checkpoint) -> dict[str, Best | None]:
-        """Of the saved behaviors that the config still has, and None for those it has gained."""
+        """Return the best policy's record for each behavior that the config still has.
+
+        A behavior that the config has gained since the checkpoint gets None.
+        """
         settings = self.settings
         return dict.fromkeys(self.missing if self.checkpoint.behaviors else ()) | {
             name: saved.best
@@ -78,13 +84,17 @@ class RunPlan:
         }
 
     def initial_state(self, behavior: str, checkpoint: Checkpoint) -> InitialState | None:
+        """Return the state that a behavior's learner starts from, or None for new weights."""
         if saved := checkpoint.behaviors.get(behavior):
             return InitialState(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
         return self.initial_states.find(behavior, self.settings)
 
 
 def resolve(settings: RunSettings) -> RunSettings:
-    """Find the build, draw the seed, and try the device and the users' classes."""
+    """Check the settings, and return a copy with the build found and the seed drawn.
+
+    It also tries the torch device and the user's side channels. Raises UsageError.
+    """
     settings = settings.model_copy(deep=True)
     env, fleet = settings.env_settings, settings.fleet_settings
     engine_kind(fleet.engine).check_settings(settings)
@@ -147,10 +157,13 @@ def _folder_in_use_error(folder: RunFolder, result: Path) -> UsageError:
 
 
 def _without_old_scores(plan: RunPlan, before: RunSettings, folder: RunFolder) -> RunPlan:
-    """Scores from another game say nothing about this one, and must not meet its target."""
+    """Reset the scores of behaviors whose game or rewards have changed.
+
+    An old score says nothing about the new game, and must not count toward `target_return`.
+    """
     checkpoint, build = plan.checkpoint, plan.checkpoint.build
     if build == BuildId() and (summary := folder.read_summary()) and summary.format_version == 1:
-        build = BuildId(hash=summary.build_hash)  # its manifests do not have it
+        build = BuildId(hash=summary.build_hash)  # such a run stored it only in its summary
     changed = game_change(before, plan.settings, checkpoint.lessons, plan.build.is_same(build))
     outdated = []
     for name in checkpoint.behaviors:
@@ -163,7 +176,7 @@ def _without_old_scores(plan: RunPlan, before: RunSettings, folder: RunFolder) -
 def _resume(
     settings: RunSettings, folder: RunFolder, checkpoints: CheckpointStore
 ) -> tuple[Checkpoint, InitialStates]:
-    """A behavior of mlagents-learn's stays in its own file until a checkpoint of ours has it."""
+    """Load our latest checkpoint, and mlagents-learn's files for behaviors that it lacks."""
     checkpoint, from_mlagents = checkpoints.load(), read_mlagents_run(folder, resume=True)
     if checkpoint:
         headers = {
@@ -198,7 +211,10 @@ def _try_device(device: str | None) -> None:
 
 
 def _refuse_to_start_over(folder: RunFolder) -> None:
-    """Only a run that was killed before its first checkpoint has nothing to lose by it."""
+    """Raise UsageError if a run without a checkpoint has results that step 0 would replace.
+
+    A run that was killed before its first checkpoint has nothing to lose, and may start again.
+    """
     summary, models = folder.read_summary(), contents.models(folder)
     killed_early = summary is not None and summary.status == "running" and not summary.saved
     if not contents.results(folder) or (killed_early and not models):
@@ -224,7 +240,7 @@ def _refuse_to_start_over(folder: RunFolder) -> None:
 def _keep_image_layouts(
     checkpoints: CheckpointStore, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
-    """Go on reading images as the run has. In a run of 0.1.0, only its policies say how."""
+    """Go on reading images as the run did. A run of 0.1.0 stores that only in its policies."""
     fleet, stored = settings.fleet_settings, checkpoints.settings.get("fleet_settings", {})
     if "image_layouts" in stored:
         fleet.image_layouts = stored["image_layouts"] | fleet.image_layouts
@@ -235,7 +251,7 @@ def _keep_image_layouts(
 def _check_changes(
     checkpoints: CheckpointStore, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
-    """Say what a resume changes, and refuse a network that the weights cannot fit."""
+    """Log the settings that a resume changes, and refuse a network that the weights do not fit."""
     before = RunSettings.model_validate(checkpoints.settings)
     for name, header in headers.items():
         if name in settings.behaviors or settings.default_settings or not settings.behaviors:

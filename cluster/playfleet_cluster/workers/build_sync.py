@@ -1,4 +1,4 @@
-"""Gets the build to each node once, and the games' logs back."""
+"""Copies the build to each node once, and brings the games' logs back."""
 
 import asyncio
 import logging
@@ -34,6 +34,8 @@ BATCH_BYTES = 16 * 2**20  # of a build, in one call to a worker
 
 
 class BuildSync:
+    """Keeps the workers on the same revision of the build, even if it is rebuilt in mid-run."""
+
     def __init__(self, settings: RunSettings, build: Build, logs: Path) -> None:
         self._settings, self._build, self._logs = credentials.for_actors(settings), build, logs
         self._cached: dict[int, asyncio.Future[_CachedBuild]] = {}  # by revision; only the latest
@@ -48,19 +50,22 @@ class BuildSync:
 
     @property
     def revision(self) -> int:
-        """Of the build, as it was last seen."""
+        """How many times the build has been seen to change."""
         return self._build.revision
 
     def played(self, revision: int) -> None:
-        """An engine has taken steps in this revision of the build."""
+        """Note that an engine has taken steps in this revision of the build."""
         self._latest_played = max(self._latest_played, revision)
 
     def is_outdated(self, revision: int) -> bool:
-        """Whether a newer one has played. A broken rebuild thus ends no engine that works."""
+        """Whether a newer revision has taken steps, so a broken rebuild stops no engine."""
         return revision < self._latest_played
 
     async def build_has_changed(self) -> bool:
-        """Engines that start together share one look at the build, and only one is told."""
+        """Check the build on disk, and warn if it has changed.
+
+        Concurrent callers share one check, and only the first of them can get True.
+        """
         if self._refresh_lock.locked():
             async with self._refresh_lock:
                 return False
@@ -75,7 +80,7 @@ class BuildSync:
         return changed
 
     async def settings_for(self, worker: MonitoredActor) -> RunSettings:
-        """The run's settings, with the build's path on that worker's node."""
+        """Return the settings for a worker, after copying the build to its node if need be."""
         settings, program = self._settings, self._build.program
         if program and self._build.is_shipped:
             async with self._node_locks[worker.location.node]:
@@ -86,6 +91,7 @@ class BuildSync:
         return settings.model_copy(update={"env_settings": env})
 
     def keep_logs(self, pieces: Sequence[LogPiece]) -> None:
+        """Append what games have logged on their nodes to the files in the run's folder."""
         for piece in pieces:
             if piece.first:
                 rotate_log(self._logs / piece.name)
@@ -94,7 +100,7 @@ class BuildSync:
             shorten(self._logs / piece.name)
 
     async def _ship_with_retries(self, program: Path, worker: MonitoredActor) -> str:
-        """Files come and go while the game is being built again."""
+        """Ship the build, and retry while files are missing because it is being rebuilt."""
         for _ in range(MAX_REBUILD_MINUTES):
             try:
                 return await self._ship(program, worker)
@@ -131,7 +137,8 @@ class _CachedBuild:
     size: int
 
     def batches(self) -> Iterator[list[Chunk]]:
-        self.folder.stat()  # an OSError if the cache has been emptied, and it is copied anew
+        """Read the build in batches that fit into one call to a worker."""
+        self.folder.stat()  # raises if the cache was emptied, so that the caller copies again
         files = {path: file for path in self.paths if (file := self.folder / path).is_file()}
         yield from in_batches(read_chunks(files), BATCH_BYTES)
 

@@ -1,4 +1,4 @@
-"""The game's build: finding it, noticing that it changes, and listing it for a cluster's nodes."""
+"""The game's build: finding it, fetching it from a URI, and noticing that it has changed."""
 
 import hashlib
 import logging
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def locate(settings: RunSettings) -> str | None:
-    """What `--env` means: a program or a .zip on this machine, a URI, or a path on the nodes."""
+    """Resolve `--env` to a program or a .zip on this machine, a URI, or a path on the nodes."""
     path, fleet = settings.env_settings.env_path, settings.fleet_settings
     if fleet.address and not path:
         raise UsageError("The Editor cannot reach a cluster's workers. Give a build with --env.")
@@ -43,7 +43,7 @@ def locate(settings: RunSettings) -> str | None:
 
 
 def is_archive(path: str, settings: RunSettings) -> bool:
-    """To an engine that has no builds, a .zip may be the game itself."""
+    """Whether `path` is a .zip to unpack. For an engine without builds, it may be the game."""
     zipped = path.lower().endswith(".zip") and is_packaged(settings.fleet_settings.engine)
     return zipped and os.path.isfile(expand_user(path))  # noqa: PTH113 (never raises)
 
@@ -55,7 +55,7 @@ def _find(path: str, settings: RunSettings) -> str:
 
 
 class Build:
-    """The program that engines run, which people rebuild while it is training."""
+    """The program that the engines run. It tracks changes, since people rebuild during training."""
 
     def __init__(self, settings: RunSettings) -> None:
         path, fleet = settings.env_settings.env_path, settings.fleet_settings
@@ -63,7 +63,7 @@ class Build:
         if path and ("://" in path or is_archive(path, settings)):
             self.program = _fetch(path, settings)
         self.fingerprint = build_fingerprint(self.program) if self.program else None
-        self.revision = 0  # how often its content has changed since
+        self.revision = 0  # how many times its content has changed during the run
         self._hash: Future[str | None] | None = None
         is_file = Path(self.program or "").is_absolute()  # and not a name, such as CartPole-v1
         wanted = fleet.ship_build or self.program != path
@@ -72,7 +72,7 @@ class Build:
             require_own_folder(Path(self.program))
 
     def hash(self) -> "Future[str | None]":
-        """Of its content. It may hold gigabytes, so a thread reads it from the first call on."""
+        """Return a future of the content hash, which a thread computes: it may read gigabytes."""
         if self._hash is None:
             self._hash = Future()
             threading.Thread(target=self._compute_hash, args=[self._hash], daemon=True).start()
@@ -80,11 +80,14 @@ class Build:
 
     @property
     def id(self) -> BuildId:
-        """As far as it is known by now."""
+        """The build's fingerprint, and its hash if that has been computed by now."""
         return BuildId(self.fingerprint, self.hash().result() if self.hash().done() else None)
 
     def is_same(self, other: BuildId) -> bool | None:
-        """None if either has no files on this machine. It may wait for the hash."""
+        """Whether `other` has the same content. This may wait for the hash.
+
+        Returns None if either build has no files on this machine.
+        """
         if not self.fingerprint or other == BuildId():
             return None
         if self.fingerprint == other.fingerprint:
@@ -96,7 +99,7 @@ class Build:
         return False
 
     def refresh(self) -> bool:
-        """Whether its content has changed on disk. It reads files, and may take long."""
+        """Read the files again, and return whether their content has changed. It may be slow."""
         before = self.id
         fingerprint = build_fingerprint(self.program) if self.program else None
         if fingerprint == self.fingerprint:
@@ -118,7 +121,10 @@ class Build:
 
 
 def _fetch(source: str, settings: RunSettings) -> str:
-    """A URI names a program in its folder, a folder, or a .zip of one. A path names a .zip."""
+    """Copy a build into the cache, and return its program.
+
+    `source` is a local .zip, or the URI of a .zip, of a folder, or of a program in its folder.
+    """
     from pyarrow import ArrowException, fs
 
     from playfleet.runs.remote.store import file_system
@@ -167,9 +173,9 @@ def _unpack(file: BinaryIO, folder: Path, name: str) -> None:
         with zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 member.filename = member.filename.replace("\\", "/")  # from Windows PowerShell
-                if not member.filename.startswith("__MACOSX/"):  # the Finder's notes
+                if not member.filename.startswith("__MACOSX/"):  # metadata that macOS adds
                     archive.extract(member, folder)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:  # the last, for a password too
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:  # RuntimeError: it is encrypted
         raise UsageError(
             f"{name} cannot be unpacked: {error}. Unpack it yourself, and give --env its folder."
         ) from None

@@ -41,7 +41,7 @@ def require_own_folder(program: Path) -> None:
 
 
 def game_files(program: str) -> list[Path]:
-    """The files that decide how a game plays: a build's program, libraries and data, or code."""
+    """List the files that decide how a game plays: its program, libraries and data, or its code."""
     if os.path.isabs(program) and os.path.isfile(program):  # noqa: PTH113, PTH117 (never raise)
         return _without_game_output(_files_of_build(Path(program)))
     return _without_game_output(_files_of_code(program.rpartition(":")[0]))
@@ -100,7 +100,7 @@ def _sources(root: Path, endings: tuple[str, ...] = (".py",)) -> Iterator[Path]:
 
 
 def _files_of_code(source: str) -> list[Path]:
-    """Of `file.py:factory` or `package:factory`. None of the code is run."""
+    """List the sources of `file.py:factory` or `package:factory`, without running them."""
     if source.lower().endswith(".py"):
         return _with_local_imports(Path(source))
     package = source.partition(".")[0]
@@ -113,7 +113,7 @@ def _files_of_code(source: str) -> list[Path]:
 
 
 def _with_local_imports(file: Path) -> list[Path]:
-    """A Python file, and what it imports from its own folder, however indirectly."""
+    """List a Python file and all that it imports from its own folder, directly or not."""
     found, unread = {file}, [file]
     while unread:
         for name in _imported_by(unread.pop()):
@@ -124,9 +124,10 @@ def _with_local_imports(file: Path) -> list[Path]:
 
 
 def _imported_by(file: Path) -> set[str]:
-    """Top-level names, also of `import_module("name")` and of entry points, "name:Class".
+    """Return the top-level names that a file imports.
 
-    Whoever runs a file that cannot be read reports that.
+    This includes `import_module("name")` and entry points such as "name:Class". A file that cannot
+    be parsed gives none; the error is reported when the game is run.
     """
     names: list[str] = []
     with suppress(OSError, SyntaxError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Telling games apart: at a glance, to notice a change on disk, and by their content."""
+"""Identifies a game's files: by a quick fingerprint, and by a hash of their content."""
 
 import hashlib
 from contextlib import suppress
@@ -8,7 +8,7 @@ from playfleet.engines.builds.files import game_files, game_files_of_0_1_0
 
 
 def build_fingerprint(program: str | Path) -> str | None:
-    """A digest of the sizes and times of the game's files. None if it has none here."""
+    """Digest the sizes and times of the game's files. None if it has none on this machine."""
     digest, files = hashlib.sha256(), game_files(str(program))
     for file in files:
         with suppress(OSError):  # a build that is being replaced loses files as we look
@@ -18,15 +18,12 @@ def build_fingerprint(program: str | Path) -> str | None:
 
 
 def build_hash(program: str | Path) -> str | None:
-    """The SHA-256 of those files' names and contents, which a copy of the game shares."""
+    """Hash the names and contents of the game's files, so that a copy has the same hash."""
     return _hash(game_files(str(program)))
 
 
 def build_hash_of_0_1_0(program: str | Path) -> str | None:
-    """The hash as playfleet 0.1.0 took it, for comparing with the one in a run of that release.
-
-    It chose other files of a Godot project, and counted those that Godot generates.
-    """
+    """Hash the game as playfleet 0.1.0 did, to compare it with a run of that release."""
     return _hash(game_files_of_0_1_0(str(program)))
 
 

@@ -1,4 +1,4 @@
-"""From what a user typed after `--env` to a player that this machine can run."""
+"""Resolves the path after `--env` to a game's program, and explains a wrong path."""
 
 import difflib
 import os
@@ -19,6 +19,7 @@ _HELPERS = ("UnityCrashHandler*", "*.console.exe")
 
 
 def find_build(env_path: str, choose: PlayerFinder | None = None) -> Path:
+    """Find the program for this system, and check that it may be run. Raises UsageError."""
     program = find_build_for(SYSTEM, env_path, choose)
     if not os.access(program, os.X_OK):
         raise UsageError(
@@ -28,6 +29,7 @@ def find_build(env_path: str, choose: PlayerFinder | None = None) -> Path:
 
 
 def find_build_for(system: str, env_path: str, choose: PlayerFinder | None = None) -> Path:
+    """Find the program for `system`, which need not be this machine's. Raises UsageError."""
     # Links are not followed: a virtual environment's python is one.
     path = expand_user(env_path).absolute()
     try:
@@ -37,6 +39,7 @@ def find_build_for(system: str, env_path: str, choose: PlayerFinder | None = Non
 
 
 def no_build_at(path: Path) -> UsageError:
+    """Make the error for a path that does not exist, with similar paths as suggestions."""
     return UsageError(f"There is no build at {path}. {_suggest_paths(path)}")
 
 
@@ -52,7 +55,7 @@ def programs_in(folder: Path) -> list[Path]:
 
 
 def _find_player(path: Path, system: str) -> Path:
-    """The extension may be missing or another system's, and a folder stands for its player."""
+    """Find the player at a path whose extension may be missing or wrong, or in a folder."""
     named = namesakes(path, _SYSTEM_OF)
     if path.is_file() or (_system_of(path) and path.exists()):
         named.insert(0 if _system_of(path) else len(named), path)
@@ -88,7 +91,7 @@ def _only_player(folder: Path, system: str) -> Path:
 
 
 def _program_in(player: Path) -> Path:
-    """A macOS player is a folder, with the program inside."""
+    """Return the executable of a player. On macOS the player is a folder that contains it."""
     if not player.is_dir():
         return player
     programs = sorted(player.glob("Contents/MacOS/[!.]*"))
@@ -107,7 +110,7 @@ def _require_system(program: Path, system: str) -> Path:
 
 
 def _suggest_paths(path: Path) -> str:
-    """For the first part of the path that does not exist."""
+    """Suggest corrections for the first part of the path that does not exist."""
     folder = next(parent for parent in path.parents if parent.is_dir())
     missing, *rest = path.relative_to(folder).parts
     entries = {entry.name.lower(): entry for entry in folder.iterdir()}

@@ -1,1 +1,1 @@
-"""Finding out what a game did: incidents, their evidence, replay and doctor's survey."""
+"""Finds out what a game did: incidents and their evidence, replay, and the doctor's survey."""

@@ -1,6 +1,6 @@
-"""What one life of an engine was told, from its start, so that it can be told the same again.
+"""The action log, `replay.bin`: every answer that a game has been sent since its launch.
 
-A record is a line of JSON and then one entry for each answer: `_ENTRY`, the JSON of any new
+The file is a line of JSON, and then one entry for each answer: `_ENTRY`, the JSON of any new
 parameters, and for each behavior `_SHAPE`, float32 continuous and int32 discrete actions.
 """
 
@@ -28,7 +28,7 @@ FILE_NAME = "replay.bin"
 FORMAT_VERSION = 1
 MAX_BYTES = 32 << 20
 
-_PACK_BATCH = 16  # answers; one at a time, with cold caches, costs three times as much
+_PACK_BATCH = 16  # answers encoded together; one at a time costs three times as much
 _ENTRY = struct.Struct("<I?HI")  # the exchange's checksum, reset, behaviors, parameters' length
 _SHAPE = struct.Struct("<III")  # agents, continuous actions, branches
 # The behaviors' settings are among them, because self_play divides a PettingZoo game's agents.
@@ -39,7 +39,10 @@ _LAUNCH_SETTINGS = {
 
 
 def checksum(exchange: Exchange) -> int:
-    """Of what the agents saw and earned. Ids are left out: the Editor's go on from Play to Play."""
+    """Return a CRC of the observations and rewards, by which a replay notices divergence.
+
+    Agent ids are left out, because the Editor does not restart them at each Play.
+    """
     value = 0
     for reports in exchange.reports:
         value = zlib.crc32(reports.rewards.tobytes(), value)
@@ -49,7 +52,7 @@ def checksum(exchange: Exchange) -> int:
 
 
 class ActionLogWriter:
-    """Spools to a nameless temporary file, so that a long life costs no memory."""
+    """Writes an action log to a nameless temporary file, so a long game costs no memory."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
@@ -62,13 +65,14 @@ class ActionLogWriter:
         self._is_full = False
 
     def add(self, exchange: Exchange, answer: Answer) -> None:
+        """Append an answer, with the exchange that it answers. Any thread may call this."""
         with self._lock:
             self._unpacked.append((exchange, answer))
             if len(self._unpacked) == _PACK_BATCH:
                 self._pack()
 
     def contents(self, kind: Kind, message: str) -> bytes:
-        """The whole record, as evidence of this fault."""
+        """Return the whole file, with a header that describes this fault."""
         launch = self._launch
         with self._lock:
             self._pack()
@@ -91,6 +95,7 @@ class ActionLogWriter:
         return json.dumps(header).encode() + b"\n" + body
 
     def close(self) -> None:
+        """Stop logging, and delete the temporary file."""
         with self._lock:
             self._is_full = True
             if self._file is not None:
@@ -117,32 +122,38 @@ class ActionLogWriter:
             self._spooled += written
             self._pending.clear()
         else:
-            self._is_full = True  # a full disk ends the record, not the run
+            self._is_full = True  # a full disk ends the log, not the run
 
 
 @dataclass(frozen=True, slots=True)
 class ActionLogEntry:
+    """One logged answer."""
+
     checksum: int  # of the exchange that was answered
     answer: Answer
 
 
 @dataclass(frozen=True, slots=True)
 class ActionLog:
+    """An action log as read from an incident: the fault, the launch, and the answers."""
+
     kind: Kind
     message: str
     settings: RunSettings
     index: int
     seed: int
     parameters: Parameters  # at the start
-    answers: int  # that the game had been given when it failed
-    kept: int  # of those
+    answers: int  # how many the game had been given when it failed
+    kept: int  # how many of those are in the log
     body: bytes
 
     @property
     def is_truncated(self) -> bool:
+        """Whether the size limit or a full disk ended the log before the fault."""
         return self.kept < self.answers
 
     def entries(self) -> Iterator[ActionLogEntry]:
+        """Decode the answers in the order in which they were sent."""
         stream = io.BytesIO(self.body)
         while head := stream.read(_ENTRY.size):
             expected, reset, behaviors, length = _ENTRY.unpack(head)
@@ -152,6 +163,7 @@ class ActionLog:
 
 
 def read_action_log(incident_dir: Path) -> ActionLog:
+    """Read the action log in an incident's folder. Raises UsageError."""
     path = incident_dir / FILE_NAME
     try:
         with path.open("rb") as file:

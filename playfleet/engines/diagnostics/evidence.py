@@ -1,4 +1,4 @@
-"""The files of an incident's folder, other than the replay record."""
+"""Makes the files of an incident's folder, other than the action log."""
 
 import os
 import re
@@ -22,16 +22,17 @@ _EXCEPTION_LINES = 20  # from a log's end; some runtimes print the stack after t
 
 
 def timestamp(when: float) -> str:
+    """Format a Unix time in the local time zone, to the millisecond."""
     return datetime.fromtimestamp(when).astimezone().isoformat(" ", "milliseconds")
 
 
 def last_line(log: bytes) -> str:
-    """Fit for a console: short, and with no control characters."""
+    """Return a log's last line, shortened and without control characters."""
     return _printable(log.decode(errors="replace").strip().rpartition("\n")[2])
 
 
 def last_exception(log: bytes) -> str:
-    """The line such as `ValueError: ...` that a log ends with or nearly so, or else nothing."""
+    """Return the last line like `ValueError: ...` near the end of a log, or ""."""
     lines = log.decode(errors="replace").splitlines()[-_EXCEPTION_LINES:]
     return _printable(next(filter(_EXCEPTION.match, reversed(lines)), ""))
 
@@ -41,7 +42,7 @@ def _printable(line: str) -> str:
 
 
 def native_stack(pid: int) -> bytes:
-    """What a debugger says of the process, or why it says nothing."""
+    """Return a debugger's stack trace of the process, or the reason why there is none."""
     command = stack_command(pid)
     if command is None:
         return b"No debugger is installed. With gdb, lldb or cdb, this file holds the stacks.\n"
@@ -59,13 +60,14 @@ def native_stack(pid: int) -> bytes:
 
 
 class MemoryHistory:
-    """A whole life in a bounded number of rows: as they fill up, every other one goes."""
+    """A game's memory use since its launch. When it is full, every other row is dropped."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[float, int]] = []
         self._spacing = 0.0
 
     def add(self, age: float, memory: int) -> None:
+        """Record `memory` bytes at `age` seconds after the launch."""
         if len(self._rows) > 1 and self._rows[-1][0] - self._rows[-2][0] < self._spacing:
             self._rows.pop()  # it was only kept for being the latest
         self._rows.append((age, memory))
@@ -74,12 +76,15 @@ class MemoryHistory:
             self._spacing = age / len(self._rows)
 
     def table(self) -> bytes:
+        """Return the history as CSV."""
         rows = "".join(f"{age:.1f},{memory / 1e6:.1f}\n" for age, memory in self._rows)
         return f"seconds,resident_mb\n{rows}".encode()
 
 
 @dataclass(slots=True)
 class RecentExchange:
+    """An exchange and its answer, kept in case they turn out to be among the last."""
+
     number: int
     when: float
     exchange: Exchange
@@ -87,6 +92,7 @@ class RecentExchange:
 
 
 def describe_exchanges(latest: Iterable[RecentExchange]) -> bytes:
+    """Format exchanges and their answers as the text of `exchanges.txt`."""
     lines = []
     for recent in latest:
         lines.append(f"Exchange {recent.number}, at {timestamp(recent.when)}")

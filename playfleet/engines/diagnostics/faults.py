@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from playfleet.engines.watch import Watch
 
 CAUGHT = (Exception, SystemExit)  # a game that calls sys.exit() must not end its worker
-# These already say what is to happen: a restart, or the end of a run that no restart would help.
+# These are raised unchanged, since each already means a restart or the end of the run.
 PASSED_ON = (EngineGone, NeedsRestart, PlayfleetError)
 
 _MAX_TEXT_LENGTH = 500  # of an exception, in an incident's sentence; the traceback has all of it
@@ -24,7 +24,7 @@ class Disconnected(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """An exception as text, in which form it can leave the process that raised it."""
+    """An exception as text, so that it can be sent out of the process that raised it."""
 
     predicate: str  # completes the sentence "Engine N ..."
     stack: str
@@ -32,6 +32,7 @@ class Fault:
 
     @classmethod
     def of(cls, error: BaseException) -> "Fault":
+        """Describe an exception, or unwrap the fault that a RemoteError carries."""
         if isinstance(error, RemoteError):
             return error.fault
         stack = "".join(traceback.format_exception(error))
@@ -40,16 +41,17 @@ class Fault:
         return cls(f"raised {describe(error)}", stack)
 
     def kind(self, playing: bool) -> Kind:
-        """`playing` is whether the game has asked for a decision."""
+        """Classify the fault. `playing` is whether the game has asked for a decision yet."""
         if self.bad_message:
             return Kind.BAD_MESSAGE
         return Kind.ENGINE_CRASH if playing else Kind.ENGINE_START
 
     def on_closing(self) -> "Fault":
+        """Reword the fault as one that happened while the game was being closed."""
         return Fault(f"failed to close: it {self.predicate}", self.stack, self.bad_message)
 
     def _add_stack_to(self, incident: Incident) -> Incident:
-        """End the incident's `output.txt` with the traceback, unless the game has printed it."""
+        """Append the traceback to the incident's `output.txt`, unless the game printed it."""
         output = incident.evidence.get("output.txt", b"")
         stack = self.stack.encode(errors="replace")
         incident.evidence["output.txt"] = output if stack in output else output + stack
@@ -60,12 +62,12 @@ class Fault:
         return self._add_stack_to(watch.incident(self.kind(watch.playing), self.predicate))
 
     def incident(self, engine: int, playing: bool) -> Incident:
-        """The incident of an engine that has no Watch to add more evidence."""
+        """Make the incident for an engine that has no Watch to add evidence."""
         return self._add_stack_to(Incident(self.kind(playing), f"Engine {engine} {self.predicate}"))
 
 
 class RemoteError(Exception):
-    """Stands for an exception that a game has raised in a process of its own."""
+    """Carries the Fault of an exception that was raised in another process or thread."""
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
@@ -90,7 +92,7 @@ def without_frames(error: Exception) -> Exception:
 
 
 def describe(error: BaseException) -> str:
-    """`ValueError: its text`, on one line. An error with no text is described by its cause."""
+    """Format an exception on one line. One that has no text is described by its cause."""
     text = " ".join(str(error).split())[:_MAX_TEXT_LENGTH]
     if not text and error.__cause__:
         text = describe(error.__cause__)

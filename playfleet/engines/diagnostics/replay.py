@@ -1,4 +1,4 @@
-"""Playing an incident's record to a new life of the game, to meet the fault again."""
+"""`playfleet replay`: sends an incident's actions to a new launch of the game."""
 
 import shlex
 import sys
@@ -20,7 +20,10 @@ Say = Callable[[str], None]
 
 
 def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) -> bool:
-    """Whether the recorded fault came again. `env_path` replaces the build that had it."""
+    """Replay an incident, and return whether its fault happened again.
+
+    `env_path` replaces the build that had the fault. `say` prints the progress.
+    """
     action_log = read_action_log(incident_dir)
     with Scratch() as logs:
         launch = _launch(action_log, env_path, editor, logs)
@@ -34,7 +37,9 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
         say(f"Replaying {action_log.kept:,} exchanges with seed {launch.seed} to {game}")
         try:
             return _play(launch, _ReplayDriver(action_log, say), action_log, say)
-        except NeedsRestart:  # the recorded life went on, so the game never got those parameters
+        except (
+            NeedsRestart
+        ):  # the original game was not restarted, so it never got these parameters
             say("The game takes parameters only at launch. Starting again, without the later ones.")
             return _play(
                 launch, _ReplayDriver(action_log, say, sends_parameters=False), action_log, say
@@ -42,7 +47,7 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
 
 
 class _ReplayDriver:
-    """A driver that answers from the record for as long as the game's requests fit it."""
+    """A driver that answers from the log for as long as the game's requests fit it."""
 
     def __init__(self, action_log: ActionLog, say: Say, sends_parameters: bool = True) -> None:
         self._entries, self._say, self._sends_parameters = (
@@ -148,7 +153,10 @@ def _report_incident(
 
 
 def _wait_for_editor(engine: Engine, driver: _ReplayDriver, say: Say) -> bool:
-    """An Editor that is silent may only be at a breakpoint, so on a terminal we wait for it."""
+    """On a terminal, wait for a silent Editor, which may only be at a breakpoint.
+
+    Returns whether it went on.
+    """
     say(f"The Editor has gone silent after {driver.answered:,} exchanges.")
     if _on_terminal():
         with suppress(KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""A short look at a game, played at random: what its behaviors are, and how fast it runs."""
+"""Plays a game briefly with random actions, to find its behaviors and its speed."""
 
 import time
 from contextlib import closing
@@ -16,6 +16,8 @@ from playfleet.engines.support.guard import start_engine
 
 @dataclass(slots=True)
 class SurveyedBehavior:
+    """What was seen of one behavior."""
+
     spec: BehaviorSpec
     agents: int = 0  # the most that were in an episode at once
     steps: int = 0  # decisions asked for
@@ -26,6 +28,8 @@ class SurveyedBehavior:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """The result of `survey`, which `playfleet doctor` prints."""
+
     behaviors: list[SurveyedBehavior]
     exchanges: int
     seconds: float  # since the first decision
@@ -33,11 +37,12 @@ class Survey:
 
     @property
     def steps_per_second(self) -> float:
+        """Decisions per second, of all behaviors together."""
         return sum(behavior.steps for behavior in self.behaviors) / self.seconds
 
 
 def survey(launch: Launch, seconds: float) -> Survey:
-    """Play for `seconds` from the game's first decision on. Raises EngineGone."""
+    """Play for `seconds`, counted from the game's first decision. Raises EngineGone."""
     player = _RandomPlayer(launch.seed)
     with closing(start_engine(launch)) as engine:
         while player.began is None:
@@ -49,7 +54,7 @@ def survey(launch: Launch, seconds: float) -> Survey:
 
 
 def starter_config(survey: Survey) -> str:
-    """YAML that trains every behavior seen, with middling values to tune from."""
+    """Write a YAML config for every behavior seen, with moderate values to tune from."""
     behaviors = {behavior.spec.name: _starter(behavior) for behavior in survey.behaviors}
     return yaml.safe_dump({"behaviors": behaviors}, sort_keys=False, allow_unicode=True)
 

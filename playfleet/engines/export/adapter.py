@@ -1,4 +1,4 @@
-"""Model files: the policy's graph between a game's own inputs and outputs, and their check."""
+"""Wraps a policy's ONNX graph in a game's own inputs and outputs, and checks the result."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -42,13 +42,13 @@ _TYPES = {Box: TensorProto.FLOAT, Choices: TensorProto.INT64, Flags: TensorProto
 
 
 class AnyLabel(BaseModel):
-    """What the labels of all releases have."""
+    """The part of a Label that every release can read."""
 
     format_version: int
 
 
 class Label(AnyLabel):
-    """A model's doc string: what it takes to play the policy inside it."""
+    """What is needed to run the policy inside a model. It is stored as the model's doc string."""
 
     spec: BehaviorSpec
     squash: Literal["clip", "tanh"]
@@ -58,7 +58,7 @@ class Label(AnyLabel):
 
 
 class Adapter:
-    """Writes a model in three steps: its inputs, `attach`, and its outputs."""
+    """Builds a model: declare its inputs, `attach` the policy, add outputs, and `finish`."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights, self.spaces = weights, Spaces.of(weights.spec)
@@ -68,7 +68,7 @@ class Adapter:
         self.writer = GraphWriter(self._model.graph)
 
     def attach(self, inputs: Sequence[str], memory: str | None = None) -> None:
-        """Feed the policy from one tensor for each observed leaf, flat or in the leaf's shape."""
+        """Insert the policy's graph, fed by one tensor for each observed leaf, flat or not."""
         sources = list(map(self._encode, self.spaces.observed, inputs))
         if memory:
             sources.append(memory)
@@ -80,7 +80,7 @@ class Adapter:
         self.writer.graph.initializer.extend(self._policy.initializer)
 
     def means(self, head: Head) -> str:
-        """A Box's best action, flat and within its bounds."""
+        """Add nodes for a Box's deterministic action, flat and within its bounds."""
         writer, columns = self.writer, head.columns
         means = writer.slice(INNER + graph.MEAN, 1, columns.start, columns.stop)
         best = squash(writer, self.weights, means)
@@ -95,7 +95,7 @@ class Adapter:
         return best
 
     def logits(self, head: Head, mask: str | None = None) -> list[str]:
-        """For each of a discrete head's branches. `mask` has a float 0 or 1 for every choice."""
+        """Add nodes for each branch's logits. `mask` has a float 0 or 1 for every choice."""
         writer, branches = self.writer, []
         spans = list(pairwise([0, *accumulate(self.weights.spec.actions.branches)]))
         for span in spans[head.columns]:
@@ -111,6 +111,7 @@ class Adapter:
         return branches
 
     def finish(self, metadata: Mapping[str, str]) -> bytes:
+        """Add the label and the metadata, and serialize the model."""
         weights, policy = self.weights, self._policy
         self.writer.graph.value_info.extend([*policy.input, *policy.output])
         self._model.doc_string = Label(
@@ -125,7 +126,7 @@ class Adapter:
         return bytes(self._model.SerializeToString())
 
     def _encode(self, leaf: Leaf, source: str) -> str:
-        """The twin of `Spaces.observations`."""
+        """Add nodes that encode an observation as `Spaces.observations` does."""
         writer = self.writer
         if isinstance(leaf, Choices):
             whole = writer.node("Cast", source, to=TensorProto.INT64)
@@ -149,14 +150,15 @@ class Adapter:
 
 
 class ExportCheck:
-    """A probe in the game's terms: `inputs` for a model, and `verify` for its answers.
+    """Checks an exported model: feed it `inputs`, and pass its outputs to `verify`.
 
-    A probe's numbers are no valid choices or pixels. So the policy's graph is held to the probe,
-    and the model to that graph's answers for the nearest observations that a game can send.
+    The probe's random observations are not valid choices or pixels. So the policy's graph is
+    compared with the probe, and the model with that graph's outputs for the nearest observations
+    that a game can send.
     """
 
     def __init__(self, weights: Weights, probe: ReferenceOutputs, mask: Leaf | None = None) -> None:
-        """If `mask` is an observed leaf, its input allows everything, as the probe does."""
+        """If `mask` is an observed leaf, its input allows every action, as the probe does."""
         self._weights, self._spaces = weights, Spaces.of(weights.spec)
         policy = OnnxPolicy(replace(weights, deterministic=True), np.random.default_rng(0))
         decisions = policy.act(list(probe.observations), None, probe.memory)
@@ -176,7 +178,7 @@ class ExportCheck:
         )
 
     def verify(self, answers: Sequence[NDArray[Any]], memory: Floats) -> None:
-        """`answers` has the actions of each head, in its bounds."""
+        """Raise PlayfleetError unless each head's actions and the memory match the policy's."""
         probe = self._probe
         actions = Actions(np.empty_like(probe.continuous), np.empty_like(probe.discrete))
         for head, values in zip(self._spaces.heads, answers, strict=True):
@@ -206,7 +208,7 @@ def plain_model(
     *,
     optional_mask: bool = False,
 ) -> bytes:
-    """An input for each observed leaf and an output for each head, named and shaped as they are.
+    """Export a model with an input for each observed leaf and an output for each head.
 
     Observed Boxes are float32, choices int64 and flags bool. Memory goes through STATE_IN and
     STATE_OUT. The model of a masked behavior takes MASK. With `optional_mask` any model takes it,
@@ -240,7 +242,7 @@ def plain_model(
 
 
 def squash(writer: GraphWriter, weights: Weights, action: str) -> str:
-    """Into [-1, 1], as in training."""
+    """Add nodes that bring a continuous action into [-1, 1], as in training."""
     if weights.squash == "tanh":
         return writer.node("Tanh", action)
     clipped = writer.node("Clip", action, min=-graph.CLIP_RANGE, max=graph.CLIP_RANGE)
@@ -248,7 +250,10 @@ def squash(writer: GraphWriter, weights: Weights, action: str) -> str:
 
 
 def logit_error(weights: Weights, probe: ReferenceOutputs, choices: Ints) -> Floats:
-    """How far the logits of `choices` are from the probe's. Rounding may break a tie either way."""
+    """Return how far the logits of `choices` are from those of the probe's choices.
+
+    Logits are compared, and not choices, because rounding may break a tie either way.
+    """
     feed = {graph.observation_name(i): values for i, values in enumerate(probe.observations)}
     if weights.memory_size:
         feed[graph.MEMORY] = probe.memory
@@ -260,6 +265,7 @@ def logit_error(weights: Weights, probe: ReferenceOutputs, choices: Ints) -> Flo
 
 
 def require_close(weights: Weights, errors: Mapping[str, Floats]) -> None:
+    """Raise PlayfleetError if any of the named errors is above TOLERANCE, or is NaN."""
     for name, error in errors.items():
         if not (worst := np.abs(error).max(initial=0)) <= TOLERANCE:
             raise PlayfleetError(
@@ -277,7 +283,7 @@ def _declare(writer: GraphWriter, leaf: Leaf, rows: str = BATCH) -> str:
 
 
 def _mask_leaf(spaces: Spaces) -> Leaf:
-    """The observed leaf that is the whole mask, or else a new leaf for it."""
+    """Return the observed leaf that holds the whole action mask, or else a new leaf for it."""
     choices = sum(spaces.spec.actions.branches)
     for leaf in spaces.observed:
         fits = not isinstance(leaf, Choices) and math.prod(shape_of(leaf)) == choices
@@ -299,7 +305,7 @@ def _read_mask(adapter: Adapter, leaf: Leaf, optional: bool) -> str:
 
 
 def _best(adapter: Adapter, head: Head, mask: str | None) -> str:
-    """The twin of `Head.values`, for the best action."""
+    """Add nodes for a head's deterministic action, in the form that `Head.values` gives."""
     writer, leaf = adapter.writer, head.leaf
     if isinstance(leaf, Box):
         best = adapter.means(head)
@@ -313,13 +319,13 @@ def _best(adapter: Adapter, head: Head, mask: str | None) -> str:
 
 
 def _output_type(head: Head) -> int:
-    """The action's own type, except that float32 serves for float64, whose spaces contain it."""
+    """Return the ONNX type of a head's output: the action's own, with float32 for float64."""
     dtype = np.dtype(np.float32) if head.dtype == np.float64 else head.dtype
     return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def _unscaled(head: Head, values: NDArray[Any], expected: Floats) -> NDArray[Any]:
-    """A Box's actions back in [-1, 1]: `expected`, plus whatever rounding does not explain."""
+    """Map a Box's actions back to [-1, 1], as `expected` plus any error beyond rounding."""
     scale, offset = (
         (1.0, 0.0) if head.scale is None or head.offset is None else (head.scale, head.offset)
     )
@@ -332,6 +338,7 @@ def _unscaled(head: Head, values: NDArray[Any], expected: Floats) -> NDArray[Any
 
 
 def _as_sent(leaf: Leaf, encoded: Floats) -> NDArray[Any]:
+    """Return the nearest observation that a game could send, in the game's own form."""
     if isinstance(leaf, Flags):
         return (encoded > 0).reshape(len(encoded), *shape_of(leaf))
     if isinstance(leaf, Choices):

@@ -1,6 +1,6 @@
-"""Plays a model file that an `Adapter` wrote, by taking the policy's graph out of it again.
+"""Loads a model that an `Adapter` wrote, by extracting the policy's graph from it.
 
-Such a file gives the game only its best actions. The graph inside it can sample as well.
+The file gives a game only deterministic actions. The graph inside it can sample as well.
 """
 
 from dataclasses import replace
@@ -18,6 +18,8 @@ from playfleet.policy import graph
 
 
 class AdaptedModel:
+    """A model file of playfleet's, as a policy to evaluate."""
+
     suffix = ".onnx"
 
     def __init__(self, content: bytes, weights: Weights) -> None:
@@ -25,7 +27,7 @@ class AdaptedModel:
 
     @classmethod
     def read(cls, content: bytes, source: str) -> "AdaptedModel | None":
-        """None for a file without an Adapter's label."""
+        """Load a file, or return None if no Adapter wrote it. Raises UsageError."""
         try:
             model = onnx.load_from_string(content)
             if AnyLabel.model_validate_json(model.doc_string).format_version > LABEL_VERSION:
@@ -43,9 +45,11 @@ class AdaptedModel:
         return cls(content, Weights(label.spec, 0, policy, label.squash, label.memory_size, False))
 
     def fits(self, game: BehaviorSpec) -> bool:
+        """Whether the policy has the game's observations and actions."""
         return self.spec.fits(game)
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        """Return the weights with which a worker plays this game."""
         return replace(self._weights, spec=game, deterministic=deterministic)
 
 

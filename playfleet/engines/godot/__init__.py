@@ -19,17 +19,21 @@ EDITOR_PORT = 11008
 
 
 class Godot(PlainKind):
+    """The engine for games that use the Godot RL Agents plugin."""
+
     is_packaged = True
     has_plugin_versions = True
     editor_port = EDITOR_PORT
     uses = ("base_port", "no_graphics", "no_graphics_monitor", "time_scale", "capture_frame_rate")
 
     def find_build(self, env_path: str) -> Path:
+        """Find an exported game, or a project for which Godot is installed."""
         from playfleet.engines.godot.builds import find_build
 
         return find_build(env_path)
 
     def find_linux_build(self, env_path: str) -> Path:
+        """Find a game that was exported for Linux, or a project."""
         from playfleet.engines.godot.builds import find_linux_build
 
         return find_linux_build(env_path)
@@ -47,6 +51,7 @@ class Godot(PlainKind):
         return bool(spec.layout) and spec.plugin in PLUGINS
 
     def start(self, launch: Launch) -> Engine:
+        """Listen for the plugin, and launch the game unless it is played in the editor."""
         from playfleet.engines.godot.game import start
 
         return start(launch)
@@ -54,16 +59,19 @@ class Godot(PlainKind):
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> bytes:
+        """Export the model that the game's generation of the plugin reads."""
         from playfleet.engines.godot.model import export_model
 
         return export_model(weights, probe, metadata)
 
     def check_plugin(self, spec: BehaviorSpec) -> None:
+        """Raise UsageError unless `--plugin` names one of the plugin's two generations."""
         from playfleet.engines.godot.plugins import check_plugin
 
         check_plugin(spec)
 
     def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
+        """Warn if the spec names no plugin and has discrete actions."""
         from playfleet.engines.godot.plugins import assumed_plugin
 
         return assumed_plugin(spec)

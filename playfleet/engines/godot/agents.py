@@ -1,4 +1,4 @@
-"""A game's agents, policy by policy: their spaces, their reports and their actions."""
+"""A Godot game's agents, grouped by policy: their spaces, their reports and their actions."""
 
 import math
 from dataclasses import replace
@@ -19,7 +19,7 @@ MAX_AGENTS = 1 << 17
 
 
 class AgentGroup:
-    """The agents that share a policy name. An agent's id is its place in the game's lists."""
+    """The agents that share a policy name. An agent's id is its index in the game's lists."""
 
     def __init__(
         self, name: str, ids: list[int], observed: Message, acted: Message, plugin: str
@@ -33,14 +33,15 @@ class AgentGroup:
         self._latest: Observations = []
 
     def requests(self, observations: list[Message], rewards: Floats) -> Reports:
+        """Report a decision request for each agent. In Godot, all decide at every step."""
         self._latest = self._encode([observations[agent] for agent in self.ids])
         return Reports(self.spec, 0, self.ids, self._latest, rewards[self.ids])
 
     def ends(self, step: Message, rewards: Floats) -> Reports | None:
-        """Call it before `requests`.
+        """Report the agents whose episodes ended in this step, or None. Call it before `requests`.
 
-        The observation that comes with `done` mostly belongs to the next episode. Unless the game
-        adds the true last one, the one before stands in for it.
+        The observation that comes with `done` usually belongs to the next episode. Unless the game
+        adds the true last one to its info, the previous observation is used instead.
         """
         done, infos = step["done"], step.get("info")
         rows = [row for row, agent in enumerate(self.ids) if done[agent]]
@@ -58,9 +59,9 @@ class AgentGroup:
         return Reports(self.spec, 0, ids, finals, rewards[ids], truncated)
 
     def write(self, actions: Actions, entries: list[Message]) -> None:
-        """Fill in this policy's agents' entries."""
+        """Put these agents' actions into their entries of the message to the game."""
         for key, values in zip(self._keys, self.spaces.actions(actions), strict=True):
-            if values.dtype == np.float32:  # as doubles they have 17 digits, for the game to parse
+            if values.dtype == np.float32:  # or the game would have to parse 17 digits for each
                 values = values.astype(float).round(6)
             for agent, value in zip(self.ids, values.tolist(), strict=True):
                 entries[agent][key] = value
@@ -76,7 +77,10 @@ class AgentGroup:
 
 
 def read_policies(info: Message, settings: RunSettings) -> list[AgentGroup]:
-    """From the game's `env_info`. Older plugins name no policies, and give each space once."""
+    """Group the agents of the game's `env_info` message by policy.
+
+    Older plugins name no policies, and give each space once for all agents.
+    """
     count = int(info["n_agents"])
     if not 1 <= count <= MAX_AGENTS:
         raise BadMessage(f"{count:,} agents to train: give the scene 1 to {MAX_AGENTS:,}.")
@@ -104,6 +108,7 @@ def read_policies(info: Message, settings: RunSettings) -> list[AgentGroup]:
 
 
 def is_image(leaf: Leaf) -> bool:
+    """Whether an observed leaf is a camera's image."""
     return isinstance(leaf, Box) and leaf.pixels
 
 

@@ -10,10 +10,11 @@ from playfleet.engines.stepping import constants
 from playfleet.settings.schema import EngineSettings
 
 _FIXED_FPS, _SPEEDUP = "--fixed-fps", "--speedup"
-_TICKS = 60  # in a second of game time, whatever the plugin's speed-up
+_TICKS = 60  # physics ticks in a second of game time, whatever the plugin's speed-up
 
 
 def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
+    """Build the command: the user's arguments, then speed, graphics, parameters and port."""
     env = launch.settings.env_settings
     given = _as_godot_reads(env.env_args or [])
     keys = constants(launch.parameters, notices) | {"port": port, "env_seed": launch.seed}
@@ -29,7 +30,7 @@ def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
 
 
 def _as_godot_reads(arguments: list[str]) -> list[str]:
-    """Godot ignores `--fixed-fps=60`, and the plugin takes `--speedup 8` for a speed-up of 0."""
+    """Respell two flags: Godot ignores `--fixed-fps=60`, and reads `--speedup 8` as 0."""
     spelled: list[str] = []
     for argument in arguments:
         if argument.startswith(f"{_FIXED_FPS}="):
@@ -42,7 +43,7 @@ def _as_godot_reads(arguments: list[str]) -> list[str]:
 
 
 def _speed_flags(given: list[str], engine: EngineSettings, notices: Notices) -> list[str]:
-    """Whichever of the frame rate and the speed-up the user has left out.
+    """Return the flags for the frame rate and the speed-up, unless the user gave them.
 
     Only a fixed frame rate frees Godot from the clock. A second of game time then has as many
     frames as that rate over the speed-up, which is the scene's own unless one is given. With
@@ -63,7 +64,7 @@ def _speed_flags(given: list[str], engine: EngineSettings, notices: Notices) -> 
 
 
 def _positive(text: str) -> float:
-    """1 for anything else, which is then the game's to refuse."""
+    """Parse a positive number. Anything else gives 1, and is left for the game to refuse."""
     try:
         return float(text) if 0 < float(text) < math.inf else 1.0
     except ValueError:

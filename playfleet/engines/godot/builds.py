@@ -17,12 +17,14 @@ _GODOT_4 = ("godot4", "godot")
 
 
 def find_build(env_path: str) -> Path:
+    """Find an exported game, or a project's file. Raises UsageError if Godot is missing."""
     if project := _project(env_path):
         _godot_for(project, draws=False)  # so that a missing Godot is refused up front
     return project or programs.find_build(env_path)
 
 
 def find_linux_build(env_path: str) -> Path:
+    """Find a project's file, or a game that was exported for Linux."""
     return _project(env_path) or programs.find_build_for("Linux", env_path)
 
 
@@ -42,6 +44,7 @@ def is_godot(path: Path) -> bool:
 
 
 def command_for(env_path: str, draws: bool) -> list[str]:
+    """Return the start of the command that runs an exported game or a project."""
     if project := _project(env_path):
         return [_godot_for(project, draws), "--path", str(project.parent)]
     return [str(programs.find_build(env_path))]

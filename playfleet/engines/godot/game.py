@@ -1,4 +1,4 @@
-"""One life of a Godot game, or one Play in the editor."""
+"""One launch of a Godot game, or one Play in the editor."""
 
 from contextlib import suppress
 
@@ -23,6 +23,8 @@ _START_HINT = "check that the main scene has a Sync node whose control mode is T
 
 
 class GodotGame:
+    """The trainer's side of the plugin's protocol, as a `stepping.Game`."""
+
     longest_pause: float | None = None
 
     def __init__(self, launch: Launch, frames: Frames, watch: Watch, notices: Notices) -> None:
@@ -34,6 +36,7 @@ class GodotGame:
         self._expected_type = "env_info"
 
     def receive(self) -> Exchange | None:
+        """Return the next exchange, or None. The first calls connect and read the spaces."""
         if not self._frames.connected:
             return self._greet()
         if (body := self._frames.receive()) is None:
@@ -58,6 +61,7 @@ class GodotGame:
             ) from None
 
     def send(self, answer: Answer) -> None:
+        """Send the actions or a reset. Raises NeedsRestart if the parameters have changed."""
         if answer.parameters is not None and not self._launch.by_hand:
             given = constants(self._launch.parameters, self._notices)
             if constants(answer.parameters, self._notices) != given:
@@ -71,6 +75,7 @@ class GodotGame:
         return self._send({"type": "action", "action": entries})
 
     def close(self) -> None:
+        """Tell the game to quit, and close the connection."""
         if self._frames.connected:
             with suppress(Disconnected):
                 self._send({"type": "close"})
@@ -96,7 +101,7 @@ class GodotGame:
         return None
 
     def _warn_of_limits(self, policy: AgentGroup, sorts_keys: bool) -> None:
-        """Say now what would keep the plugin from playing the model as it was trained."""
+        """Warn now of anything that would keep the plugin from running the trained model."""
         name, observed, old = policy.spec.name, policy.spaces.observed, policy.spec.plugin == OLD
         remembers = self._settings.behavior(name).network_settings.memory
         if remembers or any(map(is_image, observed)):
@@ -135,6 +140,7 @@ class GodotGame:
 
 
 def start(launch: Launch) -> Engine:
+    """Listen, and launch the game unless it is played in the editor. Raises EngineGone."""
     notices, frames = Notices(), _listen(launch)
     process = None
     if not launch.by_hand:

@@ -14,12 +14,14 @@ _NOT_FINITE = re.compile(rb"(?<=[\[,:])\s*-?(?:nan|inf)(?:\(ind\))?(?=\s*[\],}])
 
 
 def encode(message: Message) -> bytes:
+    """Serialize a message as ASCII JSON."""
     body = orjson.dumps(message)
     # The plugin reads only ASCII, and orjson does not escape.
     return body if body.isascii() else json.dumps(message).encode()
 
 
 def decode(body: bytearray) -> Message:
+    """Parse a message, with NaN for numbers that are not finite. Raises BadMessage."""
     try:
         try:
             message = orjson.loads(body)

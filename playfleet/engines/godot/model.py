@@ -17,7 +17,10 @@ from playfleet.policy.writer import BATCH, GraphWriter
 
 
 def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]) -> bytes:
-    """The plugin feeds neither memory nor images, so such a policy becomes a plain model."""
+    """Export a policy with the inputs and the single output that the plugin expects.
+
+    The plugin can feed neither memory nor images, so a policy with those becomes a plain model.
+    """
     adapter = Adapter(weights)
     writer, observed, heads = adapter.writer, adapter.spaces.observed, adapter.spaces.heads
     if weights.memory_size or any(map(is_image, observed)):
@@ -54,13 +57,13 @@ def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[st
 
 
 def _best_choice(writer: GraphWriter, logits: str, size: int) -> str:
-    """The best choice, in each of the head's places. An old plugin reads the first."""
+    """Add nodes that repeat the best choice `size` times. An old plugin reads the first."""
     best = writer.node("ArgMax", logits, axis=1, keepdims=1)
     as_float = writer.node("Cast", best, to=TensorProto.FLOAT)
     return writer.node("Mul", as_float, writer.constant(np.ones((1, size))))
 
 
 def _shifted_logits(writer: GraphWriter, logits: str) -> str:
-    """Logits whose largest is 1. Until May 2025 the plugin chose 0 if none was positive."""
+    """Shift logits so the largest is 1. Until May 2025 the plugin chose 0 if none was positive."""
     largest = writer.node("ReduceMax", logits, axes=[1], keepdims=1)
     return writer.node("Add", writer.node("Sub", logits, largest), writer.constant(1))

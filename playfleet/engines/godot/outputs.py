@@ -1,4 +1,4 @@
-"""How the plugin cuts a model's one output into the actions of each head."""
+"""How the plugin splits a model's single output into the actions of each head."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -15,8 +15,10 @@ OUTPUT, STATE_IN, STATE_OUT = "output", "state_ins", "state_outs"
 
 
 class OutputReader:
+    """Reads actions from a model's output, by the rule of one generation of the plugin."""
+
     def __init__(self, heads: Sequence[Head], plugin: str, with_log_std: bool) -> None:
-        """If it is `with_log_std`, each continuous head's means are followed by as many more."""
+        """`with_log_std` means that a continuous head's means are followed by log deviations."""
         self._leaves, self._old = [head.leaf for head in heads], plugin == OLD
         self._with_log_std = with_log_std
         widths = [
@@ -30,18 +32,18 @@ class OutputReader:
 
     @classmethod
     def for_width(cls, heads: Sequence[Head], plugin: str, width: int) -> "OutputReader":
-        """The layout that the plugin takes an output of this width to have."""
+        """Make the reader that the plugin would use for an output of this width."""
         continuous = all(isinstance(head.leaf, Box) for head in heads)
         means_only = continuous and width == sum(size_of(head.leaf) for head in heads)
         return cls(heads, plugin, with_log_std=plugin != OLD and not means_only)
 
     def can_sample(self, width: int) -> bool:
-        """Whether such an output has logits or deviations for every head."""
+        """Whether an output of this width has logits or deviations for every head."""
         discrete = all(isinstance(leaf, Choices) for leaf in self._leaves)
         return not self._old and width == self.width and (discrete or self._with_log_std)
 
     def read(self, output: Floats, rng: np.random.Generator | None = None) -> list[NDArray[Any]]:
-        """The best actions of each head, or with `rng` sampled ones."""
+        """Return each head's actions: sampled ones with `rng`, and otherwise the best."""
         return [
             self._read(leaf, output[:, start:], rng)
             for leaf, start in zip(self._leaves, self._starts, strict=True)
@@ -61,5 +63,5 @@ class OutputReader:
 
 
 def size_of(leaf: Leaf) -> int:
-    """As the game declares it: the number of a head's choices, or of its continuous actions."""
+    """Return a head's size as the game declares it: its choices, or its continuous actions."""
     return leaf.sizes[0] if isinstance(leaf, Choices) else shape_of(leaf)[0]

@@ -23,7 +23,7 @@ from playfleet.rollout.model_file import ModelFile
 
 
 class GodotModel:
-    """A file of godot-rl's. It does not describe its heads, so the game's are taken for them."""
+    """A model that godot-rl exported. It describes no heads, so the game's are assumed."""
 
     suffix = ".onnx"
 
@@ -48,7 +48,10 @@ class GodotModel:
     def read(
         cls, content: bytes, source: str, ours: AdaptedModel | None
     ) -> "GodotModel | OurGodotModel | None":
-        """None for a file that the plugin does not load. `ours` is the policy in it, if any."""
+        """Load a file, or return None if the plugin would not load it.
+
+        `ours` is the policy inside it, if playfleet wrote it.
+        """
         try:
             outputs = {each.name for each in onnx.load_from_string(content).graph.output}
         except DecodeError:
@@ -58,7 +61,10 @@ class GodotModel:
         return OurGodotModel(ours, source) if ours else cls(content, source)
 
     def fits(self, game: BehaviorSpec) -> bool:
-        """The plugin feeds every key, or until April 2025 only `obs`. `weights` tests the heads."""
+        """Whether its inputs are the game's keys, or just `obs` as before April 2025.
+
+        The actions are checked by `weights`.
+        """
         if game.plugin not in PLUGINS:
             return False
         sent = {
@@ -69,6 +75,7 @@ class GodotModel:
         return self._sizes in (sent, {OLD_KEY: sent.get(OLD_KEY)})
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        """Return what a worker plays. Raises PlayfleetError if the output does not fit."""
         heads = Spaces.of(game).heads
         reader = OutputReader.for_width(heads, game.plugin, self._width)
         widest = OutputReader(heads, NEW, with_log_std=True).width
@@ -88,7 +95,7 @@ class GodotModel:
 
 
 class OurGodotModel:
-    """A file of playfleet's. The policy in it is played, unless the plugin would misread it."""
+    """A model of playfleet's. Its inner policy is played, unless the plugin would misread it."""
 
     suffix = ".onnx"
 
@@ -97,9 +104,11 @@ class OurGodotModel:
         self._policy, self._source = policy, source
 
     def fits(self, game: BehaviorSpec) -> bool:
+        """Whether the policy has the game's observations and actions."""
         return self._policy.fits(game)
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        """Return what a worker plays. Raises PlayfleetError if the plugin would misread it."""
         if game.plugin in PLUGINS:
             self._check_reading(game)
         return self._policy.weights(game, deterministic)
@@ -122,9 +131,12 @@ class OurGodotModel:
 
 @dataclass(frozen=True, slots=True)
 class GodotWeights(ModelFile):
+    """A godot-rl model, as it is sent to a worker."""
+
     width: int  # of its output
 
     def actor(self, rng: np.random.Generator) -> "_GodotInference":
+        """Make the policy that runs the model as the plugin does."""
         return _GodotInference(self, rng)
 
 
@@ -140,7 +152,7 @@ class _GodotInference:
         self._inputs = {each.name for each in self._session.get_inputs()}
 
     def act(self, observations: Observations, allowed: Bools | None, memory: Floats) -> Decisions:
-        """One agent at a time, as the plugin does: a model need not take more."""
+        """Run the model for one agent at a time, as the plugin does. It may take no more."""
         agents, sent = len(memory), {}
         for leaf, values in zip(self._spaces.observed, observations, strict=True):
             if isinstance(leaf, Choices):  # it is one-hot for our own policies

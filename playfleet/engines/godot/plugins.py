@@ -11,6 +11,7 @@ OLD_KEY = "obs"  # the only observation that plugins before April 2025 feed to a
 
 
 def check_plugin(spec: BehaviorSpec) -> None:
+    """Raise UsageError unless the spec names one of the two generations."""
     if spec.plugin not in PLUGINS:
         raise UsageError(
             f"--plugin {spec.plugin} names no Godot plugin. Give {NEW} if the game's sync.gd "
@@ -19,7 +20,10 @@ def check_plugin(spec: BehaviorSpec) -> None:
 
 
 def assumed_plugin(spec: BehaviorSpec) -> str | None:
-    """Both generations read continuous actions alike."""
+    """Return a warning if the spec names no generation, and it matters which one reads it.
+
+    Both read continuous actions alike.
+    """
     if spec.plugin or not spec.actions.branches:
         return None
     return (

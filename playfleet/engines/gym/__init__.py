@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Gym(PlainKind):
+    """The engine for Gymnasium and PettingZoo environments."""
+
     renders = False
     infers_image_layouts = True
     default_num_areas = 8  # copies of the environment in each engine
@@ -27,9 +29,11 @@ class Gym(PlainKind):
     )
 
     def find_build(self, env_path: str) -> Path:
+        """Check that the id, module or file exists here, without running the user's code."""
         return Path(locate(env_path, installed_here=True))
 
     def find_linux_build(self, env_path: str) -> Path:
+        """Like `find_build`, but ids and modules need only be installed on the nodes."""
         return Path(locate(env_path, installed_here=False))
 
     def game_within_files(self, env_path: str) -> str:
@@ -49,6 +53,7 @@ class Gym(PlainKind):
         return bool(settings.fleet_settings.in_process)
 
     def start(self, launch: Launch) -> Engine:
+        """Start the environments, in the worker or in a process of their own."""
         from playfleet.engines.gym.game import start
 
         return start(launch)
@@ -56,9 +61,11 @@ class Gym(PlainKind):
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> bytes:
-        """playfleet 0.1.0 obeyed masks for a single branch, and did not store whether it met any.
+        """Export a plain model.
 
-        Its checkpoints name no action's type. Their models take a mask, which may be left out.
+        playfleet 0.1.0 obeyed action masks for a single branch, and did not store whether the game
+        sent any. So such a checkpoint, known by its lack of action types, gets an optional mask
+        input.
         """
         from playfleet.engines.export.adapter import plain_model
         from playfleet.engines.spaces import Spaces

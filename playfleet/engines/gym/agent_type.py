@@ -1,4 +1,4 @@
-"""One kind of agent: its Gymnasium spaces as leaves, and its values on the way in and out."""
+"""Converts between one type of agent's Gymnasium spaces and our leaves and arrays."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +24,8 @@ Keys = tuple[str | int, ...]  # from a space to one of its leaves
 
 
 class AgentType:
+    """The agents that share a behavior: their spaces, action masks and conversions."""
+
     def __init__(
         self,
         name: str,
@@ -39,13 +41,15 @@ class AgentType:
         self._acted = list(_leaves(action))
         self._observed = list(_leaves(observation))
         declared = observation.spaces if isinstance(observation, spaces.Dict) else {}
-        self.masked = bool(self.masks.width and declared.keys() & MASK_NAMES)  # so far
+        self.masked = bool(
+            self.masks.width and declared.keys() & MASK_NAMES
+        )  # a step can set it too
         self._boolean_masks: set[str] = set()  # masks that are read as booleans
         if any(isinstance(space, spaces.MultiBinary) for _, space in self._acted):
             self._boolean_masks = {
                 key for key in MASK_NAMES if _holds_only_0_and_1(declared.get(key))
             }
-        if isinstance(action, spaces.Discrete):  # beside other actions, the policy also sees it
+        if isinstance(action, spaces.Discrete):  # only then is the mask hidden from the policy
             others = [each for each in self._observed if each[0] != (MASK_NAMES[0],)]
             self._observed = others or self._observed
         images = ImageLayouts(layouts or {}, name)
@@ -60,10 +64,11 @@ class AgentType:
 
     @property
     def spec(self) -> BehaviorSpec:
+        """The behavior's spec, which is `masked` once the game has sent an action mask."""
         return replace(self.spaces.spec, masked=self.masked)
 
     def observations(self, each: Sequence[Any]) -> Observations:
-        """From one observation for each agent."""
+        """Encode a list with one observation for each agent."""
         if not self._is_dict:
             # PettingZoo's tutorial declares only the observation, and sends it beside its mask.
             each = [one["observation"] if isinstance(one, dict) else one for one in each]
@@ -71,11 +76,11 @@ class AgentType:
         return self.spaces.observations(columns)
 
     def batched_observations(self, batch: Any) -> Observations:
-        """From a vector environment's, in which each leaf has a row for each agent."""
+        """Encode a vector environment's observation, whose leaves have a row for each agent."""
         return self.spaces.observations([_at(batch, keys) for keys, _ in self._observed])
 
     def masks_in(self, observation: Any, batched: bool = False) -> list[Any]:
-        """The masks that an observation, or a batch of them, holds."""
+        """List the action masks inside an observation, or inside a batch of them."""
         if isinstance(observation, np.ndarray) or not isinstance(observation, Mapping):
             return []
         masks = []
@@ -86,17 +91,18 @@ class AgentType:
         return masks
 
     def actions(self, actions: Actions) -> list[Any]:
-        """One action for each agent."""
+        """Return one element of the action space for each agent."""
         columns = self._columns(actions)
         if not self._acted[0][0]:
             return list(columns[0])
         return [_nest(self._action, iter(row)) for row in zip(*columns, strict=True)]
 
     def batched_actions(self, actions: Actions) -> Any:
+        """Return the actions as a vector environment takes them."""
         return _nest(self._action, iter(self._columns(actions)))
 
     def _columns(self, actions: Actions) -> list[NDArray[Any]]:
-        """In a float64 Box, float32 can miss an interval altogether, so those are clipped again."""
+        """Return each head's actions. A float64 Box is clipped again, as float32 can miss it."""
         return [
             values.clip(space.low, space.high) if values.dtype == np.float64 else values
             for values, (_, space) in zip(self.spaces.actions(actions), self._acted, strict=True)
@@ -128,7 +134,7 @@ def _name(keys: Keys, whole: str) -> str:
 
 
 def _holds_only_0_and_1(space: Any) -> bool:
-    """Such a mask cannot be Gymnasium's for a MultiBinary action, which needs 2 for "free"."""
+    """Whether a mask's space lacks the 2 that means "free" in Gymnasium's MultiBinary masks."""
     if isinstance(space, spaces.Box):
         return bool(space.low.min() == 0 and space.high.max() == 1)
     return isinstance(space, spaces.MultiBinary)

@@ -1,4 +1,4 @@
-"""When a vector environment resets a copy whose episode has ended.
+"""Autoreset modes, which say when a vector environment resets a copy whose episode has ended.
 
 With `next_step`, the following step only resets it. With `same_step`, the step that ends the
 episode returns the next one's first observation. With `disabled`, we reset it.
@@ -21,6 +21,7 @@ _REMEDY = (
 
 
 def declared_mode(env: VectorEnv[Any, Any, Any]) -> Autoreset | None:
+    """Return the environment's declared mode, or None. Raises UsageError for an unknown one."""
     base, declared = env.unwrapped, env.metadata.get("autoreset_mode")
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and env.metadata is base.metadata:
         # Gymnasium 1.0 has only one mode, and 1.1 shares this metadata among its environments.
@@ -55,7 +56,7 @@ class NextStepCheck:
         rewards: Floats,
         ended: Bools,
     ) -> None:
-        """Look at one step, in which the `resetting` copies should only have been reset."""
+        """Check a step that should only have reset the `resetting` copies. Raises UsageError."""
         if self._first_steps_rewarded is None:
             self._first_steps_rewarded = bool(rewards.all())
         if not resetting.any():

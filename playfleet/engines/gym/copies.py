@@ -1,4 +1,4 @@
-"""Copies of a PettingZoo or a single Gymnasium environment, which we step and reset one by one."""
+"""Copies of a PettingZoo or Gymnasium environment, which are stepped and reset one by one."""
 
 import inspect
 import re
@@ -26,6 +26,8 @@ _SCALARS = (float, int, np.number)
 
 
 class _Row(NamedTuple):
+    """One agent's report from one step."""
+
     copy: int
     agent: Any
     observation: Any
@@ -37,7 +39,7 @@ class _Row(NamedTuple):
 
 
 class EnvCopies(EnvGroup):
-    """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` are of one kind."""
+    """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` share a type."""
 
     def __init__(self, envs: list[Any], env_spec: EnvSpec) -> None:
         super().__init__(env_spec)
@@ -55,11 +57,13 @@ class EnvCopies(EnvGroup):
         self._deciding: list[list[_Row]] = []
 
     def reset(self) -> list[AgentBatch]:
+        """Reset every copy, and return the first decision requests."""
         return self._group_rows(
             [row for copy in range(len(self._envs)) for row in self._begin(copy)]
         )
 
     def step(self, actions: list[Actions]) -> list[AgentBatch]:
+        """Step every copy, and reset each one whose last agent has ended."""
         by_agent: list[dict[Any, Any]] = [{} for _ in self._envs]
         for asking, given in zip(self._deciding, actions, strict=True):
             agent_type = self.agent_types[self._type_index[asking[0].agent]]
@@ -70,7 +74,8 @@ class EnvCopies(EnvGroup):
         )
 
     def close(self) -> None:
-        with ExitStack() as closing:  # each of them, even if one raises
+        """Close every copy, even if one of them raises."""
+        with ExitStack() as closing:
             for env in self._envs:
                 closing.callback(env.close)
 
@@ -125,7 +130,7 @@ class EnvCopies(EnvGroup):
     def _in_match(
         self, copy: int, rows: list[_Row], rewards: Mapping[Any, Any], infos: Mapping[Any, Any]
     ) -> list[_Row]:
-        """Give the rows their teams, and ends their results.
+        """For self-play, add each row's team, and each ended episode's result.
 
         An agent's end is held back until the game is over, since its team may still win or lose.
         If the agent returns before that, its episode is rated by the totals so far.
@@ -149,6 +154,7 @@ class EnvCopies(EnvGroup):
         return next(row.observation for row in asked if (row.copy, row.agent) == (copy, agent))
 
     def _group_rows(self, rows: list[_Row]) -> list[AgentBatch]:
+        """Group rows by agent type and team, with the ended episodes first."""
         groups: dict[tuple[bool, int, int], list[_Row]] = defaultdict(list)
         for row in rows:
             groups[row.truncated is None, self._type_index[row.agent], row.team].append(row)
@@ -157,7 +163,7 @@ class EnvCopies(EnvGroup):
         return list(map(self._to_batch, ordered))
 
     def _to_batch(self, rows: list[_Row]) -> AgentBatch:
-        """Of rows that share a kind and a team, and have all ended or all go on."""
+        """Stack rows that share a type and a team, and have either all ended or all not."""
         first, allowed = rows[0], None
         agent_type = self.agent_types[index := self._type_index[first.agent]]
         if any(row.allowed is not None for row in rows):
@@ -176,7 +182,7 @@ class EnvCopies(EnvGroup):
 
 
 class SingleAgentEnv:
-    """A Gymnasium environment as a parallel one with a single agent."""
+    """Gives a Gymnasium environment PettingZoo's parallel API, with a single agent."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
         self.env, self._name = env, name
@@ -184,15 +190,19 @@ class SingleAgentEnv:
         self.close = env.close
 
     def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+        """Return the environment's space, whichever agent is named."""
         return self.env.observation_space
 
     def action_space(self, agent: str) -> gymnasium.Space[Any]:
+        """Return the environment's space, whichever agent is named."""
         return self.env.action_space
 
     def reset(self, **keywords: Any) -> list[dict[str, Any]]:
+        """Reset, and return the observation and the info, each in a dict by agent."""
         return [{self._name: part} for part in self.env.reset(**keywords)]
 
     def step(self, actions: dict[str, Any]) -> list[dict[str, Any]]:
+        """Step, and return each of Gymnasium's five results in a dict by agent."""
         return [{self._name: part} for part in self.env.step(actions[self._name])]
 
 
@@ -201,7 +211,10 @@ def _reward(given: Any) -> float:
 
 
 def _mask_method(env: Any) -> MaskMethod | None:
-    """A PettingZoo game's `action_masks` takes an agent, or returns a mask for each agent."""
+    """Wrap the environment's `action_masks` as a function of the agent, if it has one.
+
+    In a PettingZoo game it either takes an agent, or returns a mask for each agent.
+    """
     if isinstance(env, SingleAgentEnv):
         return (lambda _: ask_for_mask(env.env)) if env.env.has_wrapper_attr(METHOD) else None
     owner = env if hasattr(env, METHOD) else getattr(env, "unwrapped", env)
@@ -219,7 +232,10 @@ def _mask_method(env: Any) -> MaskMethod | None:
 
 
 def _find_agent_types(env: Any, env_spec: EnvSpec) -> tuple[list[AgentType], dict[Any, int]]:
-    """Namesakes share a kind if they share their spaces. Otherwise each has its own."""
+    """Return the agent types, and the index of each agent's type.
+
+    Agents whose names differ only in a final number share a type, if their spaces are equal.
+    """
     by_name: dict[str, list[Any]] = defaultdict(list)
     for agent in env.possible_agents:
         by_name[re.sub(r"_?\d+$", "", str(agent)) or "agent"].append(agent)
@@ -231,7 +247,7 @@ def _find_agent_types(env: Any, env_spec: EnvSpec) -> tuple[list[AgentType], dic
             if agent is agents[0] or not alike:
                 named.append((name if alike and len(agents) > 1 else str(agent), pair))
             type_index[agent] = len(named) - 1
-    if len(named) == 1:  # a lone kind of agent takes the config's only behavior
+    if len(named) == 1:  # a single type of agent takes the config's only behavior
         named = [(env_spec.settings.sole_behavior(name), pair) for name, pair in named]
     layouts, frames = env_spec.settings.fleet_settings.image_layouts, 0
     if isinstance(env, SingleAgentEnv):

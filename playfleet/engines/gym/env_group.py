@@ -13,31 +13,37 @@ from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
 
 
 class EnvGroup(ABC):
+    """The environments of one engine. Each call returns the batches of one exchange."""
+
     agent_types: list[AgentType]
 
     def __init__(self, env_spec: EnvSpec) -> None:
         self._parameters, self._rng = env_spec.parameters, np.random.default_rng(env_spec.seed)
 
     @abstractmethod
-    def reset(self) -> list[AgentBatch]: ...
+    def reset(self) -> list[AgentBatch]:
+        """Begin a new episode in every environment."""
 
     @abstractmethod
-    def step(self, actions: list[Actions]) -> list[AgentBatch]: ...
+    def step(self, actions: list[Actions]) -> list[AgentBatch]:
+        """Step, with one Actions for each batch that last asked for decisions."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close every environment."""
 
     def specs(self) -> list[BehaviorSpec]:
-        """Of each kind. Call it after the first reset, which shows whether there are masks."""
+        """Return each agent type's spec. Call it after a reset, which shows any action masks."""
         return [kind.spec for kind in self.agent_types]
 
     def apply(self, answer: Answer) -> list[AgentBatch]:
+        """Take the answer's new parameters, if any, and then reset or step as it says."""
         if answer.parameters is not None:
             self._parameters = answer.parameters
         return self.reset() if answer.reset else self.step(answer.actions)
 
     def options(self) -> dict[str, Any] | None:
-        """For a reset: the environment parameters, drawn anew."""
+        """Return the `options` for a reset: the environment parameters, sampled anew."""
         return {name: self._draw(each) for name, each in self._parameters.items()} or None
 
     def _draw(self, given: float | Sampler) -> float:
@@ -51,5 +57,5 @@ class EnvGroup(ABC):
 
 
 def stacked_frames(has: Callable[[str], bool], get: Callable[[str], Any]) -> int:
-    """How many frames a FrameStackObservation stacks, or 0, by an environment's attributes."""
+    """Return the size of an environment's FrameStackObservation, or 0 if it has none."""
     return int(get("stack_size")) if has("obs_queue") and has("stack_size") else 0

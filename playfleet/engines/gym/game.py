@@ -1,6 +1,6 @@
-"""One life of an engine's environments.
+"""Starts an engine's environments, and talks to them if they are in a host process.
 
-Most get a process of their own, so that a segfault, a hang or a leak is met as any game's is.
+Most get a process of their own, so that a segfault, a hang or a leak is handled as in any game.
 """
 
 import hmac
@@ -30,6 +30,8 @@ _CLOSING_SECONDS = 5.0
 
 
 class SubprocessGame:
+    """The worker's end of the connection to `host`, as a `stepping.Game`."""
+
     longest_pause: float | None = None
 
     def __init__(
@@ -47,6 +49,7 @@ class SubprocessGame:
         self._specs: list[BehaviorSpec] = []
 
     def receive(self) -> Exchange | None:
+        """Return the next exchange, or None. The first messages are a password and the specs."""
         if not self._frames.connected and not self._frames.accept():
             return None
         if (message := self._frames.receive()) is None:
@@ -61,10 +64,12 @@ class SubprocessGame:
         return as_exchange(_unpack(message), self._specs)
 
     def send(self, answer: Answer) -> None:
+        """Send the answer as plain arrays, which pickle quickly."""
         actions = [(each.continuous, each.discrete) for each in answer.actions]
         self._frames.send(pack((actions, answer.parameters, answer.reset)))
 
     def close(self) -> None:
+        """Have the host close its environments and exit. Raises what their `close` raised."""
         try:
             if self._specs and not self._watch.down:
                 self._await_closing()
@@ -73,7 +78,7 @@ class SubprocessGame:
             self._scratch.remove()
 
     def _await_closing(self) -> None:
-        """Have it close its environments. It then sends any exception, or else hangs up."""
+        """Ask the host to close, and wait until it sends an exception or disconnects."""
         self._frames.send(b"")
         deadline = time.monotonic() + _CLOSING_SECONDS
         while time.monotonic() < deadline:
@@ -81,7 +86,7 @@ class SubprocessGame:
                 _unpack(message)
 
     def _greet(self, password: bytearray) -> Exchange | None:
-        """Anyone on this machine can reach the port, so nothing is unpickled before this."""
+        """Check the password. Any local user can reach the port, so no pickle is read before."""
         if not hmac.compare_digest(password, self._password):
             raise BadMessage("a wrong password: another program has connected in its place.")
         self._greeted = True
@@ -90,7 +95,7 @@ class SubprocessGame:
 
 
 def _unpack(message: bytearray) -> Any:
-    """Raises the exception that the message holds, if it holds one."""
+    """Unpickle a message, and raise it if it is an exception."""
     content = pickle.loads(message)
     if isinstance(content, Exception):
         raise content
@@ -98,13 +103,14 @@ def _unpack(message: bytearray) -> Any:
 
 
 def start(launch: Launch) -> Engine:
+    """Start the environments: in the worker if they are cheap and safe, or else in a host."""
     settings, env = launch.settings, launch.settings.env_settings
     if env.env_path is None:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
     arguments = keywords(env.env_args or ())
     env_spec = EnvSpec(env.env_path, arguments, launch.seed, launch.parameters, settings)
     fleet = settings.fleet_settings
-    recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # which takes a process
+    recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # only a process can be recycled
     if fleet.in_process or (fleet.in_process is None and not recycled and is_classic(env.env_path)):
         from playfleet.engines.gym.in_process import InProcessGame
 

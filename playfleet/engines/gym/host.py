@@ -1,4 +1,4 @@
-"""The program that holds an engine's environments, and steps them as its worker says."""
+"""The host process, which holds an engine's environments and steps them for its worker."""
 
 import faulthandler
 import os
@@ -19,6 +19,8 @@ from playfleet.engines.gym.making import make_group
 
 
 class Host:
+    """Serves one worker over a loopback socket. `game.SubprocessGame` is the other end."""
+
     def __init__(self, env_spec: EnvSpec, port: int, password: bytes) -> None:
         self._env_spec, self._password = env_spec, password
         self._socket = socket.create_connection(("127.0.0.1", port))
@@ -28,7 +30,7 @@ class Host:
         self._group: EnvGroup | None = None
 
     def serve(self) -> bool:
-        """Until the worker sends nothing. False if an exception was sent to it instead."""
+        """Step until the worker says to close. Returns False if there was an exception."""
         threading.Thread(target=self._show_stalls, daemon=True).start()
         self._send(self._password)
         played = self._reporting_errors(self._play)
@@ -47,12 +49,15 @@ class Host:
             self._group.close()
 
     def _reporting_errors(self, work: Callable[[], None]) -> bool:
-        """Send the worker any exception, for it to raise. Its own class may not exist there."""
+        """Call `work`, and send any exception to the worker. Returns whether it succeeded.
+
+        The exception is sent as text, because its class may not exist in the worker.
+        """
         try:
             work()
         except CAUGHT as error:
             fault = Fault.of(error)
-            # As bytes: in Windows' code page and line endings, the worker would add it again.
+            # As bytes, so that the worker finds this exact text in the log, also on Windows.
             os.write(2, fault.stack.encode(errors="replace"))
             refused = isinstance(error, PlayfleetError)
             # Wait for the worker to read it. Had we exited, it might notice that first.
@@ -74,7 +79,7 @@ class Host:
         self._socket.sendall(len(message).to_bytes(4, "little") + message)
 
     def _show_stalls(self) -> None:
-        """Put Python's stack in the log, which becomes the evidence if the stall is a hang."""
+        """Log Python's stack during a slow step, as evidence in case it becomes a hang."""
         pause, shown = self._env_spec.settings.hang_timeout / 3, None
         while True:
             time.sleep(pause)
@@ -85,6 +90,7 @@ class Host:
 
 
 def main() -> None:
+    """Serve the worker that wrote the file which the first argument names."""
     path = Path(sys.argv[1])
     faulthandler.enable()
     host = Host(*pickle.loads(path.read_bytes()))

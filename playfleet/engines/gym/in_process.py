@@ -10,7 +10,7 @@ from playfleet.engines.support.images import warn_of_unused_layouts
 
 
 class InProcessGame:
-    """An exception is this engine's incident. A segfault or a hang costs the worker."""
+    """A `stepping.Game` inside the worker. A segfault or a hang in it takes the worker too."""
 
     longest_pause: float | None = None
 
@@ -21,6 +21,7 @@ class InProcessGame:
         self._answer = Answer([])
 
     def receive(self) -> Exchange:
+        """Apply the last answer, and return the result. The first call makes the environments."""
         if self._group:
             return as_exchange(self._group.apply(self._answer), self._specs)
         self._group = make_group(self._env_spec)
@@ -30,9 +31,11 @@ class InProcessGame:
         return as_exchange(batches, self._specs)
 
     def send(self, answer: Answer) -> None:
+        """Keep the answer for the next `receive`, which does the stepping."""
         self._answer = answer
 
     def close(self) -> None:
+        """Close the environments, if they have been made. Idempotent."""
         group, self._group = self._group, None
         if group:
             group.close()

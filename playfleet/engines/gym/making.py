@@ -19,7 +19,7 @@ from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector import VectorEnvGroup
 from playfleet.settings.plugins import load_source
 
-# Entry points whose vector twin is known to be the same game, and to reset on the next step. Others
+# Entry points whose vector version is known to be the same game, with next-step autoreset. Others
 # need not be: Atari's shrinks and stacks its frames, and clips its rewards.
 _VECTOR_EQUIVALENTS = {
     "gymnasium.envs.classic_control.cartpole:CartPoleEnv": (
@@ -29,6 +29,7 @@ _VECTOR_EQUIVALENTS = {
 
 
 def make_group(env_spec: EnvSpec) -> EnvGroup:
+    """Import the user's code, and make the environments from its factory or from an id."""
     source, name = naming.split(env_spec.reference)
     sys.path.append(str(Path.cwd()))  # last, so that no file there replaces an installed module
     module = _import(source, env_spec.reference) if source else None
@@ -50,7 +51,7 @@ def _import(source: str, reference: str) -> ModuleType:
 
 
 def _has_vector_equivalent(name: str) -> bool:
-    """Whether `make_vec` gives what `make` does. Anyone can register CartPole with changes."""
+    """Whether `make_vec` gives the same game as `make`. A re-registered CartPole may not."""
     spec = gymnasium.registry.get(name)
     if spec is None or spec.kwargs or spec.additional_wrappers or not spec.max_episode_steps:
         return False

@@ -28,7 +28,7 @@ class MaskReader:
         self.width = _width(action)
 
     def read(self, masks: Iterable[Any]) -> Bools | None:
-        """What all of one agent's masks allow, or None if it has none."""
+        """Return the actions that all of an agent's masks allow, or None if it has no mask."""
         allowed = None
         for mask in masks:
             row = self._read(mask)
@@ -36,7 +36,7 @@ class MaskReader:
         return allowed
 
     def read_batch(self, batch: Any, present: Any, rows: NDArray[Any]) -> Bools:
-        """[copy, choice], from a vector environment's masks. Only those of `rows` are read.
+        """Read a vector environment's masks as [copy, choice]. Only `rows` are read.
 
         `present` is Gymnasium's `_action_mask`, which marks the copies that gave one, or None.
         """
@@ -51,7 +51,7 @@ class MaskReader:
         return allowed
 
     def _row(self, batch: Any, copy: int, copies: int) -> Any:
-        """One copy's mask. Gymnasium batches each part of a dict or a tuple by itself."""
+        """Take one copy's mask. Gymnasium batches each part of a dict or a tuple separately."""
         if isinstance(batch, Mapping):
             return {
                 key: self._row(part, copy, copies)
@@ -82,20 +82,20 @@ class MaskReader:
 
 
 def masks_in(info: Any) -> list[Any]:
-    """The masks that an agent's info holds."""
+    """List the action masks in an agent's info."""
     if not info or not isinstance(info, Mapping):
         return []
     return [info[name] for name in MASK_NAMES if info.get(name) is not None]
 
 
 def ask_for_mask(env: Any) -> Any:
-    """The `action_masks` of a Gymnasium environment or of any of its wrappers."""
+    """Call or read the `action_masks` of a Gymnasium environment or of any of its wrappers."""
     found = env.get_wrapper_attr(METHOD)
     return found() if callable(found) else found
 
 
 def _flatten(space: Space[Any], mask: Any) -> Bools:
-    """Raises ValueError for a mask that does not fit the space."""
+    """Turn a mask into one row of booleans. Raises ValueError if it does not fit the space."""
     if mask is None:
         return np.ones(_width(space), bool)
     if isinstance(mask, Mapping):
@@ -117,7 +117,7 @@ def _joined(parts: Iterable[tuple[Space[Any], Any]]) -> Bools:
 
 
 def _parts(space: Space[Any]) -> list[Space[Any]]:
-    """The spaces that a sequence of masks is for."""
+    """Split a space into the parts that a sequence of masks describes."""
     if isinstance(space, spaces.Dict):
         return list(space.values())
     if isinstance(space, spaces.Tuple):
@@ -128,7 +128,7 @@ def _parts(space: Space[Any]) -> list[Space[Any]]:
 
 
 def _switches(mask: NDArray[Any]) -> Bools:
-    """From one value for each switch of a MultiBinary space, to whether it may be off, and on.
+    """Expand a MultiBinary mask into two booleans for each switch: may be off, may be on.
 
     A boolean says whether the switch may be on. A number is Gymnasium's 0, 1 or 2.
     """

@@ -29,17 +29,18 @@ def is_factory_file(path: Path) -> bool:
 
 
 def split(reference: str) -> tuple[str, str]:
-    """The module or file, if any, and the id or the factory's name."""
+    """Split a reference into its module or file, if any, and its id or factory."""
     source, _, name = reference.rpartition(":")  # the last colon, since a drive has one too
-    return source, name.replace("\\", "/")  # an id's namespace, after a trip through a Path
+    return source, name.replace("\\", "/")  # on Windows, Path turns an id's / into \
 
 
 def is_file(source: str) -> bool:
+    """Whether a reference's source is a Python file, and not a module."""
     return source.lower().endswith(".py")
 
 
 def locate(reference: str, installed_here: bool) -> str:
-    """The reference, with a file's absolute path. It runs none of the user's code."""
+    """Check a reference, and make a file's path absolute. It runs none of the user's code."""
     source, name = split(reference)
     if is_file(name):
         raise UsageError(f"--env {reference} names a file. Add its factory: {reference}:make_env")
@@ -62,7 +63,7 @@ def locate(reference: str, installed_here: bool) -> str:
 
 
 def behavior_name(reference: str) -> str:
-    """A behavior's name: `CartPole` for `CartPole-v1`."""
+    """Derive a behavior's name from a reference, such as `CartPole` from `CartPole-v1`."""
     source, name = split(reference)
     if source and name in ("make", "make_env", "env", "parallel_env"):
         name = Path(source).stem if is_file(source) else source.rpartition(".")[2]
@@ -77,7 +78,7 @@ def is_registered(name: str) -> bool:
 
 
 def is_classic(reference: str) -> bool:
-    """One of Gymnasium's own in plain Python, which neither crashes nor hangs."""
+    """Whether it is one of Gymnasium's own pure-Python games, which neither crash nor hang."""
     if split(reference)[0]:
         return False
     import gymnasium
@@ -87,7 +88,7 @@ def is_classic(reference: str) -> bool:
 
 
 def keywords(arguments: Sequence[str]) -> dict[str, Any]:
-    """`--env-args size=8 is_slippery=false`, with each value read as JSON or Python, or as text."""
+    """Parse `--env-args size=8 is_slippery=false`. A value is JSON, Python or else text."""
     if wrong := [argument for argument in arguments if "=" not in argument]:
         raise UsageError(f"--env-args for an environment are KEY=VALUE, and '{wrong[0]}' is not.")
     pairs = (argument.removeprefix("--").partition("=") for argument in arguments)

@@ -13,6 +13,7 @@ TEAM = "team"  # the key in an agent's info
 
 
 def has_self_play(settings: RunSettings, behavior: str) -> bool:
+    """Whether the config gives this behavior `self_play`, by name or by default."""
     block = settings.behaviors.get(behavior) or settings.default_settings
     return bool(block and block.self_play)
 
@@ -27,10 +28,10 @@ def refuse_self_play(settings: RunSettings, behavior: str) -> None:
 
 
 class Teams:
-    """Assigns teams by the config, or else by the agents' infos, or else one to each of two."""
+    """Assigns agents to teams: by the config, by their infos, or one each if there are two."""
 
     def __init__(self, behaviors: Mapping[Any, str], settings: RunSettings) -> None:
-        """`behaviors` has each possible agent's. Raises UsageError, as `assign` does."""
+        """`behaviors` names the behavior of each possible agent. Raises UsageError."""
         self._behaviors, self._configured = behaviors, settings.fleet_settings.teams
         self.players = [agent for agent, name in behaviors.items() if has_self_play(settings, name)]
         self._numbers: dict[str, int] = {}  # of the teams that infos call by a name
@@ -38,7 +39,10 @@ class Teams:
             self._check()
 
     def assign(self, infos: Mapping[Any, Mapping[str, Any]]) -> dict[Any, int]:
-        """The teams of agents that begin to play. One without self_play needs none."""
+        """Return the teams of agents that begin to play. Raises UsageError.
+
+        An agent without self_play needs no team.
+        """
         labels = {agent: self._label(agent, info) for agent, info in infos.items()}
         if len(self.players) == 2 and all(labels.get(agent) is None for agent in self.players):
             labels |= {agent: team for team, agent in enumerate(self.players) if agent in labels}
@@ -95,25 +99,27 @@ class Match:
         self._totals: dict[int, float] = defaultdict(float)
 
     def join(self, infos: Mapping[Any, Mapping[str, Any]]) -> None:
-        """Enter those of these agents who have not yet played in this game."""
+        """Assign teams to those of these agents that are new to this game."""
         if new := {agent: info for agent, info in infos.items() if agent not in self._team_of}:
             for agent, team in self._teams.assign(new).items():
                 self._team_of[agent] = team
                 self._totals[team] += 0.0
 
     def add_rewards(self, rewards: Mapping[Any, float]) -> None:
+        """Add each agent's reward to its team's total."""
         for agent in self._team_of.keys() & rewards.keys():
             self._totals[self._team_of[agent]] += rewards[agent]
 
     def is_rated(self, agent: Any) -> bool:
+        """Whether the agent has self_play, so that its episodes need a result."""
         return agent in self._players
 
     def team(self, agent: Any) -> int:
-        """As it is reported: a behavior without self_play has one team, all of which learns."""
+        """Return the team to report. Agents without self_play are all team 0, and all learn."""
         return self._team_of[agent] if agent in self._players else 0
 
     def result(self, agent: Any) -> float:
-        """1 if the agent's team has the highest total, 0.5 if it shares that, and otherwise 0."""
+        """Return 1 if the agent's team has the highest total, 0.5 for a tie, and else 0."""
         team = self._team_of[agent]
         own = self._totals[team]
         best_rival = max((total for t, total in self._totals.items() if t != team), default=own)

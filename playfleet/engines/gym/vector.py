@@ -38,6 +38,8 @@ _FINAL_OBSERVATION = ("final_obs", "final_observation")  # since Gymnasium 1.1, 
 
 
 class VectorEnvGroup(EnvGroup):
+    """Steps a vector environment, and hides the steps that only reset a copy."""
+
     def __init__(
         self, env: VectorEnv[Any, Any, Any], env_spec: EnvSpec, mode: Autoreset | None
     ) -> None:
@@ -64,6 +66,7 @@ class VectorEnvGroup(EnvGroup):
         )
 
     def reset(self) -> list[AgentBatch]:
+        """Reset all copies, and return their decision requests. Only the first is seeded."""
         batch, info = self._env.reset(seed=self._seed, options=self.options())
         self._seed, self._observations = None, self._agent_type.batched_observations(batch)
         self._resetting = self._waiting = ~self._all
@@ -73,6 +76,7 @@ class VectorEnvGroup(EnvGroup):
         return self._request_all(np.zeros(len(self._all), np.float32), allowed)
 
     def step(self, actions: list[Actions]) -> list[AgentBatch]:
+        """Step all copies. Returns the episodes that ended, and then the decision requests."""
         for given in actions:  # none, if every episode has just ended
             self._actions.continuous[self._deciding] = given.continuous
             self._actions.discrete[self._deciding] = given.discrete
@@ -103,12 +107,13 @@ class VectorEnvGroup(EnvGroup):
         return batches + self._next_requests(batch, info, rewards, ended)
 
     def close(self) -> None:
+        """Close the vector environment, and with it any processes that it has."""
         self._env.close()
 
     def _next_requests(
         self, batch: Any, info: Any, rewards: Floats, ended: Bools
     ) -> list[AgentBatch]:
-        """The requests for decisions after a step in which some copies have ended or waited."""
+        """Return the decision requests after a step in which some copies ended or waited."""
         if self._resets_copies:
             return self._request_all(rewards, self._reset_copies(batch, info, ended))
         if self._all_wait_with(ended):
@@ -131,7 +136,7 @@ class VectorEnvGroup(EnvGroup):
         return [(0, 0, self._all_ids, self._observations, rewards, None, allowed, None)]
 
     def _choose_legal_actions(self, idle: Bools, allowed: Bools) -> None:
-        """A copy that is not asked keeps its last action, unless its mask now forbids that."""
+        """Replace an idle copy's repeated action, if its action mask now forbids it."""
         branches, discrete = self._agent_type.spaces.spec.actions.branches, self._actions.discrete
         starts = np.cumsum([0, *branches[:-1]])
         illegal = ~np.take_along_axis(allowed, discrete + starts, axis=1) & idle[:, None]
@@ -147,7 +152,7 @@ class VectorEnvGroup(EnvGroup):
         return [values[rows] for values in self._agent_type.batched_observations(finals)]
 
     def _reset_copies(self, batch: Any, info: Any, ended: Bools) -> Bools | None:
-        """Reset these copies, put their observations in `_observations`, and return everyone's masks."""
+        """Reset the `ended` copies, keep their new observations, and return all masks."""
         allowed = self._masks.given(batch, info, ~ended)
         options = (self.options() or {}) | {"reset_mask": ended.copy()}
         batch, info = self._env.reset(options=options)
@@ -179,10 +184,12 @@ class VectorEnvGroup(EnvGroup):
         return True
 
     def _should_reset_async_copies(self) -> bool:
-        """For parameters, and for `action_masks`, which all copies are asked, finished or not.
+        """Whether to reset an AsyncVectorEnv's ended copies ourselves.
 
-        A wrapper may not survive a partial reset, and Gymnasium 1.0 has none. Without shared
-        memory, Gymnasium would reset the copy once more.
+        That is needed to pass parameters, and for `action_masks`, which is called on finished
+        copies too. It is possible only without a wrapper, which may not survive a partial reset,
+        after Gymnasium 1.0, and with shared memory, without which Gymnasium would reset the copy
+        again.
         """
         env = self._env
         able = isinstance(env, AsyncVectorEnv) and env.shared_memory
@@ -190,7 +197,10 @@ class VectorEnvGroup(EnvGroup):
         return bool(able and hasattr(env, "autoreset_mode") and wanted)
 
     def _all_wait_with(self, ended: Bools) -> bool:
-        """Make these copies wait if their own reset would miss parameters. True if all now do."""
+        """Make these copies wait, if an autoreset would miss the parameters.
+
+        Returns whether all copies now wait.
+        """
         if self._passes_options or not self._parameters:
             return False
         self._waiting = self._waiting | ended

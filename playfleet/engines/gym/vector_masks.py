@@ -17,7 +17,7 @@ BUILT_IN_VECTOR_ENVS = (SyncVectorEnv, AsyncVectorEnv)
 
 
 class VectorMasks:
-    """Each method gives [copy, choice], with everything allowed outside `rows`, or None."""
+    """Reads action masks as [copy, choice], or None. Copies outside `rows` allow everything."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], agent_type: AgentType) -> None:
         self._env, self._agent_type = env, agent_type
@@ -25,11 +25,11 @@ class VectorMasks:
         agent_type.masked = agent_type.masked or self.method is not None
 
     def read(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
-        """From the observations, the info and `action_masks()`."""
+        """Combine the masks from the observations, the info and `action_masks()`."""
         return intersect(self.given(batch, info, rows), self.asked(rows))
 
     def given(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
-        """From the observations and the info."""
+        """Combine the masks from the observations and the info."""
         agent_type, allowed = self._agent_type, None
         if not agent_type.masks.width or not (info or isinstance(batch, Mapping)):
             return None
@@ -45,7 +45,7 @@ class VectorMasks:
         return allowed
 
     def asked(self, rows: Bools) -> Bools | None:
-        """From `action_masks()`."""
+        """Call `action_masks()`, if the environment has it."""
         return (
             self._agent_type.masks.read_batch(self.method(rows), None, rows)
             if self.method
@@ -53,7 +53,7 @@ class VectorMasks:
         )
 
     def of_finished(self, batch: Any, info: Any, rows: Bools) -> Bools | None:
-        """Of copies whose episodes have ended. No decision needs these, so they may be junk.
+        """Read the masks of copies that have ended, and ignore them if they are malformed.
 
         Gymnasium's own vector environments give such a copy no action, so it is not asked.
         """
@@ -65,27 +65,27 @@ class VectorMasks:
 
 
 def intersect(first: Bools | None, second: Bools | None) -> Bools | None:
-    """What two masks allow. None allows everything."""
+    """Return what both masks allow. None allows everything."""
     if first is None or second is None:
         return second if first is None else first
     return np.logical_and(first, second)
 
 
 def in_info(info: Any, key: str) -> Any:
-    """Every copy's value, or None. DictInfoToList makes the info a list with a dict for each."""
+    """Return every copy's value for a key, or None. With DictInfoToList the info is a list."""
     if isinstance(info, Mapping):
         return info.get(key)
     return [each.get(key) for each in info] if any(key in each for each in info or ()) else None
 
 
 def copies_have(env: VectorEnv[Any, Any, Any], attribute: str) -> bool:
-    """Whether the copies inside one of Gymnasium's own vector environments have this."""
+    """Whether this is a Sync or AsyncVectorEnv whose copies all have the attribute."""
     base = env.unwrapped
     return isinstance(base, BUILT_IN_VECTOR_ENVS) and all(base.call("has_wrapper_attr", attribute))
 
 
 def _find_method(env: VectorEnv[Any, Any, Any]) -> Callable[[Bools], Any] | None:
-    """A function that gives every copy's `action_masks()`, or at least those of some rows."""
+    """Return a function that calls `action_masks()` for at least the given rows, or None."""
     layer: Any = env
     while layer is not env.unwrapped and not hasattr(layer, METHOD):
         layer = layer.env

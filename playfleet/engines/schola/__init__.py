@@ -17,6 +17,8 @@ EDITOR_PORT = 8000
 
 
 class Schola(UnrealPackageKind, PlainKind):
+    """The engine for Unreal games that use AMD's Schola plugin."""
+
     editor_port = EDITOR_PORT
     infers_image_layouts = True
     may_look_like = "unreal"  # a package need not show its plugins
@@ -31,6 +33,7 @@ class Schola(UnrealPackageKind, PlainKind):
         return root is not None and has_schola(root)
 
     def start(self, launch: Launch) -> Engine:
+        """Launch the game unless it is played in the editor, and begin to call it."""
         from playfleet.engines.schola.game import start
 
         return start(launch)

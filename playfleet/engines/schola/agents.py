@@ -1,4 +1,4 @@
-"""A game's environments and their agents: states in, steps out."""
+"""Converts a Schola game's states to exchanges, and our actions to its step messages."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -31,6 +31,8 @@ _States = dict[Points, list[tuple[_Agent, Proto]]]
 
 
 class Agents:
+    """All agents of a game's environments, and which of them are in an episode."""
+
     def __init__(self, definition: Proto, settings: RunSettings, notices: Notices) -> None:
         self.environments = len(definition.environments)
         self._agents = _read_agents(definition, settings)
@@ -45,10 +47,11 @@ class Agents:
                     "observed and acted."
                 )
         self._asking: _States = {}
-        # By environment. What these report until it resets depends on the game.
+        # The agents that have ended, by environment. Their reports are ignored until it resets.
         self._ended: dict[int, set[str]] = defaultdict(set)
 
     def read(self, state: Proto) -> Exchange:
+        """Turn a state message into an exchange: ended episodes, then decision requests."""
         ending: _States = defaultdict(list)
         asking: _States = defaultdict(list)
         begun = {entry.key: entry.value for entry in state.initial.environments}
@@ -59,7 +62,7 @@ class Agents:
                 if not (report.terminated or report.truncated or index in begun):
                     agent.playing = True
                     asking[agent.points].append((agent, report))
-                elif agent.playing:  # or the plugin only repeats its end in an earlier episode
+                elif agent.playing:  # otherwise the plugin is only repeating an earlier end
                     agent.playing = False
                     self._ended[index].add(agent.name)
                     ending[agent.points].append((agent, report))
@@ -75,6 +78,7 @@ class Agents:
         return Exchange([_batch(*states, True) for states in ending.items()] + requests)
 
     def step(self, actions: Sequence[Actions]) -> Proto:
+        """Make the message that carries the actions for the last `read`."""
         update = Update()
         environments = [update.step.environments.add() for _ in range(self.environments)]
         for (points, states), chosen in zip(self._asking.items(), actions, strict=True):
@@ -83,7 +87,7 @@ class Agents:
         return update
 
     def _reports(self, index: int, environment: Proto) -> list[tuple[_Agent, Proto]]:
-        """In the order of their names, which a replay needs and a map does not keep."""
+        """Pair agents with their states, sorted by name, since a replay needs a fixed order."""
         reports = {entry.key: entry.value for entry in environment.agents}
         try:
             return [(self._agents[index, name], reports[name]) for name in sorted(reports)]
@@ -104,7 +108,10 @@ def _batch(points: Points, states: list[tuple[_Agent, Proto]], ended: bool) -> R
 
 
 def _read_agents(definition: Proto, settings: RunSettings) -> dict[tuple[int, str], _Agent]:
-    """A behavior is an agent type. Agents of no type share one, unless their spaces differ."""
+    """Give each agent an id and a behavior, which is its type.
+
+    Agents without a type share one behavior, unless their spaces differ.
+    """
     defined = {
         (index, entry.key): entry.value
         for index, environment in enumerate(definition.environments)

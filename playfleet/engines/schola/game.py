@@ -1,4 +1,4 @@
-"""One session with a Schola game, which is the gRPC server: one call at a time, and we call."""
+"""One session with a Schola game. The game is the gRPC server, and we make one call at a time."""
 
 import socket
 from contextlib import suppress
@@ -35,7 +35,7 @@ _HUNG_UP = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _START_HINT = "check that the level has a Schola connector manager with a gRPC connector"
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),  # or a new life inherits the last one's back-off
+    ("grpc.use_local_subchannel_pool", 1),  # or a restart inherits the old channel's back-off
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -43,6 +43,8 @@ _OPTIONS = [
 
 
 class ScholaGame:
+    """The client's side of Schola's protocol, as a `stepping.Game`."""
+
     def __init__(
         self, launch: Launch, port: int, process: GameProcess | None, watch: Watch, notices: Notices
     ) -> None:
@@ -61,6 +63,7 @@ class ScholaGame:
         self._call(_START, messages.START_SAME_STEP)
 
     def receive(self) -> Exchange | None:
+        """Wait briefly for the reply to the open call, and return its exchange, if any."""
         try:
             return self._read(self._future.result(CHECK_INTERVAL))
         except grpc.FutureTimeoutError:
@@ -76,6 +79,7 @@ class ScholaGame:
             raise BadMessage(f"an answer to {self._method} that is not Schola 2.x's.") from None
 
     def send(self, answer: Answer) -> None:
+        """Send the actions, or a reset. New parameters also cause a reset."""
         assert self._agents is not None
         if answer.parameters is not None:  # they travel only with a reset
             self._options = constants(answer.parameters, self._notices)
@@ -87,6 +91,7 @@ class ScholaGame:
             self._call(_UPDATE, self._agents.step(answer.actions).SerializeToString())
 
     def close(self) -> None:
+        """End the session, and kill the game if we launched it."""
         if self._method != _START:
             with suppress(grpc.RpcError, grpc.FutureTimeoutError):
                 self._future.result(_CLOSING_SECONDS)
@@ -94,7 +99,7 @@ class ScholaGame:
                 self._methods[_UPDATE](goodbye, timeout=_CLOSING_SECONDS)
         self._channel.close()
         if self._process is not None:
-            self._process.end(0)  # it would wait for another session
+            self._process.end(0)  # it never quits, but waits for another session
 
     def _read(self, reply: bytes) -> Exchange | None:
         if self._agents is not None:
@@ -123,6 +128,7 @@ class ScholaGame:
 
 
 def start(launch: Launch) -> Engine:
+    """Launch the game unless it is played in the editor, and begin to call it."""
     port, notices = _port(launch), Notices()
     process = start_packaged(launch, "Schola", flags(launch, port))
     watch = Watch(launch, process, _START_HINT)
@@ -130,6 +136,7 @@ def start(launch: Launch) -> Engine:
 
 
 def flags(launch: Launch, port: int) -> list[str]:
+    """Return the plugin's and Unreal's flags for training."""
     rate = launch.settings.engine_settings.capture_frame_rate
     return [
         *(f"-ScholaPort={port}", "-ScholaDisableScript", "-UNATTENDED"),
@@ -139,7 +146,7 @@ def flags(launch: Launch, port: int) -> list[str]:
 
 
 def _port(launch: Launch) -> int:
-    """A game that we launch gets a free one, or we might train whatever listens there."""
+    """Choose the port. For a launched game it must be free, or we might train another game."""
     port = launch.port(EDITOR_PORT)
     if launch.by_hand:
         return port

@@ -1,4 +1,4 @@
-"""Schola's spaces as leaves, and its points as arrays."""
+"""Converts Schola's spaces to leaves, and its points (the values of a space) to arrays."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from playfleet.engines.support.images import MIN_SIDE, ImageLayouts
 from playfleet.engines.support.protos import Proto
 from playfleet.settings.schema import ImageLayout
 
-Keys = tuple[str, ...]  # the way to a leaf, through dictionaries
+Keys = tuple[str, ...]  # the path to a leaf, through nested dictionaries
 
 
 class Points:
@@ -31,12 +31,13 @@ class Points:
         )
 
     def unbindable_key(self) -> str | None:
-        """The first key, if any, for which the plugin's policy would find no tensor in a model."""
+        """Return a key that Schola's policy could not bind to a model's tensor, or None."""
         nested = [keys for keys in [*self._observed, *self._acted] if len(keys) > 1]
         shared = [keys for keys in self._acted if keys and keys in self._observed]
         return next((".".join(keys) for keys in nested + shared), None)
 
     def read(self, points: Sequence[Proto]) -> Observations:
+        """Encode one observation point for each agent."""
         return self.spaces.observations(
             [
                 [_value(leaf, _find(point, keys)) for point in points]
@@ -45,7 +46,7 @@ class Points:
         )
 
     def write(self, actions: Actions, points: Sequence[Proto]) -> None:
-        """Fill in one empty point for each agent."""
+        """Write the actions into one empty point for each agent."""
         heads = zip(self.spaces.heads, self._acted, self.spaces.actions(actions), strict=True)
         for head, keys, values in heads:
             for point, value in zip(points, values, strict=True):
@@ -53,7 +54,10 @@ class Points:
 
 
 def describe_spaces(definition: Proto) -> Hashable:
-    """A value that is equal for agents that can share a policy. Observations' bounds may differ."""
+    """Return a key that is equal for agents that can share a policy.
+
+    The bounds of observations are not part of it.
+    """
     observed = tuple(
         (keys, _discrete("", space) or (_shape(space.box), space.box.dtype == UINT8))
         for keys, space in _branches(Space.FromString(definition.observed))
@@ -63,7 +67,7 @@ def describe_spaces(definition: Proto) -> Hashable:
 
 
 def _branches(space: Proto, keys: Keys = ()) -> Iterator[tuple[Keys, Proto]]:
-    """Sorted by key, since a map has no order on the wire."""
+    """Yield a space's leaves sorted by key, since a map has no order on the wire."""
     if not space.HasField("dict"):
         yield keys, space
     for entry in sorted(space.dict.entries, key=lambda entry: str(entry.key)):
@@ -110,7 +114,7 @@ def _find(point: Proto, keys: Keys) -> Proto:
 
 
 def _make(point: Proto, keys: Keys) -> Proto:
-    """Keys come in sorted order, so a dictionary that is being filled is the last entry."""
+    """Return the point at `keys`, adding it if need be. Keys must come in sorted order."""
     for key in keys:
         entries = point.dict.entries
         point = (entries[-1] if entries and entries[-1].key == key else entries.add(key=key)).value

@@ -45,12 +45,12 @@ def _start_guarded(kind: BaseKind, start: Callable[[Launch], Any], launch: Launc
 
 
 def closing_incident(engine: object) -> Incident | None:
-    """The incident, if any, of an engine whose game raised an exception as it was closed."""
+    """Return the incident of a game that raised an exception as it was closed, or None."""
     return engine.closing_incident if isinstance(engine, SteppedEngine | GuardedEngine) else None
 
 
 class GuardedEngine:
-    """Another package's own Engine, with its exceptions handled as a SteppedEngine's are."""
+    """Wraps another package's Engine, and handles its exceptions as SteppedEngine does."""
 
     def __init__(self, engine: Engine, index: int) -> None:
         self._engine, self._index = engine, index
@@ -59,6 +59,7 @@ class GuardedEngine:
         self.closing_incident: Incident | None = None
 
     def play(self, driver: Driver, seconds: float) -> None:
+        """Play, and raise EngineGone for any unforeseen exception that is not the driver's."""
         if self._gone:
             raise self._gone
         tracked = _TrackedDriver(driver)
@@ -76,7 +77,7 @@ class GuardedEngine:
         self._playing |= tracked.asked
 
     def status(self) -> EngineStatus:
-        """After an exception here, the next `play` raises EngineGone."""
+        """Return the engine's status. If that fails, the next `play` raises EngineGone."""
         try:
             return self._engine.status()
         except CAUGHT as error:
@@ -85,6 +86,7 @@ class GuardedEngine:
             return EngineStatus(EngineState.DOWN)
 
     def close(self) -> None:
+        """Close the engine. An exception in that becomes `closing_incident`."""
         try:
             self._engine.close()
         except CAUGHT as error:
@@ -94,11 +96,11 @@ class GuardedEngine:
 
 
 class _TrackedDriver:
-    """Remembers the driver's own exception, which is no fault of the engine that passes it on."""
+    """Wraps a driver to remember its exception, which must not be blamed on the engine."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self.asked = False  # for a decision
+        self.asked = False  # whether the game has asked for a decision
         self.error: BaseException | None = None
 
     def observe(self, exchange: Exchange) -> bool:

@@ -35,7 +35,10 @@ class ImageLayouts:
         stacked: bool = False,
         min_side: int = MIN_SIDE,
     ) -> Box:
-        """`pixels` are bytes. If it is `stacked`, its first axis is known to count frames."""
+        """Make the Box for an observation. Raises UsageError if its layout is ambiguous.
+
+        `pixels` means that it holds bytes. `stacked` means that its first axis counts frames.
+        """
         layout = self._configured.get(f"{self._behavior}/{name}") or self._configured.get(name)
         if len(shape) < 2:
             layout = "vector"
@@ -53,7 +56,7 @@ class ImageLayouts:
 
 
 def keep_layouts(settings: RunSettings, specs: Sequence[BehaviorSpec]) -> None:
-    """Add to `image_layouts`, so that the game is read as it was for these trained policies."""
+    """Add to `image_layouts`, so that images are read as these policies were trained."""
     fleet = settings.fleet_settings
     if not engine_kind(fleet.engine).infers_image_layouts:
         return
@@ -71,7 +74,7 @@ def keep_layouts(settings: RunSettings, specs: Sequence[BehaviorSpec]) -> None:
 def warn_of_unused_layouts(
     configured: Mapping[str, ImageLayout], specs: Sequence[BehaviorSpec], notices: Notices
 ) -> None:
-    """Tell the user of each key of `image_layouts` that matches none of the game's sensors."""
+    """Add a notice for each key of `image_layouts` that matches no sensor of the game."""
     names = {sensor.name for spec in specs for sensor in spec.sensors}
     qualified = {f"{spec.name}/{sensor.name}" for spec in specs for sensor in spec.sensors}
     for key in sorted(configured.keys() - names - qualified):
@@ -82,7 +85,7 @@ def warn_of_unused_layouts(
 
 
 def _layout_in(box: Box) -> ImageLayout | None:
-    """How a stored Box was read, or None if it would be read so in any case.
+    """Return the layout of a stored Box, or None if its shape alone gives the same.
 
     playfleet 0.1.0 stored a vector as flat, and a grey image with an added axis.
     """
@@ -96,7 +99,7 @@ def _layout_in(box: Box) -> ImageLayout | None:
 def _layout_of(
     shape: tuple[int, ...], pixels: bool, stacked: bool, min_side: int
 ) -> ImageLayout | None:
-    """None if the shape does not show it. Axes before the last three count frames."""
+    """Infer a layout from a shape, or return None. Axes before the last three count frames."""
     frame = shape[1:] if stacked else shape
     if len(frame) < 3:
         is_grey = len(frame) == 2 and (pixels or stacked) and min(frame) >= min_side

@@ -1,4 +1,4 @@
-"""A bound on the disk that a game's logs take. Their start and their end are kept.
+"""Limits the size of a game's logs, and keeps their start and their end.
 
 A running game has its log open, so the file cannot be replaced. It is truncated, and its start and
 end wait in memory until the game has ended. A game that does not append goes on writing at its old
@@ -26,7 +26,7 @@ _MAX_READS = 10
 
 
 class LiveLog:
-    """A file that a running game writes to."""
+    """A log file that a running game writes to, and that is truncated when it grows too large."""
 
     def __init__(self, path: Path, appended: bool) -> None:
         """`appended` is true if the game is known to write at the file's end."""
@@ -37,7 +37,7 @@ class LiveLog:
         self._lock = threading.Lock()
 
     def bound(self) -> int:
-        """Truncate it if it is too large. Returns the bytes that it takes if that is not possible.
+        """Truncate the log if it is too large. Returns its size if that fails, and else 0.
 
         On Windows a game may keep others from writing to its log.
         """
@@ -56,13 +56,13 @@ class LiveLog:
             return taken
 
     def end(self) -> bytes:
-        """The last bytes that the game has written, also across a truncation."""
+        """Return the last bytes that the game has written, even across a truncation."""
         with self._lock, suppress(OSError), self.path.open("rb") as file:
             return self._read_end(file)[-EVIDENCE_BYTES:]
         return self._end[-EVIDENCE_BYTES:]
 
     def close(self) -> None:
-        """Once the game has ended, make an ordinary file of what was kept."""
+        """Rewrite the file as its start and its end. Call it once the game has ended."""
         with self._lock, suppress(OSError):
             if self._start is None:
                 return shorten(self.path)
@@ -97,12 +97,12 @@ class LiveLog:
 
 
 def end_of(log: Path | None) -> bytes:
-    """The last bytes of a file that is not being truncated. Empty if there is no such file."""
+    """Return the last bytes of a file that is not being truncated, or none if it is missing."""
     return LiveLog(log, appended=True).end() if log and log.is_file() else b""
 
 
 def shorten(log: Path) -> None:
-    """Bound a log that no process has open."""
+    """Cut the middle out of a log that is too large. No process may have it open."""
     with suppress(OSError):
         if log.stat().st_size > MAX_BYTES:
             with log.open("r+b") as file:
@@ -112,7 +112,10 @@ def shorten(log: Path) -> None:
 
 
 def bound_own_output() -> None:
-    """For a game that runs inside a worker, whose stdout and stderr Ray sends to files."""
+    """Truncate this process's stdout and stderr, if they are files and too large.
+
+    Ray sends a worker's output to files, and a game that runs in the worker could fill them.
+    """
     for descriptor in (1, 2):
         with suppress(OSError):
             status = os.fstat(descriptor)
@@ -129,7 +132,7 @@ def _rewrite(file: IO[bytes], start: bytes, end: bytes) -> None:
 
 @cache
 def _keeps_holes(folder: Path) -> bool:
-    """Elsewhere, as on exFAT, the system would fill the hole with zeros after each truncation."""
+    """Whether the file system has sparse files. exFAT, for one, would write out the zeros."""
     with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
         native.allow_holes(probe)
         probe.seek(END_BYTES)

@@ -10,7 +10,7 @@ Proto = Any
 
 
 def declare(title: str, messages: Mapping[str, str]) -> dict[str, Any]:
-    """Classes by name, from each one's fields: `1 int32 id, 2 Sensor[] sensors`."""
+    """Make message classes, by name, from fields such as `1 int32 id, 2 Sensor[] sensors`."""
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name=f"{title}.proto", syntax="proto3")
     for message_name, fields in messages.items():

@@ -1,4 +1,4 @@
-"""What a game needs on a cluster's node, which shares neither disk nor screen with the user."""
+"""Sets up a game on a cluster's node, which shares neither disk nor screen with the user."""
 
 import os
 import shutil
@@ -20,6 +20,8 @@ DISPLAY_SECONDS = 20.0
 
 
 class RemoteNodeSetup:
+    """Gives a worker's game a log folder, its side channels' files and a virtual display."""
+
     def __init__(self) -> None:
         self._scratch: Scratch | None = None
         self._display: GameProcess | None = None
@@ -28,7 +30,7 @@ class RemoteNodeSetup:
         self._notices = Notices()
 
     def prepare(self, launch: Launch, plugins: Mapping[str, bytes]) -> Launch:
-        """The launch, with this node's paths. `plugins` has the files of the side channels."""
+        """Return the launch with this node's paths. `plugins` has the side channels' files."""
         self._scratch = Scratch()
         folder = self._scratch.path
         settings = launch.settings.model_copy(deep=True)
@@ -43,10 +45,14 @@ class RemoteNodeSetup:
         return replace(launch, settings=settings, log_dir=folder)
 
     def notices(self) -> list[str]:
+        """Remove and return the warnings about the display."""
         return self._notices.take()
 
     def logs(self, last: bool = False) -> list[LogPiece]:
-        """What the game has written since the last time. The `last` call also tidies up."""
+        """Return what the game has logged since the last time, at most every few seconds.
+
+        The `last` call always reads the logs, and then deletes them.
+        """
         due = last or time.monotonic() >= self._sent_at + LOGS_EVERY_SECONDS
         if not (self._scratch and due):
             return []
@@ -65,7 +71,7 @@ class RemoteNodeSetup:
         return pieces
 
     def _open_display(self, output: Path) -> None:
-        """Xvfb picks a free display, and prints its number when it is ready."""
+        """Start Xvfb, which picks a free display and prints its number when it is ready."""
         if not shutil.which("Xvfb"):
             self._notices.add(
                 "A node has no display and no Xvfb, so a game that draws will fail there. "

@@ -11,7 +11,7 @@ from playfleet.engines.notices import Notices
 
 
 def normalize_reports(reports: Reports, notices: Notices) -> None:
-    """Make the rewards one number for each agent, and leave a choice in each masked branch."""
+    """Make the rewards one number for each agent, and open any branch that is all masked."""
     agents, rewards = len(reports.ids), reports.rewards
     if not isinstance(rewards, np.ndarray) or rewards.shape != (agents,):
         reports.rewards = as_rewards(rewards, agents)
@@ -20,7 +20,7 @@ def normalize_reports(reports: Reports, notices: Notices) -> None:
 
 
 def as_rewards(given: Any, agents: int) -> Floats:
-    """A new [agent] array, from anything that holds one number for each agent."""
+    """Copy one number for each agent into a new [agent] array. Raises BadMessage."""
     try:
         if given is not None:  # which numpy would take for NaN
             return np.array(given, np.float32).reshape(agents)
@@ -31,7 +31,7 @@ def as_rewards(given: Any, agents: int) -> Floats:
 
 
 def first_allowed(allowed: Bools, branches: tuple[int, ...]) -> Ints:
-    """[agent, branch]: the lowest choice that each mask allows."""
+    """Return the lowest choice that the action masks allow, as [agent, branch]."""
     choices = np.zeros((len(allowed), len(branches)), np.int64)
     for branch, (start, end) in enumerate(pairwise([0, *accumulate(branches)])):
         choices[:, branch] = allowed[:, start:end].argmax(axis=1)

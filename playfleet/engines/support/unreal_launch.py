@@ -1,4 +1,4 @@
-"""Launching a packaged game, whichever plugin trains it."""
+"""Launches a packaged Unreal game, for both Learning Agents and Schola."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from playfleet.engines.stepping import not_started
 
 
 def start_packaged(launch: Launch, log_name: str, flags: Sequence[str]) -> GameProcess | None:
-    """None if the game is run by hand. Raises EngineGone."""
+    """Launch the game, or return None if it is played in the editor. Raises EngineGone."""
     if launch.by_hand:
         return None
     log = launch.log_dir.absolute() / f"{log_name}-{launch.index}.log"
@@ -23,6 +23,9 @@ def start_packaged(launch: Launch, log_name: str, flags: Sequence[str]) -> GameP
 
 
 def command_line(launch: Launch, flags: Sequence[str]) -> list[str]:
-    """The user's arguments come first: Unreal takes a map only there, and a flag's first value."""
+    """Build the game's command, with the user's arguments first.
+
+    Unreal takes a map only in the first position, and uses the first value of a repeated flag.
+    """
     env = launch.settings.env_settings
     return [str(UnrealPackageKind().find_build(str(env.env_path))), *(env.env_args or ()), *flags]

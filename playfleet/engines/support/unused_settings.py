@@ -1,7 +1,7 @@
-"""Settings that cannot take effect on a game, which must not pass for having done so.
+"""Refuses or warns of settings that have no effect on the chosen engine's games.
 
-An EngineKind lists in `uses` which of the optional settings below its games obey. One that lists
-nothing, as another package's may, is trusted with all of them.
+An engine lists in `uses` which of the optional settings below its games obey. One that declares no
+list is taken to obey all of them.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _FLEET_KEYS = (
     *("side_channels", "transport", "listen_host"),
     *("in_process", "autoreset", "teams", "image_layouts"),
 )
-# These would change what is learned, or are playfleet's own. Each is refused with its cure.
+# Refused, because they would change what is learned, or exist only in playfleet.
 _REFUSED = {
     "self_play": "has no teams, so self_play cannot take effect. Remove it.",
     "samplers": "cannot draw environment_parameters. Give constants, and draw in the game.",
@@ -23,12 +23,12 @@ _REFUSED = {
     "reach its editor. Give the project or a build with --env, or remove them.",
     **{key: f"has no use for fleet_settings.{key}. Remove it." for key in _FLEET_KEYS},
 }
-# ML-Agents' configs and command lines carry these, and they do no harm. They are only named.
+# Only warned of, because ML-Agents' configs and command lines often have them, harmlessly.
 _WARNED = ("num_areas", "base_port", *EngineSettings.model_fields)
 
 
 def check(settings: RunSettings) -> list[str]:
-    """Raise UsageError for the first of `refusals`. Returns a note on any harmless ones."""
+    """Raise UsageError for the first of `refusals`. Returns a warning of any harmless ones."""
     if reason := next(refusals(settings), None):
         raise UsageError(reason)
     engine = settings.fleet_settings.engine
@@ -37,7 +37,7 @@ def check(settings: RunSettings) -> list[str]:
 
 
 def refusals(settings: RunSettings) -> Iterator[str]:
-    """A sentence for each setting that cannot take effect, and cannot be ignored."""
+    """Yield a message for each setting that cannot take effect, and cannot be ignored."""
     fleet = settings.fleet_settings
     for key in _unused(settings):
         if key in _REFUSED:
@@ -57,7 +57,7 @@ def _unused(settings: RunSettings) -> list[str]:
 
 
 def _given(settings: RunSettings) -> list[str]:
-    """The optional settings that differ from their defaults."""
+    """List the optional settings that differ from their defaults."""
     behaviors = filter(None, [*settings.behaviors.values(), settings.default_settings])
     curricula = [each.curriculum for each in (settings.environment_parameters or {}).values()]
     given: dict[str, Any] = {

@@ -20,6 +20,8 @@ EDITOR_PORT = 5004
 
 
 class Unity(BaseKind):
+    """The engine for games that use Unity's ML-Agents package."""
+
     is_packaged = True
     reports_own_faults = True
     has_plugin_versions = True
@@ -32,11 +34,13 @@ class Unity(BaseKind):
     )
 
     def find_build(self, env_path: str) -> Path:
+        """Find the player for this system, given its path or its folder."""
         from playfleet.engines.builds.programs import find_build
 
         return find_build(env_path)
 
     def find_linux_build(self, env_path: str) -> Path:
+        """Find the Linux player, given its path or its folder."""
         from playfleet.engines.builds.programs import find_build_for
 
         return find_build_for("Linux", env_path)
@@ -46,6 +50,7 @@ class Unity(BaseKind):
         return not spec.layout
 
     def start(self, launch: Launch) -> Engine:
+        """Listen, and launch the player unless the game is played in the Editor."""
         from playfleet.engines.unity.engine import UnityEngine
 
         return UnityEngine(launch)
@@ -53,21 +58,25 @@ class Unity(BaseKind):
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> bytes:
+        """Export the model that the game's version of ML-Agents loads."""
         from playfleet.engines.unity.model import export_model
 
         return export_model(weights, probe, metadata)
 
     def check_plugin(self, spec: BehaviorSpec) -> None:
+        """Raise UsageError unless that version of ML-Agents can run the model."""
         from playfleet.engines.unity.packages import check_plugin
 
         check_plugin(spec)
 
     def assumed_plugin(self, spec: BehaviorSpec) -> str | None:
+        """Warn if the spec names no version of ML-Agents, and has a BufferSensor."""
         from playfleet.engines.unity.packages import assumed_plugin
 
         return assumed_plugin(spec)
 
     def read_demonstrations(self, path: str) -> list[Demonstration]:
+        """Read a .demo file, or each usable one in a folder."""
         from playfleet.engines.unity.demonstrations import read_demonstrations
 
         return read_demonstrations(path)

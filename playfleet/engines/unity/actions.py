@@ -1,4 +1,4 @@
-"""A behavior's action space, and its actions as wire bytes with no object for each agent."""
+"""Reads a behavior's action space, and encodes its actions without an object for each agent."""
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _SHIFTS, _MORE_FOLLOWS = np.array([0, 7, 14]), np.array([0x80, 0x80, 0])
 
 
 def action_spec(brain: Proto) -> ActionSpec:
+    """Read the action space from a behavior's description. Raises BadMessage."""
     continuous, branches = brain.actions.continuous, tuple(brain.actions.branches)
     if not continuous and not branches:  # before API 1.3
         sizes = tuple(brain.old_sizes)
@@ -28,10 +29,10 @@ def action_spec(brain: Proto) -> ActionSpec:
 
 
 class ActionWriter:
-    """Every agent's entry has the same length, so the list is a table of bytes to fill in."""
+    """Encodes actions as protobuf, by filling a table of bytes with a row for each agent."""
 
     def __init__(self, spec: ActionSpec, old_fields: bool) -> None:
-        """Players before API 1.3 read `old_fields`: floats only, for discrete actions too."""
+        """`old_fields` is for players before API 1.3, which read all actions as floats."""
         self._old_fields = old_fields
         # A varint may be padded, so those of large branches all take three bytes.
         self._wide = max(spec.branches, default=0) > 128
@@ -46,6 +47,7 @@ class ActionWriter:
         self._choices = slice(len(row) - choice_bytes, len(row)) if choice_bytes else None
 
     def encode(self, actions: Actions) -> bytes:
+        """Return the serialized `Actions` message."""
         table = np.empty((len(actions.continuous), len(self._row)), np.uint8)
         table[:] = self._row
         if self._floats:

@@ -1,4 +1,4 @@
-"""Changes to a policy's graph that leave its results alone, and that Barracuda's importer needs."""
+"""Rewrites a policy's graph, without changing its results, for Barracuda's importer."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ def state_width(writer: GraphWriter, sensors: Sequence[SensorSpec]) -> None:
 
 
 def drop_empty_sensors(writer: GraphWriter, sensors: Sequence[SensorSpec]) -> None:
-    """The importer takes a size of 0 for an unknown one, and the model then fails at each step."""
+    """Remove sensors of size 0. The importer takes 0 for unknown, and the model then fails."""
     empty = {graph.observation_name(i) for i, sensor in enumerate(sensors) if sensor.shape == (0,)}
     for node in writer.graph.node:
         if node.op_type == "Concat":

@@ -1,4 +1,4 @@
-"""One behavior and team: its agents' records as Reports."""
+"""Turns the agent records of one behavior and team into Reports."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ MAX_VALUES = 1 << 30  # of all agents together, once decoded
 
 @dataclass(slots=True)
 class SplitAgents:
-    """A message's records of one behavior."""
+    """One message's records of a behavior, split into episode ends and decision requests."""
 
     ended: list[Proto]
     deciding: list[Proto]
@@ -27,12 +27,14 @@ class SplitAgents:
 
 
 class UnityBehavior:
+    """One behavior and team of a game: its spec, and the decoders of its sensors."""
+
     def __init__(
         self, brain: Proto, first: Proto, package: str, notify: Callable[[str], None]
     ) -> None:
-        """Unity describes the actions in `brain`, and the sensors only in an agent's record.
+        """Read the actions from `brain`, and the sensors from the `first` agent's record.
 
-        `package` is the game's version of ML-Agents. `notify` hears of what was put right.
+        `package` is the game's version of ML-Agents. `notify` is told of input that was corrected.
         """
         self._notify = notify
         self.key: str = brain.key
@@ -61,10 +63,11 @@ class UnityBehavior:
         return [index for index, sensor in enumerate(self._sensors) if sensor.reordered]
 
     def join(self, other: "UnityBehavior") -> None:
-        """Report as another team of the same behavior does, even if it compresses differently."""
+        """Use the spec and sensors of another team of this behavior, however it compresses."""
         self.spec, self._sensors = other.spec, other._sensors
 
     def split(self, agents: list[Proto]) -> SplitAgents:
+        """Separate the agents whose episodes ended from those that ask for a decision."""
         ended = [agent for agent in agents if agent.done]
         if not ended:
             return SplitAgents([], agents)
@@ -77,6 +80,7 @@ class UnityBehavior:
         return self._split_out_of_order(agents)
 
     def reports(self, agents: Sequence[Proto], ended: bool) -> Reports:
+        """Decode agents that have either all ended or all asked for a decision."""
         ids = [agent.id for agent in agents]
         if len(set(ids)) != len(ids):
             raise self._asked_twice()
@@ -93,6 +97,7 @@ class UnityBehavior:
         return reports
 
     def check_size(self, agents: int) -> None:
+        """Raise BadMessage if so many agents' observations would be over the limit."""
         if agents * self._values > MAX_VALUES:
             raise BadMessage(
                 f"observations of '{self.spec.name}' that are over the limit of {MAX_VALUES:,} "
@@ -100,6 +105,7 @@ class UnityBehavior:
             )
 
     def observations(self, agents: Sequence[Proto]) -> Observations:
+        """Decode the agents' observations into one array for each sensor."""
         self.check_size(len(agents))
         rows = [agent.observations for agent in agents]
         if (counts := set(map(len, rows))) != {len(self._sensors)}:
@@ -115,7 +121,10 @@ class UnityBehavior:
         return [sensor.decode([row[i] for row in rows]) for i, sensor in enumerate(self._sensors)]
 
     def allowed(self, agents: Sequence[Proto]) -> Bools | None:
-        """An agent's mask is empty until it first forbids something."""
+        """Decode the action masks as [agent, choice], or return None if all are empty.
+
+        Unity sends an empty mask until an agent first forbids something.
+        """
         masks = [agent.forbidden for agent in agents]
         if not any(masks):
             return None
@@ -138,7 +147,7 @@ class UnityBehavior:
         return allowed
 
     def _split_out_of_order(self, agents: list[Proto]) -> SplitAgents:
-        """For an episode that ended after asking for a decision, or a second end.
+        """Split records in which an episode ends after its decision request, or ends twice.
 
         That decision's action comes too late to be a step, so it is not reported, and its reward
         joins the end's. An episode that begins and ends within the message is left out.

@@ -1,4 +1,4 @@
-"""Unity's .demo recordings, as steps. Whatever is unusable is left out, and named in the log."""
+"""Reads Unity's .demo recordings as steps. Whatever is unusable is left out, with a warning."""
 
 import logging
 from collections import Counter
@@ -37,11 +37,12 @@ Notify = Callable[[str], None]
 
 @dataclass(frozen=True, slots=True)
 class Recording(Demonstration):
-    """A file names no package, so the order of its images' floats is taken to be the game's."""
+    """A .demo file. It names no package, so its images' float order is taken to be the game's."""
 
     reordered: tuple[int, ...]  # the sensors that were read as channels last, against their shape
 
     def steps_for(self, game: BehaviorSpec) -> Fragment:
+        """Return the steps, with float images in the order that the game's package writes."""
         if version(game.plugin) <= LAST_WITH_WRONG_IMAGE_ORDER:
             return self.steps
 
@@ -58,7 +59,7 @@ class Recording(Demonstration):
 
 
 def read_demonstrations(path: str) -> list[Demonstration]:
-    """One for the file, or for each usable .demo file in the folder."""
+    """Read a file, or each usable .demo file in a folder. Raises UsageError if none is."""
     location = expand_user(path)
     try:
         files = [location]
@@ -84,7 +85,10 @@ def read_demonstrations(path: str) -> list[Demonstration]:
 
 
 def read_records(data: bytes, notify: Notify = log.warning) -> tuple[UnityBehavior, list[Proto]]:
-    """A record that cannot be parsed is empty. Raises BadMessage or DecodeError."""
+    """Parse a file into its behavior and its records. Raises BadMessage or DecodeError.
+
+    A record that cannot be parsed is returned as an empty one.
+    """
     if data.startswith(b"version https://git-lfs"):
         raise BadMessage("only a Git LFS pointer, which `git lfs pull` replaces.")
     header = DemoHeader.FromString(next(_delimited(data[:_BRAIN_OFFSET], 0), b""))
@@ -140,13 +144,13 @@ def _record(chunk: bytes) -> Proto:
 
 
 def _typical(agents: list[Proto]) -> Proto:
-    """The first whose sensors have the commonest shapes, since the very first may be odd."""
+    """Return the first agent with the commonest sensor shapes. The very first may be odd."""
     shapes = [tuple(tuple(each.shape) for each in agent.observations) for agent in agents]
     return agents[shapes.index(Counter(shapes).most_common(1)[0][0])]
 
 
 def _delimited(data: bytes, position: int) -> Iterator[bytes]:
-    """Messages that each follow their length, a varint, up to the first that is not whole."""
+    """Yield messages that are prefixed by a varint length, up to the first incomplete one."""
     while position < len(data):
         length = 0
         for shift, byte in enumerate(data[position : position + 5]):
@@ -161,7 +165,7 @@ def _delimited(data: bytes, position: int) -> Iterator[bytes]:
 
 
 def _steps(behavior: UnityBehavior, records: list[Proto], notify: Notify) -> Fragment:
-    """A record's action and reward are those that led to it, so a step takes the next record's."""
+    """Pair each observation with the next record's action and reward, which followed from it."""
     spec, agents = behavior.spec.actions, [record.agent for record in records]
     observations, valid = _observations(behavior, agents)
     rewards = np.array([(agent.reward, agent.group_reward) for agent in agents], np.float32)
@@ -214,7 +218,7 @@ def _end(agent: Proto) -> End:
 
 
 def _observations(behavior: UnityBehavior, agents: list[Proto]) -> tuple[Observations, Bools]:
-    """Of every record, and whether they are whole and finite."""
+    """Decode every record's observations, and mark those that are complete and finite."""
     behavior.check_size(len(agents))
     columns: Observations = [
         np.zeros((len(agents), *sensor.shape), sensor.dtype) for sensor in behavior.spec.sensors
@@ -239,7 +243,7 @@ def _observations(behavior: UnityBehavior, agents: list[Proto]) -> tuple[Observa
 
 
 def _finite(values: Floats) -> Bools:
-    """[row]"""
+    """Return, for each row, whether all its values are finite."""
     return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
 
 
@@ -252,7 +256,7 @@ def _allowed(behavior: UnityBehavior, agents: list[Proto]) -> Bools:
 
 
 def _action(record: Proto, spec: ActionSpec) -> list[float]:
-    """As in ML-Agents, values of a kind that the behavior does not have are ignored."""
+    """Return a record's action. As in ML-Agents, a kind that the behavior lacks is ignored."""
     continuous = record.action.continuous if spec.continuous else ()
     discrete = record.action.discrete if spec.branches else ()
     return [*continuous, *discrete] or list(record.action.old)

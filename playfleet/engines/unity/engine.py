@@ -1,4 +1,4 @@
-"""One life of a Unity player, or one Play in the Editor."""
+"""One launch of a Unity player, or one Play in the Editor."""
 
 import threading
 from collections.abc import Callable
@@ -34,6 +34,12 @@ class _ConnectionFailed(Exception):
 
 
 class UnityEngine:
+    """The Engine for Unity.
+
+    The player calls us, so exchanges arrive on its connection's thread. `UnityProtocol` decodes
+    them, and `Handoff` passes them to the driver.
+    """
+
     def __init__(self, launch: Launch) -> None:
         self._launched = not launch.by_hand
         self._notices = Notices()
@@ -51,15 +57,18 @@ class UnityEngine:
         self._listener.hand_to(self._call)
 
     def play(self, driver: Driver, seconds: float) -> None:
+        """Let the driver play for about `seconds`, or until it declines. Raises EngineGone."""
         try:
             self._handoff.play(driver, seconds, self._watch.check)
         except _ConnectionFailed as failed:
             raise_as_incident(failed.error, self._watch)
 
     def status(self) -> EngineStatus:
+        """Return the game's state, and the notices that are new since the last call."""
         return self._watch.status(self._notices.take())
 
     def close(self) -> None:
+        """End the game, and free the port unless a new Play is waiting on it. Idempotent."""
         if self._closed:
             return
         self._closed = True
@@ -73,7 +82,7 @@ class UnityEngine:
                 self._listener.close()
 
     def _call(self, request: bytearray, poll: Callable[[], None]) -> bytes | None:
-        """On its connection's thread. Whatever goes wrong here comes out of `play`."""
+        """Answer a call, on its connection's thread. `play` raises whatever goes wrong here."""
         try:
             message = _parse(request)
             if self._greeted and not self._launched and _is_greeting(message):
@@ -81,7 +90,7 @@ class UnityEngine:
                 self._handoff.end(_ConnectionFailed(Disconnected()))
                 return None
             if not self._greeted and not self._launched and not _is_greeting(message):
-                return GOODBYE  # to a Play that began with an earlier trainer
+                return GOODBYE  # this Play began with an earlier trainer
             if message.header.status != CARRY_ON:
                 raise Disconnected
             if not self._in_call.acquire(blocking=False):

@@ -19,7 +19,7 @@ _END_STREAM, _ACK, _END_HEADERS, _PADDED = 1, 1, 4, 8
 _INITIAL_WINDOW, _MAX_FRAME = 4, 5
 _FRAME, _SETTING, _AMOUNT = struct.Struct(">IBI"), struct.Struct(">HI"), struct.Struct(">I")
 _FIRST_WINDOW, _MAX_WINDOW = 2**16 - 1, 2**31 - 1
-_MAX_SENT_FRAME, _MAX_RECEIVED_FRAME = 2**14, 2**20  # every client takes the first
+_MAX_SENT_FRAME, _MAX_RECEIVED_FRAME = 2**14, 2**20  # every client accepts 2**14
 
 # HPACK (RFC 7541), without its dynamic table: `:status: 200`, `content-type` and the trailer.
 _NO_TABLE, _OPENING = b"\x20", b"\x88\x0f\x10\x10application/grpc"
@@ -27,11 +27,13 @@ _TRAILER = b"\x00\x0bgrpc-status\x010"
 
 
 class Hangup(Exception):
-    """The client has left, or speaks something other than gRPC."""
+    """The client has disconnected, or does not speak gRPC."""
 
 
 @dataclass(slots=True)
 class Call:
+    """One gRPC call, which is one HTTP/2 stream."""
+
     stream: int
     window: int  # how much of the reply the client has room for
     body: bytearray = field(default_factory=bytearray)  # with its PREFIX
@@ -39,17 +41,17 @@ class Call:
 
 
 class GrpcConnection:
-    """Its methods block, and raise Hangup."""
+    """The server's side of one connection. Its methods block, and raise Hangup."""
 
     def __init__(self, connection: socket.socket, max_bytes: int) -> None:
-        """A call that announces more than `max_bytes` bytes is handed over at once, unfinished."""
+        """Do the HTTP/2 handshake. A call above `max_bytes` is returned early, incomplete."""
         self._socket, self._max_bytes = connection, max_bytes
         self._chunk = memoryview(bytearray(1 << 18))
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._open: dict[int, Call] = {}
         self._waiting: deque[Call] = deque()
         self._window = self._stream_window = _FIRST_WINDOW
-        self._received = 0  # since we last made room
+        self._received = 0  # bytes since our last WINDOW_UPDATE
         self._opening = _NO_TABLE + _OPENING
 
         settings = [(_INITIAL_WINDOW, _MAX_WINDOW), (_MAX_FRAME, _MAX_RECEIVED_FRAME)]
@@ -63,6 +65,7 @@ class GrpcConnection:
         self._read_frames()
 
     def next(self) -> Call:
+        """Wait for the next complete call."""
         while not self._waiting:
             self._receive()
             self._read_frames()
@@ -71,7 +74,7 @@ class GrpcConnection:
         return self._waiting.popleft()
 
     def poll_call(self) -> Call | None:
-        """A call that has come while another is being answered. This one does not block."""
+        """Return a call that came while another is being answered, or None. It never waits."""
         if not self._waiting and self._readable():
             self._receive()
             self._read_frames()
@@ -79,6 +82,7 @@ class GrpcConnection:
         return self._waiting.popleft() if self._waiting else None
 
     def answer(self, call: Call, reply: bytes) -> None:
+        """Send the reply to a call, within the client's flow-control window."""
         if call.stream not in self._open:  # it was cancelled
             return
         self._write(_HEADERS, _END_HEADERS, call.stream, self._opening)
@@ -119,7 +123,7 @@ class GrpcConnection:
         del data[:start]
 
     def _take(self, kind: int, flags: int, stream: int, payload: bytearray) -> None:
-        """A frame of any other kind asks nothing of a server that never decodes a header."""
+        """Handle one frame. Other kinds can be ignored, since no header is ever decoded."""
         if kind == _DATA:
             self._take_data(flags, stream, payload)
         elif kind == _HEADERS:

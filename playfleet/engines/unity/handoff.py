@@ -1,4 +1,4 @@
-"""Taking turns between the thread that hears the game and the thread that calls `play`."""
+"""Synchronizes the thread of the game's connection with the thread that calls `play`."""
 
 import threading
 import time
@@ -10,7 +10,11 @@ _CHECK_INTERVAL = 0.2
 
 
 class Handoff:
-    """While `play` runs, the game's own thread calls the driver: an exchange needs no hand-off."""
+    """Lends the driver to the connection's thread while `play` runs.
+
+    That thread then calls the driver itself, so an exchange needs no switch of threads. Between
+    calls of `play`, an exchange waits for the next driver.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())  # held while the driver is called
@@ -22,7 +26,10 @@ class Handoff:
         self._end_reason: Exception | None = None
 
     def serve(self, exchange: Exchange, poll: Callable[[], None]) -> Answer | None:
-        """Block until the driver has answered. None means that it never will."""
+        """Pass an exchange to the driver, and wait for its answer. None if the engine has ended.
+
+        `poll` is called now and then during the wait.
+        """
         with self._changed:
             self._pending = exchange
             self._advance()
@@ -37,7 +44,7 @@ class Handoff:
         return answer
 
     def play(self, driver: Driver, seconds: float, check: Callable[[], None]) -> None:
-        """`Engine.play`. `check` is called 5 times a second, and raises if the game is gone."""
+        """Lend the driver for `seconds`. `check` runs 5 times a second, and raises on a fault."""
         deadline = time.monotonic() + seconds
         try:
             with self._changed:
@@ -55,21 +62,21 @@ class Handoff:
         check()
 
     def end(self, reason: Exception) -> None:
-        """Release the game's thread. From now on `play` raises the first reason given."""
+        """Release the connection's thread. From now on `play` raises the first reason given."""
         with self._changed:
             self._end_reason = self._end_reason or reason
             self._driver = None
             self._changed.notify_all()
 
     def _wait(self, deadline: float) -> bool:
-        """Sleep until the next check is due. False if play is over."""
+        """Sleep until the next check is due. Returns False if `play` should return."""
         with self._changed:
             if self._driver is not None:
                 self._changed.wait(min(_CHECK_INTERVAL, deadline - time.monotonic()))
             return self._driver is not None and time.monotonic() < deadline
 
     def _advance(self) -> None:
-        """Make the calls that are due, if there is a driver to take them."""
+        """Call the driver's `observe` and `act`, as far as they are due and there is a driver."""
         driver = self._driver
         if driver is None or self._end_reason is not None:
             return self._pause()

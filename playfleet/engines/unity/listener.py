@@ -1,4 +1,4 @@
-"""The port that a player calls. Each connection has a thread, which also answers its calls."""
+"""The server that a player calls. Each connection has a thread, which also answers its calls."""
 
 import socket
 import socketserver
@@ -27,13 +27,13 @@ _kept: dict[int, "Listener"] = {}  # by port
 
 
 class Listener(socketserver.ThreadingTCPServer):
-    """Calls wait until it has a handler."""
+    """A gRPC server on one port. Calls wait until it has a handler."""
 
     daemon_threads = True
-    allow_reuse_address = sys.platform != "win32"  # where it would let two runs share a port
+    allow_reuse_address = sys.platform != "win32"  # on Windows, two runs could then share a port
 
     def __init__(self, host: str, port: int) -> None:
-        """Port 0 is any free one. Raises OSError if the address cannot be bound."""
+        """Start to listen. Port 0 is any free one. Raises OSError if it cannot be bound."""
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host.strip("[]"), port), socketserver.BaseRequestHandler)
         self.port: int = self.server_address[1]
@@ -44,12 +44,13 @@ class Listener(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=[0.25], daemon=True).start()
 
     def hand_to(self, handler: Handler | None) -> None:
+        """Set the handler of all calls, including those that are waiting for one."""
         with self._handler_changed:
             self._handler = handler
             self._handler_changed.notify_all()
 
     def keep(self) -> None:
-        """Stay open a while for the next `listen` on this port: a player dials only once."""
+        """Stay open for a while, for the next `listen` on this port: a player dials only once."""
         self.hand_to(None)
         _kept[self.port] = self
         self._expiry = threading.Timer(_KEPT_SECONDS, self._expire)
@@ -57,7 +58,7 @@ class Listener(socketserver.ThreadingTCPServer):
         self._expiry.start()
 
     def close(self) -> None:
-        """The port is free when this returns."""
+        """Say goodbye to waiting calls, and disconnect. The port is free when this returns."""
         self.hand_to(lambda *_: GOODBYE)
         self.shutdown()
         self.server_close()
@@ -68,6 +69,7 @@ class Listener(socketserver.ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
+        """Answer one connection's calls until it ends. socketserver calls this on a new thread."""
         answering = self._answering[request] = threading.Lock()
         with suppress(Hangup, OSError):
             request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -84,6 +86,7 @@ class Listener(socketserver.ThreadingTCPServer):
                     connection.answer(call, self._reply_to(call.body, poll))
 
     def shutdown_request(self, request: Any) -> None:
+        """Forget a connection that has ended, and close its socket."""
         self._answering.pop(request, None)
         super().shutdown_request(request)
 
@@ -104,6 +107,7 @@ class Listener(socketserver.ThreadingTCPServer):
 
 
 def listen(host: str, port: int) -> Listener:
+    """Return the listener that was kept on this port, or else a new one. Raises OSError."""
     kept = _kept.pop(port, None)
     if kept is None:
         return Listener(host, port)

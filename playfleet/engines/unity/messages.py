@@ -45,7 +45,7 @@ _FIELDS = {
 
 
 def version(text: str) -> tuple[int, ...]:
-    """`3.0.0-exp.1` is (3, 0, 0). Empty if it starts with no number."""
+    """Parse `3.0.0-exp.1` as (3, 0, 0). Text that starts with no number gives ()."""
     match = re.match(r"\d{1,9}(\.\d{1,9}){0,2}", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 

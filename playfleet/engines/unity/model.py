@@ -20,7 +20,7 @@ _MIN_PROBABILITY = 1e-30  # keeps a masked action's logarithm finite
 
 
 def export_model(weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]) -> bytes:
-    """The file's content. Raises PlayfleetError unless it answers the probe as the policy did."""
+    """Return the model file. Raises PlayfleetError unless it reproduces the probe's outputs."""
     package = Package.to_export_for(weights.spec)
     sensors, actions = weights.spec.sensors, weights.spec.actions
     model = onnx.load_from_string(weights.graph)
@@ -99,7 +99,7 @@ def _add_choices(writer: GraphWriter, branches: tuple[int, ...]) -> None:
 
 
 def _add_log_probabilities(writer: GraphWriter, branches: tuple[int, ...]) -> None:
-    """Model version 2 leaves the sampling to the game."""
+    """Output log-probabilities, since model version 2 leaves the sampling to the game."""
     node = writer.node
     parts = [node("Softmax", logits, axis=1) for logits in _masked_logits(writer, branches)]
     joined = node("Concat", *parts, axis=1)
@@ -109,7 +109,7 @@ def _add_log_probabilities(writer: GraphWriter, branches: tuple[int, ...]) -> No
 
 
 def _add_single_action(writer: GraphWriter, actions: ActionSpec) -> None:
-    """The same outputs again, under the names that packages before 1.7 know."""
+    """Repeat the action outputs under the names that packages before 1.7 know."""
     size = actions.continuous or sum(actions.branches)
     writer.output(packages.ACTION, CONTINUOUS if actions.continuous else DISCRETE, [BATCH, size])
     _add_constant(writer, packages.ACTION_SIZE, [size])
@@ -117,7 +117,7 @@ def _add_single_action(writer: GraphWriter, actions: ActionSpec) -> None:
 
 
 def _masked_logits(writer: GraphWriter, branches: tuple[int, ...]) -> list[str]:
-    """For each branch. One that is wholly forbidden is open, as it is in training."""
+    """Add nodes for each branch's masked logits. As in training, an all-masked one is open."""
     node, constant = writer.node, writer.constant
     masks = writer.input(packages.MASKS, [sum(branches)])
     members = np.repeat(np.eye(len(branches)), branches, axis=1)  # [branch, choice]

@@ -1,4 +1,4 @@
-"""Does for the models of ML-Agents' earlier trainers what Barracuda's importer does for them."""
+"""Adapts the models of ML-Agents' earlier trainers, as Barracuda's importer does."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ _FIRST_MEMORY_IN = "memories"  # its name in the first PyTorch trainer
 
 
 def upgrade(model: ModelProto) -> ModelProto:
-    """The model, changed in place to have the tensors that later ones have."""
+    """Change a model in place to have the tensors that later models have, and return it."""
     graph = model.graph
     if model.producer_name == "tf2onnx":
         _rename(graph, lambda name: name.removesuffix(":0"))
@@ -41,7 +41,7 @@ def _rename(graph: GraphProto, renamed: Callable[[str], str]) -> None:
 
 
 def _take_channels_first(graph: GraphProto) -> None:
-    """TensorFlow's images are height, width and channels."""
+    """Make the image inputs channels first. TensorFlow's are height, width and channels."""
     for image in (each for each in graph.input if each.name.startswith(packages.IMAGE)):
         sides, turned = image.type.tensor_type.shape.dim[1:], f"{image.name}/channels_last"
         height, width, channels = (side.dim_value for side in sides)

@@ -26,15 +26,21 @@ ACTION, ACTION_SIZE, IS_CONTINUOUS = "action", "action_output_shape", "is_contin
 
 @dataclass(frozen=True, slots=True)
 class Package:
+    """A version of the ML-Agents package, and what it can do with a model."""
+
     number: tuple[int, ...]  # major and minor
 
     @classmethod
     def of(cls, spec: BehaviorSpec) -> "Package":
+        """Return the package that the spec names, or the ASSUMED one."""
         return cls((*(version(spec.plugin) or version(ASSUMED)), 0)[:2])
 
     @classmethod
     def to_export_for(cls, spec: BehaviorSpec) -> "Package":
-        """The game's own, unless it cannot run the model. It then refuses the one that it gets."""
+        """Return the game's package, or FALLBACK if the game's cannot run the model.
+
+        The game then refuses the model, which is better than misreading it.
+        """
         package = cls.of(spec)
         return cls(version(FALLBACK)) if package.cannot_run(spec) else package
 
@@ -43,7 +49,7 @@ class Package:
 
     @property
     def model_version(self) -> int:
-        """The newest that it loads."""
+        """The newest model version that it loads."""
         return 2 if self.number < (2,) else 3
 
     @property
@@ -53,7 +59,7 @@ class Package:
 
     @property
     def uses_barracuda(self) -> bool:
-        """Later packages run their models in Sentis, or in its successor."""
+        """Whether it runs models in Barracuda. Later ones use Sentis or its successor."""
         return self.number < (3,)
 
     @property
@@ -62,7 +68,7 @@ class Package:
         return self.number < (1, 7)
 
     def cannot_run(self, spec: BehaviorSpec) -> str | None:
-        """What in a behavior's model this package would refuse or misread, if anything."""
+        """Name a feature of the behavior that this package would refuse or misread, if any."""
         ranks = {len(sensor.shape) for sensor in spec.sensors}
         for present, feature, since in (
             (spec.actions.continuous and spec.actions.branches, "hybrid actions", (1, 7)),
@@ -75,7 +81,7 @@ class Package:
         return None
 
     def feed(self, model_version: int, observations: Observations) -> dict[str, Floats]:
-        """The observations as a model's graph sees them in the game, by input name."""
+        """Arrange observations as this package feeds them to a model, by input name."""
         inputs: dict[str, list[Floats]] = {}
         names = input_names(model_version, [values.ndim - 1 for values in observations])
         for name, values in zip(names, observations, strict=True):
@@ -105,7 +111,10 @@ def check_plugin(spec: BehaviorSpec) -> None:
 
 
 def assumed_plugin(spec: BehaviorSpec) -> str | None:
-    """Only entity lists are misread silently. A 1.x package refuses a newer model by itself."""
+    """Return a warning if the spec names no package, and has a BufferSensor.
+
+    Only that is misread silently. A 1.x package refuses a newer model by itself.
+    """
     if version(spec.plugin) or all(len(sensor.shape) != 2 for sensor in spec.sensors):
         return None
     return (
@@ -116,7 +125,7 @@ def assumed_plugin(spec: BehaviorSpec) -> str | None:
 
 
 def input_names(model_version: int, ranks: list[int]) -> list[str]:
-    """The input that each sensor feeds. Version 2 joins all vectors in one."""
+    """Name the input that each sensor feeds. Model version 2 joins all vectors in one."""
     names = [graph.observation_name(sensor) for sensor in range(len(ranks))]
     if model_version == 2:
         for sensor, rank in enumerate(ranks):

@@ -17,13 +17,13 @@ from playfleet.policy import graph
 from playfleet.policy.acting import Decisions
 from playfleet.rollout.model_file import ModelFile
 
-_NOISE = "epsilon"  # TensorFlow's models have the game draw it
+_NOISE = "epsilon"  # an input of TensorFlow's models, which the game samples
 _SAMPLING = ("RandomNormal", "RandomNormalLike", "Multinomial")
 _SEEDS = 2**24  # an operator's seed is a float32
 
 
 class UnityModel:
-    """A file, and what it says of itself."""
+    """A model file for Unity, with the spec that its inputs and outputs show."""
 
     suffix = ".onnx"
 
@@ -61,7 +61,10 @@ class UnityModel:
         self.spec = BehaviorSpec(source, tuple(sensors), self._actions())
 
     def fits(self, game: BehaviorSpec) -> bool:
-        """Some files give only the sum of their branches, and leave out an input that is empty."""
+        """Whether the model has the game's observations and actions.
+
+        Some files give only the sum of their branches, and leave out an input that is empty.
+        """
         ours, theirs = self.spec.actions, game.actions
         wanted = {sensor.name: sensor.shape for sensor in self.spec.sensors if all(sensor.shape)}
         zeros = [np.zeros((1, *sensor.shape), np.float32) for sensor in game.sensors]
@@ -74,6 +77,7 @@ class UnityModel:
         return wanted == given and ours.continuous == theirs.continuous and same
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> "UnityWeights":
+        """Return what a worker plays. Raises PlayfleetError if the game would not load it."""
         package = Package.of(game)
         if refusal := self._refusal(package):
             raise PlayfleetError(
@@ -116,7 +120,7 @@ class UnityModel:
         return None
 
     def _best(self, sampled: str, best: str) -> str:
-        """The output that has the best action."""
+        """Name the output that has the deterministic action. Raises PlayfleetError if none does."""
         if best not in self._sample_outputs and self._samples:
             raise PlayfleetError(
                 f"{self._source} is from before ML-Agents 0.28, and can only sample its actions. "
@@ -125,7 +129,10 @@ class UnityModel:
         return best if best in self._sample_outputs else sampled
 
     def _misreading(self, game: BehaviorSpec, package: Package) -> tuple[str, ...]:
-        """A model for Barracuda begins by transposing each entity list, and others do not."""
+        """Return a warning if the game's package would scramble the model's entity lists.
+
+        A model for Barracuda begins by transposing each entity list, and other models do not.
+        """
         lists = [sensor.name for sensor in self.spec.sensors if len(sensor.shape) == 2]
         if all((name in self._transposed) == package.uses_barracuda for name in lists):
             return ()
@@ -144,12 +151,15 @@ class UnityModel:
 
 @dataclass(frozen=True, slots=True)
 class UnityWeights(ModelFile):
+    """A Unity model, as it is sent to a worker."""
+
     model_version: int
     continuous: str  # the outputs to read
     discrete: str
     notices: tuple[str, ...]
 
     def actor(self, rng: np.random.Generator) -> "_UnityInference":
+        """Make the policy that runs the model as the game's package does."""
         return _UnityInference(self, rng)
 
 
@@ -198,7 +208,7 @@ class _UnityInference:
         return {name: feed[name] for name in self._inputs}
 
     def _run(self, feed: dict[str, Floats], agents: int) -> dict[str, Any]:
-        """The LSTM in mlagents-learn's models of version 2 is valid ONNX for only one agent."""
+        """Run the model. mlagents-learn's version 2 LSTMs take only one agent at a time."""
         if self._weights.model_version == 2 and self._weights.memory_size:
             rows = [{name: x[[agent]] for name, x in feed.items()} for agent in range(agents)]
             parts = zip(*(self._session.run(self._outputs, row) for row in rows), strict=True)
@@ -208,14 +218,14 @@ class _UnityInference:
         return dict(zip(self._outputs, answers, strict=True))
 
     def _choose(self, log_probs: Floats) -> Ints:
-        """Version 2 leaves the choice to the game."""
+        """Choose discrete actions from log-probabilities, as the game does for version 2."""
         noise = 0 if self._weights.deterministic else self._rng.gumbel(size=log_probs.shape)
         edges = list(accumulate(self._weights.spec.actions.branches))[:-1]
         return np.stack([part.argmax(1) for part in np.split(log_probs + noise, edges, 1)], 1)
 
 
 def _seeded(content: bytes, rng: np.random.Generator) -> bytes:
-    """The file samples by itself, from the clock unless its operators are given seeds."""
+    """Seed the model's sampling operators, which would otherwise use the clock."""
     model = onnx.load_from_string(content)
     for node in model.graph.node:
         if node.op_type in _SAMPLING and all(each.name != "seed" for each in node.attribute):

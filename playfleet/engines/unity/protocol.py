@@ -1,4 +1,4 @@
-"""Our side of ML-Agents' protocol with one player: messages in, bytes out, no threads."""
+"""The trainer's side of ML-Agents' protocol with one player: messages in, bytes out."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,10 @@ class _BehaviorEntry:
 
 
 class UnityProtocol:
-    """Call `greet`, `begin`, and then `read` and `write` in turn. They raise BadMessage."""
+    """Decodes a player's messages, and encodes the replies. It has no threads or sockets.
+
+    Call `greet`, `begin`, and then `read` and `write` in turn. They raise BadMessage.
+    """
 
     def __init__(self, launch: Launch, notices: Notices) -> None:
         self._launch, self._notices = launch, notices
@@ -44,6 +47,7 @@ class UnityProtocol:
         self._awaited: list[tuple[_BehaviorEntry, list[bool] | None]] = []
 
     def greet(self, hello: Proto) -> bytes:
+        """Check the player's API version, and return the reply with the seed."""
         self._api, self._package = version(hello.api_version), hello.package_version[:32]
         if self._api[:1] != (1,):
             raise BadMessage(
@@ -61,12 +65,13 @@ class UnityProtocol:
         return bytes(reply.SerializeToString())
 
     def begin(self) -> bytes:
-        """The answer to the player's second call, which is empty."""
+        """Answer the player's second, empty call with a reset and the engine's settings."""
         return self.write(
             Answer([], self._launch.parameters, reset=True), engine_frames(self._launch)
         )
 
     def read(self, output: Proto) -> Exchange:
+        """Decode a step's message into an exchange, and register any new behaviors."""
         if output.HasField("hello"):
             for brain in output.hello.brains:
                 self._announce(brain)
@@ -93,6 +98,7 @@ class UnityProtocol:
         )
 
     def write(self, answer: Answer, side_data: bytes = b"") -> bytes:
+        """Encode the answer to the last `read`, with any side channels' messages."""
         reply = Message()
         reply.header.status = messages.CARRY_ON
         step = reply.input.step
@@ -124,7 +130,7 @@ class UnityProtocol:
     def _announce(self, brain: Proto) -> None:
         if len(brain.key) > MAX_NAME_LENGTH:
             raise BadMessage(f"a behavior name over the limit of {MAX_NAME_LENGTH} characters.")
-        # A copy, which lets go of the message around it.
+        # Copied, so that the large message around it can be freed.
         first = self._brains.setdefault(
             brain.key, messages.Brain.FromString(brain.SerializeToString())
         )
@@ -172,7 +178,7 @@ def _require_alike(one: UnityBehavior, other: UnityBehavior) -> None:
 
 
 def _padded(actions: Actions | None, slots: list[bool], spec: BehaviorSpec) -> Actions:
-    """With zeros for the requests that the end of their episode overtook."""
+    """Add zero actions for the requests whose episodes ended within the same message."""
     continuous = np.zeros((len(slots), spec.actions.continuous), np.float32)
     discrete = np.zeros((len(slots), len(spec.actions.branches)), np.int64)
     if actions is not None:

@@ -1,4 +1,4 @@
-"""One sensor's observations, from the wire to an array. Images come out channels first."""
+"""Decodes one sensor's observations into an array. Images come out channels first."""
 
 import io
 import math
@@ -28,7 +28,7 @@ _PNG_END = b"IEND\xaeB`\x82"
 
 
 class Sensor:
-    """Made from the first observation, which the later ones must resemble."""
+    """A decoder that is set up from a sensor's first observation. Later ones must match it."""
 
     def __init__(self, first: Proto, package: tuple[int, ...], title: str) -> None:
         """`package` is the game's version of ML-Agents, and `title` names the sensor in errors."""
@@ -58,7 +58,7 @@ class Sensor:
         self.size = math.prod(shape)
 
     def decode(self, observations: Sequence[Proto]) -> NDArray[Any]:
-        """[agent, *spec.shape]"""
+        """Decode one observation for each agent into [agent, *spec.shape]. Raises BadMessage."""
         if (shape := tuple(observations[0].shape)) != self._wire_shape:
             raise self._bad(f"and later with shape {list(shape[:8])}")
         if len(shape) == 3:
@@ -70,7 +70,7 @@ class Sensor:
         return self._decode_floats(observations)
 
     def _decode_either(self, observation: Proto) -> NDArray[Any]:
-        """Compression is set for each agent, so one behavior can have both kinds."""
+        """Decode one agent's image. Compression is set per agent, so a behavior can mix kinds."""
         if observation.compression:
             sources = self._sources or self._png_sources(observation, self.spec.shape)
             return self._decode_pngs([observation], sources)
@@ -91,7 +91,7 @@ class Sensor:
         return values.reshape(len(chunks), *self.spec.shape)
 
     def _png_sources(self, first: Proto, shape: tuple[int, ...]) -> list[list[int]]:
-        """For each of our channels, the decoded channels whose mean it is."""
+        """For each output channel, list the decoded PNG channels whose mean it is."""
         if first.compression != _PNG or len(shape) != 3:
             raise self._bad("compressed, though only images can be, and only as PNG")
         channels, mapping = shape[0], list(first.mapping)
@@ -108,7 +108,7 @@ class Sensor:
         images = np.empty((len(observations), *self.spec.shape), self.spec.dtype)
         for image, observation in zip(images, observations, strict=True):
             pngs = observation.png.split(_PNG_END, count)[:-1]
-            alpha = len(pngs) < count  # it is a channel only where the colours are too few
+            alpha = len(pngs) < count  # alpha is a channel only if RGB gives too few
             planes = [plane for png in pngs for plane in self._planes(png + _PNG_END, alpha)]
             if len(planes) < needed:
                 raise self._bad(f"but {len(pngs)} whole PNG images where it needs {count}")
@@ -120,7 +120,7 @@ class Sensor:
         return images
 
     def _planes(self, png: bytes, alpha: bool) -> Bytes:
-        """[3 or 4, height, width]"""
+        """Decode one PNG into [3 or 4, height, width]."""
         try:
             image = Image.open(io.BytesIO(png), formats=["PNG"])
             if (image.height, image.width) != self.spec.shape[1:]:  # known before it is inflated

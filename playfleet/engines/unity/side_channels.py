@@ -1,4 +1,4 @@
-"""What travels beside the steps: engine settings, parameters, statistics, users' messages."""
+"""Side channels: engine settings, environment parameters, statistics and users' messages."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ _SAMPLERS = ("uniform", "gaussian", "multirangeuniform")
 
 
 class SideChannel(Protocol):
-    """What a class in `fleet_settings.side_channels` provides. Each life of an engine makes one."""
+    """What a class in `fleet_settings.side_channels` provides. Each launch makes a new one."""
 
     channel_id: UUID
 
@@ -30,10 +30,12 @@ class SideChannel(Protocol):
         """Called with each message that the game sends on this channel."""
 
     def outgoing(self) -> Iterable[bytes]:
-        """The messages to send now. Called before the first episode, then at every exchange."""
+        """Return the messages to send. Called before the first episode and at every exchange."""
 
 
 class SideChannels:
+    """Routes one game's side channel messages to the user's classes and to statistics."""
+
     def __init__(self, launch: Launch, notify: Callable[[str], None]) -> None:
         self._notify = notify
         self._users: dict[bytes, tuple[str, SideChannel]] = {}
@@ -50,6 +52,7 @@ class SideChannels:
             self._users[address] = reference, channel
 
     def receive(self, data: bytes) -> list[Statistic]:
+        """Deliver the game's messages to the user's channels, and return its statistics."""
         statistics = []
         for address, message in _frames(data):
             if address in self._users:
@@ -66,6 +69,7 @@ class SideChannels:
         return statistics
 
     def outgoing(self) -> bytes:
+        """Encode the messages that the user's channels want to send now."""
         data = b""
         for address, (reference, channel) in self._users.items():
             with _errors_named_for(reference):
@@ -74,6 +78,7 @@ class SideChannels:
 
 
 def engine_frames(launch: Launch) -> bytes:
+    """Encode the engine settings: resolution, quality, time scale and frame rates."""
     engine = launch.settings.engine_settings
     messages = [
         struct.pack("<iii", 0, engine.width, engine.height),
@@ -86,6 +91,7 @@ def engine_frames(launch: Launch) -> bytes:
 
 
 def parameter_frames(parameters: Parameters) -> bytes:
+    """Encode environment parameters, both constants and samplers."""
     return b"".join(_frame(_PARAMETERS, _parameter(*item)) for item in parameters.items())
 
 

@@ -21,6 +21,8 @@ EDITOR_PORT = 48491
 
 
 class Unreal(UnrealPackageKind):
+    """The engine for Learning Agents, whose games run the policy themselves and send batches."""
+
     runs_policy = True
     reports_own_faults = True
     editor_port = EDITOR_PORT
@@ -28,6 +30,7 @@ class Unreal(UnrealPackageKind):
     uses = ("transport", "listen_host", "base_port", "no_graphics", "no_graphics_monitor")
 
     def check_settings(self, settings: RunSettings) -> None:
+        """Raise UsageError for an algorithm or a feature that the protocol cannot carry."""
         from playfleet.engines.unreal.refusals import check
 
         check(settings)
@@ -45,11 +48,13 @@ class Unreal(UnrealPackageKind):
         return package_root(path) is not None
 
     def make_collector(self, index: int, serial: int, seed: list[int]) -> UnrealCollector:
+        """Make the collector that receives whole batches, and sends weights back."""
         from playfleet.engines.unreal.collector import UnrealCollector
 
         return UnrealCollector(index, serial)
 
     def start_for_training(self, launch: Launch) -> UnrealGame:
+        """Open the transport, and launch the game unless it is played in the editor."""
         from playfleet.engines.unreal.game import UnrealGame
 
         return UnrealGame(launch)
@@ -57,16 +62,19 @@ class Unreal(UnrealPackageKind):
     def model_files(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]
     ) -> dict[str, bytes]:
+        """Return the four snapshots: policy, critic, encoder and decoder."""
         from playfleet.engines.unreal.model import model_files
 
         return model_files(weights)
 
     def read_model(self, path: Path) -> bytes | None:
+        """Read four snapshots, given one of them or their folder."""
         from playfleet.engines.unreal.model import read_model
 
         return read_model(path)
 
     def start(self, launch: Launch) -> NoReturn:
+        """Raise UsageError: such a game cannot be stepped, as `doctor` and `replay` would."""
         raise UsageError(
             "A game with Learning Agents picks its own actions, so playfleet can neither play it "
             "at random nor replay it. To try it out, train it with a small --max-steps."

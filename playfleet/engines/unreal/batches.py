@@ -1,4 +1,4 @@
-"""From a batch as the engine lays it out, to steps and episodes."""
+"""Converts a batch, as Learning Agents lays it out, to steps and episodes."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ _TRUNCATED, _TERMINATED = 1, 2
 
 @dataclass(frozen=True, slots=True)
 class PlayedBatch:
+    """A batch from the game, and the weights that played it."""
+
     experience: Experience
     capacity: int  # in steps
     graph: bytes
@@ -23,6 +25,7 @@ class PlayedBatch:
 
 
 def check_episodes(experience: Experience) -> None:
+    """Raise BadMessage unless the episodes cover the steps exactly, and all have ended."""
     lengths = experience["EpisodeLengths"].astype(np.int64)
     adjoin = np.array_equal(experience["EpisodeStarts"], lengths.cumsum() - lengths)
     if not adjoin or (lengths < 0).any() or lengths.sum() != len(experience["Rewards"]):
@@ -32,7 +35,10 @@ def check_episodes(experience: Experience) -> None:
 
 
 def non_finite_episodes(experience: Experience) -> dict[Kind, Bools]:
-    """[episode]: which hold NaN or infinity. Through the memory, one spreads to the rest."""
+    """Mark the episodes that hold NaN or infinity, as [episode] for each kind of incident.
+
+    Whole episodes are marked, because one such value spreads to later steps through the memory.
+    """
     lengths = experience["EpisodeLengths"]
     episode_of = np.repeat(np.arange(len(lengths)), lengths)
 
@@ -53,7 +59,7 @@ def non_finite_episodes(experience: Experience) -> dict[Kind, Bools]:
 def to_fragment(
     played: PlayedBatch, kept: Bools, first_stream: int
 ) -> tuple[Fragment, list[Episode]]:
-    """The steps of the `kept` episodes, none of which is empty. Each episode is a stream."""
+    """Convert the `kept` episodes, none of which may be empty. Each becomes one stream."""
     experience = played.experience
     rows = np.repeat(kept, experience["EpisodeLengths"])
     lengths = experience["EpisodeLengths"][kept].astype(np.int64)
@@ -68,10 +74,10 @@ def to_fragment(
         for step, total, length, is_truncated in zip(*(c.tolist() for c in columns), strict=True)
     ]
     if len(rows) == played.capacity and kept[-1] and truncated[-1]:
-        # It may have been cut to fit, and would then carry the final observation of its uncut end.
+        # If the last episode was cut to fit, its final observation is from a later step.
         finals[-1] = observations[-1]
         if lengths[-1] < lengths.max():
-            episodes.pop()  # nor is its return that of an episode
+            episodes.pop()  # and its return is incomplete
     ends, zeros = np.zeros(count, np.uint8), np.zeros(count, np.int64)
     ends[lasts] = np.where(truncated, End.TRUNCATED, End.TERMINATED)
     fragment = Fragment(

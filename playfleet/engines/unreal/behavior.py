@@ -1,4 +1,4 @@
-"""A session's config and networks, as the behavior that we train."""
+"""Makes a behavior's spec from a session's config and networks."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from playfleet.settings.schema import RunSettings
 
 DEFAULT_NAME = "Agent"
 ENGINES_PER_BATCH = 4  # in each update, so that a batch is learned within about 4 updates
-# Settings that our PPO has no key for, at the values that ask for nothing else than it does.
+# Settings that our PPO has no key for, with the values at which ignoring them changes nothing.
 _NEUTRAL_VALUES = {
     "WeightDecay": 0,
     "CriticWarmupIterations": 0,
@@ -32,6 +32,7 @@ _NEUTRAL_VALUES = {
 def behavior_of(
     config: SessionConfig, networks: list[bytes], settings: RunSettings
 ) -> BehaviorSpec:
+    """Make the spec, with the game's own training settings as defaults. Raises BadMessage."""
     schema, ppo = config.schemas.actions[0].tree, config.ppo
     _check_sizes(config, networks)
     observations, memory = config.width("observations"), config.width("memory_states")

@@ -1,4 +1,4 @@
-"""Turns leases into whole batches. A lease answers the last batch, and waits for the next."""
+"""The collector for Learning Agents. A lease answers the last batch, and waits for the next."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,12 +22,14 @@ STREAMS_PER_WORKER = 2**40
 @dataclass(slots=True)
 class _Session:
     spec: BehaviorSpec
-    joined_late: bool | None = None  # it joined a run whose weights are not its own
+    joined_late: bool | None = None  # its initial weights differ from the run's
     awaits_answer: bool = False
     reported: set[Kind] = field(default_factory=set)
 
 
 class UnrealCollector:
+    """A `BatchCollector` that passes weights to the game, and its batches to the learner."""
+
     def __init__(self, index: int, serial: int) -> None:
         self._index, self._streams = index, serial * STREAMS_PER_WORKER
         self._game: UnrealGame | None = None
@@ -36,9 +38,11 @@ class UnrealCollector:
         self._idle_since = perf_counter()
 
     def attach(self, game: UnrealGame, env_config: EnvConfig) -> None:
+        """Take over a game that has just been started."""
         self._game, self._session, self._epoch = game, None, env_config.epoch
 
     def collect(self, lease: Lease[Weights]) -> tuple[RolloutResult, dict[str, Batch]]:
+        """Send the lease's weights if the game awaits them, and wait for a batch."""
         started = perf_counter()
         result, batches = RolloutResult(EngineStatus(EngineState.DOWN)), {}
         try:
@@ -49,7 +53,7 @@ class UnrealCollector:
             result.fatal_incident = gone.incident
             self.close()
         except BaseException:
-            self.close()  # while its segments can still be removed in peace
+            self.close()  # so that its shared memory is removed before the worker exits
             raise
         result.engine_ended = self._game is None
         result.times.waiting, self._idle_since = started - self._idle_since, perf_counter()
@@ -57,10 +61,12 @@ class UnrealCollector:
         return result, batches
 
     def finish(self, weights: Mapping[str, Weights]) -> None:
+        """Send the final weights, and tell the game that training is complete."""
         if self._game and weights:
             self._game.finish(*weights.values())
 
     def close(self) -> None:
+        """End the game. Idempotent."""
         game, self._game = self._game, None
         if game:
             game.close()
@@ -107,7 +113,7 @@ class UnrealCollector:
     def _filter_episodes(
         self, game: UnrealGame, session: _Session, played: PlayedBatch, result: RolloutResult
     ) -> Bools:
-        """Which episodes to keep. A session's first fault of each kind is an incident."""
+        """Mark the episodes to keep. A session's first NaN of each kind is an incident."""
         kept: Bools = played.experience["EpisodeLengths"] > 0
         for kind, bad in non_finite_episodes(played.experience).items():
             if not bad.any():
@@ -126,7 +132,7 @@ class UnrealCollector:
 
 
 def _check_fit(networks: bytes, weights: Weights) -> None:
-    """The engine would take networks of other sizes for a broken stream."""
+    """Raise PlayfleetError if the networks' sizes differ, which would corrupt the stream."""
     game, model = ([len(n) for n in split(each)] for each in (networks, weights.graph))
     if game != model:
         raise PlayfleetError(

@@ -1,4 +1,4 @@
-"""What an engine says about itself when a session begins."""
+"""The config that a game sends at the start of a training session."""
 
 import json
 from typing import Annotated, Any
@@ -24,7 +24,7 @@ class _Keys(BaseModel):
 
 
 class PPOSettings(_Keys):
-    """Those that mean something to our PPO, with the engine's defaults."""
+    """The game's PPO settings that playfleet uses, with Unreal's defaults."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -70,25 +70,32 @@ class _Schemas(_Keys):
 
 
 class SessionConfig(_Keys):
+    """A session's networks, batch layout, action schema and PPO settings."""
+
     networks: Annotated[list[_Network], Field(min_length=4, max_length=4)]
     replay_buffers: Annotated[list[_Buffer], _One]
     schemas: _Schemas
     ppo: PPOSettings = Field(PPOSettings(), alias="PPOSettings")
-    oldest: bool = Field(alias="oldest")  # 5.5: no weights versions, and one complete
+    oldest: bool = Field(
+        alias="oldest"
+    )  # 5.5, which sends no weights versions and reads one "complete"
 
     @property
     def buffer(self) -> _Buffer:
+        """The only replay buffer, which describes a batch."""
         return self.replay_buffers[0]
 
     @property
     def network_sizes(self) -> list[int]:
+        """The bytes of each network, in the order of their ids."""
         return [each.max_byte_num for each in sorted(self.networks, key=lambda each: each.id)]
 
     def width(self, array: str) -> int:
+        """Return the number of values in one step of an array, such as "observations"."""
         return sum(each.vector_dimension_num for each in getattr(self.buffer, array))
 
     def arrays(self, episodes: int, steps: int) -> dict[str, tuple[str, tuple[int, ...]]]:
-        """A batch's types and shapes, in a socket's order and by the names of their segments."""
+        """Return a batch's dtypes and shapes by array name, in the order that a socket sends."""
         observation, memory = self.width("observations"), self.width("memory_states")
         return {
             "EpisodeStarts": ("<i4", (episodes,)),
@@ -104,6 +111,7 @@ class SessionConfig(_Keys):
         }
 
     def check_counts(self, episodes: int, steps: int) -> None:
+        """Raise BadMessage if a batch is larger than the config announced."""
         most = self.buffer
         if not (0 <= episodes <= most.max_episode_num and 0 <= steps <= most.max_step_num):
             raise BadMessage(
@@ -113,6 +121,7 @@ class SessionConfig(_Keys):
 
 
 def read_json(content: bytes) -> dict[str, Any]:
+    """Parse a JSON object. Raises BadMessage."""
     try:
         return dict(json.loads(content))
     except (ValueError, TypeError, RecursionError):
@@ -120,7 +129,10 @@ def read_json(content: bytes) -> dict[str, Any]:
 
 
 def read_config(keys: dict[str, Any]) -> SessionConfig:
-    """From 5.6 on, some keys lie under `TrainerSettings`. Nothing else tells the version."""
+    """Validate a config. Raises BadMessage, or PlayfleetError for a session that is not PPO.
+
+    From 5.6 on, some keys lie under `TrainerSettings`. Nothing else shows the version.
+    """
     trainer = keys.get("TrainerSettings")
     keys = keys | (trainer if isinstance(trainer, dict) else {}) | {"oldest": trainer is None}
     _refuse_imitation(keys)

@@ -1,4 +1,4 @@
-"""One life of a packaged game, or one Play in the editor."""
+"""One launch of a packaged game, or one Play in the editor."""
 
 import queue
 import threading
@@ -27,7 +27,7 @@ from playfleet.policy.unreal.snapshot import split
 
 PING_SECONDS = 0.5
 GAME_TIMEOUT_SECONDS = 120
-FINAL_WEIGHTS_SECONDS = 8.0  # for a game in mid-batch to come and hear that the run is complete
+FINAL_WEIGHTS_SECONDS = 8.0  # for a game to finish its batch and receive the final weights
 QUITTING_SECONDS = 3.0
 
 
@@ -39,7 +39,7 @@ class _Reply:
 
 
 class UnrealGame:
-    """A thread of its own converses, so that no wait for a lease or an update can stall it."""
+    """A game, and a thread that talks to it, so that waiting for an update never times it out."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
@@ -67,7 +67,10 @@ class UnrealGame:
         self._thread.start()
 
     def listen(self, seconds: float) -> BehaviorSpec | PlayedBatch | None:
-        """A session's behavior, a batch that now awaits its answer, or nothing in that time."""
+        """Wait for a new session's spec, or for a batch to `answer`. Raises EngineGone.
+
+        Returns None if neither comes within `seconds`.
+        """
         deadline = time.monotonic() + seconds
         while True:
             try:
@@ -84,10 +87,14 @@ class UnrealGame:
             return event
 
     def answer(self, weights: Weights) -> None:
+        """Queue the weights with which the game plays its next batch."""
         self._replies.put(_Reply(weights, self._sessions_received))
 
     def finish(self, weights: Weights) -> None:
-        """Never in the editor, where the next tick would begin a session that fails."""
+        """Send the final weights, end the session, and wait briefly for the game to quit.
+
+        It does nothing in the editor, where the next tick would begin a session that fails.
+        """
         if self._process is None:
             return
         self._replies.put(_Reply(weights, self._sessions_received, last=True))
@@ -99,12 +106,14 @@ class UnrealGame:
                 deadline = min(deadline, time.monotonic() + QUITTING_SECONDS)
 
     def status(self) -> EngineStatus:
+        """Return the game's state, and the notices that are new since the last call."""
         return self.watch.status(self._notices.take())
 
     def close(self) -> None:
+        """Kill a launched game, stop the thread, and close the transport."""
         self._closing.set()
         if self._process:
-            self._process.end(0)  # nothing asks such a game to quit, and it keeps nothing
+            self._process.end(0)  # the protocol cannot ask it to quit, and it has nothing to save
         self.watch.close()
         self._thread.join()
         self._link.close()

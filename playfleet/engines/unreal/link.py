@@ -1,4 +1,4 @@
-"""What the two transports have in common."""
+"""The interface of the two transports, socket and shared memory."""
 
 from typing import Any, Protocol
 
@@ -15,29 +15,32 @@ class SessionRestarted(Exception):
 
 
 class Link(Protocol):
-    """One thread converses, and its calls block.
+    """A transport. Its calls block, and come from one thread.
 
-    They raise Disconnected once the game stops or `closing` is set; also BadMessage and Renewed.
+    They raise Disconnected once the game stops or `closing` is set, and also BadMessage and
+    SessionRestarted.
     """
 
-    flags: list[str]  # that point a game at this link
+    flags: list[str]  # make a launched game use this link
     directions: str  # the same, for someone in the editor
 
     def greet(self) -> tuple[SessionConfig, list[bytes]]:
-        """Wait for a session, and take its config and its four networks."""
+        """Wait for a session, and return its config and its four networks."""
 
-    def receive(self) -> Experience: ...
+    def receive(self) -> Experience:
+        """Wait for the next batch."""
 
     def ping(self) -> None:
-        """Tell a game that awaits its answer to wait on."""
+        """Tell a game that waits for its answer not to time out."""
 
-    def answer(self, networks: list[bytes], version: int) -> None: ...
+    def answer(self, networks: list[bytes], version: int) -> None:
+        """Send the networks with which the game plays its next batch."""
 
     def complete(self, networks: list[bytes], version: int) -> None:
-        """The last answer. Returns when the game has ended the session."""
+        """Send the final networks, and wait until the game has ended the session."""
 
     def reopened(self) -> bool:
-        """Whether a game that was told "complete" now waits in vain for another session."""
+        """Whether the game has begun another session, which nobody will answer."""
 
     def close(self) -> None:
-        """After the conversation, and after the end of a game that we launched."""
+        """Release the transport. Call it after the thread and any launched game have ended."""

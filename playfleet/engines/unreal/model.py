@@ -12,11 +12,15 @@ _NAME = re.compile(rf"(.*)({'|'.join(ROLES)})(.*\.bin)", re.IGNORECASE)
 
 
 def model_files(weights: Weights) -> dict[str, bytes]:
+    """Split the weights into the four snapshots, by the endings of their names."""
     return {f"_{role}.bin": each for role, each in zip(ROLES, split(weights.graph), strict=True)}
 
 
 def read_model(path: Path) -> bytes | None:
-    """`path` is one of four files that are named alike, or a folder, whose last set counts."""
+    """Read and join four snapshots, or return None if `path` names none. Raises UsageError.
+
+    `path` is one of the four files, or a folder, in which the highest-numbered set is read.
+    """
     if path.is_dir():
         named = [file for file in path.iterdir() if _NAME.fullmatch(file.name)]
         return read_model(max(named, key=_natural_order)) if named else None

@@ -9,6 +9,7 @@ from playfleet.system import SYSTEM
 
 
 def check(settings: RunSettings) -> None:
+    """Raise UsageError for the first setting that Learning Agents cannot train with."""
     if reason := next(_reasons(settings), None):
         raise UsageError(f"Unreal's Learning Agents {reason}")
 

@@ -13,24 +13,26 @@ from playfleet.core.engine import BadMessage
 from playfleet.system import SYSTEM
 
 _GUID = "[{][0-9A-F-]{36}[}]"
-# Nobody's child, like a game's guard. It acts when our end of its pipe closes, however we die.
+# A detached shell that cleans up when our end of its pipe closes, however this process dies.
 _CLEANUP_SCRIPT = f"""exec 3<&0 </dev/null; ( (
     read _ <&3; cd /dev/shm && rm -f "$2" $(grep -aohE '{_GUID}' "$1"/*.json); rm -rf "$1"
 ) & )"""
 
 
 class Segments:
+    """A set of open shared-memory segments, which are closed together."""
+
     def __init__(self) -> None:
         self._open: dict[str, SharedMemory] = {}
 
     def create(self, name: str, size: int) -> None:
-        """One that is there already, such as an editor still holds, is cleared."""
+        """Create a segment of zeros. One that exists, as an editor's may, is cleared."""
         with suppress(FileExistsError):
             self._open[name] = SharedMemory(name, create=True, size=size)
         self.view(name, size)[:] = bytes(size)
 
     def view(self, name: str, size: int) -> memoryview:
-        """The first bytes. Every view must be gone before `close`."""
+        """Map a segment's first `size` bytes. Every view must be released before `close`."""
         if not size:
             return memoryview(b"")  # an empty array has no segment
         try:
@@ -42,15 +44,16 @@ class Segments:
         return segment.buf[:size]
 
     def adopt(self, name: str) -> None:
-        """Have it removed with the others, if it exists."""
+        """Open a segment if it exists, so that `close` removes it with the others."""
         with suppress(BadMessage):
             self.view(name, 1)
 
     def close(self, remove: bool = True) -> None:
+        """Close every segment, and with `remove` delete it too."""
         while self._open:
             name, segment = self._open.popitem()
             segment.close()
-            with suppress(FileNotFoundError):  # its maker was quicker
+            with suppress(FileNotFoundError):  # the game has already removed it
                 if remove:
                     segment.unlink()
                     continue
@@ -59,14 +62,14 @@ class Segments:
 
 
 class SegmentCleanup:
-    """A launched game's folder of configs, and every segment that these name."""
+    """Removes a launched game's configs and the segments that they name, even if we are killed."""
 
     def __init__(self, folder: Path, controls: str) -> None:
         self._folder, self._cleaner = folder, None
         if SYSTEM == "Linux":
             self._cleaner = subprocess.Popen(
                 ["/bin/sh", "-c", _CLEANUP_SCRIPT, "sh", folder, controls],
-                env={"PATH": os.environ.get("PATH", os.defpath)},  # unmarked, to outlive the fleet
+                env={"PATH": os.environ.get("PATH", os.defpath)},  # no run tag, so it is not killed
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -75,7 +78,7 @@ class SegmentCleanup:
             self._cleaner.wait()
 
     def remove(self) -> None:
-        """The game's last session may be one that we never opened."""
+        """Remove them now, including those of a last session that we never opened."""
         segments = Segments()
         for path in self._folder.glob("*.json"):
             for name in re.findall(_GUID, path.read_text("latin-1")):

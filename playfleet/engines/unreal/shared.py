@@ -1,4 +1,4 @@
-"""Learning Agents over shared memory. We make the control words, and the game all the rest."""
+"""Learning Agents over shared memory. We create the control words, and the game all the rest."""
 
 import math
 import threading
@@ -27,13 +27,15 @@ HANDOVER = "handover.json"  # from `playfleet_trainer.py`, for a game that has m
 
 
 class SharedLink:
+    """A `Link` that signals through control words, and reads the configs from files."""
+
     _config: SessionConfig
 
     def __init__(self, folder: Path, scratch: Scratch | None, closing: threading.Event) -> None:
-        """`folder` is ours, for the game's configs. The same one always gives the same name.
+        """Create the control words. Raises OSError if another trainer is using `folder`.
 
-        A game that we launch has it as a `scratch` folder, which is removed at the end.
-        Raises OSError if another trainer has it.
+        The game writes its configs to `folder`, whose path also determines the segment's name. For
+        a game that we launch it is a `scratch` folder, which is removed at the end.
         """
         self._folder, self._scratch, self._closing = folder, scratch, closing
         self._name = f"{{{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}}}".upper()
@@ -57,11 +59,12 @@ class SharedLink:
         self.directions = f"Controls Guid {self._name} and Config Path {folder}"
 
     def greet(self) -> tuple[SessionConfig, list[bytes]]:
+        """Wait for a session, read its config files, and request its four networks."""
         self._data.close()  # of a session that was never ended
         while not self._words[_CONFIG]:
             self._take_handover()
             self._pause()
-        self._words[_CONFIG] = 0  # so that another session shows
+        self._words[_CONFIG] = 0  # so that the start of another session can be seen
         self._read_configs()
         networks = []
         for name, size in zip(self._networks, self._config.network_sizes, strict=True):
@@ -70,6 +73,7 @@ class SharedLink:
         return self._config, networks
 
     def receive(self) -> Experience:
+        """Wait for a batch, and copy it out of its segments."""
         self._until(lambda: self._words[_EXPERIENCE] != 0)
         episodes, steps = self._words[_EPISODES], self._words[_STEPS]
         self._config.check_counts(episodes, steps)
@@ -82,15 +86,20 @@ class SharedLink:
         return experience
 
     def ping(self) -> None:
+        """Set the ping word, after checking that the session is still going on."""
         self._until(lambda: True)
         self._words[_PING] = 1
 
     def answer(self, networks: list[bytes], version: int) -> None:
+        """Write each network to its segment, and wait until the game has taken it."""
         for index, network in enumerate(networks):
             self._send(index, network)
 
     def complete(self, networks: list[bytes], version: int) -> None:
-        """In the critic's place, which spares a batch. 5.5 takes it only in the policy's."""
+        """Send the final networks, with "complete" in the critic's place to save a batch.
+
+        5.5 accepts it only in the policy's place, and so plays one more batch.
+        """
         if self._config.oldest:
             self.answer(networks, version)
             self.receive()
@@ -102,10 +111,12 @@ class SharedLink:
         return self._send(3, decoder)
 
     def reopened(self) -> bool:
+        """Whether the game has announced another config."""
         return self._words[_CONFIG] != 0
 
     def close(self) -> None:
-        (self._folder / HANDOVER).unlink(missing_ok=True)  # which lets that module exit
+        """Close the segments, and remove those that no editor will free itself."""
+        (self._folder / HANDOVER).unlink(missing_ok=True)  # lets playfleet_trainer.py exit
         self._words.release()
         freed_by_the_editor = self._stopped and not self._cleanup
         self._data.close(remove=not freed_by_the_editor)
@@ -143,7 +154,7 @@ class SharedLink:
             self._data.adopt(name)
 
     def _gather_configs(self) -> dict[str, Any]:
-        """Three files from 5.6 on. 5.5 writes one, with the time in its name."""
+        """Merge the config files: three from 5.6 on, and in 5.5 one with the time in its name."""
 
         def newest(pattern: str) -> dict[str, Any]:
             if not (paths := list(self._configs.glob(pattern))):
@@ -169,7 +180,7 @@ class SharedLink:
         self._signal(_NETWORK)
 
     def _signal(self, word: int) -> None:
-        """Raise a word, and wait until the game has cleared it."""
+        """Set a control word, and wait until the game has cleared it."""
         self._words[word] = 1
         self._until(lambda: not self._words[word])
 

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class SocketLink:
+    """A `Link` on which each message is a type byte, followed by its data."""
+
     _config: SessionConfig
 
     def __init__(self, host: str, port: int, closing: threading.Event) -> None:
@@ -33,6 +35,7 @@ class SocketLink:
         self.directions = f"Ip Address {host} and Port {port}"
 
     def greet(self) -> tuple[SessionConfig, list[bytes]]:
+        """Accept the game's connection, and read its config and its four networks."""
         with self._socket as listener:
             while not self._accept(listener):
                 self._socket.close()
@@ -51,6 +54,7 @@ class SocketLink:
         return self._config, networks
 
     def receive(self) -> Experience:
+        """Read the next batch. Raises BadMessage if it is larger than announced."""
         self._expect(_EXPERIENCE, "a batch")
         *_, episodes, steps = self._numbers(3 if self._config.oldest else 4)
         self._config.check_counts(episodes, steps)
@@ -58,26 +62,34 @@ class SocketLink:
         return {name: self._read(*layout) for name, layout in arrays.items()}
 
     def ping(self) -> None:
+        """Send the byte that restarts the game's timeout."""
         self._write(bytes([_PING]))
 
     def answer(self, networks: list[bytes], version: int) -> None:
+        """Send all four networks in one write."""
         self._write(self._encode_networks(networks, version))
 
     def complete(self, networks: list[bytes], version: int) -> None:
-        """In one write, so that the engine finds it before it plays on. Each slot takes a byte."""
+        """Send the final networks and "complete", and wait until the game disconnects.
+
+        It is one write, so that the game sees "complete" before it plays on. The game reads one
+        such byte for each network.
+        """
         self._write(self._encode_networks(networks, version) + bytes([_COMPLETE] * len(networks)))
         with suppress(Disconnected):
             while True:
                 self._read("u1", (1 << 16,))
 
     def reopened(self) -> bool:
-        return False  # a game never connects twice, and exits by itself
+        """Return False: a game never connects twice, and exits by itself."""
+        return False
 
     def close(self) -> None:
+        """Close the connection, or stop listening if there is none yet."""
         self._socket.close()
 
     def _accept(self, listener: socket.socket) -> bool:
-        """False for a caller that leaves without a word, as a probe of the port does."""
+        """Accept a connection. Returns False if it closes without data, as a port probe does."""
         self._socket, _ = self._retry_until_closed(listener.accept)
         self._socket.settimeout(CHECK_INTERVAL)
         with suppress(Disconnected):

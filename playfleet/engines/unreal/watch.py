@@ -1,4 +1,4 @@
-"""Watching a game that is rightly silent for as long as a whole batch takes."""
+"""Monitors a game that is normally silent for as long as a whole batch takes."""
 
 import time
 
@@ -20,13 +20,17 @@ _START_HINT = "check that the game calls Run Training, and that --transport is i
 
 
 class BatchWatch(Watch):
-    """The greeting is the first exchange, and each batch one more, shown by its last step."""
+    """A Watch whose hang timeout grows with the batches.
+
+    The start of a session counts as an exchange, and so does each batch, shown by its last step.
+    """
 
     def __init__(self, launch: Launch, process: GameProcess | None) -> None:
         super().__init__(launch, process, _START_HINT)
         self._longest = self._began = 0.0
 
     def greeted(self, spec: BehaviorSpec, batch_steps: int) -> None:
+        """Note a new session. Unless a hang timeout is set, allow for a slow first batch."""
         if self._launch.settings.fleet_settings.hang_timeout is None:
             self._allow(batch_steps / MIN_STEPS_PER_SECOND)
         self.connected()
@@ -34,16 +38,19 @@ class BatchWatch(Watch):
         self.replied()
 
     def received(self, spec: BehaviorSpec, experience: Experience) -> None:
+        """Note a batch, and allow later ones a multiple of the longest so far."""
         self._longest = max(self._longest, time.monotonic() - self._began)
         self._allow(SLACK * self._longest)
         seen, earned = (experience[name][-1:].copy() for name in ("Observations", "Rewards"))
         self.heard(Exchange([Reports(spec, 0, [0], [seen], earned)]))
 
     def replied(self) -> None:
+        """Note that the game has begun to play its next batch."""
         self._began = time.monotonic()
         self.answered(Answer([]))
 
     def incident(self, kind: Kind, predicate: str, stack_of: int | None = None) -> Incident:
+        """Make the incident, and explain the exit status if it is Unreal's for failed training."""
         if self._process and self._process.exit_code() == TRAINING_FAILED:
             remedy = _START_HINT if kind is Kind.ENGINE_START else "look in its log for the reason"
             predicate += f" That is Unreal's status for failed training: {remedy}."

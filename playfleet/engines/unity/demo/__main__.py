@@ -26,6 +26,7 @@ Call = Callable[[Proto], Proto]
 
 
 def main() -> None:
+    """Connect to the trainer, and play until it says to stop."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--mlagents-port", type=int, default=5004)
     port = parser.parse_known_args()[0].mlagents_port  # like Unity, it ignores the rest

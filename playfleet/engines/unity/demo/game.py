@@ -14,7 +14,7 @@ _BEACON_SPEED = 0.25
 
 
 class Hover:
-    """The room reaches from -1 to 1 both ways. All drones begin and end their episodes together."""
+    """Drones in a room from -1 to 1 on both axes. All their episodes begin and end together."""
 
     def __init__(self, drones: int, seed: int) -> None:
         self._random = np.random.default_rng(seed)
@@ -22,6 +22,7 @@ class Hover:
         self.reset()
 
     def reset(self) -> None:
+        """Put the drones and their beacons at random places."""
         self.steps = 0
         self._position = self._random.uniform(-1, 1, self._shape)
         self._velocity = np.zeros(self._shape)
@@ -29,12 +30,12 @@ class Hover:
         self._drift = self._random.uniform(-_BEACON_SPEED, _BEACON_SPEED, self._shape)
 
     def observe(self) -> Floats:
-        """[drone, 6]: the way to the beacon, the drone's velocity, and the beacon's."""
+        """Return [drone, 6]: the offset to the beacon, the drone's velocity, and the beacon's."""
         way = self._beacon - self._position
         return np.hstack([way, self._velocity, self._drift]).astype(np.float32)
 
     def step(self, thrust: Floats) -> Floats:
-        """`thrust` is [drone, 2]. A drone earns 1 on its beacon, and a tenth of that 0.6 away."""
+        """Apply [drone, 2] thrusts, and return rewards: 1 on the beacon, and 0.1 at 0.6 away."""
         self.steps += 1
         self._velocity = _DRAG * self._velocity + _TICK * (_THRUST * thrust.clip(-1, 1) + _GRAVITY)
         self._position += _TICK * self._velocity

@@ -11,6 +11,7 @@ from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines import engine_kind
 from playfleet.engines.export.load import AdaptedModel
 from playfleet.engines.gym.agent_type import AgentType
+from playfleet.learning.state.format import LearnerCheckpoint
 from playfleet.policy.acting import OnnxPolicy
 from playfleet.policy.graph import open_session
 from tests.engines.test_spaces import export
@@ -136,10 +137,10 @@ def test_masks_that_first_come_in_mid_run_reach_the_model_and_survive_a_resume()
         return fragment((1, 0, 2, 1), continuous=np.zeros((2, 0)), **given)
 
     learner.accept("A", steps([1, 1], [1, 1]))
-    learner.update("A", is_best=True)
+    learner.update("A", keep=[0])
     assert not learner.snapshot("A").weights.spec.masked
     learner.accept("A", steps([1, 1], [1, 0]))
-    assert learner.best("A").weights.spec.masked
+    assert LearnerCheckpoint.from_bytes(learner.past("A", 0), "the best").header.spec.masked
     learner.add(spec, InitialState("the checkpoint", learner.snapshot("A").state, True), {})
     snapshot = learner.snapshot("A")
     session = open_session(engine_kind("gym").export_model(snapshot.weights, snapshot.probe, {}))

@@ -4,6 +4,7 @@ import pytest
 
 from playfleet.core.engine import EngineState
 from playfleet.core.incident import Kind
+from playfleet.engines.unity import UNITY
 from playfleet.engines.unity import engine as unity_engine
 from playfleet.engines.unity.messages import RESET, Message
 from tests.engines.support import (
@@ -22,8 +23,8 @@ FIRST_STEP = step([agent(0)], actions={"continuous": 1})
 
 @pytest.fixture
 def port(monkeypatch):
-    monkeypatch.setattr(unity_engine, "EDITOR_PORT", free_port())
-    return unity_engine.EDITOR_PORT
+    monkeypatch.setattr(UNITY, "editor_port", free_port())
+    return UNITY.editor_port
 
 
 def test_the_editor_is_awaited_and_never_timed_out(start, port):

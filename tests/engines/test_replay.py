@@ -10,8 +10,7 @@ from playfleet.core.errors import UsageError
 from playfleet.engines.diagnostics import action_log
 from playfleet.engines.diagnostics import replay as replay_module
 from playfleet.engines.diagnostics.replay import replay
-from playfleet.engines.unity import demo
-from playfleet.engines.unity import engine as unity_engine
+from playfleet.engines.unity import UNITY, demo
 from tests.engines.support import (
     Editor,
     agent,
@@ -110,7 +109,7 @@ def test_a_record_is_bounded_and_says_so(killed_demo, monkeypatch):
 )
 def test_a_replay_into_the_editor(killed_demo, monkeypatch, agents, words):
     folder = killed_demo(5, fleet_settings={"hang_timeout": 3})
-    monkeypatch.setattr(unity_engine, "EDITOR_PORT", port := free_port())
+    monkeypatch.setattr(UNITY, "editor_port", port := free_port())
     monkeypatch.setattr(replay_module.sys.stdin, "isatty", lambda: False)
 
     def press_play():
@@ -124,7 +123,7 @@ def test_a_replay_into_the_editor(killed_demo, monkeypatch, agents, words):
     again, said = replayed(folder, editor=True)
     user.join()
     assert not again
-    assert "press Play. It must use port 5004." in said
+    assert f"press Play. It must use port {port}." in said
     assert words in said
 
 

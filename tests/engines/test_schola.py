@@ -137,17 +137,17 @@ def test_the_game_is_kept_alive_between_leases_and_those_steps_are_not_learned(
         weights[spec.name] = Policy(spec, NetworkSettings(hidden_units=4), "clip").weights(0)
     collector.collect(Lease(1, weights, {"Tank": 1}, PATIENCE))
     time.sleep(3.5)
-    receipt, fragments = collector.collect(Lease(2, weights, {"Tank": 9}, PATIENCE))
-    assert receipt.engine_ended != survives
+    result, fragments = collector.collect(Lease(2, weights, {"Tank": 9}, PATIENCE))
+    assert result.engine_ended != survives
     if survives:
         tank = fragments["Tank"]
         assert tank.ages[0] == 0  # a new stream, not the second step of the one before the gap
-        assert {episode.length for episode in receipt.fragment_infos["Tank"].episodes} == {3}
+        assert {episode.length for episode in result.fragment_infos["Tank"].episodes} == {3}
         following = tank.observations[1][1:][tank.ends[:-1] == End.NONE]
         chosen = tank.continuous[:-1][tank.ends[:-1] == End.NONE].clip(-3, 3) / 3
         np.testing.assert_allclose(following, 15 + 5 * chosen, atol=1e-4)
     else:
-        assert "timed out" in receipt.fatal_incident.message
+        assert "timed out" in result.fatal_incident.message
 
 
 def test_a_killed_game_is_a_crash(schola):

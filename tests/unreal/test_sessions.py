@@ -146,10 +146,10 @@ def test_an_episode_with_nan_is_discarded_and_the_game_goes_on(session):
 @pytest.mark.parametrize("evaluating", [False, True])
 def test_the_games_own_first_batch_is_no_measure_of_a_trained_policy(session, evaluating):
     session.start("socket", "--episodes=5")
-    session.until("newcomers")
+    session.until("new_behaviors")
     own, _ = session.weights.graph, session.update()
-    info = session.until("fragment_infos", evaluating=evaluating).fragment_infos
-    assert (info["Agent"].steps, len(info["Agent"].episodes)) == (20, 5 * evaluating)
+    infos = session.until("fragment_infos", evaluating=evaluating).fragment_infos
+    assert (infos["Agent"].steps, len(infos["Agent"].episodes)) == (20, 5 * evaluating)
     assert session.batches["Agent"].played_with == (session.weights.graph if evaluating else own)
 
 
@@ -162,7 +162,7 @@ def test_an_imitation_session_is_refused_by_name(session, transport):
 
 def test_returns_of_the_games_own_weights_are_not_those_of_given_snapshots(session):
     session.start("socket")
-    session.until("newcomers")
+    session.until("new_behaviors")
     session.update()
     session.weights = replace(session.weights, version=0)
     assert not session.until("fragment_infos").fragment_infos["Agent"].episodes
@@ -179,7 +179,7 @@ def test_no_segment_outlives_a_kill_of_all_our_processes(tmp_path):
     script = (
         "import pathlib, sys; from tests.unreal.test_sessions import Session\n"
         "session = Session(pathlib.Path(sys.argv[1])); session.start('shm')\n"
-        "session.until('deliveries'); print(flush=True); input()"
+        "session.until('fragment_infos'); print(flush=True); input()"
     )
     (temporary := tmp_path / "temporary files").mkdir()
     with subprocess.Popen(

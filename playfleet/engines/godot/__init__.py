@@ -15,15 +15,13 @@ if TYPE_CHECKING:
     from playfleet.core.specs import BehaviorSpec
     from playfleet.engines.launch import Launch
 
-EDITOR_PORT = 11008
-
 
 class Godot(PlainKind):
     """The engine for games that use the Godot RL Agents plugin."""
 
     is_packaged = True
     has_plugin_versions = True
-    editor_port = EDITOR_PORT
+    editor_port = 11008
     uses = ("base_port", "no_graphics", "no_graphics_monitor", "time_scale", "capture_frame_rate")
 
     def find_build(self, env_path: str) -> Path:
@@ -54,7 +52,7 @@ class Godot(PlainKind):
         """Listen for the plugin, and launch the game unless it is played in the editor."""
         from playfleet.engines.godot.game import start
 
-        return start(launch)
+        return start(launch, launch.port(self.editor_port))
 
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]

@@ -7,7 +7,6 @@ import numpy as np
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange, NeedsRestart
 from playfleet.core.errors import UsageError
 from playfleet.engines.frames import HOST, Frames
-from playfleet.engines.godot import EDITOR_PORT
 from playfleet.engines.godot.agents import AgentGroup, is_image, read_policies
 from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.godot.messages import Message, decode, encode
@@ -139,9 +138,9 @@ class GodotGame:
         return Exchange([*filter(None, ends), *requests])
 
 
-def start(launch: Launch) -> Engine:
+def start(launch: Launch, port: int) -> Engine:
     """Listen, and launch the game unless it is played in the editor. Raises EngineGone."""
-    notices, frames = Notices(), _listen(launch)
+    notices, frames = Notices(), _listen(launch, port)
     process = None
     if not launch.by_hand:
         try:
@@ -154,8 +153,7 @@ def start(launch: Launch) -> Engine:
     return SteppedEngine(GodotGame(launch, frames, watch, notices), watch, notices)
 
 
-def _listen(launch: Launch) -> Frames:
-    port = launch.port(EDITOR_PORT)
+def _listen(launch: Launch, port: int) -> Frames:
     try:
         return Frames(port)
     except (OSError, OverflowError):

@@ -43,7 +43,7 @@ class VectorEnvGroup(EnvGroup):
     def __init__(
         self, env: VectorEnv[Any, Any, Any], env_spec: EnvSpec, mode: Autoreset | None
     ) -> None:
-        """`mode` overrules the one that the environment declares."""
+        """`mode` overrides the one that the environment declares."""
         super().__init__(env_spec)
         self._env, copies = env, env.num_envs
         self._seed: int | None = env_spec.seed * copies

@@ -13,13 +13,11 @@ if TYPE_CHECKING:
     from playfleet.core.engine import Engine
     from playfleet.engines.launch import Launch
 
-EDITOR_PORT = 8000
-
 
 class Schola(UnrealPackageKind, PlainKind):
     """The engine for Unreal games that use AMD's Schola plugin."""
 
-    editor_port = EDITOR_PORT
+    editor_port = 8000
     infers_image_layouts = True
     may_look_like = "unreal"  # a package need not show its plugins
     uses = (
@@ -36,7 +34,7 @@ class Schola(UnrealPackageKind, PlainKind):
         """Launch the game unless it is played in the editor, and begin to call it."""
         from playfleet.engines.schola.game import start
 
-        return start(launch)
+        return start(launch, launch.port(self.editor_port))
 
 
 SCHOLA = Schola()

@@ -12,7 +12,7 @@ from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
-from playfleet.engines.schola import EDITOR_PORT, messages
+from playfleet.engines.schola import messages
 from playfleet.engines.schola.agents import Agents
 from playfleet.engines.schola.messages import Definition, State, Update
 from playfleet.engines.stepping import (
@@ -127,9 +127,9 @@ class ScholaGame:
         self._future = self._methods[method].future(request, wait_for_ready=method == _START)
 
 
-def start(launch: Launch) -> Engine:
+def start(launch: Launch, port: int) -> Engine:
     """Launch the game unless it is played in the editor, and begin to call it."""
-    port, notices = _port(launch), Notices()
+    port, notices = _usable_port(launch, port), Notices()
     process = start_packaged(launch, "Schola", flags(launch, port))
     watch = Watch(launch, process, _START_HINT)
     return SteppedEngine(ScholaGame(launch, port, process, watch, notices), watch, notices)
@@ -145,9 +145,8 @@ def flags(launch: Launch, port: int) -> list[str]:
     ]
 
 
-def _port(launch: Launch) -> int:
-    """Choose the port. For a launched game it must be free, or we might train another game."""
-    port = launch.port(EDITOR_PORT)
+def _usable_port(launch: Launch, port: int) -> int:
+    """Resolve port 0. A launched game's port must be free, or we might train another game."""
     if launch.by_hand:
         return port
     try:

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from playfleet.core.specs import BehaviorSpec
     from playfleet.engines.launch import Launch
 
-EDITOR_PORT = 5004
-
 
 class Unity(BaseKind):
     """The engine for games that use Unity's ML-Agents package."""
@@ -25,7 +23,7 @@ class Unity(BaseKind):
     is_packaged = True
     reports_own_faults = True
     has_plugin_versions = True
-    editor_port = EDITOR_PORT
+    editor_port = 5004
     samples_actions = True
     uses = (
         *("self_play", "samplers", "editor_parameters", "side_channels", "listen_host"),
@@ -53,7 +51,7 @@ class Unity(BaseKind):
         """Listen, and launch the player unless the game is played in the Editor."""
         from playfleet.engines.unity.engine import UnityEngine
 
-        return UnityEngine(launch)
+        return UnityEngine(launch, launch.port(self.editor_port))
 
     def export_model(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]

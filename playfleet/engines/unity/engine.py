@@ -15,7 +15,6 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess, rotate_log
 from playfleet.engines.stepping import not_started
 from playfleet.engines.support.protos import Proto
-from playfleet.engines.unity import EDITOR_PORT
 from playfleet.engines.unity.grpc_connection import PREFIX
 from playfleet.engines.unity.handoff import Handoff
 from playfleet.engines.unity.listener import GOODBYE, MAX_MESSAGE_BYTES, Listener, listen
@@ -40,14 +39,14 @@ class UnityEngine:
     them, and `Handoff` passes them to the driver.
     """
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, port: int) -> None:
         self._launched = not launch.by_hand
         self._notices = Notices()
         self._protocol = UnityProtocol(launch, self._notices)
         self._handoff = Handoff()
         self._in_call = threading.Lock()
         self._greeted = self._begun = self._replaced = self._closed = False
-        self._listener = _listen(launch)
+        self._listener = _listen(launch, port)
         try:
             process = _start_player(launch, self._listener.port) if self._launched else None
         except BaseException:
@@ -144,8 +143,8 @@ def _is_greeting(message: Proto) -> bool:
     return not output.HasField("step") and bool(output.hello.api_version)
 
 
-def _listen(launch: Launch) -> Listener:
-    host, port = launch.settings.fleet_settings.listen_host, launch.port(EDITOR_PORT)
+def _listen(launch: Launch, port: int) -> Listener:
+    host = launch.settings.fleet_settings.listen_host
     try:
         return listen(host, port)
     except OSError:

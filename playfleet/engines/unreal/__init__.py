@@ -17,15 +17,13 @@ if TYPE_CHECKING:
     from playfleet.engines.unreal.game import UnrealGame
     from playfleet.settings.schema import RunSettings
 
-EDITOR_PORT = 48491
-
 
 class Unreal(UnrealPackageKind):
     """The engine for Learning Agents, whose games run the policy themselves and send batches."""
 
     runs_policy = True
     reports_own_faults = True
-    editor_port = EDITOR_PORT
+    editor_port = 48491
     samples_actions = True
     uses = ("transport", "listen_host", "base_port", "no_graphics", "no_graphics_monitor")
 
@@ -57,7 +55,7 @@ class Unreal(UnrealPackageKind):
         """Open the transport, and launch the game unless it is played in the editor."""
         from playfleet.engines.unreal.game import UnrealGame
 
-        return UnrealGame(launch)
+        return UnrealGame(launch, launch.port(self.editor_port))
 
     def model_files(
         self, weights: Weights, probe: ReferenceOutputs, metadata: Mapping[str, str]

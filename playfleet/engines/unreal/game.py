@@ -16,7 +16,6 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.stepping import CHECK_INTERVAL, Disconnected, not_started
 from playfleet.engines.support.unreal_launch import start_packaged
-from playfleet.engines.unreal import EDITOR_PORT
 from playfleet.engines.unreal.batches import PlayedBatch, check_episodes
 from playfleet.engines.unreal.behavior import behavior_of
 from playfleet.engines.unreal.link import Link, SessionRestarted
@@ -41,7 +40,7 @@ class _Reply:
 class UnrealGame:
     """A game, and a thread that talks to it, so that waiting for an update never times it out."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, port: int) -> None:
         self._launch = launch
         self._notices = Notices()
         self._events: queue.SimpleQueue[BehaviorSpec | PlayedBatch | Exception] = (
@@ -51,7 +50,7 @@ class UnrealGame:
         self._closing = threading.Event()
         self._completed = False
         self._sessions_begun = self._sessions_received = 0
-        self._link = _open_link(launch, self._closing)
+        self._link = _open_link(launch, port, self._closing)
         try:
             self._process = start_packaged(launch, "Player", _flags(launch, self._link))
         except BaseException:
@@ -158,8 +157,8 @@ class UnrealGame:
         raise Disconnected
 
 
-def _open_link(launch: Launch, closing: threading.Event) -> Link:
-    fleet, port = launch.settings.fleet_settings, launch.port(EDITOR_PORT)
+def _open_link(launch: Launch, port: int, closing: threading.Event) -> Link:
+    fleet = launch.settings.fleet_settings
     try:
         if fleet.transport == "socket":
             return SocketLink(fleet.listen_host, port, closing)

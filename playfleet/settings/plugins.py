@@ -30,6 +30,8 @@ def load_source(source: str, reference: str) -> ModuleType:
     path = expand_user(source).absolute()
     if is_file and not path.is_file():
         raise UsageError(f"'{reference}': there is no file {path}. Correct the path.")
+    if not is_file and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # last, so that nothing there replaces a real module
     try:
         return _run_file(path) if is_file else importlib.import_module(source)
     except Exception as error:

@@ -4,10 +4,11 @@ import asyncio
 from contextlib import nullcontext
 
 import pytest
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.runtime import capacity
+from playfleet_cluster.runtime import capacity, compat
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def room(monkeypatch):
     monkeypatch.setattr(capacity, "ANSWER_SECONDS", capacity.POLL_SECONDS)
     monkeypatch.setattr(capacity, "_autoscaler_answers", lambda: True)
     monkeypatch.setattr(capacity, "_demand", lambda needs: nullcontext("id"))
-    monkeypatch.setattr(capacity, "_status", capacity.autoscaler_pb2.GetClusterStatusReply)
+    monkeypatch.setattr(compat, "autoscaler_status", GetClusterStatusReply)
     return ask
 
 

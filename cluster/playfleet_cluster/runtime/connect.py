@@ -16,29 +16,35 @@ from playfleet_cluster.runtime.local import LocalRay, connect_quietly
 log = logging.getLogger(__name__)
 
 JOBS_PORT = 8265
-KNOCK_SECONDS = 5
+PROBE_SECONDS = 5
 
 
 class RayConnection(Protocol):
+    """A Ray that a command can connect to, and watch."""
+
     def connect(self, **options: Any) -> None:
-        """The options are `ray.init`'s."""
+        """Connect this process. The `options` are `ray.init`'s."""
 
     def dead_process(self) -> str | None:
-        """A part of Ray that has died, and without which no actor lives."""
+        """Name a process of Ray's that has died, and without which no actor lives."""
 
     def shortage(self) -> str | None:
         """A sentence that names a folder of Ray's that has filled up."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Disconnect, and end whatever was started for this command."""
 
 
 class ClusterRay:
-    def __init__(self, address: str, patience: float) -> None:
-        self._address, self._patience = address, patience
+    """A cluster that is already running, of which this machine is a node."""
+
+    def __init__(self, address: str, timeout: float) -> None:
+        self._address, self._timeout = address, timeout
 
     def connect(self, **options: Any) -> None:
+        """Join the cluster, or raise PlayfleetError with what to check."""
         if head := re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", self._address):
-            self._knock(head[1], int(head[2]))
+            self._probe_port(head[1], int(head[2]))
         try:
             connect_quietly(self._address, **options)
         except Exception as error:  # Ray raises several types, the plain one among them
@@ -48,22 +54,22 @@ class ClusterRay:
                 f"http://HEAD:8265. Ray says: {error}"
             ) from error
 
-    def _knock(self, host: str, port: int) -> None:
-        """Ray tries a wrong address for many minutes, in silence."""
+    def _probe_port(self, host: str, port: int) -> None:
+        """Check that something listens there. Ray would try a wrong address for many minutes."""
         if port == JOBS_PORT:
             raise PlayfleetError(
                 f"{port} is the port of Ray's Jobs API. Write --address http://{self._address}, "
                 "or on one of the cluster's nodes --address auto."
             )
-        patiently = Retrying(
+        retrying = Retrying(
             retry=retry_if_exception_type(OSError),
-            stop=stop_after_delay(self._patience),
+            stop=stop_after_delay(self._timeout),
             wait=wait_fixed(1),
-            before_sleep=self._note_silence,
+            before_sleep=self._warn_of_silence,
             reraise=True,
         )
         try:
-            patiently(socket.create_connection, (host, port), KNOCK_SECONDS).close()
+            retrying(socket.create_connection, (host, port), PROBE_SECONDS).close()
         except OSError as error:
             raise PlayfleetError(
                 f"No Ray cluster answers at {self._address} ({error.strerror or error}). Check the "
@@ -71,17 +77,18 @@ class ClusterRay:
                 "--timeout-wait."
             ) from error
 
-    def _note_silence(self, attempts: RetryCallState) -> None:
+    def _warn_of_silence(self, attempts: RetryCallState) -> None:
         if attempts.attempt_number == 1:
-            log.warning("Nothing answers at %s. Trying for %g s.", self._address, self._patience)
+            log.warning("Nothing answers at %s. Trying for %g s.", self._address, self._timeout)
 
     def dead_process(self) -> None:
-        """The driver dies with its head, and whatever started it starts it again."""
+        """None, since the driver dies with its head, and whatever started it starts it again."""
 
     def shortage(self) -> None:
-        """The nodes' disks are the cluster's own concern."""
+        """None, since the nodes' disks are the cluster's own concern."""
 
     def close(self) -> None:
+        """Disconnect, which ends this command's actors."""
         if "ray" in sys.modules:
             sys.modules["ray"].shutdown()
 
@@ -94,6 +101,7 @@ def put(value: object) -> Any:
 
 
 def open_ray(settings: RunSettings, logs: Path) -> RayConnection:
+    """The cluster that the settings name, or else a private Ray, which begins to start."""
     address = settings.fleet_settings.address
     if address:
         return ClusterRay(address, settings.env_settings.timeout_wait)

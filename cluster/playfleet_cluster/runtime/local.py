@@ -17,7 +17,7 @@ from playfleet.core import scratch
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines.support.logs import end_of
 from playfleet.system import native
-from playfleet_cluster.runtime import local_head, object_store
+from playfleet_cluster.runtime import compat, local_head, object_store
 
 ATTEMPTS = 3  # on a loaded machine Ray gives up on its own helpers, now and then
 
@@ -27,7 +27,7 @@ _HEAD = (
     "from playfleet_cluster.runtime import local_head; local_head.main(sys.argv[2])"
 )
 _ERROR_FILES = re.compile(r"(raylet|gcs_server|\w+_agent)\.err")
-_COMPLAINT = re.compile(r"^.*(?:Check failed|Failed to|\w+(?:Error|Exception):).*", re.MULTILINE)
+_ERROR_LINE = re.compile(r"^.*(?:Check failed|Failed to|\w+(?:Error|Exception):).*", re.MULTILINE)
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # 127.0.0.1, in place of a probe toward public DNS
@@ -38,7 +38,7 @@ _ENVIRONMENT = {
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # the user's GPUs stay as they are
     "RAY_task_events_report_interval_ms": "0",  # a history of calls that nothing here reads
     "RAY_enable_metrics_collection": "0",
-    "SPT_NOENV": "1",  # Ray's process titles would overwrite the mark
+    "SPT_NOENV": "1",  # Ray's process titles would overwrite the tag
     **local_head.WITHOUT_LOG_FILES,
 }
 # For Ray's own processes. The user's values come first.
@@ -58,9 +58,10 @@ _DEFAULTS = {
 
 
 def set_ray_environment(private: bool) -> None:
-    """Add every variable now. Call it before starting a thread that works in native code.
+    """Set Ray's environment variables; with `private`, those of a local Ray too.
 
-    A new variable makes the C library free the list that such a thread may be reading.
+    Call it before Ray is imported, and before starting a thread that works in native code: a new
+    variable makes the C library free the list that such a thread may be reading.
     """
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
@@ -95,16 +96,20 @@ def _temp_folder() -> Path:
 
 
 def connect_quietly(address: str, **options: Any) -> None:
+    """Connect this process to a Ray, with its logging off. The `options` are `ray.init`'s."""
     set_ray_environment(private=False)
     import ray
 
-    # Ray would print a paragraph about each actor that ends. An incident says it in a sentence.
-    vars(ray._private.worker)["_worker_logs_enabled"] = False
-    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    compat.silence_actor_deaths()  # an incident says the same in a sentence
+    options |= {"logging_level": logging.ERROR, "log_to_driver": False}
+    ray.init(address, job_config=compat.job_config(), **options)
 
 
 class LocalRay:
-    """Make one before Ray is imported: Ray reads its environment then, and starts meanwhile."""
+    """A Ray of this command's own, which a helper process holds.
+
+    Make one before Ray is imported: Ray reads its environment then, and the head starts meanwhile.
+    """
 
     def __init__(self, log: Path) -> None:
         """`log` gets the head's output, and the errors of Ray's processes if it fails."""
@@ -114,8 +119,9 @@ class LocalRay:
         self._launch()
 
     def connect(self, **options: Any) -> None:
+        """Wait for the head, and connect to it. The `options` are `ray.init`'s."""
         importlib.import_module("ray")  # while the head starts
-        address = self._await_address()
+        address = self._wait_for_address()
         root = psutil.Process(self._head.pid)
         vital = ("raylet", "gcs_server")
         self._daemons = [root, *(p for p in root.children(True) if p.name().startswith(vital))]
@@ -135,13 +141,14 @@ class LocalRay:
         return None
 
     def close(self) -> None:
+        """Kill Ray and every process that it started, and delete its folder."""
         if self.dead_process():
             self._keep_errors()
         elif "ray" in sys.modules:
             sys.modules["ray"].shutdown()
         self._stop()
 
-    def _await_address(self) -> str:
+    def _wait_for_address(self) -> str:
         for attempt in range(ATTEMPTS):
             if attempt:
                 self._stop()
@@ -153,7 +160,7 @@ class LocalRay:
             if line:
                 return line
             errors = self._keep_errors()
-        cause = self.shortage() or _complaint(errors, self._log)
+        cause = self.shortage() or _first_error(errors, self._log)
         raise PlayfleetError(f"Ray did not start. {cause} Its errors are in {self._log}.")
 
     def _launch(self) -> None:
@@ -161,14 +168,14 @@ class LocalRay:
         self._folders = [self._scratch.path.parent]
         if scratch.free_bytes(object_store.SHARED_MEMORY) >= object_store.SMALL_BYTES:
             self._folders.append(object_store.SHARED_MEMORY)
-        self._mark = secrets.token_hex(8)
+        self._tag = secrets.token_hex(8)
         inherited = {n: v for n, v in os.environ.items() if n not in local_head.WITHOUT_LOG_FILES}
         defaults = {n: v for n, v in _HEAD_DEFAULTS.items() if n not in os.environ}
         with self._log.open("ab") as log:
             self._head = subprocess.Popen(
                 [python, "-c", _HEAD, str(Path(__file__).parents[2]), str(self._scratch.path)],
                 env=native.environment_for_ray(
-                    {**defaults, **inherited, local_head.RUN_TAG_VARIABLE: self._mark}
+                    {**defaults, **inherited, local_head.RUN_TAG_VARIABLE: self._tag}
                 ),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -187,16 +194,16 @@ class LocalRay:
         return errors.decode(errors="replace")
 
     def _stop(self) -> None:
-        local_head.kill_tagged_processes(self._mark)
+        local_head.kill_tagged_processes(self._tag)
         with self._head:
-            self._head.kill()  # if it had yet to mark itself
+            self._head.kill()  # if it had yet to tag itself
         self._scratch.remove()
         scratch.remove_abandoned()  # the workers' own
 
 
-def _complaint(errors: str, log: Path) -> str:
+def _first_error(errors: str, log: Path) -> str:
     """The first error of Ray's processes, or else the head's last, which is often a timeout."""
-    of_the_head = _COMPLAINT.findall(end_of(log).decode(errors="replace"))[-1:]
-    for line in _COMPLAINT.findall(errors) or of_the_head:
+    of_the_head = _ERROR_LINE.findall(end_of(log).decode(errors="replace"))[-1:]
+    for line in _ERROR_LINE.findall(errors) or of_the_head:
         return f"It says: {line.strip().rstrip('.')[:400]}."
     return "Check that no firewall or virus scanner keeps Python from listening on 127.0.0.1."

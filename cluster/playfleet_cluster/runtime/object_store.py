@@ -13,17 +13,17 @@ from typing import Any
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.scratch import LEAST_BYTES, free_bytes
 from playfleet.system import SYSTEM
+from playfleet_cluster.runtime import compat
 
 SHARED_MEMORY = Path("/dev/shm")
 SMALL_BYTES = 80 * 2**20  # Ray takes no less than 75 MiB
 
-_SHARE_OF_MEMORY, _MOST_ASKED = 0.3, 10**10  # what Ray asks of shared memory
+_SHARE_OF_MEMORY, _MAX_WANTED = 0.3, 10**10  # what Ray asks of shared memory
 
 
 def wanted_shared_memory() -> int:
-    from ray._common.utils import get_system_memory  # which knows a container's limit
-
-    return int(min(_SHARE_OF_MEMORY * get_system_memory(), _MOST_ASKED))
+    """The bytes that Ray's usual object store takes of `/dev/shm`."""
+    return int(min(_SHARE_OF_MEMORY * compat.system_memory(), _MAX_WANTED))
 
 
 def plan(folder: Path) -> dict[str, Any]:
@@ -40,11 +40,7 @@ def plan(folder: Path) -> dict[str, Any]:
             "Free some room, set TMPDIR to another folder, or in Docker pass --shm-size=2g."
         )
     os.environ["RAY_preallocate_plasma_memory"] = "1"  # noqa: SIM112
-    return {
-        "object_store_memory": SMALL_BYTES,
-        "_plasma_directory": str(place),
-        "_system_config": {"automatic_object_spilling_enabled": False, "oom_grace_period_s": 0},
-    }
+    return {"object_store_memory": SMALL_BYTES, **compat.small_store_options(place)}
 
 
 def reserve() -> None:

@@ -9,11 +9,11 @@ from functools import cache, partial
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from playfleet.engines import is_packaged
 from playfleet.settings.schema import RunSettings
 from playfleet_actors.base import HEARTBEAT_THREAD, ActorLocation
+from playfleet_cluster.runtime import compat
 from playfleet_cluster.runtime.actor import (
     POLL_SECONDS,
     START_SECONDS,
@@ -76,7 +76,7 @@ class ActorPlacer:
             resources = {key: n for key, n in self._request.learner.items() if key != "CPU"}
         if not self._request.learner:
             self._learner_placed.set()
-        strategy = NodeAffinitySchedulingStrategy(self._own_node, True, _spill_on_unavailable=True)
+        strategy = compat.prefer_node(self._own_node)
         spec = _ActorSpec("The learner", resources, strategy, LEARNER_NODE_TIMEOUT)
         learner = await self._start(spec, actor_class)
         self._learner_placed.set()

@@ -1,11 +1,11 @@
 """What changes when a command is sent to a cluster as a Ray job, or runs as one."""
 
 import logging
-import os
 from pathlib import Path
 
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import parse_location
+from playfleet_cluster.runtime import compat
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def is_jobs_api(address: str | None) -> bool:
 
 def inside_a_job() -> bool:
     """Whether this process runs as a Ray job."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return compat.inside_a_job()
 
 
 def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:

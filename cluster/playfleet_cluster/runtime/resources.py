@@ -1,4 +1,4 @@
-"""What the actors need of a cluster, and whether it can ever be had. Pure."""
+"""The resources that the actors ask of a cluster, and whether its nodes can offer them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,17 @@ _ENGINE_KEYS = "engine_cpus, engine_gpus or engine_resources"
 
 @dataclass(frozen=True, slots=True)
 class ResourceRequest:
+    """What the learner reserves, and what each engine does."""
+
     learner: Resources
     engine: Resources
 
     @classmethod
     def of(cls, settings: RunSettings, machines: Sequence[Resources]) -> "ResourceRequest":
-        """A local run reserves nothing: engines mostly wait, and may outnumber the cores."""
+        """Read it from the settings. Without a device, the learner wants a GPU if a node has one.
+
+        A local run reserves nothing: engines mostly wait, and may outnumber the cores.
+        """
         fleet, device = settings.fleet_settings, settings.torch_settings.device
         if not fleet.address:
             return cls({}, {})
@@ -50,7 +55,7 @@ class ResourceRequest:
         )
 
     def refusal(self) -> str:
-        """For when the autoscaler can add no nodes for these. It does not say for which."""
+        """The message for when the autoscaler refuses. It does not say which of the two it was."""
         beside = f", beside the learner's {describe(self.learner)}" if self.learner else ""
         more = f" For the learner, change fleet_settings.{_LEARNER_KEYS}." if self.learner else ""
         return (
@@ -61,8 +66,10 @@ class ResourceRequest:
 
 
 def fits(needs: Resources, machine: Resources) -> bool:
+    """Whether the machine has at least these resources."""
     return all(machine.get(key, 0) >= amount for key, amount in needs.items())
 
 
 def describe(resources: Resources) -> str:
+    """For messages: `2 CPU, 1 GPU`."""
     return ", ".join(f"{amount:g} {key}" for key, amount in resources.items()) or "nothing"

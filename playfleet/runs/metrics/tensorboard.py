@@ -3,27 +3,23 @@
 import math
 import socket
 import struct
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from playfleet.core.imports import not_importing
 from playfleet.runs import files
 from playfleet.runs.folder import EVENT_FILES, OUR_EVENTS
 from playfleet.runs.metrics.aggregate import Period
 
 # tensorboardX imports torch, where it can, only for a type hint. That takes 2 s and 200 MB.
-_torch = sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-try:
+with not_importing("torch"):
     from tensorboardX import summary
     from tensorboardX.proto.event_pb2 import Event, SessionLog
     from tensorboardX.proto.summary_pb2 import Summary
     from tensorboardX.record_writer import masked_crc32c
-finally:
-    if _torch is None:
-        del sys.modules["torch"]
 
 
 class Events:

@@ -1,0 +1,180 @@
+"""Every use of a private API of Ray's. No other module may have one, which ruff checks.
+
+Each is imported only when it is needed, and each docstring says what happens if Ray has changed.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from playfleet.core.errors import PlayfleetError
+
+_CHANGED = (ImportError, AttributeError, TypeError)  # what a private API raises once it has moved
+_TESTED_VERSION = "2.61"
+
+
+def start_head(
+    folder: Path, store: Mapping[str, Any], agent_port: int, after_raylet: Callable[[], None]
+) -> str:
+    """Start a Ray without the processes that a local run does not need. Returns its address.
+
+    This changes Ray's classes for good, so it is for a process that does nothing else. If Ray has
+    changed, it merely starts more slowly. The exception is its API server, which asks cloud
+    metadata services where it is even with the dashboard off: then Ray is not started at all.
+    """
+    import ray
+
+    if not _skip_node_process("start_api_server"):
+        raise PlayfleetError(
+            f"Ray {ray.__version__} cannot be kept from contacting cloud metadata services, so it "
+            f"was not started. Upgrade playfleet, or run: pip install ray=={_TESTED_VERSION}"
+        )
+    _skip_node_process("start_monitor")  # the autoscaler
+    _skip_node_process("start_log_monitor")
+    with suppress(*_CHANGED):
+        _wrap_raylet_start(agent_port, after_raylet)
+    with suppress(*_CHANGED):
+        from ray._private import utils
+
+        # The node's agent then starts as it does without ray[default], in half the time.
+        vars(utils)["get_dashboard_dependency_error"] = lambda: ImportError("not wanted")
+
+    options = {"address": "local", "include_dashboard": False, "log_to_driver": False}
+    try:
+        context = ray.init(**options, _temp_dir=str(folder), **store)  # type: ignore[arg-type]
+    except (TypeError, RuntimeError) as error:
+        if "keyword" not in str(error):
+            raise
+        os.environ["RAY_TMPDIR"] = str(folder)
+        public = {key: value for key, value in store.items() if not key.startswith("_")}
+        context = ray.init(**options, **public)  # type: ignore[arg-type]
+    return str(context.address_info["gcs_address"])  # type: ignore[attr-defined]
+
+
+def small_store_options(folder: Path) -> dict[str, Any]:
+    """Options for `start_head` that keep the object store in `folder`, with no spilling."""
+    return {
+        "_plasma_directory": str(folder),
+        "_system_config": {"automatic_object_spilling_enabled": False, "oom_grace_period_s": 0},
+    }
+
+
+def _skip_node_process(method: str) -> bool:
+    """Replace one of a node's `start_...` methods by nothing. Returns whether there was one."""
+    with suppress(*_CHANGED):
+        from ray._private.node import Node
+
+        if callable(getattr(Node, method)):
+            setattr(Node, method, lambda *_, **__: None)
+            return True
+    return False
+
+
+def _wrap_raylet_start(agent_port: int, afterwards: Callable[[], None]) -> None:
+    """Tell the raylet its agents' ports beforehand.
+
+    It aborts unless they name their ports within 15 s, and a cold start takes longer.
+    """
+    from ray._private.node import Node
+
+    start_raylet = Node.start_raylet
+
+    def start(node: Any, *arguments: Any, **keywords: Any) -> None:
+        with suppress(*_CHANGED):
+            from ray._raylet import persist_port  # type: ignore[attr-defined]
+
+            node._ray_params.runtime_env_agent_port = agent_port
+            for name in ("metrics_agent", "metrics_export", "dashboard_agent_listen"):
+                # -1 is what the node's agent names for a service that it lacks.
+                persist_port(node.get_session_dir_path(), node.node_id, f"{name}_port", -1)
+        start_raylet(node, *arguments, **keywords)
+        afterwards()
+
+    Node.start_raylet = start  # type: ignore[method-assign, assignment]
+
+
+class _NoPaths(list[str]):
+    def extend(self, _paths: object) -> None:
+        """Stay empty."""
+
+
+def job_config() -> Any:
+    """A job config under which Ray does not put the current folder first on its workers' path.
+
+    A user's `random.py` there would replace the real one. If Ray has changed, it does so again.
+    """
+    from ray.job_config import JobConfig
+
+    config = JobConfig()
+    config._py_driver_sys_path = _NoPaths()
+    return config
+
+
+def silence_actor_deaths() -> None:
+    """Keep Ray from printing a paragraph about each actor that ends, or else let it print."""
+    with suppress(*_CHANGED):
+        from ray._private import worker
+
+        vars(worker)["_worker_logs_enabled"] = False
+
+
+def prefer_node(node: str) -> object:
+    """A scheduling strategy for this node if it has room now, and otherwise for any.
+
+    The fallback is Ray's default, which also leans toward the driver's node.
+    """
+    with suppress(*_CHANGED):
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        return NodeAffinitySchedulingStrategy(node, True, _spill_on_unavailable=True)
+    return "DEFAULT"
+
+
+def autoscaler_status() -> Any:
+    """The cluster's state as an autoscaler of version 2 sees it, or None if that cannot be had.
+
+    Without it, a run waits out `--timeout-wait` for nodes that cannot come.
+    """
+    with suppress(*_CHANGED):
+        from ray.autoscaler.v2.utils import is_autoscaler_v2
+        from ray.core.generated import autoscaler_pb2
+        from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+        if is_autoscaler_v2():
+            reply = internal_kv_get_gcs_client().get_cluster_status()
+            return autoscaler_pb2.GetClusterStatusReply.FromString(reply)  # type: ignore[attr-defined]
+    return None
+
+
+def system_memory() -> int:
+    """The bytes of memory that Ray sizes its store by: a container's limit, or the machine's."""
+    with suppress(*_CHANGED):
+        from ray._common.utils import get_system_memory
+
+        return int(get_system_memory())
+    return int(psutil.virtual_memory().total)
+
+
+def inside_a_job() -> bool:
+    """Whether this process runs as a Ray job. Ray has no public way to tell before `ray.init`."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def take_upload(name: str) -> bytes | None:
+    """Remove an upload from the head's memory, and return it. Ray has no public way to."""
+    try:
+        from ray._raylet import GcsClient  # type: ignore[attr-defined]
+
+        cluster, key = GcsClient(address=os.environ["RAY_ADDRESS"]), f"gcs://{name}".encode()
+        content: bytes | None = cluster.internal_kv_get(key)
+        cluster.internal_kv_del(key, del_by_prefix=False)
+    except _CHANGED as error:
+        raise PlayfleetError(
+            f"This cluster's Ray does not hand over uploaded files ({error}). Run playfleet on one "
+            f"of its nodes with --address auto, or install Ray {_TESTED_VERSION} there."
+        ) from error
+    return content

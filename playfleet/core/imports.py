@@ -1,0 +1,28 @@
+"""Keeps a library from importing a large optional dependency that we do not use through it."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class _Refuser:
+    """An import finder for which one module does not exist, on one thread."""
+
+    def __init__(self, module: str) -> None:
+        self._module, self._thread = module, threading.get_ident()
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == self._module and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+
+
+@contextmanager
+def not_importing(module: str) -> Iterator[None]:
+    """Make a first import of `module` fail, on this thread only. Other threads can import it."""
+    refuser = _Refuser(module)
+    sys.meta_path = [refuser, *sys.meta_path]  # a new list, as another thread may be reading
+    try:
+        yield
+    finally:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not refuser]

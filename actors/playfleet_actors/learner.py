@@ -17,8 +17,14 @@ FETCH_SECONDS = 1
 
 
 class LearnerActor(BaseActor):
+    """The Ray actor around `playfleet.learning.learner.Learner`.
+
+    Weights are returned as a second result, so that the driver can pass them on without fetching
+    them.
+    """
+
     def start(self, settings: RunSettings, threads: tuple[int, int]) -> tuple[str, list[str]]:
-        """Takes the least and the most threads. Returns the device, and warnings about it."""
+        """Choose the device, and set the least and the most threads. Returns it, with warnings."""
         import torch  # here, so that the driver, which imports this module, does without it
 
         from playfleet.learning.backend.device import choose_device
@@ -35,9 +41,10 @@ class LearnerActor(BaseActor):
 
     @ray.method(num_returns=2)
     def add(
-        self, spec: BehaviorSpec, origin: InitialState | None, demonstrations: Demonstrations
+        self, spec: BehaviorSpec, initial: InitialState | None, demonstrations: Demonstrations
     ) -> tuple[BehaviorInfo, Weights]:
-        return self._learner.add(spec, origin, demonstrations), self._learner.weights(spec.name)
+        """Make a behavior's networks, or restore them."""
+        return self._learner.add(spec, initial, demonstrations), self._learner.weights(spec.name)
 
     def accept(self, leases: Mapping[int, tuple[Any, Mapping[str, int]]]) -> dict[int, bool]:
         """Take this many steps of each behavior from each lease's reference.
@@ -50,9 +57,11 @@ class LearnerActor(BaseActor):
 
     @ray.method(num_returns=2)
     def update(self, behavior: str, keep: Collection[int]) -> tuple[UpdateResult, Weights]:
+        """Learn from a behavior's buffered steps. Past weights at the steps in `keep` are kept."""
         return self._learner.update(behavior, keep), self._learner.weights(behavior)
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
+        """Return a behavior's present state, for a checkpoint and its model."""
         return self._learner.snapshot(behavior, with_replay)
 
     def past(self, behavior: str, steps: int, state: bytes) -> Snapshot:

@@ -1,4 +1,4 @@
-"""Why a run ends, and the reasons that come from outside it."""
+"""How a run ends: its result, and the signals and requests that can stop it."""
 
 import signal
 import time
@@ -21,6 +21,8 @@ _KEYS = {"SIGINT": "Ctrl-C", "SIGBREAK": "Ctrl-Break"}
 
 @dataclass(frozen=True, slots=True)
 class RunResult:
+    """How a run or an evaluation has ended."""
+
     status: Status
     exit_code: int
     message: str = ""
@@ -29,12 +31,14 @@ class RunResult:
 
     @classmethod
     def early(cls, limit: Limit, message: str) -> "RunResult":
+        """Finished at a limit other than `max_steps`."""
         return cls(
             "finished", 0, f"{message} To train on, raise {limit} and --resume.", limit=limit
         )
 
     @classmethod
     def failure(cls, error: BaseException) -> "RunResult":
+        """Failed with this error. One that is not playfleet's own is called unexpected."""
         if isinstance(error, PlayfleetError):
             return cls("failed", 1, str(error), error)
         last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
@@ -42,11 +46,12 @@ class RunResult:
 
     @classmethod
     def by_signal(cls, name: str) -> "RunResult":
+        """Interrupted by the signal of this name."""
         return cls("interrupted", _EXIT_CODES[name], f"Stopped by {_KEYS.get(name, name)}.")
 
 
 def resume_advice(checkpoint_settings: CheckpointSettings) -> str:
-    """--resume is refused beside either of the other two flags."""
+    """Say how to resume. `--resume` is refused beside `--auto-resume` or `--force`."""
     if checkpoint_settings.auto_resume:
         return "repeat the command, whose --auto-resume acts as --resume"
     return "repeat the command with --resume" + " in place of --force" * checkpoint_settings.force
@@ -57,7 +62,7 @@ StopCheck = Callable[[], RunResult | None]
 
 
 class Interruptions:
-    """Signals, the closing of a Windows console, and the file by which `playfleet stop` asks."""
+    """Notices signals, the closing of a Windows console, and `playfleet stop`."""
 
     def __init__(self, stop_request: Path) -> None:
         self._stop_request = stop_request
@@ -66,6 +71,7 @@ class Interruptions:
         self._before = {number: signal.getsignal(number) for number in signals}
 
     def pending(self) -> RunResult | None:
+        """The result of the first interruption, if one has come."""
         if self._first:
             return self._first[0]
         if native.console_is_closing():
@@ -78,6 +84,7 @@ class Interruptions:
 
     @contextmanager
     def caught(self) -> Iterator[None]:
+        """Catch the signals within this block, and restore their handlers afterwards."""
         self.catch()
         try:
             yield
@@ -86,6 +93,7 @@ class Interruptions:
                 signal.signal(number, handler)
 
     def catch(self) -> None:
+        """Install the handlers. Call it again after a library has installed its own."""
         for number, handler in self._before.items():
             if not (number.name == "SIGHUP" and handler is signal.SIG_IGN):  # as under nohup
                 signal.signal(number, self._note)

@@ -8,20 +8,23 @@ from playfleet.runs import files
 
 
 class Backlog:
-    """A change that fails is kept and tried again. A later one to the same file takes its place."""
+    """Keeps file changes that failed, and tries them again.
+
+    A later change to the same file takes an earlier one's place.
+    """
 
     def __init__(self) -> None:
         self._writes: dict[Path, bytes] = {}
         self._deletions: dict[Path, tuple[int, int]] = {}  # with the identity of the file
 
     def write(self, path: Path, content: bytes) -> OSError | None:
-        """Returns why it has to wait, if it does."""
+        """Write a file now or later. Returns the error that makes it wait, if any."""
         self._deletions.pop(path, None)
         self._writes[path] = content
         return self._try(path, files.BRIEF_SECONDS)
 
     def delete(self, path: Path) -> OSError | None:
-        """A file that has been written anew by the time it can be deleted is spared."""
+        """Delete a file now or later, unless it has been written anew by then."""
         self._writes.pop(path, None)
         with suppress(FileNotFoundError):
             self._deletions[path] = _identity(path)
@@ -29,15 +32,16 @@ class Backlog:
         return None
 
     def cancel(self, path: Path) -> None:
-        """Leave the file as it is after all."""
+        """Drop any change to this file that is waiting."""
         self._writes.pop(path, None)
         self._deletions.pop(path, None)
 
     def unwritten(self) -> list[Path]:
+        """The files whose writes are waiting."""
         return list(self._writes)
 
     def retry(self, patience: float = 0) -> dict[Path, OSError]:
-        """Returns what still fails after `patience` seconds in all. Deletions make room first."""
+        """Try all changes again, deletions first. Returns what still fails after `patience` s."""
         deadline = time.monotonic() + patience
         return {
             path: error

@@ -25,23 +25,24 @@ _LOGS = (
 
 
 def models(run: RunFolder) -> list[Path]:
-    """Any at the top count, whoever wrote them: a behavior of that name would replace one."""
+    """The run's model files. All at the top count, since a behavior could overwrite any of them."""
     return [*_matching(run.path, f".+({MODEL_ENDINGS})"), *_models_below(run)]
 
 
 def checkpoints(run: RunFolder) -> list[Path]:
-    """The manifests come first, so that none outlasts its files when they are deleted."""
+    """The run's checkpoint files, manifests first so that none outlasts its files."""
     own = sorted(_matching(run.checkpoints, CHECKPOINT_FILES), key=lambda p: p.suffix != ".json")
     return own + _in_behavior_folders(run, r"NAME-\d+\.pt|checkpoint\.pt")
 
 
 def statistics(run: RunFolder) -> list[Path]:
+    """The run's TensorBoard event files and Parquet files."""
     events = _in_behavior_folders(run, r"events\.out\.tfevents\..*")
     return [*events, *_matching(run.episodes, _PARTS), *_matching(run.metrics, _PARTS)]
 
 
 def results(run: RunFolder) -> list[Path]:
-    """What only `--force` gives up. A run that ended before its first step has none."""
+    """The files that only `--force` may delete. A run that took no step has none."""
     summary, recorded = run.read_summary(), statistics(run)
     if summary and not any(behavior.steps for behavior in summary.behaviors.values()):
         recorded = [path for path in recorded if path.suffix not in (".parquet", OUR_EVENTS)]
@@ -62,7 +63,7 @@ def delete_results(
 
 
 def delete_logs(run: RunFolder) -> None:
-    """And the incidents. One that another program holds open stays."""
+    """Delete the logs and incidents, except any that another program holds open."""
     for incident in run.incidents.glob(INCIDENT_FOLDERS):
         with suppress(OSError):
             files.delete_folder(incident, files.BRIEF_SECONDS)
@@ -73,6 +74,7 @@ def delete_logs(run: RunFolder) -> None:
 
 
 def delete_run(run: RunFolder) -> None:
+    """Delete all of the run's own files, and leave any others."""
     summary = run.read_summary()
     delete_results(run, behaviors=summary.behaviors if summary else ())
     delete_logs(run)
@@ -94,7 +96,7 @@ def _models_below(run: RunFolder) -> list[Path]:
 
 
 def _in_behavior_folders(run: RunFolder, pattern: str) -> list[Path]:
-    """NAME stands for the folder's."""
+    """The files in behaviors' folders that match. NAME stands for the folder's name."""
     return [
         path
         for folder in run.behavior_folders()

@@ -1,4 +1,4 @@
-"""Writes that leave either the old file or the new one, whatever interrupts them."""
+"""Atomic file operations, which leave either the old file or the new one."""
 
 import os
 import shutil
@@ -16,6 +16,7 @@ BRIEF_SECONDS = PATIENCE_SECONDS / 50  # for a caller that will try again
 
 
 def write(path: Path, content: bytes, patience: float = PATIENCE_SECONDS) -> None:
+    """Replace a file atomically. One that is held open is tried for `patience` seconds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(DRAFTS.replace("*", path.name))
     try:
@@ -31,7 +32,7 @@ def write(path: Path, content: bytes, patience: float = PATIENCE_SECONDS) -> Non
 
 
 def append(path: Path, content: bytes) -> None:
-    """Add all of it or, as on a full disk, none."""
+    """Append all of the content or, as on a full disk, none of it."""
     with path.open("ab", buffering=0) as file:
         before, rest = file.seek(0, os.SEEK_END), memoryview(content)
         try:
@@ -44,14 +45,17 @@ def append(path: Path, content: bytes) -> None:
 
 
 def read(path: Path) -> bytes:
+    """Read a file, and wait a while if Windows bars it because it is being replaced."""
     return _retrying(PATIENCE_SECONDS)(path.read_bytes)
 
 
 def delete(path: Path, patience: float = PATIENCE_SECONDS) -> None:
+    """Delete a file, if it exists."""
     _retrying(patience)(path.unlink, missing_ok=True)
 
 
 def delete_folder(path: Path, patience: float = PATIENCE_SECONDS) -> None:
+    """Delete a folder and all that is in it."""
     _retrying(patience)(shutil.rmtree, path)
 
 

@@ -29,7 +29,7 @@ DEAD_HOST_SECONDS = 120  # an NFS server keeps a dead machine's lock for 90
 
 
 def model_files(stem: Path) -> list[Path]:
-    """The files of the model whose names begin as `stem` does."""
+    """The files of one model. `stem` is its path without the ending."""
     return [path for path in stem.parent.glob("*") if _is_model_file(path, stem)]
 
 
@@ -48,7 +48,7 @@ def _is_a_behaviors(folder: Path) -> bool:
 
 
 class RunFolder:
-    """A run on this machine's disks. `RemoteFolder` is one at a URI."""
+    """A run's paths, its lock and its status, on this machine. `RemoteFolder` is one at a URI."""
 
     is_remote = False
 
@@ -71,6 +71,7 @@ class RunFolder:
 
     @staticmethod
     def of(results_dir: str, run_id: str) -> "RunFolder":
+        """The folder of this run id. Raises UsageError if the id is no folder name."""
         check_run_id(run_id)
         return RunFolder(expand_user(results_dir) / run_id)
 
@@ -82,44 +83,51 @@ class RunFolder:
         return str(path)
 
     def behavior(self, name: str) -> Path:
+        """The folder with a behavior's numbered checkpoints and events."""
         return self.path / file_name(name)
 
     def model(self, behavior: str, ending: str = ".onnx") -> Path:
+        """The path of a behavior's latest model."""
         return self.path / f"{file_name(behavior)}{ending}"
 
     def numbered(self, behavior: str, steps: int) -> Path:
+        """The path of a behavior's checkpoint at this step."""
         return self.behavior(behavior) / f"{file_name(behavior)}-{steps}.pt"
 
     def numbered_model(self, behavior: str, steps: int, ending: str = ".onnx") -> Path:
+        """The path of a behavior's model at this step."""
         checkpoint = self.numbered(behavior, steps)
         return checkpoint.with_name(checkpoint.stem + ending)
 
     def best_model(self, behavior: str, ending: str = ".onnx") -> Path:
+        """The path of a behavior's best model."""
         return self.behavior(behavior) / f"{BEST}{ending}"
 
     def has_model(self, behavior: str, steps: int) -> bool:
-        """Both as the latest, and under its number."""
+        """Whether this step's model exists, both as the latest and under its number."""
         places = self.model(behavior, ""), self.numbered_model(behavior, steps, "")
         return all(map(model_files, places))
 
     def delete_model(self, stem: Path) -> None:
-        """Its files, and those of them that are still waiting to be written."""
+        """Delete a model's files, also those that are still waiting to be written."""
         unwritten = [path for path in self.backlog.unwritten() if _is_model_file(path, stem)]
         for path in (*model_files(stem), *unwritten):
             self.backlog.delete(path)
 
     def behavior_folders(self) -> list[Path]:
-        """Those that we made, or that mlagents-learn did."""
+        """The behaviors' folders, whether we made them or mlagents-learn did."""
         return [folder for folder in sorted(self.path.glob("*")) if _is_a_behaviors(folder)]
 
     def holds_a_run(self) -> bool:
+        """Whether a run of ours or of mlagents-learn has written here."""
         return self.summary.exists() or self.checkpoints.exists() or bool(self.behavior_folders())
 
     def holds_a_sweep(self) -> bool:
+        """Whether this is a sweep's folder, whose runs lie below it."""
         return (self.path / SWEEP).exists()
 
     def refuse_a_sweep(self) -> None:
-        """For a command that has found no run here."""
+        """Raise UsageError if this is a sweep's folder. For a command that wants a run."""
         if self.holds_a_sweep():
             raise UsageError(
                 f"{self} is a sweep. Name a trial's folder in it, or see them all with: "
@@ -127,12 +135,15 @@ class RunFolder:
             )
 
     def read(self, path: Path) -> bytes:
+        """Read one of the run's files."""
         return files.read(path)
 
     def write(self, path: Path, content: bytes) -> None:
+        """Replace one of the run's files."""
         files.write(path, content)
 
     def read_summary(self) -> Summary | None:
+        """The summary as it is on disk, or None if it is missing or damaged."""
         try:
             return Summary.parse(files.read(self.summary), str(self.summary))
         except OSError:
@@ -155,14 +166,19 @@ class RunFolder:
         return summary
 
     def ask_to_stop(self) -> None:
+        """Ask the command that trains this run to save and end."""
         self.stop_request.touch()
 
     def is_live(self) -> bool:
+        """Whether a command holds the run's lock."""
         return files.is_locked(self._lock)
 
     @contextmanager
     def locked(self, patient: bool = False) -> Iterator[None]:
-        """Be the one writer. The system frees the lock when the process ends, however it does."""
+        """Hold the run's lock, or raise UsageError. With `patient`, wait out a dead machine's.
+
+        The system frees the lock when the process ends, however it does.
+        """
         lock = FileLock(self._lock, timeout=1)
         made = [path for path in (self.path, *self.path.parents) if not os.path.lexists(path)]
         try:
@@ -192,7 +208,10 @@ class RunFolder:
                         path.rmdir()
 
     def _outwait_a_dead_host(self, lock: FileLock) -> None:
-        """On a shared volume a lock outlives its machine. A live run rewrites its summary."""
+        """Wait for the lock while the summary stands still.
+
+        On a shared volume a lock outlives its machine, whereas a live run rewrites its summary.
+        """
         before, deadline = self.read_summary(), time.monotonic() + DEAD_HOST_SECONDS
         while not lock.is_locked:
             try:
@@ -204,26 +223,26 @@ class RunFolder:
     # What a run that is stored elsewhere needs, in the order of its life.
 
     def list_remote(self) -> None:
-        """Make the run's files known by name. Those that are wanted are then `read`."""
+        """Make the store's files known by name. Those that are wanted are then `read`."""
 
     def list_remote_again(self) -> None:
-        """Learn of the files that another command has saved since the `survey`."""
+        """List the store again, for files that another command has saved since."""
 
     def fetch_records(self) -> None:
-        """Have the statistics and logs at hand, for a resume to cut back and add to."""
+        """Download the statistics and logs, for a resume to cut back and add to."""
 
     def begin(self) -> None:
-        """Store what has been changed, and from now on whatever changes."""
+        """Upload what has changed, and from now on whatever changes."""
 
     def store_changes(self) -> None:
         """Wait until what has changed is stored, so that no later change can overtake it."""
 
     def storage_error(self) -> PlayfleetError | None:
-        """Why nothing more can be stored."""
+        """The reason why nothing more can be uploaded, if there is one."""
         return None
 
     def sync(self) -> None:
-        """Wait until everything is stored."""
+        """Wait until everything is uploaded."""
 
     def close(self) -> None:
-        """Tidy up on this machine."""
+        """Delete the local working copy, if there is one."""

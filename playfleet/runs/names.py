@@ -40,7 +40,7 @@ def _escape(character: str) -> str:
 
 
 def check_run_id(run_id: str, windows: bool = SYSTEM == "Windows") -> None:
-    """A run id names a folder inside the results folder. Slashes nest it."""
+    """Refuse a run id that names no folder inside the results folder. Slashes nest it."""
     parts = re.split(r"[/\\]" if windows else "/", run_id.rstrip("/"))
     if PurePath(run_id).anchor or any(part.strip() in ("", ".", "..") for part in parts):
         problem = "does not name a folder inside the results folder"
@@ -74,6 +74,7 @@ def excess_length(run: Path | str, behaviors: Iterable[str]) -> int:
 
 
 def check_length(run: Path | str, behaviors: Iterable[str]) -> None:
+    """Refuse a run whose files would have paths that are too long for Windows."""
     if excess := excess_length(run, behaviors):
         raise UsageError(
             f"Files in {run} would have paths that are {excess} characters too long for Windows. "

@@ -8,10 +8,10 @@ undo a replacement that was cut short.
 from pydantic import ValidationError
 
 from playfleet.runs import contents, files
-from playfleet.runs.checkpoints.manifest import Versioned
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.summary import Summary
+from playfleet.runs.versioning import Versioned
 
 
 class _Note(Versioned):
@@ -20,12 +20,14 @@ class _Note(Versioned):
 
 
 def begin(run: RunFolder) -> None:
+    """Note the old run's summary and checkpoints, and delete its logs."""
     note = _Note(summary=run.read_summary(), last_manifest=CheckpointStore(run).last_number)
     files.write(run.replacing, note.model_dump_json(indent=1).encode())
     contents.delete_logs(run)
 
 
 def is_under_way(run: RunFolder) -> bool:
+    """Whether a replacement has begun and has not been concluded."""
     return run.replacing.exists()
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
-from playfleet.runs.checkpoints.manifest import Versioned
+from playfleet.runs.versioning import Versioned
 
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
 
@@ -13,6 +13,8 @@ Limit = Literal["max_steps", "target_return", "time_limit"]
 
 
 class BestSummary(BaseModel):
+    """A behavior's best policy so far."""
+
     step: int
     mean_return: float
     elo: float | None = None
@@ -20,10 +22,13 @@ class BestSummary(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def score(self) -> float:
+        """The ELO in self-play, and otherwise the mean return."""
         return self.mean_return if self.elo is None else self.elo
 
 
 class BehaviorSummary(BaseModel):
+    """One behavior's progress and score."""
+
     steps: int
     max_steps: int
     episodes: int = 0
@@ -35,16 +40,21 @@ class BehaviorSummary(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def score(self) -> float | None:
+        """The ELO in self-play, and otherwise the mean return."""
         return self.mean_return if self.elo is None else self.elo
 
 
 class Restarts(BaseModel):
+    """How often each part of the fleet was restarted after a fault."""
+
     engine: int = 0
     worker: int = 0
     learner: int = 0
 
 
 class IncidentSummary(BaseModel):
+    """One fault, and where its evidence is."""
+
     kind: str
     message: str
     time: float  # Unix seconds
@@ -53,12 +63,16 @@ class IncidentSummary(BaseModel):
 
 
 class EngineSummary(BaseModel):
+    """One engine's state and processes."""
+
     state: str = "starting"
     pid: int | None = None
     worker_pid: int | None = None
 
 
 class Summary(Versioned):
+    """The content of summary.json. docs/runs.md explains each key."""
+
     status: Status = "running"
     message: str = ""  # why it was interrupted, failed or ended early
     ended_by: Limit | None = None  # once it has finished
@@ -83,6 +97,7 @@ class Summary(Versioned):
 
     @classmethod
     def parse(cls, content: bytes, name: str) -> "Summary | None":
+        """Read it, or return None if it is damaged. Raises UsageError for a newer format."""
         try:
             cls.check(name, content)
             return cls.model_validate_json(content)

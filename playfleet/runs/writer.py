@@ -1,4 +1,4 @@
-"""The run folder's one writer: a thread that does what it is told, in order."""
+"""The run folder's one writer: a thread that carries out writes in order."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ T = TypeVar("T")
 Export = Callable[[], Mapping[str, bytes]]
 """Makes a model's files, by how their names end."""
 
-COMPLAIN_EVERY_SECONDS = 600
+WARN_EVERY_SECONDS = 600
 _LAST_TRY_SECONDS = files.PATIENCE_SECONDS / 5  # outlasts a virus scanner; a viewer may stay open
 _TRIED_AGAIN = " It is kept, and tried again every few seconds."
 
@@ -48,9 +48,10 @@ class Models:
 
 
 class RunWriter:
-    """Only a checkpoint's failure is the caller's business.
+    """Writes a run's files on a thread of its own, so that the disk holds up no training.
 
-    Any other is a warning, and what could not be written is tried again at each `flush`.
+    Only a checkpoint's failure reaches the caller. Any other is a warning, and what could not be
+    written is tried again at each `flush`.
     """
 
     def __init__(
@@ -64,28 +65,31 @@ class RunWriter:
         self._sinks, self._shown = sinks, settings
         self._statistics = Statistics(folder)
         self._replacing = replacement.is_under_way(folder)  # so the old run's files are in the way
-        self._complained: dict[str, float] = {}
+        self._next_warning: dict[str, float] = {}
         self._thread = ThreadPoolExecutor(1, "writer")
 
     @property
     def has_checkpoint(self) -> bool:
+        """Whether the run has loaded or saved a checkpoint."""
         return self._checkpoints.in_use
 
     def truncate(self, steps: Mapping[str, int]) -> None:
-        """Take the statistics back to a checkpoint's counts. This comes before any are added."""
+        """Cut the statistics back to a checkpoint's steps. Call it before any are added."""
         self._enqueue(self._statistics.truncate, steps)
         self.flush()
 
     def configuration(self, behavior: str, settings: BehaviorSettings) -> None:
-        """Show a behavior's settings as the game's defaults have completed them."""
+        """Rewrite configuration.yaml with a behavior's settings as its game has completed them."""
         behaviors = self._shown.behaviors | {behavior: settings}
         self._shown = self._shown.model_copy(update={"behaviors": behaviors})
         self.replace_configuration(dump(self._shown).encode())
 
     def replace_configuration(self, content: bytes) -> None:
+        """Write this as configuration.yaml."""
         self._enqueue(self._write_configuration, content)
 
     def begin(self, behavior: str, steps: int) -> None:
+        """Start a behavior's TensorBoard events at this step."""
         settings = self._shown.behavior(behavior).model_dump(mode="json")
         self._enqueue(
             self._statistics.begin, behavior, steps, yaml.safe_dump(settings, sort_keys=False)
@@ -99,6 +103,7 @@ class RunWriter:
         score: float | None,
         lessons_done: int,
     ) -> None:
+        """Add finished episodes, with the behavior's score and lessons at that time."""
         now, standing = time.time(), (engine, score, lessons_done)
         rows = [
             (behavior, e.step, now, e.total, e.group_total, e.length, e.truncated, *standing)
@@ -107,19 +112,23 @@ class RunWriter:
         self._enqueue(self._statistics.add_episodes, rows)
 
     def periods(self, behavior: str, periods: Sequence[Period]) -> None:
+        """Add aggregated metrics to Parquet, TensorBoard and the users' sinks."""
         self._enqueue(self._statistics.add_periods, behavior, periods, time.time())
         for sink in self._sinks:
             sink.feed(behavior, periods)
 
     def incident(self, folder: Path, incident: Incident) -> None:
+        """Store an incident's evidence in this folder."""
         self._enqueue(self._keep_evidence, folder, incident)
 
     def summary(self, summary: Summary) -> None:
+        """Replace summary.json."""
         summary.saved = self.has_checkpoint
         content = summary.model_dump_json(indent=2).encode()
         self._enqueue(self._write, "the summary", self._folder.summary, content)
 
     def flush(self) -> None:
+        """Write the statistics that have been added, and retry what has failed."""
         self._enqueue(self._flush)
 
     def checkpoint(self, checkpoint: Checkpoint, models: Models) -> "Future[None]":
@@ -129,9 +138,12 @@ class RunWriter:
 
     def read_replay(self, behavior: str) -> "Future[bytes | None]":
         """The newest saved replay buffer, once any checkpoint that is under way is on disk."""
-        return self._thread.submit(self._steadily, partial(self._checkpoints.read_replay, behavior))
+        return self._thread.submit(
+            self._under_lock, partial(self._checkpoints.read_replay, behavior)
+        )
 
     def close(self) -> None:
+        """Write all that is left, and wait for the thread and the sinks."""
         self._enqueue(self._finish)
         self._thread.shutdown()
         for sink in self._sinks:
@@ -140,26 +152,26 @@ class RunWriter:
     def _enqueue(self, job: Callable[..., object], *arguments: object) -> None:
         def attempt() -> None:
             try:
-                self._steadily(partial(job, *arguments))
+                self._under_lock(partial(job, *arguments))
             except Exception as error:
-                self._complain("the run's records", error)
+                self._warn("the run's records", error)
 
         self._thread.submit(attempt)
 
-    def _steadily(self, job: Callable[[], T]) -> T:
+    def _under_lock(self, job: Callable[[], T]) -> T:
         with self._folder.write_lock:
             return job()
 
-    def _complain(self, what: str, error: Exception, cure: str = "") -> None:
+    def _warn(self, what: str, error: Exception, cure: str = "") -> None:
         now = time.monotonic()
-        if now >= self._complained.get(what, now):
-            self._complained[what] = now + COMPLAIN_EVERY_SECONDS
+        if now >= self._next_warning.get(what, now):
+            self._next_warning[what] = now + WARN_EVERY_SECONDS
             reason = str(error).rstrip(".")
             log.warning("Could not write %s: %s.%s", what, reason, cure, exc_info=error)
 
     def _write(self, what: str, path: Path, content: bytes) -> None:
         if error := self._folder.backlog.write(path, content):
-            self._complain(what, error, _TRIED_AGAIN)
+            self._warn(what, error, _TRIED_AGAIN)
 
     def _write_configuration(self, content: bytes) -> None:
         if not self._replacing:
@@ -168,13 +180,13 @@ class RunWriter:
     def _flush(self) -> None:
         self._folder.backlog.retry()
         for what, error in self._flush_statistics(last=False).items():
-            self._complain(what, error, _TRIED_AGAIN)
+            self._warn(what, error, _TRIED_AGAIN)
 
     def _flush_statistics(self, last: bool) -> dict[str, OSError]:
         return {} if self._replacing else self._statistics.flush(last)
 
     def _finish(self) -> None:
-        """Name whatever stays unwritten, however lately it was complained of."""
+        """Make a last attempt at every write, and warn of each that still fails."""
         folder = self._folder
         vital = folder.summary in folder.backlog.unwritten()  # or the run would read as killed
         patience = files.PATIENCE_SECONDS if vital else _LAST_TRY_SECONDS
@@ -189,15 +201,16 @@ class RunWriter:
         try:
             if self._replacing:
                 self._replace_old_run(checkpoint)
-            self._steadily(partial(self._write_checkpoint, checkpoint, models))
+            self._under_lock(partial(self._write_checkpoint, checkpoint, models))
         except OSError as error:
             log.warning("Could not write a checkpoint: %s. The earlier ones are unharmed.", error)
             raise
 
     def _replace_old_run(self, checkpoint: Checkpoint) -> None:
-        """A recovery point comes first, as its files' names cannot be any of the old run's.
+        """Save the first checkpoint under `--force`, and then delete the old run.
 
-        Each stage reaches a store before the next begins.
+        It is a recovery point, whose files cannot have the names of the old run's. Each stage
+        reaches a store before the next begins.
         """
         folder = self._folder
         behaviors = {name: replace(s, retired=()) for name, s in checkpoint.behaviors.items()}
@@ -209,7 +222,7 @@ class RunWriter:
             replacement.conclude(folder)
         folder.store_changes()
         self._replacing = False
-        self._steadily(self._flush)
+        self._under_lock(self._flush)
 
     def _write_checkpoint(self, checkpoint: Checkpoint, models: Models) -> None:
         folder = self._folder
@@ -236,7 +249,7 @@ class RunWriter:
         try:
             model = export()
         except Exception as error:
-            self._complain(what, error, self._export_cure)
+            self._warn(what, error, self._export_cure)
             return False
         for stem in stems:
             for ending, content in model.items():

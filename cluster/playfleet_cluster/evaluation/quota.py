@@ -1,4 +1,4 @@
-"""One behavior's account in an evaluation: what each engine owes, and what has come in. Pure."""
+"""One behavior's quota in an evaluation: what remains for each engine, and what has come in."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,10 @@ UNLIMITED = 2**62
 
 
 class EvalQuota:
-    """The limit is split before anything is played, so a fast engine adds no more than a slow."""
+    """One behavior's limit, split evenly among the engines in advance.
+
+    Otherwise fast engines would contribute more than slow ones.
+    """
 
     def __init__(self, limit: int, in_episodes: bool, engines: int) -> None:
         self.limit, self.in_episodes = limit, in_episodes
@@ -25,13 +28,15 @@ class EvalQuota:
 
     @property
     def finished(self) -> bool:
+        """Whether every engine has played its share."""
         return not any(self.remaining)
 
     @property
     def silent_slots(self) -> int:
-        """Those whose first episode outlasted a limit in steps. The others' mean would be biased.
+        """How many slots finished no episode within a limit in steps.
 
-        As in training, slots are no longer waited for once the others have finished very many.
+        The mean of the others would be biased. As in training, such slots no longer count once the
+        others have finished very many.
         """
         heard = {(engine, episode.start.slot) for engine, episode in self.episodes}
         slots = sum(self._agents.values())
@@ -40,41 +45,45 @@ class EvalQuota:
         return max(0, slots - len(heard))
 
     def shown_by(self, engine: int) -> bool:
+        """Whether this engine has played the behavior at all."""
         return engine in self._agents
 
-    def count(self, engine: int, delivery: FragmentInfo) -> FragmentInfo:
-        """Returns the part that counts. A game that delivers whole batches sends too much."""
+    def count(self, engine: int, info: FragmentInfo) -> FragmentInfo:
+        """Count a fragment, and return the part of it that fits the engine's share."""
         remaining = self.remaining[engine]
         if self.in_episodes:
-            episodes = delivery.episodes[:remaining]
-            delivery = replace(delivery, episodes=episodes, steps=sum(e.length for e in episodes))
-        elif delivery.steps > remaining:
-            delivery = delivery.head(remaining)
-        self.remaining[engine] -= len(delivery.episodes) if self.in_episodes else delivery.steps
-        self.steps += delivery.steps
-        self.episodes += [(engine, episode) for episode in delivery.episodes]
-        self.grouped |= delivery.grouped
-        self._agents[engine] = max(self._agents.get(engine, 0), delivery.agents)
+            episodes = info.episodes[:remaining]
+            info = replace(info, episodes=episodes, steps=sum(e.length for e in episodes))
+        elif info.steps > remaining:
+            info = info.head(remaining)
+        self.remaining[engine] -= len(info.episodes) if self.in_episodes else info.steps
+        self.steps += info.steps
+        self.episodes += [(engine, episode) for episode in info.episodes]
+        self.grouped |= info.grouped
+        self._agents[engine] = max(self._agents.get(engine, 0), info.agents)
         self.absent_for[engine] = 0.0
-        return delivery
+        return info
 
     def reassign(self, engine: int, recipients: Sequence[int]) -> None:
+        """Split what remains of one engine's share among others."""
         left, self.remaining[engine] = self.remaining[engine], 0
-        for position, heir in enumerate(recipients):
-            self.remaining[heir] += share(left, len(recipients), position)
+        for position, recipient in enumerate(recipients):
+            self.remaining[recipient] += share(left, len(recipients), position)
 
 
 class GameStatistics:
-    """The game's own, each made one number in the way that the game asks for."""
+    """Aggregates the game's own statistics over a whole evaluation."""
 
     def __init__(self) -> None:
         self._whole = MetricAggregator(UNLIMITED, 0)
         self._whole.advance(1)
 
     def add(self, statistics: Statistics) -> None:
+        """Add values, each to be aggregated in the way that the game asks for."""
         for (tag, aggregation), values in statistics.items():
             self._whole.add(tag, values, aggregation)
 
     def close(self) -> dict[str, float]:
+        """Return one number for each tag."""
         periods = self._whole.take(final=True)
         return dict(sorted(periods[0].scalars.items())) if periods else {}

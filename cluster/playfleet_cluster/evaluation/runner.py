@@ -44,6 +44,7 @@ class Evaluation(Workload):
 
     @property
     def env_config(self) -> EnvConfig:
+        """The task's parameters, which never change."""
         return self._env_config
 
     def next_leases(self, engines: Sequence[ManagedEngine]) -> list[tuple[int, Lease[Any]]]:
@@ -64,6 +65,7 @@ class Evaluation(Workload):
         return leases
 
     def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+        """Load the behavior's policy and open its quota, or fail if the policy does not fit."""
         try:
             settings, episodes = self.settings.behavior(spec.name), self.task.episodes
             weights = self.task.policy.weights(spec, self.task.deterministic(spec.name))
@@ -101,13 +103,16 @@ class Evaluation(Workload):
         """Do nothing, since no fragment is ever fetched."""
 
     def game_stopped(self) -> None:
+        """Wait for the next Play."""
         log.info("The game was stopped. Press Play to go on, or Ctrl-C to end.")
 
     def game_paused(self) -> None:
+        """Say so, and wait on."""
         seconds = self.settings.hang_timeout
         log.warning("The game has been silent for %g s. It may be paused. Waiting on.", seconds)
 
     def game_changed(self) -> None:
+        """Fail, since the results would mix two games."""
         message = "The build changed during the evaluation, which would mix two games. Repeat it."
         self.end(RunResult.failure(PlayfleetError(message)))
 

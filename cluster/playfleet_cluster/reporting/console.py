@@ -42,7 +42,7 @@ class _Screen(logging.Handler):
 
 class _LogFile(RotatingFileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported by those who lose more to it."""
+        """Ignore it. A full disk is reported where a checkpoint or statistics fail."""
 
 
 @contextmanager
@@ -80,6 +80,7 @@ def on_screen() -> Iterator[None]:
 
 @contextmanager
 def in_file(logs: Path) -> Iterator[None]:
+    """Also write messages to `playfleet.log` in this folder."""
     logs.mkdir(exist_ok=True)
     handler = _LogFile(logs / "playfleet.log", maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s [%(levelname)s] %(message)s"))
@@ -89,7 +90,7 @@ def in_file(logs: Path) -> Iterator[None]:
 
 @contextmanager
 def live(summary: Callable[[], Summary]) -> Iterator[None]:
-    """A panel below the messages on a terminal, and a few plain lines now and then elsewhere."""
+    """Show the run's progress: as a panel on a terminal, and elsewhere as lines now and then."""
     if _console.is_interactive:
         with _panel(summary):
             yield
@@ -110,7 +111,7 @@ def live(summary: Callable[[], Summary]) -> Iterator[None]:
 
 @contextmanager
 def _panel(summary: Callable[[], Summary]) -> Iterator[None]:
-    """What else is printed meanwhile goes above it."""
+    """Keep the panel below whatever else is printed."""
     panel = Live(
         console=_console,
         get_renderable=lambda: view.panel(summary()),
@@ -129,12 +130,12 @@ def _panel(summary: Callable[[], Summary]) -> Iterator[None]:
 
 
 def show(table: RenderableType) -> None:
-    """At its full width, since a path or a number that is cut short is of no use."""
+    """Print a table at its full width, since a path or a number that is cut short is of no use."""
     Console(highlight=False, width=10_000).print(table)
 
 
 def keep_error(logs: Path, error: BaseException) -> Path:
-    """Leave what a bug report needs."""
+    """Write what a bug report needs to a new `error-N.txt`, and return its path."""
     versions = [f"playfleet {__version__}", f"Python {sys.version}", platform.platform()]
     versions += sorted(f"{package.name} {package.version}" for package in distributions())
     trace = "".join(traceback.format_exception(error))

@@ -9,11 +9,13 @@ WINDOW_SECONDS = 30.0
 
 
 class RateMeter:
+    """Measures how fast a count rises."""
+
     def __init__(self) -> None:
         self._readings: deque[tuple[float, int]] = deque()
 
     def note(self, now: float, count: int) -> float:
-        """The count's rise for each second, of late."""
+        """Take a reading, and return the rise for each second over the last half minute."""
         self._readings.append((now, count))
         while len(self._readings) > 2 and self._readings[1][0] < now - WINDOW_SECONDS:
             self._readings.popleft()
@@ -22,9 +24,9 @@ class RateMeter:
 
 
 class TimeMeter:
-    """The shares of the workers' time, which add up to one, and the learner's busy share.
+    """Measures where the workers' time goes, and how busy the learner is.
 
-    Of that, `receiving` is the part in which it was being handed fragments.
+    Older readings fade, with a time constant of `WINDOW_SECONDS`.
     """
 
     def __init__(self) -> None:
@@ -34,13 +36,16 @@ class TimeMeter:
         self._busy_since: float | None = None
 
     def worked(self, times: Times) -> None:
+        """Add the times of one lease."""
         for part in self._seconds:
             self._seconds[part] += getattr(times, part)
 
     def received(self, seconds: float) -> None:
+        """Add time that the learner spent fetching fragments."""
         self._receiving += seconds
 
     def learning(self, now: float, busy: bool) -> None:
+        """Note that the learner has become busy, or idle."""
         if not any(self._seconds.values()):  # the learner's start is no learning
             self._read_at = now
         elif self._busy_since is not None:
@@ -48,6 +53,11 @@ class TimeMeter:
         self._busy_since = now if busy else None
 
     def shares(self, now: float) -> dict[str, float]:
+        """Return the recent shares of time.
+
+        `game`, `acting` and `waiting` are of the workers' time, and add up to one. `learning` is of
+        the learner's, and `receiving` is part of it.
+        """
         total = sum(self._seconds.values())
         if not total:
             return {}

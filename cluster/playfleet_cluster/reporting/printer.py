@@ -16,6 +16,8 @@ STALL_SECONDS = 3.0  # without one finished write, after which nobody waits for 
 
 
 class Printer:
+    """A queue of writes to one stream, and the thread that carries them out."""
+
     def __init__(self) -> None:
         self._jobs: queue.Queue[Callable[[], object]] = queue.Queue()
         self._thread: threading.Thread | None = None
@@ -23,6 +25,7 @@ class Printer:
         self._failed = False  # the last write did
 
     def submit(self, job: Callable[[], object], droppable: bool = True) -> None:
+        """Queue a write. A `droppable` one is dropped if the queue is full."""
         if not self._thread:
             self._thread = threading.Thread(target=self._work, name="printer", daemon=True)
             self._thread.start()
@@ -32,7 +35,7 @@ class Printer:
             self._jobs.put(job)
 
     def drain(self) -> bool:
-        """Wait for as long as it gets on. Returns whether the stream has taken the last write."""
+        """Wait for the queue to empty, unless it stalls. Returns whether the last write landed."""
         while self._jobs.unfinished_tasks:
             if time.monotonic() > self._progress_at + STALL_SECONDS:
                 return False
@@ -56,13 +59,14 @@ class QueuedStream:
         self._stream, self._printer = stream, printer
 
     def write(self, text: str) -> int:
+        """Queue the text, and return at once."""
         # In whole lines, as rich's proxy takes a flush for the end of one.
         write = partial(print, text, end="", file=self._stream, flush=text.endswith("\n"))
         self._printer.submit(write)
         return len(text)
 
     def flush(self) -> None:
-        """Each line is followed by one."""
+        """Do nothing, since every line is flushed."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -73,5 +77,5 @@ OUT, ERR = Printer(), Printer()
 
 
 def drain() -> bool:
-    """Whether Python can end as usual. It would wait for a blocked stream for ever."""
+    """Wait for both streams. Returns False if one is blocked, so that Python could not exit."""
     return all([OUT.drain(), ERR.drain()])

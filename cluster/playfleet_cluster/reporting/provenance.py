@@ -10,6 +10,7 @@ _PACKAGES = ("torch", "numpy", "onnxruntime", "ray", "gymnasium")
 
 
 def versions() -> dict[str, str]:
+    """The versions of playfleet, Python, the system and the main libraries."""
     found = {
         "playfleet": __version__,
         "python": platform.python_version(),

@@ -2,7 +2,7 @@
 
 The episodes that finish first are the short ones, so a plain mean of the latest is biased. Here
 every slot (see `playfleet.rollout.slots`) has the same weight, as in an evaluation, and the score
-waits until each slot has finished an episode. Pure.
+waits until each slot has finished an episode.
 """
 
 import math
@@ -64,7 +64,7 @@ class _EngineHistory:
 
 
 class Scoreboard:
-    """The episodes of one behavior, in one lesson of one game."""
+    """Scores one behavior, in one lesson of one game."""
 
     def __init__(self, carried: Sequence[float] = (), earlier: int = 0, keep: int = 0) -> None:
         """`carried` is the window of a checkpoint, made after `earlier` episodes of this lesson.
@@ -81,22 +81,22 @@ class Scoreboard:
         self._counted: list[list[Sample]] = []  # by slot, as of the last refresh
 
     def anew(self) -> "Scoreboard":
-        """An empty one, for another lesson or game."""
+        """Return an empty one, for another lesson or game."""
         return Scoreboard(keep=self._keep)
 
-    def add(self, engine: int, delivery: FragmentInfo) -> None:
-        """Take in a delivery from an engine that is set to this lesson."""
+    def add(self, engine: int, info: FragmentInfo) -> None:
+        """Add the episodes of a fragment that an engine has played in this lesson."""
         table = self._engines.setdefault(engine, _EngineHistory())
         self._deliveries = table.delivered_at = self._deliveries + 1
-        table.clock += delivery.steps / max(len(table.slots), len(delivery.playing), 1)
-        if table.generation != delivery.generation:
-            self._restart(table, delivery.generation)
-        for episode in delivery.episodes:
+        table.clock += info.steps / max(len(table.slots), len(info.playing), 1)
+        if table.generation != info.generation:
+            self._restart(table, info.generation)
+        for episode in info.episodes:
             if episode.start.generation == table.generation:
                 self._count(episode, table)
         for slot in table.slots.values():
             slot.playing = False
-        for index in delivery.playing:
+        for index in info.playing:
             self._slot(table, index).playing = True
         self._release(table)
         if self.count - self._refreshed_at >= self._slot_count / MIN_WINDOW:
@@ -151,7 +151,7 @@ class Scoreboard:
         return table.slots[index]
 
     def _restart(self, table: _EngineHistory, generation: int) -> None:
-        """Its episodes all begin at once again, and the short ones will again come first."""
+        """Wait for this engine's slots again: after a reset, short episodes come first."""
         table.generation, table.holding = generation, True
         for slot in table.slots.values():
             slot.since, slot.held = table.clock, []
@@ -173,7 +173,7 @@ class Scoreboard:
         return table.clock - slot.since > lengths * self._mean_length
 
     def _live_slots(self) -> Iterator[_SlotHistory]:
-        """The others forget their episodes, which are from long ago."""
+        """Yield the slots that still play. The others forget their old episodes."""
         for table in self._engines.values():
             absent = self._deliveries - table.delivered_at > PATIENCE * len(self._engines)
             for slot in table.slots.values():

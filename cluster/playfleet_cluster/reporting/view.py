@@ -16,6 +16,7 @@ _COLORS = {"playing": "green", "down": "red", "retired": "red"}
 
 
 def panel(summary: Summary) -> RenderableType:
+    """The live view for a terminal: progress, engines, time and incidents."""
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("behavior", style="bold")
     table.add_column("")
@@ -39,6 +40,7 @@ def panel(summary: Summary) -> RenderableType:
 
 
 def progress_lines(summary: Summary) -> list[str]:
+    """The same as plain lines, for a log or a pipe."""
     lines = [
         f"{name}: {b.steps:,} of {b.max_steps:,} steps, {b.steps_per_second:,.0f} steps/s, "
         f"{_time_left(b)} left, {_named_score(b)}."
@@ -48,6 +50,7 @@ def progress_lines(summary: Summary) -> list[str]:
 
 
 def result_lines(summary: Summary) -> list[str]:
+    """What is printed when a run has ended."""
     lines = [
         f"{name}: {b.steps:,} of {b.max_steps:,} steps, {b.episodes:,} episodes, "
         f"{_named_score(b)}.{_best(b)}"
@@ -57,6 +60,7 @@ def result_lines(summary: Summary) -> list[str]:
 
 
 def time_lines(summary: Summary) -> list[str]:
+    """Where the time goes, and what the bottleneck is."""
     shares = summary.time_shares
     if not shares:
         return []
@@ -69,6 +73,7 @@ def time_lines(summary: Summary) -> list[str]:
 
 
 def faults_line(summary: Summary) -> str:
+    """The counts of incidents and restarts, or nothing if there were none."""
     if not summary.incident_count:
         return ""
     restarts = ", ".join(f"{count} {what}" for what, count in summary.restarts if count)

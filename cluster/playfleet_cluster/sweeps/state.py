@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from playfleet.comparison.history import Place
 from playfleet.core.errors import UsageError
 from playfleet.runs import contents, replacement
-from playfleet.runs.checkpoints.manifest import Versioned
 from playfleet.runs.folder import SWEEP, RunFolder
 from playfleet.runs.names import check_run_id
 from playfleet.runs.opening import open_run
 from playfleet.runs.outputs import OutputFile
+from playfleet.runs.versioning import Versioned
 from playfleet.settings.loading import changes
 from playfleet.settings.uris import join_location
 from playfleet_cluster.sweeps.plan import SweepPlan, Trial, last_checkpoint, place_of

@@ -1,4 +1,4 @@
-"""Which lesson each environment parameter is at. One for the whole fleet; pure."""
+"""The curriculum: which lesson each environment parameter is at."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,8 @@ from playfleet_cluster.reporting.scoring import Scoreboard
 
 
 class Curriculum:
+    """Advances each parameter through its lessons, for the whole fleet at once."""
+
     def __init__(self, settings: RunSettings, lessons: Mapping[str, int]) -> None:
         self._settings = settings
         self._courses = {
@@ -22,7 +24,10 @@ class Curriculum:
         self.go_to(lessons)
 
     def go_to(self, lessons: Mapping[str, int]) -> None:
-        """A resumed config may have fewer lessons, or other parameters, than the checkpoint."""
+        """Set each parameter's lesson.
+
+        A resumed config may have fewer lessons, or other parameters, than the checkpoint.
+        """
         self.lessons = {
             name: min(lessons.get(name, 0), len(course) - 1)
             for name, course in self._courses.items()
@@ -44,7 +49,7 @@ class Curriculum:
         return sizes
 
     def observe(self, behavior: str, board: Scoreboard, progress: float) -> list[str]:
-        """Judge by the current lessons' episodes. Returns a line for each lesson that begins."""
+        """Advance the lessons whose criteria are met. Returns a line to log for each."""
         lessons, lines = dict(self.lessons), []
         for name, index in self.lessons.items():
             course = self._courses[name]
@@ -64,7 +69,7 @@ class Curriculum:
     def _met(
         self, name: str, criteria: CompletionCriteria, board: Scoreboard, progress: float
     ) -> bool:
-        """A threshold is for an agent's own return, without its group's, as in ML-Agents."""
+        """Whether a lesson is complete. As in ML-Agents, group rewards do not count here."""
         if criteria.measure == "progress":
             return board.count >= criteria.min_lesson_length and progress > criteria.threshold
         reward = board.own_return(self.watched()[criteria.behavior], criteria.min_lesson_length)

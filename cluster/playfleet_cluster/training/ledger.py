@@ -2,7 +2,7 @@
 
 A pure state machine over Python ints. For each behavior, at all times,
 
-    learned <= accepted <= accepted + promised <= limit
+    learned <= accepted <= accepted + in_flight <= limit
 """
 
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Account:
+    """One behavior's step counts."""
+
     limit: int
     learned: int
     accepted: int  # the learner has these, or has learned them
@@ -18,14 +20,17 @@ class Account:
 
     @property
     def buffered(self) -> int:
+        """The steps that the learner holds and has not yet learned from."""
         return self.accepted - self.learned
 
     @property
     def finished(self) -> bool:
+        """Whether all steps up to the limit are learned."""
         return self.learned >= self.limit
 
     @property
     def collected(self) -> bool:
+        """Whether the learner has been given all steps up to the limit."""
         return self.accepted >= self.limit
 
     def available_steps(self, window: int) -> int:
@@ -34,7 +39,10 @@ class Account:
 
 
 class Ledger:
-    """A lease's id is never used again, so one that was settled or voided is simply unknown."""
+    """Counts each behavior's steps, so that no more than its limit are ever granted.
+
+    A lease's id is never used again, so a late or repeated answer is simply unknown.
+    """
 
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
@@ -44,13 +52,15 @@ class Ledger:
 
     @property
     def settled(self) -> bool:
-        """No lease is out, and no fragment is on its way."""
+        """Whether no lease is out, and no fragment is on its way."""
         return not self._leased and not self._delivered
 
     def open(self, behavior: str, limit: int, learned: int) -> None:
+        """Open a behavior's account at the steps that it has learned so far."""
         self.accounts[behavior] = Account(limit, learned, accepted=learned)
 
     def grant(self, quotas: Mapping[str, int]) -> int:
+        """Reserve steps for a new lease, and return its id."""
         for behavior, quota in quotas.items():
             account = self.accounts[behavior]
             if not 0 < quota <= account.available_steps(account.limit):
@@ -61,7 +71,7 @@ class Ledger:
         return self.granted
 
     def extend(self, lease: int, behavior: str, steps: int) -> int:
-        """Widen a lease for a batch that came whole. Returns how many of its steps fit."""
+        """Enlarge a lease for a batch that came whole. Returns how many of its steps fit."""
         if (quotas := self._leased.get(lease)) is None:
             return 0
         account, reserved = self.accounts[behavior], quotas.get(behavior, 0)
@@ -71,7 +81,7 @@ class Ledger:
         return reserved + more
 
     def deliver(self, lease: int, steps: Mapping[str, int]) -> bool:
-        """Return the unused quota. True if there are steps for the learner to take."""
+        """Release a lease's unused quota. Returns whether it has steps for the learner."""
         quotas = self._leased.get(lease)
         if quotas is None:
             return False
@@ -84,7 +94,7 @@ class Ledger:
         return bool(used)
 
     def accept(self, lease: int) -> dict[str, int]:
-        """The learner holds this lease's steps. Returns each behavior's count before them."""
+        """Count a lease's steps as buffered. Returns each behavior's count before them."""
         steps = self._delivered.pop(lease, {})
         self._count_in_flight(steps, -1)
         before = {behavior: self.accounts[behavior].accepted for behavior in steps}
@@ -93,19 +103,19 @@ class Ledger:
         return before
 
     def void(self, lease: int) -> None:
-        """Its worker died, or its fragment was lost: the steps can be leased again."""
+        """Release all of a lease's steps, because its worker died or its fragment was lost."""
         self._count_in_flight(self._leased.pop(lease, {}), -1)
         self._count_in_flight(self._delivered.pop(lease, {}), -1)
 
     def learn(self, behavior: str, learned: int) -> None:
-        """The learner has used all that it held, and now counts `learned` steps."""
+        """Count all buffered steps as learned. `learned` is the learner's own total."""
         account = self.accounts[behavior]
         if learned != account.accepted:
             raise ValueError(f"The learner counts {learned} steps of {behavior}: {account}")
         account.learned = learned
 
     def roll_back(self, learned: Mapping[str, int]) -> None:
-        """Start a new epoch at a checkpoint's counts, voiding every older lease and fragment."""
+        """Go back to a checkpoint's counts, and void every lease and fragment."""
         self._leased.clear()
         self._delivered.clear()
         for behavior, account in self.accounts.items():

@@ -1,4 +1,4 @@
-"""The limits that can end a run before `max_steps`. Pure."""
+"""The limits that can end a run before `max_steps`: a target score, and time."""
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -10,6 +10,7 @@ from playfleet_cluster.termination import RunResult
 
 
 def check_targets(settings: RunSettings) -> None:
+    """Refuse a target for an unknown behavior, or one that an untrained policy meets."""
     unknown = settings.fleet_settings.target_returns.keys() - settings.behaviors.keys()
     if unknown and settings.behaviors and not settings.default_settings:
         raise UsageError(
@@ -28,7 +29,7 @@ def check_targets(settings: RunSettings) -> None:
 
 
 def at_target(settings: RunSettings, bests: Mapping[str, Best | None]) -> RunResult | None:
-    """The ending, if every target is met in the last lesson. `bests` has every known behavior."""
+    """The run's result if every target is met in the last lesson, given each behavior's best."""
     parameters = settings.environment_parameters or {}
     last_lessons = {name: len(each.curriculum) - 1 for name, each in parameters.items()}
     reached = []
@@ -51,6 +52,7 @@ def targets(settings: RunSettings, behaviors: Iterable[str]) -> dict[str, float]
 
 
 def out_of_time(settings: RunSettings, seconds: float) -> RunResult | None:
+    """The run's result if it has used up its time limit."""
     limit = settings.fleet_settings.time_limit
     if limit is None or seconds < limit:
         return None

@@ -53,9 +53,11 @@ class LockstepState(TrainingState):
         return replace(super().lease(behaviors, quotas), exchanges=scheduler.ROUND_EXCHANGES)
 
     def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+        """Hold the announcement back until the round closes."""
         self._announced.append((spec, team, engine))
 
     def deliver(self, rollout: PendingRollout) -> None:
+        """Hold the fragments back until the round closes."""
         if self.result:
             self.cancel_lease(rollout.lease.id)
         else:

@@ -1,4 +1,4 @@
-"""Self-play: which team learns, whom it faces, and everyone's rating. Pure."""
+"""Self-play: which team learns, whom it faces, and everyone's ELO rating."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +11,17 @@ from playfleet.settings.behavior import SelfPlaySettings
 
 
 def elo_change(rating: float, opposition: float, result: float) -> float:
-    """With ML-Agents' scale of 400 and K of 1. A result is 1 for a win, 0.5 or 0."""
+    """The change of a rating after one match, whose result is 1, 0.5 or 0.
+
+    The scale of 400 and the K factor of 1 are ML-Agents'.
+    """
     return result - 1 / (1 + 10 ** ((opposition - rating) / 400))
 
 
 @dataclass(slots=True)
 class RatedPolicy:
+    """A policy and its rating. The latest one has no graph, since the learner holds it."""
+
     elo: float
     graph: bytes = b""
 
@@ -37,6 +42,8 @@ class Member:
 
 
 class League:
+    """All self-play behaviors. One team learns at a time, against the others' past policies."""
+
     def __init__(self, checkpoint: Checkpoint, rng: Random) -> None:
         self._rng = rng
         self._checkpoint = checkpoint
@@ -46,6 +53,7 @@ class League:
         self.resets = 0
 
     def register(self, name: str, team: int, settings: SelfPlaySettings) -> None:
+        """Add a team of a behavior. The first team learns, or the one that the checkpoint names."""
         if name not in self.members:
             self.members[name] = self._member(name, settings)
         self.members[name].teams.add(team)
@@ -55,6 +63,7 @@ class League:
             self._checkpoint = replace(self._checkpoint, learning_team=None)  # its turn is restored
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
+        """Restore the ratings, the opponents and the turn from a checkpoint."""
         before, self.members, self._checkpoint = self.members, {}, checkpoint
         self.team_steps = checkpoint.team_steps
         for name, member in before.items():
@@ -67,12 +76,13 @@ class League:
             member.matches = 0
 
     def pool(self, name: str) -> Pool | None:
+        """A behavior's rating and past policies, for a checkpoint. None without self-play."""
         if member := self.members.get(name):
             return Pool(member.latest.elo, tuple(Opponent(r.graph, r.elo) for r in member.pool))
         return None
 
     def snapshot_due(self, name: str, before: int, steps: int) -> bool:
-        """The untrained policy is the first opponent."""
+        """Whether an update from `before` to `steps` adds an opponent. The first always does."""
         if (member := self.members.get(name)) is None:
             return False
         return not member.pool or steps // member.settings.save_steps > (
@@ -80,12 +90,14 @@ class League:
         )
 
     def add_snapshot(self, name: str, graph: bytes) -> None:
+        """Add the latest policy to the opponents, and drop any beyond `window`."""
         member = self.members[name]
         member.pool = [*member.pool, RatedPolicy(member.latest.elo, graph)][
             -member.settings.window :
         ]
 
     def count_opponent(self, name: str, steps: int) -> None:
+        """Count an opponent's steps, and draw another one every `swap_steps`."""
         member = self.members[name]
         member.opponent_steps += steps
         if member.opponent_steps >= member.settings.swap_steps:
@@ -96,11 +108,12 @@ class League:
                 member.opponent = member.latest
 
     def rating(self, name: str) -> float | None:
-        """None without self-play, or while the game has shown no second team to play against."""
+        """A behavior's ELO. None without self-play, or until the game shows a second team."""
         teams = {team for member in self.members.values() for team in member.teams}
         return self.members[name].latest.elo if name in self.members and len(teams) > 1 else None
 
     def count_learner(self, name: str, steps: int, episodes: Sequence[Episode]) -> None:
+        """Count the learning team's steps, and update the ratings from its matches."""
         member = self.members[name]
         others = [m.opponent for m in self.members.values() if m.teams - {self.learning_team}]
         for result in (e.result for e in episodes if others and e.result is not None):
@@ -112,7 +125,7 @@ class League:
         self.team_steps += steps
 
     def rotate(self, unfinished: Collection[str]) -> bool:
-        """Pass the turn on when it is used up, or when its team has nothing left to learn."""
+        """Pass the turn on if it is used up or its team has finished. Returns whether it passed."""
         members = [member for name, member in self.members.items() if name in unfinished]
         teams = sorted({team for member in members for team in member.teams})
         turns = [m.settings.team_change for m in members if self.learning_team in m.teams]

@@ -106,6 +106,7 @@ class TrainingState(Workload):
 
     @property
     def env_config(self) -> EnvConfig:
+        """The present lessons' parameters, and the counters that order a reset."""
         resets = self.curriculum.resets + self.league.resets
         return EnvConfig(self.curriculum.parameters, resets, self._epoch)
 
@@ -116,6 +117,7 @@ class TrainingState(Workload):
 
     @property
     def final_weights(self) -> Mapping[str, Any]:
+        """Each behavior's weights, once the run has finished."""
         return {name: each.weights for name, each in self.behaviors.items() if self.finished}
 
     def available_steps(self) -> dict[str, int]:
@@ -200,6 +202,7 @@ class TrainingState(Workload):
     # Leases.
 
     def next_leases(self, engines: Sequence[ManagedEngine]) -> list[tuple[int, Lease[Any]]]:
+        """Share the available steps among the engines that are ready."""
         in_service = [each for each in engines if each.phase is not EnginePhase.RETIRED]
         ready = [e for e in in_service if e.phase.takes_leases and self.can_play(e.throughput)]
         planned = self.plan([each.throughput for each in ready], len(ready) == len(in_service))
@@ -240,6 +243,7 @@ class TrainingState(Workload):
     # Events from the workers.
 
     def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
+        """Add the behavior or its team. Raises PlayfleetError if it cannot be trained."""
         if spec.name not in self.behaviors:
             self._add_behavior(spec)
         self.interactive = spec.own is not None and not self.settings.env_settings.env_path
@@ -252,6 +256,7 @@ class TrainingState(Workload):
             self.logger.warn_once(f"{spec.name} has several teams and no self_play: all learn.")
 
     def deliver(self, rollout: PendingRollout) -> None:
+        """Enter a lease's steps in the ledger, and queue its fragments for the learner."""
         if self._editor_was_stopped and any(info.steps for info in rollout.fragment_infos.values()):
             self._editor_was_stopped = False
             self._leave_game("The game may have been edited since it was stopped")
@@ -265,6 +270,7 @@ class TrainingState(Workload):
             self.league.count_opponent(name, infos[name].opponent_steps)
 
     def cancel_lease(self, lease: int) -> None:
+        """Make the lease's steps available again."""
         self.ledger.void(lease)
         self.pending.pop(lease, None)
 
@@ -278,12 +284,14 @@ class TrainingState(Workload):
                 rollout.last_attempt = True
 
     def game_stopped(self) -> None:
+        """Ask for a save. The next Play may be of an edited game, and is scored from scratch."""
         if not self.interactive or self.available_steps():
             log.info("The game was stopped. Saving; press Play to go on, or Ctrl-C to end.")
         self.interactive, self.save_requested, self._editor_was_stopped = False, True, True
         self.changed()
 
     def game_paused(self) -> None:
+        """Ask for a save, in case the editor never comes back."""
         log.warning(
             "The game has been silent for %g s: playfleet is waiting for it, not it for "
             "playfleet. It may be paused or at a breakpoint. Saving, and waiting on.",

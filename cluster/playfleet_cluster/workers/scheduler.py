@@ -1,4 +1,4 @@
-"""Which workers get the next leases, and how large these are."""
+"""Decides which workers get the next leases, and how large these are."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are r
 
 
 def lease_seconds(workers: int) -> float:
-    """Longer in a larger fleet, where Ray's calls would take a real share of the cores."""
+    """How long a lease should take. Longer in a large fleet, to keep Ray's calls cheap."""
     return max(_affordable_seconds(workers), min(workers / 16, 1.0))
 
 
@@ -24,12 +24,13 @@ def _affordable_seconds(workers: int) -> float:
 
 
 def deadline(workers: int) -> float:
+    """The seconds after which a lease ends, even if its quota is not filled."""
     return 1.5 * lease_seconds(workers)
 
 
 @dataclass(slots=True)
 class Throughput:
-    """What is known of one worker's speed."""
+    """One worker's measured speed, and the leases that it has out."""
 
     behaviors: set[str] = field(default_factory=set)
     rates: dict[str, float] = field(default_factory=dict)  # steps for each second of play
@@ -39,13 +40,20 @@ class Throughput:
     depth: int = QUEUE_DEPTH
 
     def register_behavior(self, spec: BehaviorSpec) -> None:
-        """A lease starts a whole batch, so none is queued before the last batch is counted."""
+        """Add a behavior that the worker plays.
+
+        A game that runs the policy itself gets a queue depth of 1, because each lease starts a
+        whole batch.
+        """
         self.behaviors.add(spec.name)
         if spec.own:
             self.depth = 1
 
     def measure(self, behavior: str, steps: int, agents: int, seconds: float) -> None:
-        """A lease that was filled from the last one's surplus says little, and weighs little."""
+        """Average in a lease's speed.
+
+        A very short lease was filled from the last one's surplus steps, so it weighs little.
+        """
         rate = steps / max(seconds, 1e-6)
         weight = min(1.0, seconds / LEASE_SECONDS)
         self.rates[behavior] = (1 - weight) * self.rates.get(behavior, rate) + weight * rate
@@ -53,68 +61,80 @@ class Throughput:
             self.agents[behavior] = agents
 
     def target_quota(self, behavior: str, seconds: float) -> int:
+        """The steps that this worker takes in `seconds`, and at least one for each agent."""
         if behavior not in self.rates:
             return FIRST_QUOTA
         return max(math.ceil(self.rates[behavior] * seconds), self.agents.get(behavior, 1))
 
 
 def plan(
-    paces: Sequence[Throughput], room: Mapping[str, int], update_sizes: Mapping[str, int]
+    throughputs: Sequence[Throughput], available: Mapping[str, int], update_sizes: Mapping[str, int]
 ) -> Iterator[tuple[int, dict[str, int]]]:
-    """Yield (position in `paces`, quotas). `room` holds the behaviors that still want steps.
+    """Yield the leases to grant now, as (position in `throughputs`, quotas).
 
-    A worker plays all of its behaviors at once, so it needs room in each. Idle workers go first,
-    but get a second lease last, or it would be another's share. Ties go to the longest wait.
+    `available` has the behaviors that still want steps. A worker plays all of its behaviors at
+    once, so it needs steps in each. Idle workers go first, but get a second lease last, or it would
+    be another's share. Ties go to the longest wait.
     """
-    room, sizes = dict(room), {name: _sizes(paces, name, update_sizes[name]) for name in room}
-    queue = sorted(range(len(paces)), key=lambda position: paces[position].last_lease)
+    available, sizes = (
+        dict(available),
+        {name: _sizes(throughputs, name, update_sizes[name]) for name in available},
+    )
+    queue = sorted(range(len(throughputs)), key=lambda position: throughputs[position].last_lease)
 
     def rest_of_update(name: str) -> int:
         """A lease across two updates would swell the first, and leave none to play during it."""
-        return room[name] % update_sizes[name] or room[name]
+        return available[name] % update_sizes[name] or available[name]
 
     for depth in range(QUEUE_DEPTH):
-        for position in sorted(queue, key=lambda position: -paces[position].leases):
-            pace = paces[position]
-            if pace.leases > depth or depth >= pace.depth:
+        for position in sorted(queue, key=lambda position: -throughputs[position].leases):
+            throughput = throughputs[position]
+            if throughput.leases > depth or depth >= throughput.depth:
                 continue
             quotas = {
                 name: min(sizes[name][position], rest_of_update(name))
-                for name in pace.behaviors & room.keys()
+                for name in throughput.behaviors & available.keys()
             }
             if all(quotas.values()):
                 for name, quota in quotas.items():
-                    room[name] -= quota
+                    available[name] -= quota
                 yield position, quotas
 
 
-def _sizes(paces: Sequence[Throughput], behavior: str, update: int) -> list[int]:
-    """Each worker's quota, such that a whole number of leases for everyone makes one update.
+def _sizes(throughputs: Sequence[Throughput], behavior: str, update: int) -> list[int]:
+    """Each worker's quota, such that the same number of leases for everyone makes one update.
 
-    Otherwise the room would end with work queued at some workers, while the others stood idle.
+    Otherwise the last steps would be queued at some workers while the others stood idle.
     """
-    seconds = lease_seconds(len(paces))
-    wanted = [pace.target_quota(behavior, seconds) * (behavior in pace.behaviors) for pace in paces]
+    seconds = lease_seconds(len(throughputs))
+    wanted = [
+        throughput.target_quota(behavior, seconds) * (behavior in throughput.behaviors)
+        for throughput in throughputs
+    ]
     total = max(sum(wanted), 1)
     if update < SHORTEST * total:
-        return [min(steps, -(-update // len(paces))) for steps in wanted]
+        return [min(steps, -(-update // len(throughputs))) for steps in wanted]
     leases = math.ceil(update / total / LONGEST)
-    # With one lease for each update, all the room is handed out at once. With two, half of it
-    # goes to whoever is ready, so an engine that turns slow holds less and delays no update.
-    if update / total * seconds >= 2 * _affordable_seconds(len(paces)):
+    # With one lease for each update, all available steps are handed out at once. With two, half
+    # go to whoever is ready, so an engine that turns slow holds less and delays no update.
+    if update / total * seconds >= 2 * _affordable_seconds(len(throughputs)):
         leases = max(leases, 2)
     return [-(-steps * update // (total * leases)) for steps in wanted]
 
 
 def plan_round(
-    paces: Sequence[Throughput], room: Mapping[str, int], update_sizes: Mapping[str, int]
+    throughputs: Sequence[Throughput], available: Mapping[str, int], update_sizes: Mapping[str, int]
 ) -> list[tuple[int, dict[str, int]]]:
     """`plan` for a reproducible run: equal shares of one update, whatever the workers' speeds."""
-    quotas: list[dict[str, int]] = [{} for _ in paces]
-    for name in sorted(room):
-        players = [position for position, pace in enumerate(paces) if name in pace.behaviors]
+    quotas: list[dict[str, int]] = [{} for _ in throughputs]
+    for name in sorted(available):
+        players = [
+            position
+            for position, throughput in enumerate(throughputs)
+            if name in throughput.behaviors
+        ]
         for rank, position in enumerate(players):
-            share, rest = divmod(min(room[name], update_sizes[name]), len(players))
+            share, rest = divmod(min(available[name], update_sizes[name]), len(players))
             quotas[position][name] = share + (rank < rest)
     leases = [(position, each) for position, each in enumerate(quotas) if all(each.values())]
     # A worker with nothing to count only keeps the others company, or looks for new behaviors.

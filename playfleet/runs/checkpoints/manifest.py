@@ -1,39 +1,20 @@
-"""The file that makes a checkpoint count. It is written last, and names all the others."""
+"""The manifest: the file that is written last, names all others, and makes a checkpoint count."""
 
 import hashlib
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, field_validator, model_validator
 
-from playfleet.core.errors import UsageError
-
-if TYPE_CHECKING:
-    from playfleet.runs.folder import RunFolder
-
-FORMAT_VERSION = 2
-
-
-class Versioned(BaseModel):
-    """A stored format. A newer one is refused by its version, before its fields can confuse."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    format_version: int = FORMAT_VERSION
-
-    @staticmethod
-    def check(name: str, content: bytes) -> None:
-        version = Versioned.model_validate_json(content).format_version
-        if version > FORMAT_VERSION:
-            raise UsageError(
-                f"{name} has format version {version}, and this playfleet reads up to "
-                f"{FORMAT_VERSION}. Upgrade playfleet."
-            )
+from playfleet.runs.folder import RunFolder
+from playfleet.runs.versioning import Versioned
 
 
 class FileRef(BaseModel, frozen=True):
+    """A file in the run's folder, with the hash that proves it whole."""
+
     path: str  # from the run's folder, with forward slashes on every system
     sha256: str
 
@@ -45,7 +26,8 @@ class FileRef(BaseModel, frozen=True):
             raise ValueError(f"{path} is not in the run's folder")
         return path
 
-    def read(self, run: "RunFolder") -> bytes:
+    def read(self, run: RunFolder) -> bytes:
+        """Return its content. Raises OSError if it is missing, and ValueError if it has changed."""
         content = run.read(run.path / self.path)
         if digest(content) != self.sha256:
             raise ValueError(f"{run.show(run.path / self.path)} is not the file that was saved")
@@ -53,11 +35,15 @@ class FileRef(BaseModel, frozen=True):
 
 
 class OpponentEntry(BaseModel):
+    """A past policy in a self-play pool."""
+
     graph: FileRef
     elo: float
 
 
 class BestEntry(BaseModel):
+    """A behavior's best policy."""
+
     steps: int
     state: FileRef
     mean_return: float
@@ -67,6 +53,8 @@ class BestEntry(BaseModel):
 
 
 class BehaviorEntry(BaseModel):
+    """One behavior's files, counts and score."""
+
     steps: int
     state: FileRef
     episodes: int
@@ -83,6 +71,8 @@ class BehaviorEntry(BaseModel):
 
 
 class Manifest(Versioned):
+    """One checkpoint of a whole run."""
+
     behaviors: dict[str, BehaviorEntry]
     numbered: bool  # False for a recovery point
     lessons: dict[str, int]
@@ -93,7 +83,7 @@ class Manifest(Versioned):
     build_hash: str | None = None
 
     def files(self, with_replay: bool = True) -> Iterator[FileRef]:
-        """Those that a resume from this checkpoint reads."""
+        """Yield the files that a resume from this checkpoint reads."""
         for entry in self.behaviors.values():
             yield entry.state
             yield from [entry.best.state] if entry.best else []
@@ -102,7 +92,7 @@ class Manifest(Versioned):
 
     @model_validator(mode="after")
     def _from_format_1(self) -> "Manifest":
-        """Its returns lack group rewards and favor short episodes, so no score builds on them."""
+        """Drop format 1's returns, which lack group rewards and favor short episodes."""
         for entry in self.behaviors.values() if self.format_version == 1 else ():
             entry.mean_return = fmean(entry.recent_returns) if entry.recent_returns else None
             entry.recent_returns, entry.earlier_episodes = [], entry.episodes
@@ -110,4 +100,5 @@ class Manifest(Versioned):
 
 
 def digest(content: bytes) -> str:
+    """The SHA-256 of a file's content."""
     return hashlib.sha256(content).hexdigest()

@@ -1,4 +1,4 @@
-"""All that a run needs in order to go on, as it is held in memory."""
+"""A checkpoint as it is held in memory: all that a run needs in order to go on."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ NOT_FETCHED = b""  # the state of a new best, until the next save fetches it
 
 @dataclass(frozen=True, slots=True)
 class ReturnWindow:
-    """How well a behavior has lately played the present lesson of the present game."""
+    """How well a behavior has recently played the present lesson of the present game."""
 
     episodes: int = 0  # in the whole run
     mean_return: float | None = None  # own and group
@@ -17,7 +17,7 @@ class ReturnWindow:
     rating: float | None = None  # in self-play, where it is the score
 
     def anew(self) -> "ReturnWindow":
-        """For another lesson or game, of which the episodes so far say nothing."""
+        """Return one without a score, for another lesson or game."""
         return ReturnWindow(self.episodes, earlier=self.episodes)
 
 
@@ -35,6 +35,7 @@ class Best:
 
     @property
     def score(self) -> float:
+        """The ELO in self-play, and otherwise the mean return."""
         return self.mean_return if self.rating is None else self.rating
 
     def compares_with(self, other: "Best") -> bool:
@@ -52,13 +53,15 @@ class BuildId:
 
 @dataclass(frozen=True, slots=True)
 class Opponent:
+    """A past policy in a self-play pool."""
+
     graph: bytes
     elo: float
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """A self-play behavior's rating, and its earlier selves."""
+    """A self-play behavior's rating, and its past policies."""
 
     elo: float
     opponents: tuple[Opponent, ...] = ()
@@ -66,7 +69,7 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class BehaviorCheckpoint:
-    """One behavior."""
+    """One behavior's part of a checkpoint. `state` is the learner's checkpoint file."""
 
     steps: int
     state: bytes
@@ -77,13 +80,15 @@ class BehaviorCheckpoint:
     retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files
 
     def unscored(self) -> "BehaviorCheckpoint":
-        """For another lesson or game. The best policy is retired."""
+        """Return it without its score, and with its best policy retired."""
         retired = (*self.retired, self.best) if self.best else self.retired
         return replace(self, score=self.score.anew(), best=None, retired=retired)
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """The state of a whole run at one moment."""
+
     behaviors: dict[str, BehaviorCheckpoint] = field(default_factory=dict)
     lessons: dict[str, int] = field(default_factory=dict)  # by environment parameter
     learning_team: int | None = None
@@ -93,14 +98,15 @@ class Checkpoint:
 
     @property
     def steps(self) -> dict[str, int]:
+        """The steps that each behavior has learned."""
         return {name: saved.steps for name, saved in self.behaviors.items()}
 
     def unscored(self, names: Collection[str]) -> "Checkpoint":
-        """With the scores of these behaviors begun anew."""
+        """Return it without the scores of these behaviors."""
         changed = {name: self.behaviors[name].unscored() for name in names}
         return replace(self, behaviors=self.behaviors | changed)
 
     def without_replay(self) -> "Checkpoint":
-        """As a recovery point is held: a replay buffer would double the run's memory."""
+        """Return it without replay buffers, which would double the run's memory."""
         behaviors = {name: replace(saved, replay=None) for name, saved in self.behaviors.items()}
         return replace(self, behaviors=behaviors)

@@ -37,7 +37,10 @@ READ_ATTEMPTS = 20  # at a run that is saving meanwhile
 
 
 class CheckpointStore:
-    """A numbered checkpoint lies in its behavior's folder, and all else in `checkpoints/`."""
+    """Saves and loads a run's checkpoints, and deletes those that have expired.
+
+    A numbered checkpoint lies in its behavior's folder, and all else in `checkpoints/`.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -45,17 +48,17 @@ class CheckpointStore:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those under which the checkpoint in use was made."""
+        """The settings under which the checkpoint in use was made."""
         return self._newest.settings if self._newest else {}
 
     @property
     def in_use(self) -> bool:
-        """Whether one has been loaded or saved."""
+        """Whether a checkpoint has been loaded or saved."""
         return bool(self._manifests)
 
     @property
     def last_number(self) -> int:
-        """Of the manifests on disk, whole or not; 0 without any."""
+        """The highest number of a manifest on disk, whole or not; 0 without any."""
         return max((int(path.stem) for path in self._paths()), default=0)
 
     def load_best(self) -> Checkpoint:
@@ -124,7 +127,7 @@ class CheckpointStore:
     def save(
         self, checkpoint: Checkpoint, numbered: Collection[str], settings: RunSettings
     ) -> None:
-        """The behaviors in `numbered` get a checkpoint that is kept; the rest a recovery point."""
+        """Write a checkpoint: numbered for the behaviors in `numbered`, else a recovery point."""
         entries = {
             name: self._entry(name, saved, settings if name in numbered else None)
             for name, saved in checkpoint.behaviors.items()
@@ -153,7 +156,7 @@ class CheckpointStore:
         return sorted((path for path in paths if path.stem.isdecimal()), key=lambda p: int(p.stem))
 
     def _newest_whole(self, paths: list[Path], damage: list[str]) -> Checkpoint | None:
-        """Adds a sentence to `damage` for whatever it has to pass over."""
+        """Load the newest that is whole, and add a sentence to `damage` for each newer one."""
         read = {path: self._read_manifest(path) for path in paths}
         self._manifests = {path: manifest for path, manifest in read.items() if manifest}
         for path, manifest in reversed(read.items()):
@@ -178,10 +181,13 @@ class CheckpointStore:
             return None
 
     def _refuse_if_barred(self, error: Exception) -> None:
-        """Such a file may well be whole, and a resume from an older one would delete it."""
+        """Stop at a file that may not be read.
+
+        It may well be whole, and a resume from an older checkpoint would delete it.
+        """
         if isinstance(error, PermissionError):
             raise UsageError(
-                f"{error.filename} cannot be read: {error.strerror}. Mend its permissions, or "
+                f"{error.filename} cannot be read: {error.strerror}. Fix its permissions, or "
                 "close the program that holds it open."
             ) from error
 

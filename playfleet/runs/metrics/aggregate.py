@@ -1,4 +1,4 @@
-"""Statistics gathered into one value for each tag and `summary_freq` steps."""
+"""Aggregates statistics into one value for each tag and every `summary_freq` steps."""
 
 import math
 from collections import deque
@@ -12,13 +12,15 @@ HISTOGRAM_SAMPLE = 10_000  # the newest values
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """The aggregated values of one `summary_freq` period."""
+
     step: int  # its last
     scalars: dict[str, float]
     histograms: dict[str, list[float]]
 
 
 @dataclass(slots=True)
-class _Tally:
+class _Accumulator:
     aggregation: Aggregation
     count: int = 0
     total: float = 0.0
@@ -32,43 +34,49 @@ class _Tally:
 
 
 class MetricAggregator:
-    """A period stays open until a later step is met: the update that ends it reports last."""
+    """Collects one behavior's values, period by period.
+
+    A period stays open until a later step is met, because the update that ends it reports last.
+    """
 
     def __init__(self, every: int, start: int) -> None:
         self._every = every
         self._step = self._closed_at = start
-        self._tallies: dict[str, _Tally] = {}
+        self._accumulators: dict[str, _Accumulator] = {}
         self._closed: list[Period] = []
 
     def advance(self, step: int) -> None:
-        """What is added from now on happened at `step`."""
+        """Move on to `step`, at which all that is added from now on happened."""
         end = -(-self._step // self._every) * self._every
         if step > end > self._closed_at:
             self._close(end)
         self._step = max(self._step, step)
 
     def add(self, tag: str, values: Sequence[float], how: Aggregation = Aggregation.MEAN) -> None:
-        if tag not in self._tallies:
+        """Add values under a tag to the open period."""
+        if tag not in self._accumulators:
             sample_size = HISTOGRAM_SAMPLE if how is Aggregation.HISTOGRAM else 1
-            self._tallies[tag] = _Tally(how, sample=deque(maxlen=sample_size))
-        tally = self._tallies[tag]
-        tally.count += len(values)
-        tally.total += math.fsum(values)
-        tally.sample.extend(values)
+            self._accumulators[tag] = _Accumulator(how, sample=deque(maxlen=sample_size))
+        accumulator = self._accumulators[tag]
+        accumulator.count += len(values)
+        accumulator.total += math.fsum(values)
+        accumulator.sample.extend(values)
 
     def take(self, final: bool = False) -> list[Period]:
-        """The closed periods. At the end of a run, also the open one, at the step it reached."""
+        """Remove and return the closed periods; if `final`, the open one too."""
         if final and self._step > self._closed_at:
             self._close(self._step)
         closed, self._closed = self._closed, []
         return closed
 
     def _close(self, step: int) -> None:
-        tallies, self._tallies, self._closed_at = self._tallies, {}, step
+        accumulators, self._accumulators, self._closed_at = self._accumulators, {}, step
         histograms = {
-            f"{tag}_hist": list(tally.sample)
-            for tag, tally in tallies.items()
-            if tally.aggregation is Aggregation.HISTOGRAM
+            f"{tag}_hist": list(accumulator.sample)
+            for tag, accumulator in accumulators.items()
+            if accumulator.aggregation is Aggregation.HISTOGRAM
         }
-        if tallies:
-            self._closed.append(Period(step, {k: t.value for k, t in tallies.items()}, histograms))
+        if accumulators:
+            self._closed.append(
+                Period(step, {k: t.value for k, t in accumulators.items()}, histograms)
+            )

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from playfleet.runs import files
-from playfleet.runs.checkpoints.manifest import FORMAT_VERSION
+from playfleet.runs.versioning import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ METRICS = pa.schema([*_COMMON, ("tag", pa.string()), ("value", pa.float64())], _
 
 
 def decode(content: bytes, schema: Any) -> Any:
-    """A file's table. Columns that its format did not have yet are null."""
+    """Read a file's table. Columns that its format did not have yet are null."""
     table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     columns = [
         table[column.name] if column.name in table.schema.names else pa.nulls(len(table))
@@ -51,35 +51,43 @@ def decode(content: bytes, schema: Any) -> Any:
 
 
 class Dataset:
-    """Rows and cuts wait in memory for as long as they cannot be written."""
+    """A folder of Parquet files that rows are appended to.
+
+    Rows and truncations wait in memory for as long as they cannot be written.
+    """
 
     def __init__(self, folder: Path, schema: Any, rows_in_a_file: int = ROWS_IN_A_FILE) -> None:
         self._folder, self._schema, self._rows_in_a_file = folder, schema, rows_in_a_file
         self._number = 0
         self._tail = schema.empty_table()  # the last file, as it is on disk
         self._unwritten: list[Sequence[Any]] = []
-        self._cut_due: Mapping[str, int] | None = None
+        self._truncation_due: Mapping[str, int] | None = None
 
     def append(self, rows: Sequence[Sequence[Any]]) -> None:
+        """Add rows, which the next `flush` writes."""
         self._unwritten += rows
 
     def flush(self) -> None:
-        if self._cut_due is not None:
-            self._cut_files(self._cut_due)
-            self._cut_due = None
+        """Carry out any truncation, and write the new rows. Raises OSError."""
+        if self._truncation_due is not None:
+            self._truncate_files(self._truncation_due)
+            self._truncation_due = None
         if self._unwritten:
             columns = zip(*self._unwritten, strict=True)
             self._add(pa.table([list(column) for column in columns], schema=self._schema))
             self._unwritten = []
 
     def finish(self) -> None:
+        """Flush for the last time."""
         self.flush()
 
     def truncate(self, steps: Mapping[str, int]) -> None:
         """Drop the rows past each behavior's count, at the next `flush`. Precedes any append."""
         self._unwritten = [row for row in self._unwritten if row[1] <= steps.get(row[0], 0)]
-        before = steps if self._cut_due is None else self._cut_due
-        self._cut_due = {name: min(count, before.get(name, 0)) for name, count in steps.items()}
+        before = steps if self._truncation_due is None else self._truncation_due
+        self._truncation_due = {
+            name: min(count, before.get(name, 0)) for name, count in steps.items()
+        }
 
     def _add(self, rows: Any) -> None:
         if len(self._tail) < self._rows_in_a_file:
@@ -91,12 +99,12 @@ class Dataset:
         self._write(self._number + 1, rows)
         self._number, self._tail = self._number + 1, rows
 
-    def _cut_files(self, steps: Mapping[str, int]) -> None:
+    def _truncate_files(self, steps: Mapping[str, int]) -> None:
         paths = sorted(self._folder.glob("part-*.parquet"))
         numbers = [int(path.stem.removeprefix("part-")) for path in paths]
         last = None
         for number in numbers:
-            if (table := self._cut_file(number, steps)) is not None:
+            if (table := self._truncate_file(number, steps)) is not None:
                 last = number, table
         self._number, self._tail = last or (
             max(numbers, default=-1) + 1,
@@ -105,7 +113,7 @@ class Dataset:
         if not last:
             self._write(self._number, self._tail)
 
-    def _cut_file(self, number: int, steps: Mapping[str, int]) -> Any:
+    def _truncate_file(self, number: int, steps: Mapping[str, int]) -> Any:
         path = self._path(number)
         content = files.read(path)
         try:
@@ -133,11 +141,12 @@ class Dataset:
 
 
 class WriteOnceDataset(Dataset):
-    """Only a cut rewrites a file that readers can see."""
+    """A dataset for a store, where a file that readers can see is never appended to."""
 
     _shown = 0  # rows
 
     def finish(self) -> None:
+        """Flush, and show readers the newest rows too."""
         self.flush()
         if len(self._tail):
             self._show(self._tail)
@@ -150,12 +159,12 @@ class WriteOnceDataset(Dataset):
             files.write(self._hidden(self._path(self._number)), _encode(tail))
             self._tail = tail
 
-    def _cut_files(self, steps: Mapping[str, int]) -> None:
+    def _truncate_files(self, steps: Mapping[str, int]) -> None:
         for hidden in self._folder.glob("_part-*.parquet"):
             if not (shown := hidden.with_name(hidden.name[1:])).exists():
                 files.write(shown, hidden.read_bytes())
             files.delete(hidden)
-        super()._cut_files(steps)
+        super()._truncate_files(steps)
         self._number, self._tail = self._number + 1, self._schema.empty_table()
         self._shown = sum(pq.read_metadata(p).num_rows for p in self._folder.glob("part-*.parquet"))
 

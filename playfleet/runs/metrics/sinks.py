@@ -20,15 +20,16 @@ CLOSE_SECONDS = 30.0
 
 
 class StatisticsSink(Protocol):
-    """Named in `fleet_settings.statistics_sinks`."""
+    """A user's class that receives the statistics, from `fleet_settings.statistics_sinks`."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         """`settings` is what `playfleet check --json` prints."""
 
     def write(self, behavior: str, step: int, values: Mapping[str, float]) -> None:
-        """One summary, by TensorBoard tag. After a rollback, steps are met again."""
+        """Take one period's values, by TensorBoard tag. After a rollback, steps come again."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Finish, at the end of the run."""
 
 
 class SinkThread:
@@ -50,12 +51,14 @@ class SinkThread:
         self._thread.start()
 
     def feed(self, behavior: str, periods: Sequence[Period]) -> None:
+        """Queue periods for the sink, or drop them if it is far behind."""
         if self._jobs.qsize() < BACKLOG:
             self._jobs.put(partial(self._write_all, behavior, periods))
         else:
             self._warn("cannot keep up, and misses summaries")
 
     def close(self) -> None:
+        """Close the sink, and wait up to `CLOSE_SECONDS` for it."""
         self._jobs.put(self._close)
         self._jobs.put(None)
         with suppress(KeyboardInterrupt):

@@ -23,10 +23,10 @@ with not_importing("torch"):
 
 
 class Events:
-    """Steps never fall within a file, so cutting one back is truncating it.
+    """Writes one behavior's TensorBoard events, each whole or not at all.
 
-    Events wait in memory until a `flush` has written them whole. TensorBoard reads nothing past a
-    torn one, which is what tensorboardX's own writer leaves on a full disk.
+    TensorBoard reads nothing past a torn event, which is what tensorboardX's own writer leaves on a
+    full disk. Steps never fall within a file, so cutting one back is truncating it.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class Events:
         self._add(start + 1, session_log=SessionLog(status=SessionLog.START))
 
     def add(self, period: Period) -> None:
+        """Add a period's scalars and histograms."""
         # tensorboardX's helpers would turn the spaces in ML-Agents' tags into underscores.
         values = [Summary.Value(tag=tag, simple_value=v) for tag, v in period.scalars.items()]
         values += [
@@ -53,9 +54,11 @@ class Events:
         self._add(period.step, summary=Summary(value=values))
 
     def forget_after(self, steps: int) -> None:
+        """Drop the unwritten events past this step."""
         self._unwritten = [event for event in self._unwritten if event.step <= steps]
 
     def flush(self) -> None:
+        """Append the unwritten events. Raises OSError, and then keeps them."""
         if self._unwritten:
             files.append(self._open_file(), b"".join(map(_record, self._unwritten)))
             self._unwritten = []

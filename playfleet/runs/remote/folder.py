@@ -33,6 +33,8 @@ READ_SECONDS = 60.0  # the same for a command that is waiting to read
 
 
 class RemoteFolder(RunFolder):
+    """A run folder whose files are fetched from a store when read, and mirrored back to it."""
+
     is_remote = True
 
     def __init__(self, store: ObjectStore) -> None:
@@ -41,7 +43,7 @@ class RemoteFolder(RunFolder):
         super().__init__(Path(tempfile.mkdtemp(dir=runs), "run"))
         self.path.mkdir()
         self._store, self._mirror = store, Mirror(self.path, store, self.write_lock)
-        self._claim: WriterLock | None = None
+        self._writer_lock: WriterLock | None = None
         self._pushing = threading.Lock()
         self._threads = ExitStack()  # they end in reverse, so the heartbeat outlasts an upload
         self._outage: tuple[float, OSError] | None = None  # since when, and the latest error
@@ -52,28 +54,33 @@ class RemoteFolder(RunFolder):
         return str(self._store)
 
     def show(self, path: Path) -> str:
+        """The file's URI, without credentials."""
         return str(join_location(str(self), path.relative_to(self.path).as_posix()))
 
     def list_remote(self) -> None:
+        """Put an empty file in the working folder for each object in the store."""
         with self._store.as_usage_error():
-            self._mirror.survey()
+            self._mirror.list_store()
 
     def list_remote_again(self) -> None:
-        if not self._claim:
+        """List the store again, unless this command is its writer."""
+        if not self._writer_lock:
             self.list_remote()
 
     def read(self, path: Path) -> bytes:
-        self._patiently(lambda: self._mirror.fetch(path))
+        """Read a file, and download it first if need be."""
+        self._with_retries(lambda: self._mirror.fetch(path))
         return path.read_bytes()
 
     def write(self, path: Path, content: bytes) -> None:
+        """Write a file. Without the lock nothing is mirrored, so it is uploaded at once."""
         with self.write_lock:
             super().write(path, content)
-        if not self._claim:
+        if not self._writer_lock:
             self._store.write(path.relative_to(self.path).as_posix(), content)
 
     def read_summary(self) -> Summary | None:
-        """A read that races an overwrite can be cut short, or end in garbage."""
+        """Read the stored summary, and again if the read has raced an overwrite."""
 
         def read() -> Summary | None:
             return Summary.parse(self._store.read(self.summary.name), self.show(self.summary))
@@ -85,28 +92,32 @@ class RemoteFolder(RunFolder):
             retry_error_callback=lambda _: None,
         )
         try:
-            return again(lambda: self._patiently(read))
+            return again(lambda: self._with_retries(read))
         except FileNotFoundError:
             return None
 
     def fetch_records(self) -> None:
+        """Download the datasets, the logs and the event files."""
         folders = (self.episodes, self.metrics, self.logs)
         paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
         for path in (*paths, *self.path.glob(f"*/{EVENT_FILES}")):
             self.read(path)
 
     def is_live(self) -> bool:
+        """Whether a writer's heartbeat in the store is recent."""
         with self._store.as_usage_error():
             return lock.live_writer(self._store) is not None
 
     def ask_to_stop(self) -> None:
+        """Leave a request in the store, which the writer's heartbeat finds."""
         with self._store.as_usage_error():
             lock.ask_to_stop(self._store)
 
     @contextmanager
     def locked(self, patient: bool = False) -> Iterator[None]:
+        """Hold the store's writer lock, and keep its heartbeat going."""
         with self._store.as_usage_error():
-            self._claim = held = WriterLock(self._store)
+            self._writer_lock = held = WriterLock(self._store)
         try:
             with self._threads:
                 with self._store.as_usage_error():
@@ -118,15 +129,18 @@ class RemoteFolder(RunFolder):
             held.release() if self._changed and not self._superseded else held.withdraw()
 
     def begin(self) -> None:
+        """Upload what has changed, and start the thread that goes on doing so."""
         self.store_changes()
         self._repeat(self._push, PUSH_SECONDS)
 
     def store_changes(self) -> None:
+        """Upload what has changed, and wait for it."""
         self._changed = True
         self.sync()
         self._unstored = True
 
     def storage_error(self) -> PlayfleetError | None:
+        """An outage that has lasted too long, or another command that has taken over."""
         outage = self._outage
         if outage and not self._superseded and time.monotonic() > outage[0] + OUTAGE_SECONDS:
             return PlayfleetError(
@@ -135,6 +149,7 @@ class RemoteFolder(RunFolder):
         return self._superseded
 
     def sync(self) -> None:
+        """Upload everything, through any outage. Raises PlayfleetError if that fails for good."""
         self._unstored = True
         while not self._push(everything=True):
             if storage_error := self.storage_error():
@@ -146,6 +161,7 @@ class RemoteFolder(RunFolder):
         self._unstored = False
 
     def close(self) -> None:
+        """Delete the working folder, unless it holds work that the store lacks."""
         if self._unstored:
             self._mirror.drop_stubs()
         else:
@@ -164,11 +180,11 @@ class RemoteFolder(RunFolder):
         self._threads.callback(over.set)
 
     def _beat(self) -> None:
-        """On a thread of its own, since one upload can take minutes."""
-        assert self._claim
+        """Send a heartbeat. It has a thread of its own, since one upload can take minutes."""
+        assert self._writer_lock
         try:
-            self._claim.beat()
-            if self._claim.stop_asked:
+            self._writer_lock.beat()
+            if self._writer_lock.stop_asked:
                 self.stop_request.touch()
         except Superseded as error:
             self._superseded = error
@@ -196,13 +212,16 @@ class RemoteFolder(RunFolder):
             return True
 
     def _confirm(self) -> None:
-        assert self._claim
+        assert self._writer_lock
         if self._superseded:
             raise self._superseded
-        self._claim.confirm()
+        self._writer_lock.confirm()
 
-    def _patiently(self, read: Callable[[], T]) -> T:
-        """An outage must not pass for a damaged checkpoint, so it is no OSError to the caller."""
+    def _with_retries(self, read: Callable[[], T]) -> T:
+        """Retry a read through an outage.
+
+        If it lasts, the error is no OSError, so that it cannot pass for a damaged checkpoint.
+        """
         try:
             return Retrying(
                 retry=retry_if_exception(_is_outage),

@@ -27,10 +27,14 @@ _HELD, _RELEASED, _STOP = "-held", "-released", ".stop"
 
 
 class Superseded(PlayfleetError):
+    """Another command has taken over the run, so this one may store nothing more."""
+
     pass
 
 
 class WriterLock:
+    """A lock on a stored run, held by a heartbeat."""
+
     def __init__(self, store: ObjectStore) -> None:
         """Take the run, once any earlier writer has proved silent. No clocks are compared."""
         self._store, self._confirmed_at = store, time.time()
@@ -46,6 +50,7 @@ class WriterLock:
             raise self._taken()
 
     def beat(self) -> None:
+        """Renew the lock, and look for a request to stop. Raises Superseded."""
         began = time.time()
         self._write()
         listing = self._store.list(FOLDER)
@@ -58,17 +63,20 @@ class WriterLock:
         self._confirmed_at, self.stop_asked = began, self._name + _STOP in listing
 
     def confirm(self) -> None:
-        """Comes before every change, so that a writer that was paused or cut off harms nothing."""
+        """Renew the lock if it is old. Call it before every change to the store.
+
+        A writer that was paused or cut off then harms nothing.
+        """
         if abs(time.time() - self._confirmed_at) > STALE_SECONDS / 2:  # this clock counts sleep
             self.beat()
 
     def withdraw(self) -> None:
-        """Leave no trace, having changed nothing."""
+        """Give up the lock and leave no trace, having changed nothing."""
         with suppress(OSError):
             self._store.delete(f"{FOLDER}/{self._name}")
 
     def release(self) -> None:
-        """An object stays, to tell any earlier writer that wakes up that its turn is over."""
+        """Give up the lock. An object stays, to tell any earlier writer that it was replaced."""
         released = self._name.removesuffix(_HELD) + _RELEASED
         with suppress(OSError):
             self._store.write(f"{FOLDER}/{released}", b"")
@@ -98,13 +106,14 @@ class WriterLock:
 
 
 def live_writer(store: ObjectStore) -> str | None:
-    """An answer at once, and so one that trusts this machine's clock to agree with the store's."""
+    """The name of the lock if its heartbeat is recent, by this machine's clock."""
     claims = _claims(store.list(FOLDER))
     name = _holder(claims)
     return name if name and time.time() - claims[name].written < STALE_SECONDS else None
 
 
 def ask_to_stop(store: ObjectStore) -> None:
+    """Leave a request to stop beside the live writer's lock."""
     if name := live_writer(store):
         store.write(f"{FOLDER}/{name}{_STOP}", b"")
 

@@ -28,22 +28,27 @@ REST_BYTES_A_SECOND = 50_000  # and longer for a large one
 
 
 class Stamp(NamedTuple):
+    """What shows that a file has changed."""
+
     size: int
     changed: int
     inode: int
 
     @classmethod
     def of(cls, path: Path | str) -> "Stamp":
+        """The stamp of the file at this path."""
         status = os.lstat(path)
         return cls(status.st_size, status.st_mtime_ns, status.st_ino)
 
 
 class Mirror:
+    """Uploads a folder's changes to a store, in an order that keeps a whole run there."""
+
     def __init__(
-        self, folder: Path, store: ObjectStore, steady: AbstractContextManager[object]
+        self, folder: Path, store: ObjectStore, write_lock: AbstractContextManager[object]
     ) -> None:
-        """Whoever changes several files as one holds `steady`."""
-        self._folder, self._store, self._steady = folder, store, steady
+        """Whoever changes several files as one holds `write_lock`."""
+        self._folder, self._store, self._write_lock = folder, store, write_lock
         self._outbox = folder / ".outbox"
         self._witness = folder / ".mirrored"
         self._witness.touch()
@@ -51,7 +56,7 @@ class Mirror:
         self._sent_at: dict[str, float] = {}
         self._stubs: dict[str, Stamp] = {}
 
-    def survey(self) -> None:
+    def list_store(self) -> None:
         """Let an empty file stand for each object, so that it can be found and deleted as usual."""
         for name in self._store.list():
             if not any(part.startswith(".") or "\\" in part for part in name.split("/")):
@@ -69,6 +74,7 @@ class Mirror:
             del self._stubs[name]
 
     def drop_stubs(self) -> None:
+        """Delete the empty files that only stand for objects."""
         for name, stamp in self._scan():
             if self._stubs.get(name) == stamp:
                 files.delete(self._folder / name)
@@ -112,7 +118,7 @@ class Mirror:
             self._send(name, stamp, confirm)
         elif not stamp.size and not size:
             log.warning("%s is missing in %s. Later checkpoints do without it.", name, self._store)
-            with self._steady, suppress(FileNotFoundError):  # never fetched, so we have no copy
+            with self._write_lock, suppress(FileNotFoundError):  # never fetched, so we have no copy
                 if self._stubs.pop(name, None) == stamp == Stamp.of(self._folder / name):
                     files.delete(self._folder / name)
 
@@ -125,8 +131,11 @@ class Mirror:
         return []
 
     def _snapshot(self, everything: bool) -> tuple[dict[str, Stamp], set[str]]:
-        """Hard links keep a checkpoint's files whole, however many newer ones rotate them away."""
-        with self._steady:
+        """Find what has changed or gone, and hard-link the changed files into the outbox.
+
+        The links keep a checkpoint's files whole, however many newer ones rotate them away.
+        """
+        with self._write_lock:
             present = dict(self._scan())
             if not self._witness.exists():  # or all that went with it would be deleted there too
                 raise OSError(f"the working folder {self._folder} has been deleted")
@@ -177,13 +186,13 @@ class Mirror:
 
 
 def _in_order(changed: Set[str], gone: Set[str], has_checkpoint: bool) -> list[str]:
-    """Wherever the sequence is cut short, the newest manifest's files are all there.
+    """Order the changes so that, wherever they are cut short, the newest manifest is whole.
 
-    An old manifest outlasts its files, since it is how a resume finds those left to delete.
-    Where a run is being deleted, its manifests go first. The note of a replacement goes last.
+    An old manifest outlasts its files, since it is how a resume finds those left to delete. Where a
+    run is being deleted, its manifests go first. The note of a replacement goes last.
     """
 
-    def turn(name: str) -> int:
+    def rank(name: str) -> int:
         if name == REPLACING:
             return 7 if name in gone else -1
         if name in gone:
@@ -192,7 +201,7 @@ def _in_order(changed: Set[str], gone: Set[str], has_checkpoint: bool) -> list[s
             return 2
         return 6 if name == "summary.json" else 3 if name.endswith((".onnx", ".bin")) else 1
 
-    return sorted(changed | gone, key=lambda name: (turn(name), name))
+    return sorted(changed | gone, key=lambda name: (rank(name), name))
 
 
 def _is_manifest(name: str) -> bool:

@@ -25,12 +25,14 @@ _DRAFT = re.compile(r"\.[0-9a-f]{16}\.draft")
 
 
 class Entry(NamedTuple):
+    """An object in a listing."""
+
     size: int
     written: float  # Unix seconds, by the store's clock
 
 
 def file_system(uri: str) -> tuple[fs.FileSystem, str]:
-    """And the path within it. The URI may have spaces and accents, as people type them."""
+    """Arrow's file system for a URI, and the path in it. The URI may have spaces and accents."""
     if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
         uri += f"{'&' if '?' in uri else '?'}retry_limit_seconds={GCS_RETRY_SECONDS}"
     system, path = fs.FileSystem.from_uri(quote(uri, safe=string.punctuation))
@@ -38,9 +40,10 @@ def file_system(uri: str) -> tuple[fs.FileSystem, str]:
 
 
 class ObjectStore:
-    """Names have forward slashes, and "" is the URI itself. Every failure is an OSError.
+    """Reads and writes whole objects below one URI. Every failure is an OSError.
 
-    A write that is cut short leaves the old object, and a read gives one version of it.
+    Names have forward slashes, and "" is the URI itself. A write that is cut short leaves the old
+    object, and a read gives one version of it.
     """
 
     def __init__(self, uri: str) -> None:
@@ -55,10 +58,12 @@ class ObjectStore:
         return self._shown
 
     def has(self, name: str = "") -> bool:
+        """Whether an object of this name exists."""
         with _as_os_error():
             return bool(self._system.get_file_info(self._path(name)).is_file)
 
     def size(self, name: str = "") -> int:
+        """An object's size in bytes, or 0 if there is none."""
         with _as_os_error():
             return int(self._system.get_file_info(self._path(name)).size or 0)
 
@@ -74,7 +79,11 @@ class ObjectStore:
         }
 
     def read(self, name: str = "") -> bytes:
-        """Arrow asks for the size and then for that many bytes, perhaps of a newer version."""
+        """Return an object's content.
+
+        Arrow asks for the size and then for that many bytes, perhaps of a newer version, so it is
+        checked.
+        """
         path = self._path(name)
         for _ in range(READ_ATTEMPTS):
             with _as_os_error(), self._system.open_input_stream(path, None) as stream:
@@ -86,6 +95,7 @@ class ObjectStore:
         raise OSError(f"{name or self} changes too often to be read")
 
     def write(self, name: str, content: bytes) -> None:
+        """Replace an object."""
         try:
             self._put(name, content)
         except OSError:  # some systems have real folders, and a URI may allow making the bucket
@@ -94,10 +104,11 @@ class ObjectStore:
             self._put(name, content)
 
     def delete(self, name: str) -> None:
+        """Delete an object, if it exists."""
         self._delete(self._path(name))
 
     def delete_drafts(self) -> None:
-        """Those that killed commands have left."""
+        """Delete the drafts that killed commands have left."""
         if self._system.type_name not in _ATOMIC_WRITES:
             with _as_os_error():
                 found = self._system.get_file_info(fs.FileSelector(self._root, True))
@@ -106,6 +117,7 @@ class ObjectStore:
                     self._delete(each.path)
 
     def refusal(self, error: Exception) -> UsageError:
+        """The error for a store that cannot be used at all, with what to check."""
         reason = without_credentials(str(error)).rstrip(". ")
         return UsageError(
             f"{self} cannot be used: {reason}. Check the scheme (such as s3:// or gs://), "
@@ -114,7 +126,7 @@ class ObjectStore:
 
     @contextmanager
     def as_usage_error(self) -> Iterator[None]:
-        """For a command's first requests, where a failure is more likely a slip than an outage."""
+        """Turn failures into UsageError. For first requests, where a typo is the likely cause."""
         try:
             yield
         except OSError as error:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.fleet.conftest import fleet  # noqa: F401
 from tests.shared import standin
 from tests.unreal.support import GAME
 
+RELEASES = ("0.1.0", "0.2.0")
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/summary.json"))
 STEPS = {"ppo": 4001, "sac": 601, "poca": 1201, "unreal": 2001}
 every_run = pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -31,7 +33,8 @@ def answers(model):
 
 
 def test_none_is_missing():
-    assert {run.name for run in RUNS} == STEPS.keys()
+    assert {(run.parent.name, run.name) for run in RUNS} == set(product(RELEASES, STEPS))
+    assert playfleet.__version__ in RELEASES
 
 
 @every_run
@@ -58,7 +61,7 @@ def test_it_is_read_and_exports_the_model_that_it_had(stored, tmp_path):
 
 @pytest.mark.parametrize(
     "stored",
-    [pytest.param(run, marks=[pytest.mark.slow] * (run.name != "sac")) for run in RUNS],
+    [pytest.param(run, marks=[pytest.mark.slow] * (run != RUNS[2])) for run in RUNS],
     ids=lambda run: f"{run.parent.name}-{run.name}",
 )
 def test_it_is_evaluated_and_resumed(fleet, stored):  # noqa: F811
@@ -75,6 +78,30 @@ def test_it_is_evaluated_and_resumed(fleet, stored):  # noqa: F811
     assert "left out" not in output and "empty" not in output
     assert fleet.steps(name) == limit
     fleet.assert_books_agree(name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_sweep_goes_on_in_its_own_trials(fleet, release):  # noqa: F811
+    sweep = shutil.copytree(
+        Path(__file__).with_name(release) / "sweep", fleet.run.with_name("sweep")
+    )
+    trials = sorted(sweep.glob("*/seed-*"))
+    config = {
+        "max_steps": 1700,
+        "summary_freq": 500,
+        "hyperparameters": {"batch_size": 256, "buffer_size": 1024},
+        "network_settings": {"hidden_units": 8, "num_layers": 1},
+    }
+    (fleet.folder / "sweep.yaml").write_text(json.dumps({"behaviors": {"CartPole": config}}))
+    flags = "--env=CartPole-v1 --grid=beta=0.01 --seeds=2 --seed=1 --num-envs=2 --resume"
+    fleet.launch("sweep", "sweep.yaml", *flags.split())
+    fleet.wait()
+
+    assert sorted(sweep.glob("*/seed-*")) == trials
+    for trial in trials:
+        kept = sorted(path.name for path in trial.glob("CartPole/*.pt"))
+        assert kept == ["CartPole-1500.pt", "CartPole-1700.pt"]
 
 
 @pytest.mark.parametrize("command", ["status", "export", "compare", "eval", "train"])

@@ -2,6 +2,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from playfleet.core.engine import Aggregation
+from playfleet.runs import files
 from playfleet.runs.metrics import sinks, tensorboard
 from playfleet.runs.metrics.aggregate import MetricAggregator, Period
 from playfleet.runs.metrics.parquet import METRICS, Dataset
@@ -80,6 +81,28 @@ def test_a_damaged_part_is_set_aside_and_harms_no_other(tmp_path):
     dataset.append([("a", 6, 0.0, "x", 1.0)])
     dataset.flush()
     assert pq.read_table(tmp_path)["step"].to_pylist() == [3, 4, 5, 6]
+
+
+def test_new_rows_do_not_wait_for_an_old_part_that_is_held_open(tmp_path, monkeypatch):
+    def write_unless_held(path, *arguments):
+        if path == held:
+            raise PermissionError("It is used by another process")
+        write(path, *arguments)
+
+    dataset, write = Dataset(tmp_path, METRICS), files.write
+    dataset.append([("a", 9, 0.0, "old", 1.0)])
+    dataset.flush()
+    (held,) = tmp_path.iterdir()
+    monkeypatch.setattr(files, "write", write_unless_held)
+
+    dataset.truncate({})
+    dataset.append([("a", 1, 0.0, "new", 1.0)])
+    with pytest.raises(PermissionError):
+        dataset.flush()
+    assert pq.read_table(tmp_path)["tag"].to_pylist() == ["old", "new"]
+    held = None
+    dataset.flush()
+    assert pq.read_table(tmp_path)["tag"].to_pylist() == ["new"]
 
 
 def test_a_sink_that_stalls_holds_up_nothing(tmp_path, monkeypatch, caplog):

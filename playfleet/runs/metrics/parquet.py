@@ -62,6 +62,7 @@ class Dataset:
         self._tail = schema.empty_table()  # the last file, as it is on disk
         self._unwritten: list[Sequence[Any]] = []
         self._truncation_due: Mapping[str, int] | None = None
+        self._held: dict[int, Mapping[str, int]] = {}  # files that are open elsewhere, still whole
 
     def append(self, rows: Sequence[Sequence[Any]]) -> None:
         """Add rows, which the next `flush` writes."""
@@ -76,6 +77,10 @@ class Dataset:
             columns = zip(*self._unwritten, strict=True)
             self._add(pa.table([list(column) for column in columns], schema=self._schema))
             self._unwritten = []
+        for number, steps in list(self._held.items()):
+            with suppress(FileNotFoundError):
+                self._truncate_file(number, steps)
+            del self._held[number]
 
     def finish(self) -> None:
         """Flush for the last time."""
@@ -84,10 +89,7 @@ class Dataset:
     def truncate(self, steps: Mapping[str, int]) -> None:
         """Drop the rows past each behavior's count, at the next `flush`. Precedes any append."""
         self._unwritten = [row for row in self._unwritten if row[1] <= steps.get(row[0], 0)]
-        before = steps if self._truncation_due is None else self._truncation_due
-        self._truncation_due = {
-            name: min(count, before.get(name, 0)) for name, count in steps.items()
-        }
+        self._truncation_due = _lowest(steps, self._truncation_due)
 
     def _add(self, rows: Any) -> None:
         if len(self._tail) < self._rows_in_a_file:
@@ -104,8 +106,12 @@ class Dataset:
         numbers = [int(path.stem.removeprefix("part-")) for path in paths]
         last = None
         for number in numbers:
-            if (table := self._truncate_file(number, steps)) is not None:
-                last = number, table
+            try:
+                table = self._truncate_file(number, _lowest(steps, self._held.get(number)))
+                last = last if table is None else (number, table)
+                self._held.pop(number, None)
+            except PermissionError:  # new rows go into a later file, and do not wait for this one
+                self._held[number], last = _lowest(steps, self._held.get(number)), None
         self._number, self._tail = last or (
             max(numbers, default=-1) + 1,
             self._schema.empty_table(),
@@ -178,6 +184,13 @@ class WriteOnceDataset(Dataset):
     @staticmethod
     def _hidden(path: Path) -> Path:
         return path.with_name(f"_{path.name}")
+
+
+def _lowest(steps: Mapping[str, int], earlier: Mapping[str, int] | None) -> Mapping[str, int]:
+    """Combine a truncation with an earlier one that has yet to be carried out."""
+    if earlier is None:
+        return steps
+    return {name: min(count, earlier.get(name, 0)) for name, count in steps.items()}
 
 
 def _encode(table: Any) -> bytes:

@@ -21,7 +21,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,19 +86,12 @@ def check_windows(environment: Path) -> None:
             "Ray and PyTorch need the Microsoft Visual C++ Redistributable, which is missing. "
             f"Install {VISUAL_CPP}, and run this script again."
         ) from None
-    with suppress(OSError):  # which making the environment will report
-        environment.mkdir(parents=True, exist_ok=True)  # only then has it a short name
-    short = ctypes.create_unicode_buffer(32768)
-    ctypes.windll.kernel32.GetShortPathNameW(str(environment), short, len(short))
     long_paths = getattr(ctypes.windll.ntdll, "RtlAreLongPathsEnabled", lambda: 0)() & 0xFF
-    check_windows_path(str(environment), short.value, "mbcs", bool(long_paths))
+    check_windows_path(str(environment), "mbcs", bool(long_paths))
 
 
-def check_windows_path(path: str, short_path: str, code_page: str, long_paths: bool) -> None:
-    def suits_ray(name: str) -> bool:
-        return "&" not in name and name.encode(code_page, "replace").decode(code_page) == name
-
-    if not suits_ray(path) and not suits_ray(short_path or path):
+def check_windows_path(path: str, code_page: str, long_paths: bool) -> None:
+    if "&" in path or path.encode(code_page, "replace").decode(code_page) != path:
         problem = "has an & or a character outside Windows' code page, so Ray could not start"
     elif len(path) > LONGEST_VENV and not long_paths:
         problem = f"has over {LONGEST_VENV} characters, so PyTorch's paths would be too long"

@@ -204,12 +204,14 @@ def temp_for_ray(folder: Path) -> Path | None:
 
 
 def python_for_ray() -> str | None:
-    """Ray starts Python and its own scripts by paths in the code page."""
+    """Ray starts Python and its own scripts by paths in the code page.
+
+    An 8.3 name is no cure: started by that, the raylet still fails to start its agents.
+    """
     ray = find_spec("ray")
     scripts = str(Path(ray.origin).parent) if ray and ray.origin else ""
-    if not _suits_ray(scripts, "mbcs") and not Path(scripts).is_relative_to(sys.prefix):
-        return None  # another name of Python would not change theirs
-    return _name_for_ray(sys.executable, "mbcs")
+    suits = _suits_ray(sys.executable, "mbcs") and _suits_ray(scripts, "mbcs")
+    return sys.executable if suits else None
 
 
 def _name_for_ray(path: str, encoding: str) -> str | None:

@@ -48,20 +48,19 @@ def test_an_unsupported_pair_is_named(python, system, cause):
 
 
 @pytest.mark.parametrize(
-    ("path", "short", "long_paths", "problem"),
+    ("path", "long_paths", "problem"),
     [
-        ("C:/José M/.venv", "", False, None),
-        ("C:/田中/.venv", "C:/6B2A~1/VENV~1", False, None),
-        ("C:/田中/.venv", "C:/田中/.venv", True, "code page"),
-        ("C:/R&D/.venv", "C:/R&D/VENV~1", True, "has an &"),
-        ("C:/" + "a" * 108, "", False, "over 110"),
-        ("C:/" + "a" * 108, "", True, None),
+        ("C:/José M/.venv", False, None),
+        ("C:/田中/.venv", False, "code page"),
+        ("C:/R&D/.venv", True, "has an &"),
+        ("C:/" + "a" * 108, False, "over 110"),
+        ("C:/" + "a" * 108, True, None),
     ],
 )
-def test_a_folder_that_would_fail_on_windows_is_refused(path, short, long_paths, problem):
+def test_a_folder_that_would_fail_on_windows_is_refused(path, long_paths, problem):
     refusal = pytest.raises(bootstrap.SetupError, match=f"{problem}.*PLAYFLEET_VENV")
     with refusal if problem else nullcontext():
-        bootstrap.check_windows_path(path, short, "cp1252", long_paths)
+        bootstrap.check_windows_path(path, "cp1252", long_paths)
 
 
 def test_advice_fits_the_system(monkeypatch, tmp_path):

@@ -88,10 +88,12 @@ def test_rays_folder_has_a_plain_path_whatever_the_users_name(tmp_path, monkeypa
 
 
 @windows_only
-def test_a_python_outside_the_code_page_needs_a_short_name(tmp_path, monkeypatch):
+def test_a_python_outside_the_code_page_is_refused_though_it_has_a_short_name(
+    tmp_path, monkeypatch
+):
     (python := tmp_path / "田中ก.exe").touch()  # no code page but UTF-8 has all three
     monkeypatch.setattr(sys, "executable", str(python.with_name("R&D.exe")))
     assert native.python_for_ray() is None
     monkeypatch.setattr(sys, "executable", str(python))
-    if name := native.python_for_ray():
-        assert name.encode("mbcs") and python.samefile(name)
+    has_all_characters = native._kernel.GetACP() == 65001  # UTF-8
+    assert native.python_for_ray() == (str(python) if has_all_characters else None)

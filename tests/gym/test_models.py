@@ -136,7 +136,7 @@ def test_masks_that_first_come_in_mid_run_reach_the_model_and_survive_a_resume()
         return fragment((1, 0, 2, 1), continuous=np.zeros((2, 0)), **given)
 
     learner.accept("A", steps([1, 1], [1, 1]))
-    learner.update("A", is_best=True)
+    learner.update("A")
     assert not learner.snapshot("A").weights.spec.masked
     learner.accept("A", steps([1, 1], [1, 0]))
     assert learner.best("A").weights.spec.masked

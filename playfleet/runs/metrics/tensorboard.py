@@ -3,34 +3,30 @@
 import math
 import socket
 import struct
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from playfleet.core.imports import not_importing
 from playfleet.runs import files
 from playfleet.runs.folder import EVENT_FILES, OUR_EVENTS
 from playfleet.runs.metrics.aggregate import Period
 
 # tensorboardX imports torch, where it can, only for a type hint. That takes 2 s and 200 MB.
-_torch = sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-try:
+with not_importing("torch"):
     from tensorboardX import summary
     from tensorboardX.proto.event_pb2 import Event, SessionLog
     from tensorboardX.proto.summary_pb2 import Summary
     from tensorboardX.record_writer import masked_crc32c
-finally:
-    if _torch is None:
-        del sys.modules["torch"]
 
 
 class Events:
-    """Steps never fall within a file, so cutting one back is truncating it.
+    """Writes one behavior's TensorBoard events, each whole or not at all.
 
-    Events wait in memory until a `flush` has written them whole. TensorBoard reads nothing past a
-    torn one, which is what tensorboardX's own writer leaves on a full disk.
+    TensorBoard reads nothing past a torn event, which is what tensorboardX's own writer leaves on a
+    full disk. Steps never fall within a file, so cutting one back is truncating it.
     """
 
     def __init__(
@@ -48,6 +44,7 @@ class Events:
         self._add(start + 1, session_log=SessionLog(status=SessionLog.START))
 
     def add(self, period: Period) -> None:
+        """Add a period's scalars and histograms."""
         # tensorboardX's helpers would turn the spaces in ML-Agents' tags into underscores.
         values = [Summary.Value(tag=tag, simple_value=v) for tag, v in period.scalars.items()]
         values += [
@@ -57,9 +54,11 @@ class Events:
         self._add(period.step, summary=Summary(value=values))
 
     def forget_after(self, steps: int) -> None:
+        """Drop the unwritten events past this step."""
         self._unwritten = [event for event in self._unwritten if event.step <= steps]
 
     def flush(self) -> None:
+        """Append the unwritten events. Raises OSError, and then keeps them."""
         if self._unwritten:
             files.append(self._open_file(), b"".join(map(_record, self._unwritten)))
             self._unwritten = []

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from playfleet.settings.flags import DEPRECATED, FLAGS
 from playfleet.settings.sections import SECTIONS
 from playfleet.settings.values import INT32_MAX, Block
-from playfleet_cluster.cli.flags import DEPRECATED, FLAGS
 from playfleet_cluster.cli.parser import build
 
 MARKER = "<!-- Below this line, the page is written by docs/generate.py. -->\n"

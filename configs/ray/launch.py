@@ -10,11 +10,14 @@ Ray exits with 1 after any failure. The last line that is printed has the real e
 import sys
 
 try:
-    from playfleet_cluster.cli.outcome import train_on_this_cluster
+    from playfleet_cluster.cli import main
+    from playfleet_cluster.reporting.exit_status import print_outcome
 except ImportError as error:
     sys.exit(
         f"playfleet: {sys.executable} on the head cannot import it ({error}). Install it in the "
         "cluster file's setup_commands, and run `ray up` again.\nplayfleet: FAILED (exit code 1)"
     )
 
-sys.exit(train_on_this_cluster(sys.argv[1:]))
+code = main(["train", "--address=auto", *sys.argv[1:]])
+print_outcome(code)
+sys.exit(code)

@@ -82,7 +82,7 @@ def test_an_argument_that_the_shell_split_is_refused(monkeypatch, capsys):
 
 
 def test_a_head_without_playfleet_is_told_how_to_get_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "playfleet_cluster.cli.outcome", None)
+    monkeypatch.setitem(sys.modules, "playfleet_cluster.cli", None)
     message = launch(monkeypatch)
     assert "setup_commands" in message
     assert message.endswith("playfleet: FAILED (exit code 1)")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from playfleet.core.errors import PlayfleetError
+from playfleet_cluster import evaluate
 from playfleet_cluster.cli import main
-from playfleet_cluster.evaluation import evaluate
 from playfleet_cluster.evaluation.results import no_result
 from playfleet_cluster.jobs import evaluate as jobs
 from playfleet_cluster.termination import RunResult

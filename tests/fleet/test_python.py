@@ -49,6 +49,21 @@ def test_a_mistake_is_a_usage_error(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"resume": 1}, "--resume is a switch"),
+        ({"seed": True}, "--seed needs a value"),
+        ({"load": True, "force": True}, "--resume and --force exclude each other"),
+        ({"max_steps": 0}, "--max-steps: default_settings.max_steps"),
+        ({"inference": True}, "Use playfleet.evaluate"),
+    ],
+)
+def test_keywords_are_checked_like_flags(keywords, message):
+    with pytest.raises(playfleet.UsageError, match=message):
+        api.train_here(**keywords)
+
+
 def test_a_wrong_keyword_or_an_object_for_a_game_names_the_cure():
     with pytest.raises(playfleet.UsageError, match=r"'num_envs'.*go in settings"):
         playfleet.evaluate("run", episodes=1, num_envs=2)
@@ -60,7 +75,7 @@ def test_the_summary_is_looked_for_where_a_ray_job_leaves_it(monkeypatch):
     def home(results, **fleet):
         names = {"results_dir": results, "run_id": "a"}
         given = {"checkpoint_settings": names, "fleet_settings": fleet}
-        return api._home_of(RunSettings.model_validate(given))
+        return api._summary_location(RunSettings.model_validate(given))
 
     assert home("/on/the/head", address="http://127.0.0.1:1") == Path("results/a")
     monkeypatch.setattr("playfleet_cluster.runtime.ray_job.inside_a_job", lambda: True)
@@ -71,7 +86,9 @@ def test_the_work_ends_with_a_caller_that_is_killed(tmp_path):
     (tmp_path / "work.py").write_text(
         "import time\ndef wait():\n    print(flush=True)\n    for _ in range(600): time.sleep(0.1)"
     )
-    script = "import work; from playfleet_cluster.subprocess_call import apart; apart(work.wait)()"
+    script = (
+        "import work; import playfleet_cluster.subprocess_call as c; c.in_subprocess(work.wait)()"
+    )
     (scratch := tmp_path / "tmp").mkdir()
     places = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}}
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, **places) as run:

@@ -9,8 +9,8 @@ import pytest
 import playfleet
 from playfleet.core.errors import UsageError
 from playfleet.runs.wildcards import expand
+from playfleet_cluster import evaluate
 from playfleet_cluster.cli import main
-from playfleet_cluster.evaluation import evaluate
 from tests.comparison.runs import write_run
 
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0" / "ppo"

@@ -3,7 +3,6 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,14 +13,25 @@ from playfleet_cluster.cli import main
 TWO = "behaviors: {Ball: {}, My.Agent: {}}\ndefault_settings: {}\n"
 PLAYFLEET = [sys.executable, "-m", "playfleet_cluster"]
 
+# The function to which each command hands its arguments.
+WORK = {
+    "train": "train.train",
+    "demo": "cli.commands.train._run_demo",
+    "status": "cli.commands.runs._show_status",
+    "stop": "cli.commands.runs._stop_run",
+    "export": "export.export",
+    "replay": "cli.commands.runs._replay_incident",
+    "doctor": "cli.commands.doctor._run_checks",
+}
+
 
 @pytest.fixture
 def replace(monkeypatch):
-    """Puts a function in the place of a command."""
+    """Puts a function in the place of a command's work."""
 
     def replace(name, function):
-        module = SimpleNamespace(**{name: function})
-        monkeypatch.setitem(sys.modules, f"playfleet_cluster.cli.commands.{name}", module)
+        if name in WORK:
+            monkeypatch.setattr(f"playfleet_cluster.{WORK[name]}", function)
 
     return replace
 
@@ -167,7 +177,7 @@ def test_commands_get_their_arguments(called, tmp_path, monkeypatch):
     assert called("stop other/b") == (Path("other/b"), 600)
     assert called("stop b --results-dir other --timeout 2.5") == (Path("other/b"), 2.5)
     exporting = called("export a.pt --behavior B --out m.onnx --plugin 2.0.1")
-    assert exporting == (Path("a.pt"), "B", Path("m.onnx"), "2.0.1")
+    assert exporting == (Path("a.pt"), "B", Path("m.onnx"), "2.0.1", False)
     assert called("replay a --env game") == (Path("a"), "game", False)
     settings, editor = called("doctor --editor --timeout-wait 3 --env-args --x")
     assert editor
@@ -209,9 +219,9 @@ def test_quick_commands_import_nothing_heavy(command):
 
 def test_a_console_that_is_not_utf8():
     script = (
-        "import sys, types; from playfleet_cluster.cli import main;"
-        "demo = lambda *_: print('\\u7403') or 0;"
-        "sys.modules['playfleet_cluster.cli.commands.demo'] = types.SimpleNamespace(demo=demo);"
+        "import sys; from playfleet_cluster.cli import main;"
+        "from playfleet_cluster.cli.commands import train;"
+        "train.demo = lambda *_: print('\\u7403') or 0;"
         "sys.exit(main(['demo']))"
     )
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}

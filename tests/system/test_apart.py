@@ -19,14 +19,14 @@ def wait():
 """
 NOTEBOOK = """
 import _thread, pathlib, threading, time, work
-from playfleet_cluster.subprocess_call import apart
+from playfleet_cluster.subprocess_call import in_subprocess
 def press_stop():
     while not pathlib.Path("begun").exists():
         time.sleep(0.05)
     _thread.interrupt_main()
 threading.Thread(target=press_stop).start()
 try:
-    apart(work.wait)()
+    in_subprocess(work.wait)()
 except KeyboardInterrupt:
     print("saved first:", pathlib.Path("saved").exists())
 """

@@ -1,44 +1,48 @@
-"""The `playfleet` command. Ray, torch and the schema are imported by the commands that use them."""
+"""The `playfleet` command: parse the arguments, and call one function in `commands`."""
 
-import os
 import sys
-import traceback
-from collections.abc import Sequence
-from functools import partial
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 
-from playfleet.core.errors import PlayfleetError
-from playfleet_cluster.cli import dispatch
-from playfleet_cluster.cli.output import forgiving_output
+from playfleet_cluster.cli.commands import require_runtime
 from playfleet_cluster.cli.parser import parse
-from playfleet_cluster.reporting import printer
-
-INTERRUPTED = 130
+from playfleet_cluster.reporting.exit_status import reporting_errors
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
-    with forgiving_output():
-        code, complaint = _run(sys.argv[1:] if arguments is None else arguments)
-        if complaint:
-            printer.ERR.submit(
-                partial(print, complaint, file=sys.stderr, flush=True), droppable=False
-            )
-        if not printer.drain():
-            os._exit(code)
-        return code
+    with reporting_errors() as status:
+        options = parse(sys.argv[1:] if arguments is None else arguments)
+        try:
+            if options.command in ("demo", "eval", "export", "sweep"):
+                require_runtime()
+            status.code = _import_command(options.command)(options)
+        finally:
+            status.debug = options.debug  # which the config may have turned on
+    return status.code
 
 
-def _run(arguments: Sequence[str]) -> tuple[int, str]:
-    """The exit code, and what went wrong."""
-    options = None
-    try:
-        options = parse(arguments)
-        return dispatch.run(options), ""
-    except KeyboardInterrupt:
-        return INTERRUPTED, "playfleet: interrupted."
-    except Exception as error:
-        trace = traceback.format_exc() if options and options.debug else ""
-        if isinstance(error, PlayfleetError):
-            return error.exit_code, f"{trace}playfleet: {error}"
-        cure = "" if trace else "\nRepeat the command with --debug for the traceback."
-        return 1, f"{trace}playfleet: unexpected {type(error).__name__}: {error}{cure}"
+def _import_command(name: str) -> Callable[[Namespace], int]:
+    """Import only the command that runs, so that `--help` and `check` start quickly."""
+    match name:
+        case "train" | "check" | "demo":
+            from playfleet_cluster.cli.commands.train import check, demo, train
+
+            return {"train": train, "check": check, "demo": demo}[name]
+        case "status" | "stop" | "export" | "replay":
+            from playfleet_cluster.cli.commands.runs import export, replay, status, stop
+
+            return {"status": status, "stop": stop, "export": export, "replay": replay}[name]
+        case "compare" | "sweep":
+            from playfleet_cluster.cli.commands.compare import compare, sweep
+
+            return {"compare": compare, "sweep": sweep}[name]
+        case "eval":
+            from playfleet_cluster.cli.commands.eval import eval
+
+            return eval
+        case "doctor":
+            from playfleet_cluster.cli.commands.doctor import doctor
+
+            return doctor
+    raise AssertionError(f"The parser has a command '{name}' that has no function.")

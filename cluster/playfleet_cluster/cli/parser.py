@@ -10,7 +10,18 @@ from typing import Any, NoReturn
 
 from playfleet import __version__
 from playfleet.core.errors import UsageError
-from playfleet_cluster.cli.flags import DEPRECATED, FLAGS, GROUPS, MLAGENTS_FLAGS, Flag
+from playfleet.settings.flags import DEPRECATED, FLAGS, GROUPS, Flag
+
+# A prefix that is unique among the flags of mlagents-learn means that flag, whatever flags we add.
+MLAGENTS_FLAGS = {
+    *("--run-id", "--results-dir", "--resume", "--force", "--initialize-from", "--inference"),
+    *("--seed", "--torch-device", "--deterministic", "--debug", "--help"),
+    *("--env", "--env-args", "--num-envs", "--num-areas", "--base-port", "--timeout-wait"),
+    *("--no-graphics", "--no-graphics-monitor", "--width", "--height", "--quality-level"),
+    *("--time-scale", "--target-frame-rate", "--capture-frame-rate"),
+    *("--max-lifetime-restarts", "--restarts-rate-limit-n", "--restarts-rate-limit-period-s"),
+    *DEPRECATED,
+}
 
 
 class Parser(argparse.ArgumentParser):

@@ -17,8 +17,8 @@ from playfleet.settings.overrides import Override, apply
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
-from playfleet_cluster.cli.options import join_own_cluster, suit_engine
 from playfleet_cluster.evaluation.policies import EvalPolicy
+from playfleet_cluster.resolve import apply_engine_defaults, join_own_cluster
 from playfleet_cluster.training.curriculum import Curriculum
 
 # Not drawn, so that separate commands can be compared. Far from the seeds that people train with,
@@ -88,7 +88,7 @@ def make_task(
     apply(data, [as_shipped, *overrides])  # again, so that the user's word is the last
     settings = check(ConfigDocument(data, "command line"), [])
     given, fleet = settings.env_settings, settings.fleet_settings
-    suit_engine(settings)
+    apply_engine_defaults(settings)
     as_in_training = set(refusals(trained))  # a run of 0.1.0 may hold some, and must still play
     if reason := next((r for r in refusals(settings) if r not in as_in_training), None):
         raise UsageError(reason)

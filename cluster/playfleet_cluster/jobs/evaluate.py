@@ -4,18 +4,41 @@ import logging
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
+from playfleet.engines.builds.build import locate
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.evaluation.policies import EvalPolicy, network_in
 from playfleet_cluster.evaluation.results import EvalResult, no_result
 from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi
-from playfleet_cluster.jobs.eval_spec import EvalJobSpec
 from playfleet_cluster.jobs.remote import RemoteCall
 from playfleet_cluster.jobs.submit import send
 from playfleet_cluster.termination import RunResult
 
 log = logging.getLogger(__name__)
+
+
+class EvalJobSpec(BaseModel):
+    policy: str
+    files: dict[str, str]  # by behavior
+    lessons: dict[str, int]
+    env: str | None
+    episodes: int | None
+
+    @classmethod
+    def from_task(cls, pair: EvalTask, files: dict[str, str]) -> "EvalJobSpec":
+        name, lessons = pair.policy.name, dict(pair.policy.lessons)
+        return cls(policy=name, files=files, lessons=lessons, env=pair.env, episodes=pair.episodes)
+
+    def to_task(self, settings: RunSettings) -> EvalTask:
+        settings.env_settings.env_path = locate(settings)
+        networks = {name: network_in(Path(file), self.policy) for name, file in self.files.items()}
+        policy = EvalPolicy(self.policy, networks, lessons=self.lessons)
+        return EvalTask(policy, self.env, settings, self.episodes)
 
 
 def results_from_jobs(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
@@ -56,5 +79,5 @@ def _send(api: JobsApi, pair: EvalTask) -> str:
             path.write_bytes(network.content)
             files[behavior] = luggage.add(path)
         order, pieces = luggage.cut()
-        order.flags = [EvalJobSpec.of(pair, files).model_dump_json()]
+        order.flags = [EvalJobSpec.from_task(pair, files).model_dump_json()]
         return send(api, order, pieces)

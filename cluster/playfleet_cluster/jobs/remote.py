@@ -10,10 +10,12 @@ from typing import Any
 
 from playfleet import __version__
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet_cluster.jobs import entrypoint
 from playfleet_cluster.jobs.client import JobsApi, JobState, new_job_id
 
 log = logging.getLogger(__name__)
+
+ENTRY_POINT = "playfleet_cluster.jobs.entrypoint"
+RESULT_PREFIX = "playfleet answers: "  # begins the line of output that holds a call's result
 
 POLL_SECONDS = 0.5
 POLLED_BYTES_PER_SECOND = 200_000  # the API gives a job's output only whole, and it grows
@@ -21,7 +23,7 @@ SAVING_SECONDS = 600  # Ray kills a job 3 s after asking it to stop, unless told
 
 _ENVIRONMENT = {"RAY_JOB_STOP_WAIT_TIME_S": str(SAVING_SECONDS), "PYTHONUTF8": "1"}
 _NOT_FOR_USERS = re.compile(
-    f".*Runtime env is setting up|Running entrypoint for job |{entrypoint.ANSWER}"
+    f".*Runtime env is setting up|Running entrypoint for job |{RESULT_PREFIX}"
 )
 
 
@@ -32,7 +34,7 @@ class RemoteCall:
         self._api, self._arguments = api, arguments
 
     def start(self) -> None:
-        command = ["exec", "python", "-m", entrypoint.__name__, __version__, *self._arguments]
+        command = ["exec", "python", "-m", ENTRY_POINT, __version__, *self._arguments]
         self._api.start(self.id, shlex.join(command), _ENVIRONMENT)
 
     def follow(self) -> JobState:
@@ -57,7 +59,7 @@ class RemoteCall:
         return value
 
     def answer_in(self, output: str, state: JobState) -> Any:
-        _, answered, rest = output.partition(entrypoint.ANSWER)
+        _, answered, rest = output.partition(RESULT_PREFIX)
         if not answered:
             reason = (_for_users(output).strip() or state.message).rpartition("\n")[2]
             raise PlayfleetError(

@@ -15,13 +15,12 @@ from playfleet.runs import contents, files
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import split_best
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.cli import INTERRUPTED
-from playfleet_cluster.cli.outcome import OUTCOME
 from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi, JobState
 from playfleet_cluster.jobs.pieces import JobManifest, JobPiece, in_packs, name_of, pack
 from playfleet_cluster.jobs.remote import RemoteCall
 from playfleet_cluster.reporting import console
+from playfleet_cluster.reporting.exit_status import INTERRUPTED, OUTCOME
 
 log = logging.getLogger(__name__)
 

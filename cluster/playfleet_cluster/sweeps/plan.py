@@ -18,7 +18,7 @@ from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import join_location, parse_location, without_credentials
-from playfleet_cluster.cli.options import join_own_cluster, settings_from
+from playfleet_cluster.resolve import join_own_cluster, load_settings
 from playfleet_cluster.runtime.ray_job import is_jobs_api, keep_results_out_of_the_job
 from playfleet_cluster.training import limits
 
@@ -66,7 +66,7 @@ def place_of(settings: RunSettings) -> Place:
 class SweepPlan:
     def __init__(self, config: Path | None, overrides: Sequence[Override]) -> None:
         self._config, self._overrides = config, overrides
-        base, self.notes = settings_from(config, overrides)
+        base, self.notes = load_settings(config, overrides)
         if "run_id" not in base.checkpoint_settings.model_fields_set:
             base.checkpoint_settings.run_id = "sweep"
         base.env_settings.seed = max(base.env_settings.seed, 0)
@@ -82,7 +82,7 @@ class SweepPlan:
         if len(set(paths)) < len(paths):
             raise UsageError(f"Two of {', '.join(values)} are the same key. Sweep it once.")
         swept = map(Override, paths, values.values(), ["the sweep"] * len(paths))
-        settings, notes = settings_from(self._config, [*self._overrides, *swept])
+        settings, notes = load_settings(self._config, [*self._overrides, *swept])
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
         settings.env_settings.seed = self.base.env_settings.seed
         settings.fleet_settings.address = self.base.fleet_settings.address

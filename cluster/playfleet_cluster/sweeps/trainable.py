@@ -54,7 +54,7 @@ class Training(tune.Trainable):
         self._output = errand.scratch / f"{self.trial_id}.txt"
         settings = self._output.with_suffix(".yaml")
         settings.write_text(as_config(self._trial.settings), encoding="utf-8")
-        command = ["-m", "playfleet_cluster.sweeps.trial_command", "train", str(settings)]
+        command = ["-m", "playfleet_cluster.sweeps.trial_command", str(settings)]
         command += ["--force" if self._trial.holds_the_earlier_run() else "--auto-resume"]
         mark = (
             {RUN_TAG_VARIABLE: os.environ[RUN_TAG_VARIABLE]}

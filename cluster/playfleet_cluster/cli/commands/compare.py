@@ -1,4 +1,4 @@
-"""`playfleet compare`."""
+"""`playfleet compare` and `sweep`, which both end by printing a ranking."""
 
 import logging
 from argparse import Namespace
@@ -10,6 +10,7 @@ from rich.text import Text
 from playfleet.comparison import wording
 from playfleet.comparison.compare import Outputs, rankings_of
 from playfleet.comparison.ranking import Ranking
+from playfleet_cluster.cli.options import overrides_in
 from playfleet_cluster.reporting import console
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,29 @@ def compare(options: Namespace) -> int:
         outputs.write(rankings, metric)
         show(rankings, metric)
         log.info("The report is %s.", outputs.report)
+    return 0
+
+
+def sweep(options: Namespace) -> int:
+    """Train every combination of values with every seed, and print their ranking."""
+    from playfleet_cluster.sweeps.space import assignments, grid_values
+    from playfleet_cluster.sweeps.sweep import Search, Sweep
+
+    grid = assignments("--grid", options.grid)
+    search = Search(
+        grid={key: grid_values(key, text) for key, text in grid.items()},
+        ranges=assignments("--range", options.range),
+        samples=options.samples,
+        seeds=options.seeds,
+        parallel=options.parallel,
+        early_stopping=options.early_stopping,
+        metric=options.metric,
+    )
+    with console.on_screen():
+        job = Sweep(options.config, overrides_in(options), search, options.out)
+        rankings = job.run()
+        show(rankings, options.metric)
+        job.announce(rankings)
     return 0
 
 

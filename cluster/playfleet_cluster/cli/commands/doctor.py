@@ -5,6 +5,7 @@ import math
 import platform
 import shutil
 import sys
+from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -19,6 +20,7 @@ from playfleet.engines.diagnostics.survey import starter_config, survey
 from playfleet.engines.launch import Launch, name_editor_port
 from playfleet.settings.schema import RunSettings
 from playfleet.system import VISUAL_CPP, missing_runtime
+from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.runtime import object_store
 from playfleet_cluster.runtime.local import LocalRay
 
@@ -26,7 +28,12 @@ LEAST_SHARED_MEMORY = 2**30
 SURVEY_SECONDS = 3
 
 
-def doctor(settings: RunSettings, editor: bool) -> int:
+def doctor(options: Namespace) -> int:
+    """Check this machine, and a game if one is given. Exits 1 if any check fails."""
+    return _run_checks(settings_for(options).settings, options.editor)
+
+
+def _run_checks(settings: RunSettings, editor: bool) -> int:
     env = settings.env_settings
     checks: dict[str, Callable[[], str]] = {
         "Python": _python,

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from playfleet.core.errors import UsageError
 from playfleet_cluster.cli.options import overrides_in
-from playfleet_cluster.evaluation.evaluate import Stopped, evaluate
+from playfleet_cluster.evaluate import Stopped, evaluate
 from playfleet_cluster.evaluation.results import CONDITIONS, STATISTIC, Row
 from playfleet_cluster.reporting import console
 

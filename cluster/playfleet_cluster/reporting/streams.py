@@ -11,7 +11,7 @@ from typing import Any, TextIO
 _READER_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)  # a pipe, a terminal, a pipe on Windows
 
 
-class _Forgiving:
+class _TolerantStream:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         if isinstance(stream, io.TextIOWrapper):
@@ -42,10 +42,10 @@ class _Forgiving:
 
 
 @contextmanager
-def forgiving_output() -> Iterator[None]:
+def tolerate_closed_output() -> Iterator[None]:
     streams = sys.stdout, sys.stderr
     # A stream is None if it was closed before the start, or under pythonw.
-    sys.stdout, sys.stderr = (_Forgiving(stream or io.StringIO()) for stream in streams)
+    sys.stdout, sys.stderr = (_TolerantStream(stream or io.StringIO()) for stream in streams)
     try:
         yield
     finally:

@@ -1,7 +1,5 @@
 """Many policies on many games, one pair after another, on one Ray."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -16,6 +14,7 @@ from playfleet_cluster.evaluation import policies
 from playfleet_cluster.evaluation.local import play_all
 from playfleet_cluster.evaluation.results import EvalResult, Row
 from playfleet_cluster.evaluation.tasks import EvalTask, make_task
+from playfleet_cluster.jobs.evaluate import results_from_jobs
 from playfleet_cluster.reporting import console
 from playfleet_cluster.runtime.ray_job import is_jobs_api
 
@@ -101,8 +100,6 @@ def _write(sheet: TableFile | None, rows: list[Row]) -> str | None:
 
 def results_of(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
     if is_jobs_api(pairs[0].settings.fleet_settings.address):
-        from playfleet_cluster.jobs.evaluate import results_from_jobs
-
         return results_from_jobs(pairs)
     return play_all(pairs)
 

@@ -80,15 +80,3 @@ DEPRECATED = {
     "--torch": "--torch has no effect: PyTorch is always used.",
     "--tensorflow": "--tensorflow has no effect: PyTorch is always used.",
 }
-
-MLAGENTS_FLAGS = {*FLAGS, *DEPRECATED, "--env-args", "--debug", "--help"} - {
-    "--address",
-    "--auto-resume",
-    "--engine",
-    "--hang-timeout",
-    "--max-steps",
-    "--reproducible",
-    "--target-return",
-    "--time-limit",
-    "--transport",
-}

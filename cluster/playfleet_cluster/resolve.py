@@ -1,0 +1,88 @@
+"""Resolves a run's settings from a config file and flags, for every way of starting a run."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from playfleet.core.errors import UsageError
+from playfleet.engines.builds.recognition import recognize
+from playfleet.settings.flags import DEPRECATED, FLAGS
+from playfleet.settings.loading import Loaded, load
+from playfleet.settings.overrides import Override
+from playfleet.settings.schema import RunSettings
+from playfleet_cluster.runtime.ray_job import inside_a_job, is_jobs_api
+
+GivenFlags = Sequence[tuple[str, Any]]
+"""Flags with their values, in the order given: `[("--seed", "3"), ("--resume", True)]`."""
+
+GYM_COPIES = 8  # the default number of copies of a Gymnasium environment in each engine
+
+_EXCLUSIVE = ("--resume", "--auto-resume", "--force")
+
+
+def training_settings(config: Path | None, flags: GivenFlags) -> Loaded:
+    """Resolve the settings of a run that is about to start. In a Ray job it joins that cluster."""
+    loaded = settings_from_flags(config, flags)
+    join_own_cluster(loaded.settings)
+    return loaded
+
+
+def settings_from_flags(config: Path | None, flags: GivenFlags) -> Loaded:
+    """Load a config with flags laid over it, and add a note for each deprecated flag."""
+    settings, notes = load_settings(config, overrides_for(flags))
+    return Loaded(settings, [DEPRECATED[flag] for flag, _ in flags if flag in DEPRECATED] + notes)
+
+
+def load_settings(config: Path | None, overrides: Sequence[Override]) -> Loaded:
+    """Load and check a config, then fill in the engine and the defaults that depend on it."""
+    modes = [flag for flag in _EXCLUSIVE if any(override.flag == flag for override in overrides)]
+    if len(modes) > 1:
+        raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
+    settings, notes = load(config, overrides)
+    fleet = settings.fleet_settings
+    if "engine" not in fleet.model_fields_set:
+        fleet.engine = _detect_engine(settings)
+    apply_engine_defaults(settings)
+    return Loaded(settings, notes)
+
+
+def overrides_for(flags: GivenFlags) -> list[Override]:
+    """Translate flags into the config keys that they set."""
+    return [override for flag, value in flags for override in _overrides(flag, value)]
+
+
+def apply_engine_defaults(settings: RunSettings) -> None:
+    """Set the defaults that differ by engine, unless the user has given those keys."""
+    env = settings.env_settings
+    if settings.fleet_settings.engine == "gym" and "num_areas" not in env.model_fields_set:
+        env.num_areas = GYM_COPIES
+
+
+def join_own_cluster(settings: RunSettings) -> None:
+    """Point the address at the cluster that this process is on, if it runs as a Ray job."""
+    fleet = settings.fleet_settings
+    if inside_a_job() and (not fleet.address or is_jobs_api(fleet.address)):
+        fleet.address = "auto"
+
+
+def _detect_engine(settings: RunSettings) -> str:
+    fleet, env_path = settings.fleet_settings, settings.env_settings.env_path
+    if "transport" in fleet.model_fields_set:
+        return "unreal"
+    return (env_path and recognize(env_path)) or fleet.engine
+
+
+def _overrides(flag: str, value: Any) -> Iterator[Override]:
+    flag = "--resume" if flag == "--load" else flag
+    if flag in FLAGS:
+        yield Override(FLAGS[flag].key, value, flag)
+    if flag == "--base-port":
+        yield Override("fleet_settings.fixed_ports", True, flag)
+    elif flag == "--sampled":
+        yield Override(FLAGS["--deterministic"].key, False, flag)
+    elif flag == "--env-args":
+        yield Override("env_settings.env_args", value, flag)
+    elif flag == "--debug":
+        yield Override("debug", True, flag)
+    elif flag == "--set":
+        yield Override.from_assignment(value)

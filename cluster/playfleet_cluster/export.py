@@ -10,36 +10,30 @@ from playfleet.runs.checkpoints.initial import read_checkpoint
 from playfleet.runs.checkpoints.state import Checkpoint
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.opening import open_run, split_best
-from playfleet.runs.remote.store import ObjectStore
-from playfleet.settings import uris
+from playfleet.runs.opening import open_run
+from playfleet.runs.references import LATEST, Reference, Selector
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting import console
 from playfleet_cluster.training.export import for_plugin, is_from_the_same_run, make_model
 
 
 def export(
-    source: Path | str,
+    source: Reference,
     behavior: str | None,
     out: Path | None,
     plugin: str | None = None,
     force: bool = False,
 ) -> int:
     with console.on_screen():
-        source, best = split_best(source)
-        if not best and isinstance(source, Path) and not source.is_dir():
-            folder = RunFolder(source.absolute().parent.parent)
-            _export_file(folder, source, source, out, plugin, force)
-        elif not best and isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
-            _export_stored_file(source, out, plugin, force)
-        else:
-            with open_run(source) as folder:
-                if not out and folder.is_live():
-                    raise UsageError(
-                        f"{folder} is training, and writes its own models. Give --out."
-                    )
-                folder.list_remote()
-                export_run(folder, behavior, out, best, plugin, force)
+        if source.names_a_file:
+            with source.open_enclosing_run() as (folder, path):
+                _export_file(folder, path, source, out, plugin, force)
+            return 0
+        with open_run(source.location) as folder:
+            if not out and folder.is_live():
+                raise UsageError(f"{folder} is training, and writes its own models. Give --out.")
+            folder.list_remote()
+            export_run(folder, behavior, out, source.selector, plugin, force)
     return 0
 
 
@@ -47,13 +41,13 @@ def export_run(
     folder: RunFolder,
     behavior: str | None,
     out: Path | None,
-    best: bool = False,
+    selector: Selector = LATEST,
     plugin: str | None = None,
     force: bool = False,
 ) -> None:
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
-    checkpoint = checkpoints.load_best() if best else latest
+    checkpoint = latest if selector == LATEST else selector.load(checkpoints)
     if checkpoint is None:
         folder.refuse_a_sweep()
         raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
@@ -67,26 +61,17 @@ def export_run(
         weights, probe = restore_policy(saved.state, folder.show(folder.behavior(name)))
         policy = for_plugin(settings, weights, plugin, _announced(latest, name)), probe
         model = make_model(settings, *policy, saved.steps, saved.score.mean_return)
-        stem = folder.best_model(name, "") if best and saved.best else folder.model(name, "")
+        is_best = selector.best and saved.best
+        stem = folder.best_model(name, "") if is_best else folder.model(name, "")
         _write(folder, stem, out, model, overwrite=force or not out)
-        if not (out or best) and folder.numbered(name, saved.steps).exists():
+        if not out and selector == LATEST and folder.numbered(name, saved.steps).exists():
             _write(folder, folder.numbered_model(name, saved.steps, ""), None, model, True)
-
-
-def _export_stored_file(uri: str, out: Path | None, plugin: str | None, force: bool) -> None:
-    parent, name = uris.split(uri)
-    run, behavior = uris.split(parent)
-    store = ObjectStore(run)
-    with open_run(run) as folder, store.as_usage_error():
-        if store.has(folder.configuration.name):
-            folder.list_remote()
-        _export_file(folder, folder.path / behavior / name, uri, out, plugin, force)
 
 
 def _export_file(
     folder: RunFolder,
     path: Path,
-    source: Path | str,
+    source: Reference,
     out: Path | None,
     plugin: str | None,
     force: bool,

@@ -5,12 +5,13 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from playfleet.comparison import history
-from playfleet.comparison.history import History, Place
+from playfleet.comparison.history import History
 from playfleet.comparison.ranking import Ranking, Row, by_settings, rank
 from playfleet.comparison.report import page
 from playfleet.core.errors import UsageError
+from playfleet.runs.opening import Location
 from playfleet.runs.outputs import OutputFile, TableFile
-from playfleet.runs.wildcards import expand
+from playfleet.runs.references import expand
 from playfleet.settings.arguments import Names, names_in
 
 
@@ -62,7 +63,7 @@ def rankings_of(
         raise UsageError("There is nothing to compare. Name runs, also after each --group NAME.")
     if steps is not None and not 0 < steps < 2**63:
         raise UsageError(f"--steps is {steps}. Give a count from 1 up.")
-    seen: set[Place] = set()
+    seen: set[Location] = set()
 
     def read(references: Names) -> list[History]:
         """A run that is named twice would pass for two seeds that agree."""

@@ -13,16 +13,15 @@ from playfleet.core.tags import RETURN
 from playfleet.runs.folder import EVENT_FILES, RunFolder
 from playfleet.runs.metrics import parquet
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import near_miss, open_run
+from playfleet.runs.opening import Location, open_run
 from playfleet.runs.reading import read_table
+from playfleet.runs.references import candidates, suggest_run_id
 from playfleet.runs.summary import IncidentSummary, Summary
 from playfleet.settings import uris
 from playfleet.settings.loading import load
 from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
-
-Place = Path | str
 
 BLOCK = "(set)"  # stands for the keys below
 DEEPEST_RUN = 3  # below a folder of runs: results/SWEEP/COMBINATION/SEED
@@ -71,30 +70,28 @@ def flatten(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, data
 
 
-def find(reference: str, results_dir: str = "results") -> dict[Place, str]:
-    """The runs that a path, URI or id stands for, with their names. It may be a folder of runs."""
-    name, given = uris.without_credentials(reference), uris.parse_location(reference)
-    places = list(
-        dict.fromkeys([given, uris.join_location(uris.parse_location(results_dir), reference)])
-    )
-    for depths in ([0], range(1, DEEPEST_RUN + 1)):  # a folder of a run's name does not hide it
-        for place in places:
-            with open_run(place) as folder:
-                folder.list_remote()
+def find(text: str, results_dir: str = "results") -> dict[Location, str]:
+    """Find the run that a path, URI or id names, or else the runs below it, with their names."""
+    references = [each for each in candidates(text, results_dir) if not each.has_selector]
+    name = uris.without_credentials(text)
+    prefix = name if isinstance(uris.parse_location(text), str) else Path(name)
+    for depths in ([0], range(1, DEEPEST_RUN + 1)):  # a run wins over a folder of the same name
+        for reference in references:
+            with reference.open() as folder:
                 paths = [p for d in depths for p in _folders(folder.path, d) if _is_run(p)]
                 inner = sorted(path.relative_to(folder.path).as_posix() for path in paths)
-            place = place.resolve() if isinstance(place, Path) else place
+            root = reference.location
+            root = root.resolve() if isinstance(root, Path) else root
             if inner == ["."]:
-                return {place: name.rstrip("/\\")}
+                return {root: name.rstrip("/\\")}
             if inner:
-                named = name if isinstance(given, str) else Path(name)
                 return {
-                    uris.join_location(place, each): str(uris.join_location(named, each))
+                    uris.join_location(root, each): str(uris.join_location(prefix, each))
                     for each in inner
                 }
     raise UsageError(
         f"There is no run in {name}. Name a folder that playfleet or mlagents-learn has trained "
-        f"in, or its id and --results-dir.{near_miss(reference, results_dir)}"
+        f"in, or its id and --results-dir.{suggest_run_id(text, results_dir)}"
     )
 
 
@@ -111,7 +108,7 @@ def _is_run(path: Path) -> bool:
     return (path / "summary.json").is_file() or any(path.glob(f"*/{EVENT_FILES}"))
 
 
-def read(place: Place, name: str, metric: str | None = None) -> History:
+def read(place: Location, name: str, metric: str | None = None) -> History:
     """`metric` is a TensorBoard tag. Without one, the curves are of the score."""
     try:
         with open_run(place) as run:

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.metrics import parquet
-from playfleet.runs.opening import find_run, open_run
+from playfleet.runs.opening import open_run
+from playfleet.runs.references import find_run
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ class RunData:
 
 def load_run(run: str | Path, *, results_dir: str | Path = "results") -> RunData:
     """Read a run, named by its id, folder or URI. Nothing is written."""
-    with open_run(find_run(str(run), str(results_dir))) as folder:
+    with open_run(find_run(str(run), str(results_dir)).whole_run()) as folder:
         summary = folder.status().model_dump(mode="json")
         folder.list_remote()
         return RunData(

@@ -8,40 +8,37 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from playfleet.core.errors import UsageError
-from playfleet.runs.folder import BEST
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import Location, open_run
 from playfleet.settings import uris
 
 log = logging.getLogger(__name__)
 
 _WILDCARD = re.compile(r"[*?[]")
-_SELECTOR = re.compile(f"@{BEST}$", re.IGNORECASE)
 
 
-def expand(reference: str, results_dir: str, wanted: Callable[[Path], bool]) -> list[str]:
+def expand(pattern: str, results_dir: str, wanted: Callable[[Path], bool]) -> list[str]:
     """The names that a pattern stands for, in order: paths, or else ids in the results folder.
 
     Only `wanted` matches count, so that a report beside the runs does no harm. A name that has no
     wildcard, or that exists as it is written, stands for itself.
     """
-    pattern = _SELECTOR.sub("", reference)
-    selector, given = reference[len(pattern) :], uris.parse_location(pattern)
+    given = uris.parse_location(pattern)
     if isinstance(given, str):
         if "*" not in given.partition("?")[0]:  # in a URI, ? begins the query
-            return [reference]
+            return [pattern]
         found = _at_uri(given, wanted)
     elif not _WILDCARD.search(pattern):
-        return [reference]
+        return [pattern]
     else:
         found = _matches(Path(), str(given), wanted)
         if not found and not given.is_absolute():
             found = _matches_in(uris.parse_location(results_dir), str(given), wanted)
     if not found:
         raise UsageError(
-            f"No run matches {uris.without_credentials(reference)}, here or in "
+            f"No run matches {uris.without_credentials(pattern)}, here or in "
             f"{uris.without_credentials(results_dir)}. Check the name, and --results-dir."
         )
-    return [name + selector for name in found]
+    return found
 
 
 def _at_uri(uri: str, wanted: Callable[[Path], bool]) -> list[str]:
@@ -51,8 +48,8 @@ def _at_uri(uri: str, wanted: Callable[[Path], bool]) -> list[str]:
     return [str(uris.join_location(parent, name)) for name in _matches_in(parent, pattern, wanted)]
 
 
-def _matches_in(place: Path | str, pattern: str, wanted: Callable[[Path], bool]) -> list[str]:
-    with open_run(place) as folder:
+def _matches_in(location: Location, pattern: str, wanted: Callable[[Path], bool]) -> list[str]:
+    with open_run(location) as folder:
         folder.list_remote()
         return [Path(name).as_posix() for name in _matches(folder.path, pattern, wanted)]
 

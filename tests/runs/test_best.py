@@ -12,6 +12,7 @@ from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoin
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
+from playfleet.runs.references import Reference
 from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import join_location
@@ -114,7 +115,7 @@ def test_every_command_finds_the_best(results, tmp_path):
             assert (policy.networks["a"].content, policy.lessons) == (best, {"size": 1})
     assert resolve("run", str(results)).networks["a"].content == latest
 
-    assert export(join_location(results, "run@best"), None, None) == 0
+    assert export(Reference.at(join_location(results, "run@best")), None, None) == 0
     file = join_location(run, "a/best.onnx")
     model = onnx.load_from_string(
         ObjectStore(file).read() if isinstance(file, str) else file.read_bytes()

@@ -14,6 +14,7 @@ from playfleet.runs.checkpoints.state import (
 )
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
+from playfleet.runs.references import Reference
 from playfleet.settings.schema import RunSettings
 from tests.runs.states import state
 
@@ -123,7 +124,7 @@ def test_every_way_to_name_a_starting_point(folder):
     assert origin(folder.path / "b") == origin(folder.path / "b/checkpoint.pt") == state("b at 10")
     assert origin(None, "new") is None
     copied = (folder.path / "a").rename(folder.path.parent / "copied")
-    assert read_checkpoint(copied).state == state("a at 10")
+    assert read_checkpoint(Reference.at(copied)).state == state("a at 10")
 
 
 @pytest.mark.parametrize(
@@ -133,4 +134,4 @@ def test_every_way_to_name_a_starting_point(folder):
 def test_files_that_hold_no_weights_for_us_are_recognised(tmp_path, name, words):
     (tmp_path / name).write_bytes(b"")
     with pytest.raises(UsageError, match=words):
-        read_checkpoint(tmp_path / name)
+        read_checkpoint(Reference.at(tmp_path / name))

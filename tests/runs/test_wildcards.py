@@ -8,7 +8,7 @@ import pytest
 
 import playfleet
 from playfleet.core.errors import UsageError
-from playfleet.runs.wildcards import expand
+from playfleet.runs.references import expand
 from playfleet_cluster import evaluate
 from playfleet_cluster.cli import main
 from tests.comparison.runs import write_run

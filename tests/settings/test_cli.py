@@ -8,6 +8,7 @@ import pytest
 
 from playfleet import __version__
 from playfleet.core.errors import PlayfleetError
+from playfleet.runs.references import Reference
 from playfleet_cluster.cli import main
 
 TWO = "behaviors: {Ball: {}, My.Agent: {}}\ndefault_settings: {}\n"
@@ -177,7 +178,7 @@ def test_commands_get_their_arguments(called, tmp_path, monkeypatch):
     assert called("stop other/b") == (Path("other/b"), 600)
     assert called("stop b --results-dir other --timeout 2.5") == (Path("other/b"), 2.5)
     exporting = called("export a.pt --behavior B --out m.onnx --plugin 2.0.1")
-    assert exporting == (Path("a.pt"), "B", Path("m.onnx"), "2.0.1", False)
+    assert exporting == (Reference(Path("a.pt"), "a.pt"), "B", Path("m.onnx"), "2.0.1", False)
     assert called("replay a --env game") == (Path("a"), "game", False)
     settings, editor = called("doctor --editor --timeout-wait 3 --env-args --x")
     assert editor

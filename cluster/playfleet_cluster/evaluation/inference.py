@@ -9,12 +9,12 @@ from pathlib import Path
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines import samples_actions
 from playfleet.runs import contents, replacement
-from playfleet.runs.checkpoints.initial import init_place
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import open_run
+from playfleet.runs.references import Reference, find_init_path
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import join_location, parse_location, without_credentials
+from playfleet.settings.uris import join_location, parse_location
 from playfleet_cluster.evaluation import policies
 from playfleet_cluster.evaluation.policies import EvalPolicy
 
@@ -38,13 +38,14 @@ def policy_of(settings: RunSettings) -> EvalPolicy:
     names = settings.checkpoint_settings
     results = parse_location(names.results_dir)
     if names.resume or (names.auto_resume and _is_trained(join_location(results, names.run_id))):
-        return policies.read(join_location(results, names.run_id), names.run_id)
-    run = join_location(results, names.initialize_from) if names.initialize_from else None
-    parts = [policies.read(run, without_credentials(str(run)))] if run else []
+        return policies.read(Reference.in_results(names.run_id, names.results_dir, names.run_id))
+    run = None
+    if names.initialize_from:
+        run = Reference.in_results(names.initialize_from, names.results_dir)
+    parts = [policies.read(run)] if run else []
     for name, block in [("", settings.default_settings), *settings.behaviors.items()]:
         if block and block.init_path:
-            path = init_place(block.init_path, name, run)
-            part = policies.read(path, without_credentials(str(path)), name)
+            part = policies.read(find_init_path(block.init_path, name, run), name)
             if name and len(part.networks) == 1:
                 part = replace(part, networks={file_name(name): n for n in part.networks.values()})
             parts.append(part)

@@ -8,7 +8,7 @@ from typing import Protocol
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.runs import wildcards
+from playfleet.runs import references
 from playfleet.runs.checkpoints.initial import (
     MLAGENTS_LATEST,
     read_checkpoint,
@@ -17,13 +17,10 @@ from playfleet.runs.checkpoints.initial import (
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import holds_configuration, near_miss, open_run, split_best
-from playfleet.runs.remote.store import ObjectStore
+from playfleet.runs.references import POLICY_SUFFIXES, Reference
 from playfleet.settings import uris
 from playfleet.settings.loading import load
 from playfleet.settings.schema import RunSettings
-
-Place = Path | str
 
 
 class EvalNetwork(Protocol):
@@ -85,44 +82,35 @@ class EvalPolicy:
 
 
 def expand(pattern: str, results_dir: str) -> list[str]:
-    """The references that one with wildcards stands for."""
+    """Expand wildcards to the runs, folders and files that hold a policy."""
 
     def wanted(path: Path) -> bool:
-        return path.suffix.lower() in (".onnx", ".pt") if path.is_file() else _holds_a_policy(path)
+        return path.suffix.lower() in POLICY_SUFFIXES if path.is_file() else _holds_a_policy(path)
 
-    return wildcards.expand(pattern, results_dir, wanted)
+    return references.expand(pattern, results_dir, wanted)
 
 
-def resolve(reference: str, results_dir: str = "results") -> EvalPolicy:
-    """The one place that gives a reference its meaning: a path, a URI, or a run's id."""
-    name, place = uris.without_credentials(reference), uris.parse_location(reference)
-    by_id = uris.join_location(uris.parse_location(results_dir), reference)
-    if isinstance(place, Path) and not _holds_a_policy(Path(split_best(place)[0])):
-        place = by_id
+def resolve(text: str, results_dir: str = "results") -> EvalPolicy:
+    """Load the policy that a user names by a path, a URI or a run id."""
+    reference = references.resolve(text, results_dir, _holds_a_policy)
     try:
-        return read(place, name)
+        return read(reference)
     except UsageError as error:
-        if place is by_id and (question := near_miss(reference, results_dir)):
-            raise UsageError(f"{error}{question}") from error
+        taken_as_id = reference.location != next(references.candidates(text, results_dir)).location
+        if taken_as_id and (hint := references.suggest_run_id(text, results_dir)):
+            raise UsageError(f"{error}{hint}") from error
         raise
 
 
-def read(place: Place, name: str, behavior: str = "") -> EvalPolicy:
-    """A run, a behavior's folder, either with `@best`, or a file. `behavior` picks one."""
+def read(reference: Reference, behavior: str = "") -> EvalPolicy:
+    """Load the policy of a run, a behavior's folder or a file. `behavior` picks one network."""
     try:
-        place, best = split_best(place)
-        if (
-            not best
-            and _name(place).lower().endswith((".onnx", ".pt"))
-            and not _is_local_folder(place)
-        ):
-            return _read_file(place, name)
-        is_run = not best or holds_configuration(place)
-        run = _read_run(place, name, best) if is_run else None
-        policy = run or _read_behavior_folder(place, name, best)
+        if reference.names_a_file and reference.base_name.lower().endswith(POLICY_SUFFIXES):
+            return _read_file(reference)
+        policy = _read_run(reference) or _read_behavior_folder(reference)
     except OSError as error:
         reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")
-        raise UsageError(f"{name} cannot be read: {reason}. Check the path.") from error
+        raise UsageError(f"{reference.name} cannot be read: {reason}. Check the path.") from error
     except PlayfleetError as error:
         raise UsageError(str(error)) from error
     if network := policy.networks.get(file_name(behavior)):
@@ -130,24 +118,25 @@ def read(place: Place, name: str, behavior: str = "") -> EvalPolicy:
     return policy
 
 
-def _read_run(place: Place, name: str, best: bool) -> EvalPolicy | None:
-    """Ours by its newest checkpoint. One of mlagents-learn, or any folder, by its model files."""
-    with open_run(place) as run:
-        run.list_remote()
+def _read_run(reference: Reference) -> EvalPolicy | None:
+    """Load a run from its checkpoint, or else from its model files. None if it is no run."""
+    if reference.has_selector and not reference.has_configuration():
+        return None
+    with reference.open() as run:
         networks: dict[str, EvalNetwork]
-        if checkpoint := CheckpointStore(run).load_best() if best else CheckpointStore(run).load():
+        if checkpoint := reference.selector.load(CheckpointStore(run)):
             networks = {
                 file_name(behavior): _Restored(saved.state, run.show(run.behavior(behavior)))
                 for behavior, saved in checkpoint.behaviors.items()
             }
-            return EvalPolicy(name, networks, _configuration(run), checkpoint.lessons)
+            return EvalPolicy(reference.name, networks, _configuration(run), checkpoint.lessons)
         run.refuse_a_sweep()
         models = sorted(run.path.glob("*.onnx"))
         if any(run.path.glob("*.pt")) or all(path.stem == BEST for path in models):
             return None
         networks = {path.stem: _model(run.read(path), run.show(path)) for path in models}
         settings = _configuration(run)
-        return EvalPolicy(name, networks, settings, _mlagents_lessons(run, settings))
+        return EvalPolicy(reference.name, networks, settings, _mlagents_lessons(run, settings))
 
 
 def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[str, int]:
@@ -155,46 +144,47 @@ def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[s
     return read_mlagents_status(run).lessons if has_lessons else {}
 
 
-def _read_behavior_folder(place: Place, name: str, best: bool = False) -> EvalPolicy:
-    in_a_run = not best or holds_configuration(_parent(place))
-    run, behavior = _read_run(_parent(place), name, best) if in_a_run else None, _name(place)
+def _read_behavior_folder(folder: Reference) -> EvalPolicy:
+    run, behavior, location = _read_run(folder.parent), folder.base_name, folder.location
     if run and behavior in run.networks:
         return replace(run, networks={behavior: run.networks[behavior]})
-    if isinstance(place, Path) and any(place.glob("*.pt")) and not best:  # copied out of its run
-        return EvalPolicy(name, {behavior: _Restored(read_checkpoint(place).state, name)})
+    if isinstance(location, Path) and any(location.glob("*.pt")) and not folder.has_selector:
+        network = _Restored(read_checkpoint(folder).state, folder.name)  # copied out of its run
+        return EvalPolicy(folder.name, {behavior: network})
     raise UsageError(
-        f"{uris.without_credentials(str(place))} holds no policy. Name a run that has a "
+        f"{uris.without_credentials(str(location))} holds no policy. Name a run that has a "
         "checkpoint, by its folder or by its id and --results-dir, or a .pt or .onnx file. "
         "Unreal's .bin snapshots cannot be played: name the run that wrote them."
     )
 
 
-def _read_file(place: Place, name: str) -> EvalPolicy:
-    stem, folder = PurePosixPath(_name(place)).stem, _parent(place)
-    if _name(place) == MLAGENTS_LATEST:
-        return _read_behavior_folder(folder, name)
-    network = network_in(place, name)
-    for run_place in (folder, _parent(folder)):
-        if _is_file(uris.join_location(run_place, "configuration.yaml")):
-            with open_run(run_place) as run:
-                run.list_remote()
+def _read_file(file: Reference) -> EvalPolicy:
+    """Load a file's network, with the settings and lessons of the run that it is in, if any."""
+    if file.base_name == MLAGENTS_LATEST:
+        return _read_behavior_folder(file.parent)
+    networks = {PurePosixPath(file.base_name).stem: load_network(file)}
+    for folder in (file.parent, file.parent.parent):
+        if folder.has_configuration():
+            with folder.open() as run:
                 checkpoint, settings = CheckpointStore(run).load(), _configuration(run)
                 lessons = checkpoint.lessons if checkpoint else _mlagents_lessons(run, settings)
-                return EvalPolicy(name, {stem: network}, settings, lessons)
-    return EvalPolicy(name, {stem: network})
+                return EvalPolicy(file.name, networks, settings, lessons)
+    return EvalPolicy(file.name, networks)
 
 
-def network_in(file: Place, name: str) -> EvalNetwork:
-    if _name(file).lower().endswith(".onnx"):
-        return _model(_content(file), name)
-    from playfleet.learning.state.format import MLAgentsCheckpoint
+def load_network(file: Reference) -> EvalNetwork:
+    """Load the network in an .onnx or a .pt file."""
+    if file.base_name.lower().endswith(".onnx"):
+        return _model(file.read_bytes(), file.name)
+    from playfleet.learning.state.format import MLAgentsCheckpoint  # a model file needs no torch
 
     try:
-        return _Restored(read_checkpoint(file).state, name)
-    except MLAgentsCheckpoint:  # it does not describe its game, and its model file does
-        if not _is_file(model := uris.join_location(_parent(file), f"{_name(file)[:-3]}.onnx")):
+        return _Restored(read_checkpoint(file).state, file.name)
+    except MLAgentsCheckpoint:  # it does not describe its game, but the model beside it does
+        model = file.parent.child(f"{file.base_name[:-3]}.onnx")
+        if not model.is_file():
             raise
-        return _model(_content(model), name)
+        return _model(model.read_bytes(), file.name)
 
 
 def _model(content: bytes, source: str) -> EvalNetwork:
@@ -213,27 +203,6 @@ def _configuration(run: RunFolder) -> RunSettings | None:
     return load(run.configuration).settings
 
 
-def _holds_a_policy(place: Path) -> bool:
-    """A folder that merely shares its name with a run's id does not hide that run."""
+def _holds_a_policy(path: Path) -> bool:
     patterns = "*.onnx", "*.pt", "checkpoints/*.json"
-    return place.is_file() or any(any(place.glob(files)) for files in patterns)
-
-
-def _is_local_folder(place: Place) -> bool:
-    return isinstance(place, Path) and place.is_dir()
-
-
-def _is_file(place: Place) -> bool:
-    return place.is_file() if isinstance(place, Path) else ObjectStore(place).has()
-
-
-def _content(place: Place) -> bytes:
-    return place.read_bytes() if isinstance(place, Path) else ObjectStore(place).read()
-
-
-def _name(place: Place) -> str:
-    return uris.parent_and_name(place)[1]
-
-
-def _parent(place: Place) -> Place:
-    return uris.parent_and_name(place)[0]
+    return path.is_file() or any(any(path.glob(files)) for files in patterns)

@@ -8,7 +8,7 @@ from playfleet.engines import ExternalActing, engine_kind
 from playfleet.engines.builds.build import files_of, is_archive, locate
 from playfleet.runs.checkpoints.initial import own_origin, read_checkpoint
 from playfleet.runs.names import check_run_id
-from playfleet.runs.opening import split_best
+from playfleet.runs.references import Reference
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
@@ -79,7 +79,7 @@ class JobBundle:
         kind = engine_kind(self.settings.fleet_settings.engine)
         if not (isinstance(kind, ExternalActing) and own_origin(path, kind.read_model)):
             checkpoint = self._scratch / f"init-{len(self._places)}.pt"
-            checkpoint.write_bytes(read_checkpoint(path, behavior).state)
+            checkpoint.write_bytes(read_checkpoint(Reference.at(path), behavior).state)
             return self.add(checkpoint)
         if path.is_dir():
             return self.add(path)
@@ -137,7 +137,7 @@ def _is_on_the_cluster(path: str) -> bool:
 
 
 def _is_here(path: Path) -> bool:
-    return Path(split_best(path)[0]).exists()
+    return Path(Reference.at(path).location).exists()
 
 
 def results_folders(results_dir: str) -> tuple[str, Path | None]:

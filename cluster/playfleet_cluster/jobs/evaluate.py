@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.engines.builds.build import locate
+from playfleet.runs.references import Reference
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.evaluation.policies import EvalPolicy, network_in
+from playfleet_cluster.evaluation.policies import EvalPolicy, load_network
 from playfleet_cluster.evaluation.results import EvalResult, no_result
 from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.jobs.bundle import JobBundle
@@ -36,7 +37,10 @@ class EvalJobSpec(BaseModel):
 
     def to_task(self, settings: RunSettings) -> EvalTask:
         settings.env_settings.env_path = locate(settings)
-        networks = {name: network_in(Path(file), self.policy) for name, file in self.files.items()}
+        networks = {
+            name: load_network(Reference(Path(file), self.policy))
+            for name, file in self.files.items()
+        }
         policy = EvalPolicy(self.policy, networks, lessons=self.lessons)
         return EvalTask(policy, self.env, settings, self.episodes)
 

@@ -13,7 +13,7 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.runs import contents, files
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.opening import split_best
+from playfleet.runs.references import Reference
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi, JobState
@@ -49,7 +49,7 @@ def _mention_a_local_run(luggage: JobBundle) -> None:
     run = luggage.settings.checkpoint_settings
     wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
     if wanted and "://" not in wanted and luggage.local_results:
-        here = RunFolder(Path(split_best(luggage.local_results / wanted)[0]))
+        here = RunFolder(Path(Reference.at(luggage.local_results / wanted).location))
         if here.checkpoints.exists() or here.behavior_folders():
             log.warning(
                 "%s is on this machine, and is not sent: the job looks in %s on the head. "

@@ -7,13 +7,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from playfleet.comparison.history import Place, flatten
+from playfleet.comparison.history import flatten
 from playfleet.core.errors import UsageError
 from playfleet.engines.builds.build import locate
 from playfleet.engines.support import unused_settings
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.names import check_length, check_run_id, excess_length, file_name
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import Location, open_run
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.overrides import EVERY_BEHAVIOR, Override
 from playfleet.settings.schema import RunSettings
@@ -41,7 +41,7 @@ class Trial:
     given_up: int | None = None  # the last checkpoint of an earlier sweep's run in its folder
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Location:
         return place_of(self.settings)
 
     def holds_the_earlier_run(self) -> bool:
@@ -49,14 +49,14 @@ class Trial:
         return self.given_up is not None and last_checkpoint(self.place) == self.given_up
 
 
-def last_checkpoint(place: Place) -> int:
+def last_checkpoint(place: Location) -> int:
     """The number of a run's newest manifest, or 0. A run that replaces it counts on from there."""
     with open_run(place) as run:
         run.list_remote()
         return CheckpointStore(run).last_number
 
 
-def place_of(settings: RunSettings) -> Place:
+def place_of(settings: RunSettings) -> Location:
     return join_location(
         parse_location(settings.checkpoint_settings.results_dir),
         settings.checkpoint_settings.run_id,

@@ -5,13 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from playfleet.comparison.history import Place
 from playfleet.core.errors import UsageError
 from playfleet.runs import contents, replacement
 from playfleet.runs.checkpoints.manifest import Versioned
 from playfleet.runs.folder import SWEEP, RunFolder
 from playfleet.runs.names import check_run_id
-from playfleet.runs.opening import open_run
+from playfleet.runs.opening import Location, open_run
 from playfleet.runs.outputs import OutputFile
 from playfleet.settings.loading import changes
 from playfleet.settings.uris import join_location
@@ -30,7 +29,7 @@ class SweepState(Versioned):
     replaces: "SweepState | None" = None
     given_up: dict[str, int] = {}
 
-    def save(self, sweep: Place) -> None:
+    def save(self, sweep: Location) -> None:
         OutputFile(join_location(sweep, SWEEP), [".json"]).write(
             self.model_dump_json(indent=2).encode()
         )
@@ -75,7 +74,7 @@ def begin(folder: RunFolder, plan: SweepPlan, seeds: int) -> tuple[SweepState, l
     return record, [replace(trial, given_up=record.given_up.get(trial.name)) for trial in trials]
 
 
-def conclude_replacement(record: SweepState, sweep: Place) -> bool:
+def conclude_replacement(record: SweepState, sweep: Location) -> bool:
     """Delete the earlier sweep if a trial has a checkpoint, and otherwise restore its record.
 
     Returns whether the folder now holds this sweep.
@@ -122,7 +121,7 @@ def _require_same(before: SweepState, now: SweepState) -> None:
         )
 
 
-def _delete(trial: Place) -> None:
+def _delete(trial: Location) -> None:
     with open_run(trial) as run, run.locked():
         replacement.conclude(run)
         contents.delete_run(run)

@@ -16,7 +16,8 @@ from playfleet.runs.checkpoints.state import Checkpoint
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.opening import holds_configuration, open_run, split_best
+from playfleet.runs.opening import Location
+from playfleet.runs.references import Reference, Target, find_init_path
 from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings import uris
 from playfleet.settings.schema import RunSettings
@@ -47,33 +48,29 @@ class InitialStates:
 
     @classmethod
     def read(cls, settings: RunSettings, read_own: ReadOwn = lambda _: None) -> "InitialStates":
-        names, run = settings.checkpoint_settings, None
-        if names.initialize_from:
-            run = uris.join_location(uris.parse_location(names.results_dir), names.initialize_from)
+        options, run = settings.checkpoint_settings, None
+        if options.initialize_from:
+            run = Reference.in_results(options.initialize_from, options.results_dir)
         blocks = [*settings.behaviors.items(), ("", settings.default_settings)]
         by_init_path = {}
         for name, block in blocks:
             if block and block.init_path:
-                path = init_place(block.init_path, name, run)
-                origin = own_origin(path, read_own) or read_checkpoint(path, name)
-                by_init_path[_key(name, settings)] = origin
-        if run and (own := own_origin(run, read_own)):
-            return cls({}, {_key(name, settings): own for name, _ in blocks} | by_init_path)
-        return cls(read_run(run) if run else {}, by_init_path)
+                source = find_init_path(block.init_path, name, run)
+                state = _external_state(source, read_own) or read_checkpoint(source, name)
+                by_init_path[_key(name, settings)] = state
+        if run and (external := _external_state(run, read_own)):
+            return cls({}, {_key(name, settings): external for name, _ in blocks} | by_init_path)
+        return cls(_read_run(run) if run else {}, by_init_path)
 
     def find(self, behavior: str, settings: RunSettings) -> InitialState | None:
         return self.by_init_path.get(_key(behavior, settings)) or self.by_behavior.get(behavior)
 
 
-def init_place(init_path: str, behavior: str, run: Path | str | None) -> Path | str:
-    """A bare name that is not here is a file of the behavior in the --initialize-from `run`."""
-    path = uris.parse_location(init_path)
-    if run and isinstance(path, Path) and len(path.parts) == 1 and not path.exists():
-        return uris.join_location(split_best(run)[0], f"{file_name(behavior)}/{path}".lstrip("/"))
-    return path
+def _external_state(source: Reference, read_own: ReadOwn) -> InitialState | None:
+    return None if source.has_selector else own_origin(source.location, read_own)
 
 
-def own_origin(path: Path | str, read_own: ReadOwn) -> InitialState | None:
+def own_origin(path: Location, read_own: ReadOwn) -> InitialState | None:
     """A run's folder holds such files too, but its checkpoints say more."""
     if isinstance(path, str):
         return None
@@ -87,19 +84,14 @@ def _key(behavior: str, settings: RunSettings) -> str:
     return behavior if behavior in settings.behaviors else ""
 
 
-def read_run(place: Path | str) -> dict[str, InitialState]:
-    """Each behavior's latest checkpoint, in a run of ours or of mlagents-learn; or `RUN@best`."""
-    return _read_run(*split_best(place))
+def _read_run(reference: Reference) -> dict[str, InitialState]:
+    """Read every behavior's selected checkpoint, from a run of playfleet or mlagents-learn."""
+    with reference.open() as run:
+        return _states_in(run, reference.selector.load(CheckpointStore(run)))
 
 
-def _read_run(place: Path | str, best: bool) -> dict[str, InitialState]:
-    with open_run(place) as run:
-        run.list_remote()
-        return _origins_in(run, best)
-
-
-def _origins_in(run: RunFolder, best: bool) -> dict[str, InitialState]:
-    if checkpoint := CheckpointStore(run).load_best() if best else CheckpointStore(run).load():
+def _states_in(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, InitialState]:
+    if checkpoint:
         return {
             name: InitialState(
                 f"{run.show(run.behavior(name))} at step {saved.steps}", saved.state, resume=False
@@ -135,19 +127,49 @@ def read_mlagents_status(run: RunFolder) -> Checkpoint:
     return Checkpoint(lessons=lessons, ratings={n: e.elo for n, e in status.items() if e.elo})
 
 
-def read_checkpoint(path: Path | str, behavior: str = "") -> InitialState:
-    """`path` is a checkpoint file, a behavior's folder, or a run that has `behavior`."""
-    path, best = split_best(path)
-    if best and not holds_configuration(path):
-        return _read_behavior(*uris.parent_and_name(path), best)
-    if best:
-        return _read_behavior(path, file_name(behavior), best)
-    if isinstance(path, str):
-        return _read_stored(path, behavior)
-    if path.name == MLAGENTS_LATEST and not path.exists() and path.parent.is_dir():
-        path = path.parent  # people write this from habit; ours have their step in their name
-    if path.is_dir():
-        return _read_folder(path, behavior)
+def read_checkpoint(reference: Reference, behavior: str = "") -> InitialState:
+    """Read one behavior's state from a checkpoint file, its folder, or a run with `behavior`."""
+    location = reference.location
+    if not reference.has_selector and (file := _mlagents_checkpoint_in(location)):
+        return _read_local_file(file)
+    match reference.target():
+        case Target.RUN:
+            return _read_behavior(reference, file_name(behavior))
+        case Target.BEHAVIOR:
+            return _read_behavior(reference.parent, reference.base_name)
+        case Target.FOLDER:
+            return _read_local_file(_newest_checkpoint_in(Path(location).resolve()))
+        case Target.MISSING if reference.base_name == MLAGENTS_LATEST:
+            # People write this name from habit. Our checkpoints have their step in their name.
+            if isinstance(location, str) or location.parent.is_dir():
+                return read_checkpoint(reference.parent, behavior)
+        case Target.FILE if isinstance(location, str):
+            return _read_stored_file(location)
+    if isinstance(location, Path):
+        return _read_local_file(location)
+    raise UsageError(
+        f"{ObjectStore(location)} is not there. Name a .pt file, or a behavior's folder in a run."
+    )
+
+
+def _mlagents_checkpoint_in(folder: Location) -> Path | None:
+    """Return a local folder's checkpoint.pt, unless playfleet has resumed that run since."""
+    if isinstance(folder, str) or not folder.is_dir():
+        return None
+    folder = folder.resolve()
+    file = folder / MLAGENTS_LATEST
+    return file if file.is_file() and not RunFolder(folder.parent).checkpoints.exists() else None
+
+
+def _newest_checkpoint_in(folder: Path) -> Path:
+    numbered = {int(m[1]): p for p in folder.iterdir() if (m := re.search(r"-(\d+)\.pt$", p.name))}
+    if not numbered:
+        _refuse_tensorflow(list(folder.iterdir()))
+        raise UsageError(f"{folder} holds no .pt file. Name a behavior's folder in a run.")
+    return numbered[max(numbered)]
+
+
+def _read_local_file(path: Path) -> InitialState:
     _refuse_other_formats(path)
     try:
         check_size(path.stat().st_size, str(path))
@@ -163,44 +185,20 @@ def read_checkpoint(path: Path | str, behavior: str = "") -> InitialState:
         ) from error
 
 
-def _read_folder(path: Path, behavior: str) -> InitialState:
-    path = path.resolve()
-    if (path / MLAGENTS_LATEST).is_file() and not RunFolder(path.parent).checkpoints.exists():
-        return read_checkpoint(path / MLAGENTS_LATEST)
-    if RunFolder(path).holds_a_run():
-        return _read_behavior(path, file_name(behavior))
-    if RunFolder(path.parent).checkpoints.exists():
-        return _read_behavior(path.parent, path.name)
-    # A behavior's folder that was copied out of its run.
-    numbered = {int(m[1]): p for p in path.iterdir() if (m := re.search(r"-(\d+)\.pt$", p.name))}
-    if not numbered:
-        _refuse_tensorflow(list(path.iterdir()))
-        raise UsageError(f"{path} holds no .pt file. Name a behavior's folder in a run.")
-    return read_checkpoint(numbered[max(numbered)])
-
-
-def _read_stored(uri: str, behavior: str) -> InitialState:
-    store, (parent, name) = ObjectStore(uri), uris.split(uri)
+def _read_stored_file(uri: str) -> InitialState:
+    store = ObjectStore(uri)
     with store.as_usage_error():
-        if store.has():
-            _refuse_other_formats(Path(name))
-            check_size(store.size(), str(store))
-            return _checked(InitialState(str(store), store.read(), resume=False))
-        if name == MLAGENTS_LATEST:
-            return _read_stored(parent, behavior)
-        if store.has("configuration.yaml"):
-            return _read_behavior(uri, file_name(behavior))
-        if ObjectStore(parent).has("configuration.yaml"):
-            return _read_behavior(parent, name)
-    raise UsageError(f"{store} is not there. Name a .pt file, or a behavior's folder in a run.")
+        _refuse_other_formats(Path(uris.split(uri)[1]))
+        check_size(store.size(), str(store))
+        return _checked(InitialState(str(store), store.read(), resume=False))
 
 
-def _read_behavior(run: Path | str, folder: str, best: bool = False) -> InitialState:
-    origins = {file_name(name): origin for name, origin in _read_run(run, best).items()}
-    if folder not in origins:
-        shown = uris.without_credentials(str(run))
-        raise UsageError(f"{shown} has the behaviors {', '.join(origins)}. Name one's folder.")
-    return origins[folder]
+def _read_behavior(run: Reference, folder: str) -> InitialState:
+    states = {file_name(name): state for name, state in _read_run(run).items()}
+    if folder not in states:
+        shown = uris.without_credentials(str(run.location))
+        raise UsageError(f"{shown} has the behaviors {', '.join(states)}. Name one's folder.")
+    return states[folder]
 
 
 def _checked(origin: InitialState) -> InitialState:

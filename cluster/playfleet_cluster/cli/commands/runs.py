@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from playfleet.core.errors import PlayfleetError, UsageError
-from playfleet.runs.opening import find_run, open_run
-from playfleet.runs.wildcards import expand
+from playfleet.runs.opening import Location, open_run
+from playfleet.runs.references import Reference, expand, find_run
 from playfleet.settings.uris import parse_location, without_credentials
 from playfleet_cluster.reporting import view
 
@@ -20,18 +20,19 @@ POLL_SECONDS = 0.2
 
 def status(options: Namespace) -> int:
     """Print a run's summary, as text or as JSON."""
-    return _show_status(_find_run(options), options.json)
+    return _show_status(_find_run(options).whole_run(), options.json)
 
 
 def stop(options: Namespace) -> int:
     """Ask a run or a sweep to save and end, and wait until it has."""
-    return _stop_run(_find_run(options), options.timeout)
+    return _stop_run(_find_run(options).whole_run(), options.timeout)
 
 
 def export(options: Namespace) -> int:
     """Write the models of a run, or of one checkpoint file, again."""
     file = parse_location(options.run)
-    source = file if isinstance(file, Path) and file.is_file() else _find_run(options)
+    is_file = isinstance(file, Path) and file.is_file()
+    source = Reference.at(file) if is_file else _find_run(options)
     from playfleet_cluster.export import export as export_models
 
     return export_models(source, options.behavior, options.out, options.plugin, options.force)
@@ -42,7 +43,7 @@ def replay(options: Namespace) -> int:
     return _replay_incident(options.incident, options.env, options.editor)
 
 
-def _find_run(options: Namespace) -> Path | str:
+def _find_run(options: Namespace) -> Reference:
     first, *others = expand(options.run, options.results_dir, Path.is_dir)
     if others:
         raise UsageError(
@@ -52,7 +53,7 @@ def _find_run(options: Namespace) -> Path | str:
     return find_run(first, options.results_dir)
 
 
-def _show_status(run: Path | str, as_json: bool) -> int:
+def _show_status(run: Location, as_json: bool) -> int:
     with open_run(run) as folder:
         summary = folder.status()
     if as_json:
@@ -70,7 +71,7 @@ def _show_status(run: Path | str, as_json: bool) -> int:
     return 0
 
 
-def _stop_run(run: Path | str, timeout: float) -> int:
+def _stop_run(run: Location, timeout: float) -> int:
     deadline = time.monotonic() + timeout
     with open_run(run) as folder:
         folder.list_remote()

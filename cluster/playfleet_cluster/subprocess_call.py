@@ -28,6 +28,7 @@ from playfleet.core.scratch import Scratch, remove_abandoned
 from playfleet.system import missing_runtime, native
 from playfleet_cluster.reporting import printer
 from playfleet_cluster.runtime import local_head
+from playfleet_cluster.runtime.child_python import main_arguments
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -99,7 +100,7 @@ def _pack(function: Callable[..., Any], arguments: Any, keywords: Any) -> bytes:
 
 
 def _run(name: str, folder: Path) -> int:
-    command = [sys.executable, "-m", __name__, name, str(folder), str(os.getpid())]
+    command = [sys.executable, *main_arguments(__name__), name, str(folder), str(os.getpid())]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as child:
         try:
             return _wait(child)
@@ -125,7 +126,9 @@ def _stop_when_unwanted(folder: Path, caller: int) -> None:
     signal.raise_signal(signal.SIGINT)
 
 
-def _obey(name: str, folder: Path, caller: int) -> None:
+def main(name: str, call_folder: str, caller_pid: str) -> None:
+    """Run in the subprocess: call the named function, and write its result or its error."""
+    folder, caller = Path(call_folder), int(caller_pid)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         threading.Thread(target=_stop_when_unwanted, args=(folder, caller), daemon=True).start()
@@ -143,7 +146,3 @@ def _obey(name: str, folder: Path, caller: int) -> None:
     remove_abandoned()  # this folder too, if the caller is gone
     if not printer.drain():
         os._exit(0)
-
-
-if __name__ == "__main__":
-    _obey(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))

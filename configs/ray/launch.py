@@ -7,7 +7,12 @@ shell on the head reads the arguments again, so quote twice any that holds a spa
 Ray exits with 1 after any failure. The last line that is printed has the real exit code.
 """
 
+import os
 import sys
+
+# Python puts this file's folder first, where a user's random.py would replace the real module.
+if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):  # noqa: PTH120  (no pathlib yet)
+    sys.path.append(sys.path.pop(0))
 
 try:
     from playfleet_cluster.cli import main

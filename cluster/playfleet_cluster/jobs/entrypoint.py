@@ -6,7 +6,6 @@ Training and evaluation are imported only by their own calls, so that the others
 
 import base64
 import json
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -71,7 +70,3 @@ def collect(results_dir: str, run_id: str) -> dict[str, str]:
 
 def _print_result(value: Any) -> None:
     print(RESULT_PREFIX + json.dumps({"version": __version__, "value": value}))
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

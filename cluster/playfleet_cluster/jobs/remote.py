@@ -11,6 +11,7 @@ from typing import Any
 from playfleet import __version__
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet_cluster.jobs.client import JobsApi, JobState, new_job_id
+from playfleet_cluster.runtime.child_python import main_arguments
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class RemoteCall:
         self._api, self._arguments = api, arguments
 
     def start(self) -> None:
-        command = ["exec", "python", "-m", ENTRY_POINT, __version__, *self._arguments]
+        command = ["exec", "python", *main_arguments(ENTRY_POINT), __version__, *self._arguments]
         self._api.start(self.id, shlex.join(command), _ENVIRONMENT)
 
     def follow(self) -> JobState:

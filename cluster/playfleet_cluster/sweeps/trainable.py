@@ -18,6 +18,7 @@ from playfleet.comparison import history
 from playfleet.runs.opening import open_run
 from playfleet.settings import credentials
 from playfleet_cluster.jobs.bundle import as_config
+from playfleet_cluster.runtime.child_python import main_arguments
 from playfleet_cluster.runtime.local_head import RUN_TAG_VARIABLE
 from playfleet_cluster.sweeps.handover import Ticket
 from playfleet_cluster.sweeps.plan import Trial
@@ -54,7 +55,7 @@ class Training(tune.Trainable):
         self._output = errand.scratch / f"{self.trial_id}.txt"
         settings = self._output.with_suffix(".yaml")
         settings.write_text(as_config(self._trial.settings), encoding="utf-8")
-        command = ["-m", "playfleet_cluster.sweeps.trial_command", str(settings)]
+        command = [*main_arguments("playfleet_cluster.sweeps.trial_command"), str(settings)]
         command += ["--force" if self._trial.holds_the_earlier_run() else "--auto-resume"]
         mark = (
             {RUN_TAG_VARIABLE: os.environ[RUN_TAG_VARIABLE]}

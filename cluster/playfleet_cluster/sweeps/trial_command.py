@@ -21,7 +21,3 @@ def main(config: str, mode: str) -> int:
         status.debug = settings.debug
         status.code = train(settings, notes)
     return status.code
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any, TypeVar
 
 import requests
@@ -26,6 +25,7 @@ from tenacity import (
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.uris import without_credentials
+from playfleet_cluster.jobs._compat import auth_token_file, package_upload_path
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class JobsApi:
 
     def upload(self, name: str, content: bytes) -> None:
         """Put a package in the head's memory, as `gcs://NAME`."""
-        put = partial(self._once, "PUT", f"packages/gcs/{name}", data=content)
+        put = partial(self._once, "PUT", package_upload_path(name), data=content)
         self._checked(self._patiently(put, FAULT_SECONDS))
 
     def start(self, job: str, command: str, environment: dict[str, str]) -> None:
@@ -170,7 +170,7 @@ class JobsApi:
 
     def _token(self) -> str:
         """From where Ray's own tools take it."""
-        path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+        path = auth_token_file()
         try:
             token = (os.environ.get("RAY_AUTH_TOKEN") or path.read_text("utf-8-sig")).strip()
         except (OSError, UnicodeError) as error:

@@ -25,19 +25,13 @@ from playfleet_cluster.jobs.bundle import as_config
 from playfleet_cluster.reporting import console
 from playfleet_cluster.runtime.local import check_machine, set_ray_environment
 from playfleet_cluster.session import ray_session
+from playfleet_cluster.sweeps._compat import tune_environment
 from playfleet_cluster.sweeps.plan import SweepPlan, Trial, place_of
 from playfleet_cluster.sweeps.space import Grid, combinations
 from playfleet_cluster.sweeps.state import BEST, REPORT, SweepState, begin, conclude_replacement
 from playfleet_cluster.termination import Interruptions, resume_advice
 
 log = logging.getLogger(__name__)
-
-_TUNE_ENVIRONMENT = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # its own would end the trials before they have saved
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders hold all there is to know
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last result has no score
-    "RAY_AIR_NEW_OUTPUT": "0",  # which prints a banner even at verbose=0
-}
 
 
 @console.on_screen()
@@ -215,11 +209,11 @@ def _environment_for_tune(private: bool) -> Iterator[dict[str, str]]:
     """Gives the environment as it was. The caller's own use of Tune is as before afterwards."""
     original = dict(os.environ)
     set_ray_environment(private)
-    os.environ.update(_TUNE_ENVIRONMENT)
+    os.environ.update(tune_environment())
     try:
         yield dict(original)
     finally:
-        for name in _TUNE_ENVIRONMENT:
+        for name in tune_environment():
             if name in original:
                 os.environ[name] = original[name]
             else:

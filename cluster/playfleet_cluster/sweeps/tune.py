@@ -1,13 +1,11 @@
 """Runs trials on Ray Tune. Import this once Ray has been opened."""
 
-import json
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
-from unittest import mock
 
 import ray
 from ray import tune
@@ -15,6 +13,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.opening import open_run
+from playfleet_cluster.sweeps._compat import cpu_limit_environment, quiet_tune, trial_error
 from playfleet_cluster.sweeps.handover import handing_over
 from playfleet_cluster.sweeps.plan import Trial
 from playfleet_cluster.sweeps.trainable import Training, TrialContext
@@ -44,7 +43,7 @@ class SweepCallback(tune.Callback):
     def run(self, errand: TrialContext, parallel: int) -> None:
         self._trials, self._ended = errand.trials, 0
         scheduler = ASHAScheduler("quarter", "score", "max", max_t=4, reduction_factor=2)
-        with _quiet_tune(), handing_over(errand) as ticket:
+        with quiet_tune(), handing_over(errand) as ticket:
             tune.run(
                 tune.with_parameters(Training, ticket=ticket),
                 config={"number": tune.grid_search(range(len(errand.trials)))},
@@ -78,8 +77,7 @@ class SweepCallback(tune.Callback):
             self._end(trial, "has finished.", result["failure"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error() or trial.get_error()
-        self._end(trial, "", RunResult.failure(error).message)
+        self._end(trial, "", RunResult.failure(trial_error(trial)).message)
 
     def _end(self, trial: Any, outcome: str, failure: str = "") -> None:
         self._running.pop(trial.trial_id, None)
@@ -115,7 +113,7 @@ def room_for(trials: Sequence[Trial]) -> int:
 def share_of_this_machine(parallel: int) -> dict[str, str]:
     """For the private Ray of a local trial, whose learner would take a thread for every core."""
     cores = max(1, int(ray.cluster_resources()["CPU"]) // parallel)
-    return {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": cores})}
+    return cpu_limit_environment(cores)
 
 
 def _beside_us() -> dict[str, float]:
@@ -123,11 +121,3 @@ def _beside_us() -> dict[str, float]:
     here = ray.get_runtime_context().get_node_id()
     (address,) = (node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == here)
     return {f"node:{address}": 0.001}
-
-
-@contextmanager
-def _quiet_tune() -> Iterator[None]:
-    """It would report in tracebacks, and name folders that are about to be deleted."""
-    logger = logging.getLogger("ray.tune")
-    with mock.patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False):
-        yield

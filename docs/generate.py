@@ -11,17 +11,19 @@ from pydantic.fields import FieldInfo
 from playfleet.settings.flags import DEPRECATED, FLAGS
 from playfleet.settings.sections import SECTIONS
 from playfleet.settings.values import INT32_MAX, Block
-from playfleet_cluster.cli.parser import build
+from playfleet_cluster.cli.parser import build_parser
 
 MARKER = "<!-- Below this line, the page is written by docs/generate.py. -->\n"
 KINDS = {"integer": "whole", "boolean": "true, false", "string": "text", "array": "list"}
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
+    """Format a Markdown table."""
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def values(schema: dict[str, Any]) -> str:
+    """Describe the values that a setting's JSON schema allows."""
     schema = schema.get("anyOf", [schema])[0]
     if "enum" in schema:
         return ", ".join(f"`{choice}`" for choice in schema["enum"])
@@ -30,19 +32,24 @@ def values(schema: dict[str, Any]) -> str:
     for key, sign in (("minimum", "≥"), ("exclusiveMinimum", ">"), ("maximum", "≤")):
         if abs(schema.get(key, INT32_MAX)) < INT32_MAX:
             words.append(f"{sign} {schema[key]:g}")
-    return ", ".join(words + ["even"] * (schema.get("multipleOf") == 2))
+    if schema.get("multipleOf") == 2:
+        words.append("even")
+    return ", ".join(words)
 
 
 def default(field: FieldInfo) -> str:
+    """Describe a setting's default, which is left blank for a block or a list."""
     if field.is_required():
         return "required"
     return "" if field.default_factory else f"`{json.dumps(field.default)}`".replace('"', "")
 
 
 def settings() -> Iterator[str]:
+    """Yield the paragraphs of settings.md: a heading and a table for each block of the config."""
     first_place: dict[type[Block], str] = {}
     for section in SECTIONS:
-        yield f"### {section.place or 'Top level'}" + f" ({section.when})" * bool(section.when)
+        heading = f"### {section.place or 'Top level'}"
+        yield f"{heading} ({section.when})" if section.when else heading
         if section.block in first_place:
             yield f"As `{first_place[section.block]}`."
             continue
@@ -56,19 +63,24 @@ def settings() -> Iterator[str]:
 
 
 def argument(action: argparse.Action) -> list[str]:
+    """Return an argument's row: its name, its help, and the config key that it sets."""
     name = " ".join([*action.option_strings[-1:], str(action.metavar or "")]).strip()
     key = f"`{FLAGS[action.option_strings[0]].key}`" if name.split()[0] in FLAGS else ""
     return [f"`{name}`", action.help or "", key]
 
 
 def commands() -> Iterator[str]:
-    parsers = build().commands
+    """Yield the paragraphs of cli.md: a heading and a table for each command."""
+    parsers = build_parser().commands
     of_train = {action.dest for action in parsers["train"].arguments()}
     for name, parser in parsers.items():
         shared = of_train if name == "check" else {"help", "debug"}
         rows = [argument(action) for action in parser.arguments() if action.dest not in shared]
         yield f"## playfleet {name}"
-        yield f"{parser.description}" + " It takes every argument of `train`." * (name == "check")
+        if name == "check":
+            yield f"{parser.description} It takes every argument of `train`."
+        else:
+            yield f"{parser.description}"
         columns = ["Argument", "Meaning", "Key"][: 3 if name == "train" else 2]
         yield table(columns, [row[: len(columns)] for row in rows])
     yield "## Deprecated flags"
@@ -76,7 +88,7 @@ def commands() -> Iterator[str]:
 
 
 def pages() -> dict[Path, str]:
-    """Each page as it should be."""
+    """Return the text that each page should have, by its path."""
     result = {}
     for name, parts in (("settings.md", settings()), ("cli.md", commands())):
         path = Path(__file__).with_name(name)

@@ -27,7 +27,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
-    """The library's one link upward, made only when a program asks for it."""
+    """Import the public API on first use. This is the library's only import of the driver."""
     if name not in __all__:
         raise AttributeError(f"playfleet has no '{name}'. It offers: {', '.join(__all__)}.")
     home = "playfleet.runs.reading" if name in ("RunData", "load_run") else "playfleet_cluster.api"

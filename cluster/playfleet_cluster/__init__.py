@@ -1,1 +1,1 @@
-"""The driver: command line, coordinator, step ledger and supervision. Internal."""
+"""The driver: the command line, the coordinator, and the managers of its actors. Internal."""

@@ -1,4 +1,4 @@
-"""Many policies on many games, one pair after another, on one Ray."""
+"""Evaluates every policy on every game, in this process or as jobs on a cluster."""
 
 import logging
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -21,8 +21,8 @@ from playfleet_cluster.runtime.ray_job import is_jobs_api
 log = logging.getLogger(__name__)
 
 
-class Stopped(PlayfleetError):
-    """A signal or a fault has ended an evaluation. `rows` are those that it had by then."""
+class EvaluationStopped(PlayfleetError):
+    """A signal or an error has ended the evaluation early. `rows` holds the results so far."""
 
     def __init__(self, message: str, exit_code: int, rows: list[Row]) -> None:
         super().__init__(message)
@@ -44,67 +44,68 @@ def evaluate(
     """Play every policy on every game. Returns a row for each policy, game and behavior.
 
     `settings` are keys of the config by their dotted paths, such as `env_settings.num_envs`.
-    A pair that fails has its `error` in its row. The files are written after every pair.
+    A failed evaluation has an `error` in its row. The files are rewritten after each evaluation.
     """
     if isinstance(settings, Mapping):
         settings = [Override(key, plain(value), "settings") for key, value in settings.items()]
-    overrides = [*settings, *_limit(episodes, steps)]
+    overrides = [*settings, *_limit_overrides(episodes, steps)]
     episodes = episodes and int(episodes)
     if out and out == episodes_out:
         raise UsageError("--out and --episodes-out name the same file. Give each its own.")
-    summaries, details = (TableFile(path) if path else None for path in (out, episodes_out))
+    rows_file, episodes_file = (TableFile(path) if path else None for path in (out, episodes_out))
     results = str(results_dir)
     names = [n for each in names_in(runs_or_models) for n in policies.expand(each, results)]
     found = [policies.resolve(name, results) for name in names]
     games: Sequence[str | None] = names_in(envs) or (None,)
-    pairs = [make_task(policy, env, episodes, overrides) for policy in found for env in games]
-    if not pairs:
+    tasks = [make_task(policy, env, episodes, overrides) for policy in found for env in games]
+    if not tasks:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
-    with closing(results_of(pairs)) as played:
-        return _gather(played, summaries, details)
+    with closing(run_tasks(tasks)) as played:
+        return _collect_rows(played, rows_file, episodes_file)
 
 
-def _gather(
-    results: Iterable[EvalResult], summaries: TableFile | None, details: TableFile | None
+def _collect_rows(
+    results: Iterable[EvalResult], rows_file: TableFile | None, episodes_file: TableFile | None
 ) -> list[Row]:
-    """A file that cannot be written holds up no pair, and is tried again after the next."""
+    """Collect the rows, and rewrite the files after each result. A failed write stops nothing."""
     rows: list[Row] = []
     episodes: list[Row] = []
-    troubles: list[str | None] = []
+    write_errors: list[str | None] = []
     try:
         for result in results:
             rows += result.rows
-            episodes += result.episodes if details else []
-            troubles = [_write(summaries, rows), _write(details, episodes)]
+            episodes += result.episodes if episodes_file else []
+            write_errors = [_write(rows_file, rows), _write(episodes_file, episodes)]
             if result.exit_code > 128:
-                raise Stopped(rows[-1]["error"], result.exit_code, rows)
+                raise EvaluationStopped(rows[-1]["error"], result.exit_code, rows)
     except PlayfleetError as error:
-        if isinstance(error, Stopped) or not rows:
+        if isinstance(error, EvaluationStopped) or not rows:
             raise
-        raise Stopped(str(error), 1, rows) from error
-    if any(troubles):
-        raise Stopped(" ".join(filter(None, troubles)), 1, rows)
+        raise EvaluationStopped(str(error), 1, rows) from error
+    if any(write_errors):
+        raise EvaluationStopped(" ".join(filter(None, write_errors)), 1, rows)
     return rows
 
 
-def _write(sheet: TableFile | None, rows: list[Row]) -> str | None:
-    """Returns why it could not."""
+def _write(file: TableFile | None, rows: list[Row]) -> str | None:
+    """Write the rows, if there is a file. Returns the error message if that fails."""
     try:
-        if sheet:
-            sheet.write(rows)
+        if file:
+            file.write(rows)
     except PlayfleetError as error:
         log.warning("%s", error)
         return str(error)
     return None
 
 
-def results_of(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
-    if is_jobs_api(pairs[0].settings.fleet_settings.address):
-        return results_from_jobs(pairs)
-    return play_all(pairs)
+def run_tasks(tasks: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
+    """Yield each task's result, from a job if the address is Ray's Jobs API, or else from here."""
+    if is_jobs_api(tasks[0].settings.fleet_settings.address):
+        return results_from_jobs(tasks)
+    return play_all(tasks)
 
 
-def _limit(episodes: int | None, steps: int | None) -> list[Override]:
+def _limit_overrides(episodes: int | None, steps: int | None) -> list[Override]:
     if (episodes is None) == (steps is None):
         raise UsageError("Give either --episodes or --steps.")
     if episodes is not None and not (0 < episodes < 2**62 and episodes == int(episodes)):

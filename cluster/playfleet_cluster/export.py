@@ -1,4 +1,4 @@
-"""`playfleet export`."""
+"""Writes model files from checkpoints, for `playfleet export` and for a run without a learner."""
 
 import re
 from pathlib import Path
@@ -24,6 +24,7 @@ def export(
     plugin: str | None = None,
     force: bool = False,
 ) -> int:
+    """Export a run or a checkpoint file, and return the exit code."""
     with console.on_screen():
         if source.names_a_file:
             with source.open_enclosing_run() as (folder, path):
@@ -45,6 +46,7 @@ def export_run(
     plugin: str | None = None,
     force: bool = False,
 ) -> None:
+    """Export one behavior of a run, or all of them, to `out` or else into the run's folder."""
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     checkpoint = latest if selector == LATEST else selector.load(checkpoints)
@@ -58,8 +60,11 @@ def export_run(
     settings = RunSettings.model_validate(checkpoints.settings)
     for name in names:
         saved = checkpoint.behaviors[name]
-        weights, probe = restore_policy(saved.state, folder.show(folder.behavior(name)))
-        policy = for_plugin(settings, weights, plugin, _announced(latest, name)), probe
+        weights, reference_outputs = restore_policy(saved.state, folder.show(folder.behavior(name)))
+        policy = (
+            for_plugin(settings, weights, plugin, _game_plugin(latest, name)),
+            reference_outputs,
+        )
         model = make_model(settings, *policy, saved.steps, saved.score.mean_return)
         is_best = selector.best and saved.best
         stem = folder.best_model(name, "") if is_best else folder.model(name, "")
@@ -76,19 +81,22 @@ def _export_file(
     plugin: str | None,
     force: bool,
 ) -> None:
-    """`folder` is the run that the file at `path` may be a part of."""
-    weights, probe = restore_policy(read_checkpoint(source).state, folder.show(path))
+    """Export one checkpoint file. `folder` is the run that the file at `path` may belong to."""
+    weights, reference_outputs = restore_policy(read_checkpoint(source).state, folder.show(path))
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     settings = RunSettings.model_validate(checkpoints.settings) if latest else None
-    policy = for_plugin(settings, weights, plugin, _announced(latest, weights.spec.name)), probe
+    policy = (
+        for_plugin(settings, weights, plugin, _game_plugin(latest, weights.spec.name)),
+        reference_outputs,
+    )
     steps = re.search(r"-(\d+)$", path.stem)
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
     _write(folder, path.with_suffix(""), out, model, overwrite=force or bool(latest and not out))
 
 
-def _announced(latest: Checkpoint | None, behavior: str) -> str:
-    """The game's plugin when the run last played it, which an older checkpoint may not know."""
+def _game_plugin(latest: Checkpoint | None, behavior: str) -> str:
+    """Return the game's plugin version in the latest checkpoint. Older ones may lack it."""
     if latest is None or behavior not in latest.behaviors:
         return ""
     state = latest.behaviors[behavior].state
@@ -98,12 +106,12 @@ def _announced(latest: Checkpoint | None, behavior: str) -> str:
 def _write(
     folder: RunFolder, stem: Path, out: Path | None, model: dict[str, bytes], overwrite: bool
 ) -> None:
-    """`out` is the file; where a model has several, it is how their names begin."""
+    """Write a model's files. `out` is the path, or the common prefix if there are several."""
     if out:
         folder, stem = RunFolder(out.parent), out.with_suffix("")
     contents = {
-        out if out and len(model) == 1 else Path(f"{stem}{ending}"): content
-        for ending, content in model.items()
+        out if out and len(model) == 1 else Path(f"{stem}{suffix}"): content
+        for suffix, content in model.items()
     }
     for path, content in contents.items():
         if not overwrite and _would_be_lost(folder, path, content):

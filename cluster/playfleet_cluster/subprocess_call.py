@@ -1,7 +1,7 @@
-"""Runs a function in a Python of its own.
+"""Runs a function of the Python API in a subprocess.
 
-A run needs the main thread's signals, an event loop and a Ray. Its caller may be a notebook, a
-thread, or a program with a Ray of its own, and keeps all three.
+A run needs the main thread's signal handlers, an event loop and a Ray connection. Its caller may be
+a notebook, a thread or a program with its own Ray, where those are already taken.
 """
 
 import functools
@@ -34,14 +34,17 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.1
-OUTCOME_BYTES = 2**20  # reserved at the start, since the disk may fill during the work
+RESULT_BYTES = 2**20  # reserved at the start, since the disk may fill during the work
 
-# The files of a call. The caller deletes WANTED to stop the work, which takes no room on the disk.
-ORDER, WANTED, OUTCOME = "order", "wanted", "outcome"
+# The files of a call. To cancel it the caller deletes a file, which works even on a full disk.
+ARGUMENTS_FILE, KEEP_RUNNING_FILE, RESULT_FILE = "arguments", "keep-running", "result"
 
 
 def in_subprocess(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`function` is found again by its name. Its arguments and result must be picklable."""
+    """Wrap a function so that each call runs in a new Python process.
+
+    The function must be importable by its name, and its arguments and result picklable.
+    """
     name = f"{function.__module__}:{function.__qualname__}"
 
     @functools.wraps(function)
@@ -51,16 +54,16 @@ def in_subprocess(function: Callable[Arguments, Result]) -> Callable[Arguments, 
                 "The file that makes the environment also starts a run when it is imported. Put "
                 "that call under `if __name__ == '__main__':`."
             )
-        order = _pack(function, arguments, keywords)
-        if lack := missing_runtime():
-            raise UsageError(lack)
+        pickled = _pickle_arguments(function, arguments, keywords)
+        if problem := missing_runtime():
+            raise UsageError(problem)
         with Scratch() as folder:
-            (folder / ORDER).write_bytes(order)
-            (folder / WANTED).touch()
-            (folder / OUTCOME).write_bytes(bytes(OUTCOME_BYTES))
+            (folder / ARGUMENTS_FILE).write_bytes(pickled)
+            (folder / KEEP_RUNNING_FILE).touch()
+            (folder / RESULT_FILE).write_bytes(bytes(RESULT_BYTES))
             code = _run(name, folder)
             try:
-                result = pickle.loads((folder / OUTCOME).read_bytes())
+                result = pickle.loads((folder / RESULT_FILE).read_bytes())
             except (pickle.UnpicklingError, EOFError):
                 raise PlayfleetError(
                     f"playfleet's process ended with code {code}, and no result."
@@ -72,16 +75,16 @@ def in_subprocess(function: Callable[Arguments, Result]) -> Callable[Arguments, 
     return call
 
 
-class _Packer(pickle.Pickler):
+class _ArgumentPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """The other Python has another `__main__`."""
+        """Refuse objects from `__main__`, which the subprocess cannot import."""
         if getattr(value, "__module__", None) == "__main__":
             raise pickle.PicklingError(f"{value!r} exists only in this program")
         return NotImplemented
 
 
-def _pack(function: Callable[..., Any], arguments: Any, keywords: Any) -> bytes:
-    signature, order = inspect.signature(function), io.BytesIO()
+def _pickle_arguments(function: Callable[..., Any], arguments: Any, keywords: Any) -> bytes:
+    signature, pickled = inspect.signature(function), io.BytesIO()
     try:
         signature.bind(*arguments, **keywords)
     except TypeError as error:
@@ -90,13 +93,13 @@ def _pack(function: Callable[..., Any], arguments: Any, keywords: Any) -> bytes:
             "Keys of the config go in settings, such as settings={'env_settings.num_envs': 4}."
         ) from None
     try:
-        _Packer(order).dump((arguments, keywords))
+        _ArgumentPickler(pickled).dump((arguments, keywords))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise UsageError(
             f"An argument cannot be sent to playfleet's process: {error}. Give plain values, and "
             "name an environment as text, such as env='my_game.py:make_env'."
         ) from None
-    return order.getvalue()
+    return pickled.getvalue()
 
 
 def _run(name: str, folder: Path) -> int:
@@ -105,23 +108,23 @@ def _run(name: str, folder: Path) -> int:
         try:
             return _wait(child)
         except BaseException:  # Ctrl-C, or whatever the caller's own signal handlers raise
-            (folder / WANTED).unlink()
+            (folder / KEEP_RUNNING_FILE).unlink()
             _wait(child)  # while it saves
             raise
 
 
 def _wait(child: "subprocess.Popen[bytes]") -> int:
-    """In short spells. A notebook's interrupt is no signal, and is noticed only between them."""
+    """Wait by polling: a notebook's interrupt is not a signal, and cannot end a blocking wait."""
     while (code := child.poll()) is None:
         time.sleep(POLL_SECONDS)
     return code
 
 
-def _stop_when_unwanted(folder: Path, caller: int) -> None:
-    """The work saves as on Ctrl-C, also if the caller ends, as when a notebook is restarted."""
+def _interrupt_when_cancelled(folder: Path, caller: int) -> None:
+    """Raise SIGINT when the caller cancels or dies, so that the work saves as on Ctrl-C."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(caller)
-        while (folder / WANTED).exists() and native.is_alive(process):
+        while (folder / KEEP_RUNNING_FILE).exists() and native.is_alive(process):
             time.sleep(POLL_SECONDS)
     signal.raise_signal(signal.SIGINT)
 
@@ -131,8 +134,10 @@ def main(name: str, call_folder: str, caller_pid: str) -> None:
     folder, caller = Path(call_folder), int(caller_pid)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
-        threading.Thread(target=_stop_when_unwanted, args=(folder, caller), daemon=True).start()
-        arguments, keywords = pickle.loads((folder / ORDER).read_bytes())
+        threading.Thread(
+            target=_interrupt_when_cancelled, args=(folder, caller), daemon=True
+        ).start()
+        arguments, keywords = pickle.loads((folder / ARGUMENTS_FILE).read_bytes())
         result = pkgutil.resolve_name(name)(*arguments, **keywords)
     except PlayfleetError as error:
         result = (UsageError if isinstance(error, UsageError) else PlayfleetError)(str(error))
@@ -141,8 +146,8 @@ def main(name: str, call_folder: str, caller_pid: str) -> None:
     except Exception:
         result = RuntimeError(traceback.format_exc())
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C comes from the terminal and the caller
-    with suppress(OSError), (folder / OUTCOME).open("r+b") as outcome:
-        pickle.dump(result, outcome)
+    with suppress(OSError), (folder / RESULT_FILE).open("r+b") as file:
+        pickle.dump(result, file)
     remove_abandoned()  # this folder too, if the caller is gone
     if not printer.drain():
         os._exit(0)

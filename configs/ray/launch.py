@@ -3,7 +3,7 @@
     ray submit cluster.yaml configs/ray/launch.py -- CONFIG --env BUILD --num-envs 20
 
 Ray copies only this file, and runs it in the head's home: CONFIG and BUILD are paths there. A
-shell on the head reads the arguments again, so quote twice any that holds a space, `$` or `{`.
+shell on the head reads the arguments again, so quote twice any that has a space, `$` or `{`.
 Ray exits with 1 after any failure. The last line that is printed has the real exit code.
 """
 

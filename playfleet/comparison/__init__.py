@@ -1,1 +1,1 @@
-"""Which runs are better: their histories, the statistics, and the report."""
+"""Compares runs: reads their learning curves, ranks them, and writes a report."""

@@ -1,4 +1,4 @@
-"""From the runs that a user names to a ranking, its report and its table."""
+"""Ranks the runs that a user names, and writes the report and the table."""
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from playfleet.comparison import history
 from playfleet.comparison.history import History
-from playfleet.comparison.ranking import Ranking, Row, by_settings, rank
-from playfleet.comparison.report import page
+from playfleet.comparison.ranking import Ranking, Row, group_by_settings, rank
+from playfleet.comparison.report import render_report
 from playfleet.core.errors import UsageError
 from playfleet.runs.opening import Location
 from playfleet.runs.outputs import OutputFile, TableFile
@@ -15,16 +15,19 @@ from playfleet.runs.references import expand
 from playfleet.settings.arguments import Names, names_in
 
 
-class Outputs:
+class RankingFiles:
+    """The HTML report and the table to write. Creating this checks their paths."""
+
     def __init__(self, report: str | Path | None, out: str | Path | None) -> None:
         self.report = OutputFile(report, [".html"]) if report else None
-        self._sheet = TableFile(out) if out else None
+        self._table = TableFile(out) if out else None
 
     def write(self, rankings: Sequence[Ranking], metric: str | None) -> None:
+        """Write whichever of the two files was asked for."""
         if self.report:
-            self.report.write(page(rankings, metric).encode(errors="backslashreplace"))
-        if self._sheet:
-            self._sheet.write(rows_of(rankings))
+            self.report.write(render_report(rankings, metric).encode(errors="backslashreplace"))
+        if self._table:
+            self._table.write(rows_of(rankings))
 
 
 def compare(
@@ -40,15 +43,16 @@ def compare(
     """Rank runs at equal steps. Returns a row for each behavior and group of seeds, best first.
 
     `runs` are grouped by their settings, and `groups` as given. `metric` is a TensorBoard tag to
-    rank by in place of the score. `report` is an HTML file to write, and `out` one of the rows.
+    rank by in location of the score. `report` names an HTML file, and `out` a file for the rows.
     """
-    outputs = Outputs(report, out)
+    outputs = RankingFiles(report, out)
     rankings = rankings_of(runs, groups or {}, steps and int(steps), metric, str(results_dir))
     outputs.write(rankings, metric)
     return rows_of(rankings)
 
 
 def rows_of(rankings: Sequence[Ranking]) -> list[Row]:
+    """Join the rows of all behaviors into one table."""
     return [row for ranking in rankings for row in ranking.rows]
 
 
@@ -59,6 +63,7 @@ def rankings_of(
     metric: str | None,
     results_dir: str,
 ) -> list[Ranking]:
+    """Find, read and group the runs, and rank the groups for each behavior."""
     if not (runs or groups) or not all(groups.values()):
         raise UsageError("There is nothing to compare. Name runs, also after each --group NAME.")
     if steps is not None and not 0 < steps < 2**63:
@@ -66,24 +71,27 @@ def rankings_of(
     seen: set[Location] = set()
 
     def read(references: Names) -> list[History]:
-        """A run that is named twice would pass for two seeds that agree."""
+        """Read each run only once, or it would count as two seeds that agree."""
         found = []
         patterns = names_in(references)
         for reference in (n for p in patterns for n in expand(p, results_dir, history.holds_runs)):
-            for place, name in history.find(reference, results_dir).items():
-                if place not in seen:
-                    seen.add(place)
-                    found.append(history.read(place, name, metric))
+            for location, name in history.find(reference, results_dir).items():
+                if location not in seen:
+                    seen.add(location)
+                    found.append(history.read(location, name, metric))
         return found
 
     grouped = {name: read(members) for name, members in groups.items()}
-    grouped |= by_settings(read(runs), taken=list(grouped))
+    grouped |= group_by_settings(read(runs), taken=list(grouped))
     if rankings := rank(grouped, steps):
         return rankings
-    raise UsageError(why_no_curve([run for each in grouped.values() for run in each], metric))
+    raise UsageError(
+        explain_missing_curves([run for each in grouped.values() for run in each], metric)
+    )
 
 
-def why_no_curve(runs: Sequence[History], metric: str | None) -> str:
+def explain_missing_curves(runs: Sequence[History], metric: str | None) -> str:
+    """Return a message that says why none of the runs has a curve to rank by."""
     tags = {tag for run in runs for tag in run.tags}
     if metric and tags:
         near = get_close_matches(metric, tags, n=1, cutoff=0)[0]

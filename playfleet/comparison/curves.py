@@ -22,28 +22,29 @@ Columns = dict[str, Floats]  # of a behavior's episodes
 
 @dataclass(slots=True)
 class Scalars:
-    """What a behavior's event files hold."""
+    """The scalars in a behavior's TensorBoard event files."""
 
     points: dict[str, list[Point]] = field(default_factory=lambda: defaultdict(list))  # by tag
     starts: list[float] = field(default_factory=list)  # when training began or resumed
 
     def add_file(self, name: str, content: bytes) -> None:
-        """Oldest first. Steps that mlagents-learn repeats after a resume replace the earlier."""
-        foreign = not name.endswith(OUR_EVENTS)
+        """Add an event file, oldest first. Steps repeated after a resume replace earlier ones."""
+        from_mlagents = not name.endswith(OUR_EVENTS)
         for number, event in enumerate(_events_in(content)):
-            if number == 0 if foreign else event.HasField("session_log"):
+            is_start = number == 0 if from_mlagents else event.HasField("session_log")
+            if is_start:
                 self.starts.append(event.wall_time)
             for value in event.summary.value:
                 if event.step and value.HasField("simple_value"):
                     self._add(value.tag, (event.step, event.wall_time, value.simple_value))
 
     def rows(self, tag: str) -> Floats:
-        """[point, 3], whatever the tag's case."""
+        """Return a tag's points as rows of step, time and value. The tag's case is ignored."""
         by_tag = {known.casefold(): points for known, points in self.points.items()}
         return np.array(by_tag.get(tag.casefold(), []), np.float64).reshape(-1, 3)
 
     def at(self, tag: str, steps: Floats) -> Floats:
-        """The tag's last value up to each of these steps, and 0 before its first."""
+        """Return the tag's latest value at each of these steps, or 0 before its first."""
         known, _, values = self.rows(tag).T
         return np.concatenate([[0], values])[np.searchsorted(known, steps, "right")]
 
@@ -56,7 +57,7 @@ class Scalars:
 
 
 def _events_in(content: bytes) -> Iterator[Any]:
-    """Up to the first that is damaged, or half written as in a live run."""
+    """Yield a file's events, up to the first that is damaged or only half written."""
     start = 0
     with suppress(DecodeError):
         while True:  # a length and its checksum, then an event and its checksum
@@ -69,75 +70,82 @@ def _events_in(content: bytes) -> Iterator[Any]:
 
 @dataclass(frozen=True, slots=True)
 class Curve:
+    """A behavior's score, or another metric, over the steps and the time of one run."""
+
     steps: Floats  # [point], rising
     seconds: Floats  # [point]; of training, without the pauses before resumes
     times: Floats  # [point]; Unix seconds
     values: Floats  # [point]
-    reach: int  # the step up to which it is complete
+    last_step: int  # the curve is complete up to here
     lessons: Floats  # [point]; how many had been completed
     averaged: bool = False  # the values are a run's scores, each a mean of many episodes
 
     @classmethod
-    def of(cls, points: Floats, starts: list[float], reach: int, averaged: bool) -> "Curve":
-        """`points` are rows of a step, its time, a value and the lessons completed."""
+    def of(cls, points: Floats, starts: list[float], last_step: int, averaged: bool) -> "Curve":
+        """Build a curve from rows of step, time, value and lessons completed."""
         steps, times, values, lessons = points[np.argsort(points[:, 0], kind="stable")].T
         before = np.concatenate([[min(times[0], *starts[:1], math.inf)], times[:-1]])
         begun = np.array([-math.inf, *sorted(starts)])
         resumed = begun[np.searchsorted(begun, times, "right") - 1]
         seconds = np.cumsum((times - np.maximum(before, resumed)).clip(0))
-        return cls(steps, seconds, times, values, max(reach, int(steps[-1])), lessons, averaged)
+        return cls(steps, seconds, times, values, max(last_step, int(steps[-1])), lessons, averaged)
 
     def score(self, step: int) -> float:
+        """Return the score at a step, or NaN before the first point."""
         return float(self.scores(self.steps, float(step)))
 
     def scores(self, positions: Floats, at: ArrayLike) -> Floats:
-        """At places along an axis on which the points have these `positions`."""
+        """Return the scores `at` some values of an axis on which the points lie at `positions`."""
         return trailing_mean(positions, self.values, at, 0 if self.averaged else WINDOW)
 
     def lesson(self, step: int) -> int:
-        """How many lessons had been completed when the score at this step was taken."""
+        """Return how many lessons had been completed when the score at this step was taken."""
         return int(self.lessons[max(int(np.searchsorted(self.steps, step, "right")) - 1, 0)])
 
     def seconds_to(self, step: int) -> float:
+        """Return the training time up to a step, without the pauses before resumes."""
         return float(np.interp(step, self.steps, self.seconds))
 
     @property
     def steps_per_second(self) -> float | None:
+        """The mean speed over the whole curve, or None if no time has passed."""
         return float(self.steps[-1] / self.seconds[-1]) if self.seconds[-1] else None
 
 
 def curve_of(
-    scalars: Scalars, episodes: Columns | None, metric: str | None, reach: int
+    scalars: Scalars, episodes: Columns | None, metric: str | None, last_step: int
 ) -> Curve | None:
-    """Of a TensorBoard tag, or without one of the score. None if there is no point to draw.
+    """Build the curve of a TensorBoard tag, or of the score. None if it has no points.
 
-    Runs of mlagents-learn and of format 1 have recorded no score, so theirs is worked out.
+    Runs of mlagents-learn and of format 1 recorded no score, so it is computed from their returns.
     """
     unscored = _unscored_points(scalars, episodes, metric)
     if metric or episodes is None or np.isnan(episodes["lessons_done"]).all():
-        return Curve.of(unscored, scalars.starts, reach, False) if len(unscored) else None
+        return Curve.of(unscored, scalars.starts, last_step, False) if len(unscored) else None
     points = np.column_stack([episodes[name] for name in ("step", "time", "score", "lessons_done")])
     first = points[np.isfinite(episodes["lessons_done"]), 0].min()
-    earlier = unscored[unscored[:, 0] < first]  # from before it was taken over or upgraded
+    earlier = unscored[unscored[:, 0] < first]  # from before scores were recorded
     earlier[:, 2] = trailing_mean(earlier[:, 0], earlier[:, 2], earlier[:, 0])
     scored = np.concatenate([earlier, points[np.isfinite(points[:, 2])]])
     if not len(scored):  # some agent has yet to finish an episode, so the curve is all NaN
-        return Curve.of(points, scalars.starts, reach, True)
+        return Curve.of(points, scalars.starts, last_step, True)
     awaits_score = np.isnan(points[-1, 2])  # in a new lesson or game
-    return Curve.of(scored, scalars.starts, 0 if awaits_score else reach, True)
+    return Curve.of(scored, scalars.starts, 0 if awaits_score else last_step, True)
 
 
 def _unscored_points(scalars: Scalars, episodes: Columns | None, metric: str | None) -> Floats:
-    """Single episodes where there are any. A run taken over from mlagents-learn has both kinds."""
-    rated = not metric and ELO in scalars.points
-    points = scalars.rows(ELO if rated else metric or RETURN)
-    paid = not metric and not rated
-    if paid:
+    """Return raw points: single episodes where they were recorded, and TensorBoard's before."""
+    uses_elo = not metric and ELO in scalars.points
+    points = scalars.rows(ELO if uses_elo else metric or RETURN)
+    adds_group_return = not metric and not uses_elo
+    if adds_group_return:
         points[:, 2] += scalars.at(GROUP_RETURN, points[:, 0])
-    if episodes is not None and not rated:
-        returns = episodes["return"] + episodes["group_return"] * paid
-        singles = np.column_stack([episodes["step"], episodes["time"], returns])
-        points = np.concatenate([points[points[:, 0] < singles[:, 0].min()], singles])
+    if episodes is not None and not uses_elo:
+        returns = episodes["return"]
+        if adds_group_return:
+            returns = returns + episodes["group_return"]
+        episode_points = np.column_stack([episodes["step"], episodes["time"], returns])
+        points = np.concatenate([points[points[:, 0] < episode_points[:, 0].min()], episode_points])
     lessons = np.zeros(len(points))
     for tag in (tag for tag in scalars.points if tag.startswith(LESSON) and not metric):
         lessons += scalars.at(tag, points[:, 0])

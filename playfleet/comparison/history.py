@@ -1,4 +1,4 @@
-"""What a run has recorded, be it ours or mlagents-learn's, live or ended, here or at a URI."""
+"""Finds and reads runs to compare: playfleet's or mlagents-learn's, live or ended, at any URI."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -23,10 +23,10 @@ from playfleet.settings.schema import RunSettings
 
 log = logging.getLogger(__name__)
 
-BLOCK = "(set)"  # stands for the keys below
-DEEPEST_RUN = 3  # below a folder of runs: results/SWEEP/COMBINATION/SEED
+BLOCK = "(set)"  # the value shown for a block of settings, whose own keys follow
+MAX_RUN_DEPTH = 3  # below a folder of runs: results/SWEEP/COMBINATION/SEED
 # Keys in which the seeds of one experiment differ, or that say nothing about it.
-_INCIDENTAL = (
+_IGNORED_KEYS = (
     *("env_settings.seed", "env_settings.base_port", "fleet_settings.fixed_ports", "debug"),
     *("sampler_parameters.seed", "fleet_settings.statistics_sinks"),
 )
@@ -34,6 +34,8 @@ _INCIDENTAL = (
 
 @dataclass(frozen=True, slots=True)
 class History:
+    """What one run has recorded: its status, curves, settings and incidents."""
+
     name: str
     status: str
     message: str = ""
@@ -46,19 +48,20 @@ class History:
     build_hash: str | None = None
 
     def settings_of(self, behavior: str) -> dict[str, Any]:
-        """By dotted key, with the behavior's own keys at the top."""
+        """Return the settings that matter to a comparison, by dotted key, the behavior's first."""
         if not self.settings:
             return {"trainer": self.trainer}
         data = self.settings.model_dump(mode="json", exclude={"behaviors", "default_settings"})
-        origin = data.pop("checkpoint_settings")
-        data |= {key: origin[key] for key in ("initialize_from", "inference")}
+        options = data.pop("checkpoint_settings")
+        data |= {key: options[key] for key in ("initialize_from", "inference")}
         with suppress(PlayfleetError):  # a resume's config may have dropped it
             data = self.settings.behavior(behavior).model_dump(mode="json") | data
-        kept = {key: value for key, value in flatten(data) if not key.endswith(_INCIDENTAL)}
+        kept = {key: value for key, value in flatten(data) if not key.endswith(_IGNORED_KEYS)}
         return {"trainer": self.trainer, "build": self.build_hash and self.build_hash[:8]} | kept
 
 
 def flatten(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each dotted key of nested settings with its value, which for a block is BLOCK."""
     if path.endswith(".curriculum"):
         data = dict(enumerate(data))
     if isinstance(data, dict):
@@ -75,7 +78,7 @@ def find(text: str, results_dir: str = "results") -> dict[Location, str]:
     references = [each for each in candidates(text, results_dir) if not each.has_selector]
     name = uris.without_credentials(text)
     prefix = name if isinstance(uris.parse_location(text), str) else Path(name)
-    for depths in ([0], range(1, DEEPEST_RUN + 1)):  # a run wins over a folder of the same name
+    for depths in ([0], range(1, MAX_RUN_DEPTH + 1)):  # a run wins over a folder of the same name
         for reference in references:
             with reference.open() as folder:
                 paths = [p for d in depths for p in _folders(folder.path, d) if _is_run(p)]
@@ -96,8 +99,8 @@ def find(text: str, results_dir: str = "results") -> dict[Location, str]:
 
 
 def holds_runs(folder: Path) -> bool:
-    """Whether `find` would find any there."""
-    return any(_is_run(p) for depth in range(DEEPEST_RUN + 1) for p in _folders(folder, depth))
+    """Whether a local folder is a run, or has runs below it."""
+    return any(_is_run(p) for depth in range(MAX_RUN_DEPTH + 1) for p in _folders(folder, depth))
 
 
 def _folders(root: Path, depth: int) -> list[Path]:
@@ -108,10 +111,10 @@ def _is_run(path: Path) -> bool:
     return (path / "summary.json").is_file() or any(path.glob(f"*/{EVENT_FILES}"))
 
 
-def read(place: Location, name: str, metric: str | None = None) -> History:
-    """`metric` is a TensorBoard tag. Without one, the curves are of the score."""
+def read(location: Location, name: str, metric: str | None = None) -> History:
+    """Read a run. Its curves are of the TensorBoard tag `metric`, or else of the score."""
     try:
-        with open_run(place) as run:
+        with open_run(location) as run:
             run.list_remote()
             return _read(run, name, metric)
     except OSError as error:
@@ -120,10 +123,10 @@ def read(place: Location, name: str, metric: str | None = None) -> History:
 
 
 def _read(run: RunFolder, name: str, metric: str | None) -> History:
-    live = run.is_live()  # first: a run writes its last summary before it lets go
-    ours = run.read_summary()
-    summary = ours or Summary()
-    status, message = summary.status if ours else "unknown", summary.message
+    live = run.is_live()  # first, as a run writes its last summary before it unlocks
+    recorded = run.read_summary()
+    summary = recorded or Summary()
+    status, message = summary.status if recorded else "unknown", summary.message
     if status == "running" and not live:
         status, message = "failed", "Its process was killed."
     # The summary of a run that has not ended is ahead of its other files.
@@ -139,9 +142,16 @@ def _read(run: RunFolder, name: str, metric: str | None) -> History:
         if curve := curve_of(scalars, episodes.get(behavior), metric, reached.get(behavior, 0)):
             curves[behavior] = curve
     return History(
-        *(name, status, message, curves, _settings(run)),
-        "playfleet" if ours else "mlagents-learn",
-        *(summary.incidents, summary.incident_count, frozenset(tags), summary.build_hash),
+        name=name,
+        status=status,
+        message=message,
+        curves=curves,
+        settings=_settings(run),
+        trainer="playfleet" if recorded else "mlagents-learn",
+        incidents=summary.incidents,
+        incident_count=summary.incident_count,
+        tags=frozenset(tags),
+        build_hash=summary.build_hash,
     )
 
 
@@ -153,7 +163,7 @@ def _scalars(run: RunFolder, folder: Path) -> Scalars:
 
 
 def _episodes(run: RunFolder) -> dict[str, Columns]:
-    """By behavior. A null is NaN."""
+    """Read the episodes table as columns, by behavior. A null becomes NaN."""
     table = read_table(run, run.episodes, parquet.EPISODES)
     wanted = "step", "time", "return", "group_return", "score", "lessons_done"
     columns = {name: table[name].to_numpy().astype(float) for name in wanted}
@@ -166,7 +176,7 @@ def _episodes(run: RunFolder) -> dict[str, Columns]:
 
 
 def _settings(run: RunFolder) -> RunSettings | None:
-    """mlagents-learn writes its configuration only when it ends."""
+    """Load the run's settings, if it has any: mlagents-learn writes them only when it ends."""
     if not run.configuration.exists():
         return None
     run.read(run.configuration)  # which fetches it from a store

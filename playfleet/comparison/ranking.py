@@ -1,4 +1,4 @@
-"""Groups of seeds, ranked at a step that all of them have reached."""
+"""Ranks groups of seeds by their scores at a step that all of them have reached."""
 
 import json
 import math
@@ -24,14 +24,14 @@ Row = dict[str, Any]
 Groups = Mapping[str, Sequence[History]]  # by name
 
 FORMAT_VERSION = 2
-SETTING = "setting/"  # before each key that differs
+SETTING_PREFIX = "setting/"  # before each key that differs
 STOPPED_EARLY = "stopped early"
-_CUT_SHORT = ("failed", STOPPED_EARLY)  # such a run does not hold the others back to its step
+_CUT_SHORT = ("failed", STOPPED_EARLY)  # such a run does not lower the step of the comparison
 
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
-    """Of one behavior."""
+    """The groups' order for one behavior at one step, with a result row for each group."""
 
     behavior: str
     steps: int
@@ -39,8 +39,10 @@ class Ranking:
     rows: list[Row]  # in the same order
 
 
-def by_settings(runs: Sequence[History], taken: Sequence[str] = ()) -> dict[str, list[History]]:
-    """Runs are seeds of one group if nothing else sets them apart. No group gets a `taken` name."""
+def group_by_settings(
+    runs: Sequence[History], taken: Sequence[str] = ()
+) -> dict[str, list[History]]:
+    """Group the runs that differ only in their seed. No group gets a name that is `taken`."""
     alike: dict[str, list[History]] = {}
     for run in runs:
         behaviors = sorted(run.settings.behaviors) if run.settings else []
@@ -56,7 +58,7 @@ def by_settings(runs: Sequence[History], taken: Sequence[str] = ()) -> dict[str,
 
 
 def _shared_name(seeds: Sequence[History]) -> str:
-    """`walker-seed1` and `walker-seed2` are `walker`."""
+    """Name a group by its runs' common prefix: `walker-seed1` and `walker-seed2` give `walker`."""
     if len(seeds) == 1:
         return seeds[0].name
     start = os.path.commonprefix([run.name for run in seeds])  # noqa: RUF071 (names, not paths)
@@ -64,15 +66,16 @@ def _shared_name(seeds: Sequence[History]) -> str:
 
 
 def rank(groups: Groups, steps: int | None = None) -> list[Ranking]:
+    """Rank the groups for each behavior, at `steps` or else at the last step that all reached."""
     behaviors = {behavior for runs in groups.values() for run in runs for behavior in run.curves}
     return [_rank(behavior, groups, steps) for behavior in sorted(behaviors)]
 
 
-def _rank(behavior: str, everything: Groups, steps: int | None) -> Ranking:
-    """A run without any curve may have been meant for this behavior, so it is shown as left out."""
+def _rank(behavior: str, all_groups: Groups, steps: int | None) -> Ranking:
+    """Rank one behavior. A run with no curves at all is listed as left out."""
     groups = {
         name: kept
-        for name, runs in everything.items()
+        for name, runs in all_groups.items()
         if (kept := [run for run in runs if behavior in run.curves or not run.curves])
     }
     at = steps or _common_step(behavior, [run for runs in groups.values() for run in runs])
@@ -96,28 +99,28 @@ def _rank(behavior: str, everything: Groups, steps: int | None) -> Ranking:
     groups = {name: groups[name] for name in (*ranked, *groups)}
     settings = _differing_settings(behavior, groups)
     rows = [
-        {"behavior": behavior, "rank": place if name in scores else None, "group": name}
+        {"behavior": behavior, "rank": position if name in scores else None, "group": name}
         | {"runs": len(counted[name]), "steps": at, "lessons_done": lessons.get(name)}
         | _estimate(name, scores, ranked, lessons)
         | _costs(runs, counted[name], behavior, at)
         | settings[name]
         | {"format_version": FORMAT_VERSION}
-        for place, (name, runs) in enumerate(groups.items(), 1)
+        for position, (name, runs) in enumerate(groups.items(), 1)
     ]
     return Ranking(behavior, at, groups, rows)
 
 
 def _common_step(behavior: str, runs: Sequence[History]) -> int:
     having = [run for run in runs if behavior in run.curves]
-    sound = [run for run in having if run.status not in _CUT_SHORT]
-    return min(run.curves[behavior].reach for run in sound or having)
+    complete = [run for run in having if run.status not in _CUT_SHORT]
+    return min(run.curves[behavior].last_step for run in complete or having)
 
 
 def _counts(run: History, behavior: str, step: int) -> bool:
     curve = run.curves.get(behavior)
     if curve is None or run.status == STOPPED_EARLY:
         return False
-    return curve.reach >= step and math.isfinite(curve.score(step))
+    return curve.last_step >= step and math.isfinite(curve.score(step))
 
 
 def _estimate(
@@ -159,26 +162,30 @@ def _why_left_out(run: History, behavior: str, step: int) -> str:
 
 
 def _differing_settings(behavior: str, groups: Groups) -> dict[str, Row]:
-    """As text, for each group."""
+    """Return each group's values, as text, for the keys in which the runs differ."""
     known = {
         name: [run.settings_of(behavior) for run in runs if run.settings]
         for name, runs in groups.items()
     }
-    everyone = [settings for each in known.values() for settings in each]
-    keys = [k for k in dict.fromkeys(k for each in everyone for k in each) if _differs(k, everyone)]
+    all_settings = [settings for each in known.values() for settings in each]
+    keys = [
+        k
+        for k in dict.fromkeys(k for each in all_settings for k in each)
+        if _differs(k, all_settings)
+    ]
     return {
         name: {
-            SETTING + key: " | ".join(dict.fromkeys(_text(s.get(key)) for s in each)) or None
+            SETTING_PREFIX + key: " | ".join(dict.fromkeys(_text(s.get(key)) for s in each)) or None
             for key in keys
         }
         for name, each in known.items()
     }
 
 
-def _differs(key: str, everyone: Sequence[Mapping[str, Any]]) -> bool:
-    """A block that only some have, such as `gail`, is one difference and not one for each key."""
+def _differs(key: str, all_settings: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether runs differ in a key. A block that only some have, like `gail`, counts once."""
     block = "" if key.startswith("environment_parameters") else key.rpartition(".")[0]
-    having = [settings for settings in everyone if not block or settings.get(block) == BLOCK]
+    having = [settings for settings in all_settings if not block or settings.get(block) == BLOCK]
     if key == "build":  # null where it is not known
         having = [settings for settings in having if settings.get(key)]
     values = {_text(settings.get(key)) for settings in having}

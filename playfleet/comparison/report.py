@@ -1,4 +1,4 @@
-"""One HTML page that needs no network."""
+"""The comparison report: one HTML page that needs no network."""
 
 import html
 from collections.abc import Iterator, Sequence
@@ -25,11 +25,12 @@ from playfleet.comparison.statistics import (
 
 Trace = dict[str, Any]
 
-POINTS = 100  # of a line, however long the run
+POINTS_PER_LINE = 100  # however long the run
 STEPS, MINUTES = "steps", "minutes of training"
 
 
-def page(rankings: Sequence[Ranking], metric: str | None = None) -> str:
+def render_report(rankings: Sequence[Ranking], metric: str | None = None) -> str:
+    """Render the page, with tables and learning curves for each behavior."""
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template: jinja2.Template = jinja2.Template(source, autoescape=True)
     return template.render(
@@ -46,18 +47,23 @@ def page(rankings: Sequence[Ranking], metric: str | None = None) -> str:
 
 
 def figure(ranking: Ranking, axis: str, metric: str) -> dict[str, Any]:
+    """Build a Plotly figure of every run's and group's curve, against STEPS or MINUTES."""
     traces: list[Trace] = []
     for (name, group), color in zip(ranking.groups.items(), cycle(qualitative.D3)):
         runs = [(r, r.curves[ranking.behavior]) for r in group if ranking.behavior in r.curves]
-        whole = [curve for _, curve in runs if curve.reach >= ranking.steps]
-        lines = [trace for run, curve in runs for trace in _run(run, curve, axis, color)]
-        lines += _group(name, whole or [curve for _, curve in runs], axis, color) if runs else []
+        complete = [curve for _, curve in runs if curve.last_step >= ranking.steps]
+        lines = [trace for run, curve in runs for trace in _run_traces(run, curve, axis, color)]
+        if runs:
+            lines += _group_traces(name, complete or [curve for _, curve in runs], axis, color)
         traces += [{"legendgroup": name, "showlegend": False} | line for line in lines]
-    mark = {"type": "line", "x0": ranking.steps, "x1": ranking.steps, "yref": "paper", "y1": 1}
+    shapes = []
+    if axis == STEPS:  # a dotted line at the step of the comparison
+        span = {"x0": ranking.steps, "x1": ranking.steps, "yref": "paper", "y0": 0, "y1": 1}
+        shapes.append({"type": "line", **span, "line": {"dash": "dot", "width": 1}})
     layout = {
         "xaxis": {"title": {"text": axis}, "rangemode": "tozero"},
-        "yaxis": {"title": {"text": _plain(metric)}},
-        "shapes": [mark | {"y0": 0, "line": {"dash": "dot", "width": 1}}] * (axis == STEPS),
+        "yaxis": {"title": {"text": _escape(metric)}},
+        "shapes": shapes,
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
         "showlegend": True,
         "modebar": {"orientation": "v"},
@@ -66,10 +72,10 @@ def figure(ranking: Ranking, axis: str, metric: str) -> dict[str, Any]:
     return {"data": traces, "layout": layout}
 
 
-def _group(name: str, curves: Sequence[Curve], axis: str, color: str) -> Iterator[Trace]:
-    """As far as all its runs go."""
-    at = np.linspace(0, min(_end(curve, axis) for curve in curves), POINTS + 1)
-    scores = np.column_stack([c.scores(_along(c, axis), at) for c in curves])
+def _group_traces(name: str, curves: Sequence[Curve], axis: str, color: str) -> Iterator[Trace]:
+    """Draw a group's interquartile mean and its interval, as far as all of its runs go."""
+    at = np.linspace(0, min(_end(curve, axis) for curve in curves), POINTS_PER_LINE + 1)
+    scores = np.column_stack([c.scores(_positions(c, axis), at) for c in curves])
     known = np.isfinite(scores).all(1)
     at, scores = at[known], scores[known]
     if len(curves) > 1:
@@ -80,8 +86,9 @@ def _group(name: str, curves: Sequence[Curve], axis: str, color: str) -> Iterato
     yield line | {"showlegend": True, "mode": "lines" if len(at) > 1 else "markers"}
 
 
-def _run(run: History, curve: Curve, axis: str, color: str) -> Iterator[Trace]:
-    positions, at = _along(curve, axis), np.linspace(0, _end(curve, axis), POINTS + 1)
+def _run_traces(run: History, curve: Curve, axis: str, color: str) -> Iterator[Trace]:
+    """Draw one run's curve, with a cross at each incident."""
+    positions, at = _positions(curve, axis), np.linspace(0, _end(curve, axis), POINTS_PER_LINE + 1)
     scores = curve.scores(positions, at)
     yield _line(at, scores, color, width=0.7) | _label(run.name) | {"opacity": 0.45}
     if run.incidents and (known := np.isfinite(scores)).any():
@@ -89,17 +96,17 @@ def _run(run: History, curve: Curve, axis: str, color: str) -> Iterator[Trace]:
         yield _line(when, np.interp(when, at[known], scores[known]), color, width=0) | {
             "mode": "markers",
             "marker": {"symbol": "x", "size": 10, "color": color, "line": {"width": 1}},
-            "hovertext": [_plain(f"{run.name}: {each.message}") for each in run.incidents],
+            "hovertext": [_escape(f"{run.name}: {each.message}") for each in run.incidents],
             "hoverinfo": "text",
         }
 
 
-def _along(curve: Curve, axis: str) -> Floats:
+def _positions(curve: Curve, axis: str) -> Floats:
     return curve.steps if axis == STEPS else curve.seconds / 60
 
 
 def _end(curve: Curve, axis: str) -> float:
-    return float(curve.reach if axis == STEPS else curve.seconds[-1] / 60)
+    return float(curve.last_step if axis == STEPS else curve.seconds[-1] / 60)
 
 
 def _line(x: Floats, y: Floats, color: str, width: float) -> Trace:
@@ -108,11 +115,11 @@ def _line(x: Floats, y: Floats, color: str, width: float) -> Trace:
 
 
 def _label(name: str) -> Trace:
-    return {"name": _plain(name), "hovertext": _plain(name), "hoverinfo": "x+y+text"}
+    return {"name": _escape(name), "hovertext": _escape(name), "hoverinfo": "x+y+text"}
 
 
-def _plain(text: str) -> str:
-    """Plotly reads tags, links among them, in its labels."""
+def _escape(text: str) -> str:
+    """Escape a label, because Plotly interprets HTML tags in it, including links."""
     return html.escape(text, quote=False)
 
 

@@ -1,4 +1,4 @@
-"""Estimates from a handful of seeds."""
+"""Statistics for comparing groups of only a few seeds."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,16 @@ WINDOW = 0.1  # a statistic is averaged over this last part of the run so far
 
 
 class Difference(NamedTuple):
+    """The difference between two groups' scores, and how much of it noise could explain."""
+
     value: float
-    margin: float | None  # noise alone gives a larger one in 1 of 20 cases; None for a single run
+    margin: float | None  # the 95% margin of error; None if a group has a single run
 
 
 def trailing_mean(
     positions: Floats, values: Floats, at: ArrayLike, window: float = WINDOW
 ) -> Floats:
-    """The mean of the values in the window up to `at`, or else the last one before it, or NaN."""
+    """Average the values in the window that ends `at`. If it is empty, take the last or NaN."""
     ends = np.searchsorted(positions, at, "right")
     starts = np.searchsorted(positions, np.multiply(at, 1 - window) * (1 + 1e-12), "right")
     starts = np.minimum(starts, ends - 1)
@@ -29,14 +31,14 @@ def trailing_mean(
 
 
 def interquartile_mean(scores: ArrayLike) -> Floats:
-    """Along the last axis, without the lowest and the highest quarter (Agarwal et al. 2021)."""
+    """Average the last axis without its lowest and highest quarter (Agarwal et al. 2021)."""
     ordered = np.sort(scores)
     count = ordered.shape[-1]
     return np.asarray(ordered[..., count // 4 : count - count // 4].mean(-1))
 
 
 def bootstrap_interval(scores: Floats) -> tuple[Floats, Floats]:
-    """Percentiles of the interquartile mean, with the last axis drawn again with replacement."""
+    """Return a percentile bootstrap interval of the interquartile mean over the last axis."""
     count, tail = scores.shape[-1], (1 - CONFIDENCE) / 2
     draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
     low, high = np.quantile(interquartile_mean(np.sort(scores)[..., draws]), [tail, 1 - tail], -1)
@@ -44,10 +46,10 @@ def bootstrap_interval(scores: Floats) -> tuple[Floats, Floats]:
 
 
 def difference(first: Floats, second: Floats) -> Difference:
-    """Between two interquartile means, by Yuen's test: Welch's, for trimmed means.
+    """Compare two interquartile means by Yuen's test, which is Welch's for trimmed means.
 
-    Bootstrap intervals are too narrow to judge by. Those of two seeds against two of the same
-    settings lie apart in one case of three.
+    Bootstrap intervals are too narrow for this. With two seeds on each side and equal settings,
+    they fail to overlap in one case of three.
     """
     value = float(interquartile_mean(first) - interquartile_mean(second))
     if min(len(first), len(second)) < 2:
@@ -60,14 +62,20 @@ def difference(first: Floats, second: Floats) -> Difference:
 
 
 def _squared_error(scores: Floats) -> tuple[float, int]:
-    """Of the interquartile mean, with its degrees of freedom."""
-    ordered, cut = np.sort(scores), len(scores) // 4
-    winsorized, kept = ordered.clip(ordered[cut], ordered[-1 - cut]), len(scores) - 2 * cut
+    """Return the squared standard error of the interquartile mean, and its degrees of freedom."""
+    ordered, trimmed = np.sort(scores), len(scores) // 4
+    winsorized, kept = (
+        ordered.clip(ordered[trimmed], ordered[-1 - trimmed]),
+        len(scores) - 2 * trimmed,
+    )
     return float(winsorized.var()) * len(scores) / (kept * (kept - 1)), kept - 1
 
 
 def student_quantile(degrees: float) -> float:
-    """The two-sided bound at CONFIDENCE. As an angle, t has the density cos^(degrees - 1)."""
+    """Return the two-sided critical value of Student's t at CONFIDENCE.
+
+    It integrates numerically: with t = sqrt(degrees) * tan(a), a has density cos^(degrees - 1).
+    """
     degrees = min(max(degrees, 1), 10_000)  # past that, only the fourth decimal would change
     edges = np.linspace(0, np.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))

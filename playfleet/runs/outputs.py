@@ -1,4 +1,4 @@
-"""Rows as a .json, .csv or .parquet file, here or at a URI."""
+"""Output files that a user names, at a path or a URI: reports, and tables in three formats."""
 
 import csv
 import io
@@ -14,58 +14,59 @@ from playfleet.settings import uris
 
 Rows = Sequence[dict[str, Any]]
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that begins so
+_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet would run such a cell
 
 
 class OutputFile:
-    """Made before the work begins, so that a wrong name is not found at the end of a night."""
+    """A file to write later. Creating this checks the name, so a mistake is found early."""
 
     def __init__(self, target: str | Path, suffixes: Collection[str]) -> None:
-        self._place, self._shown = (
-            uris.parse_location(target),
-            uris.without_credentials(str(target)),
-        )
-        local = isinstance(self._place, Path)
-        name = str(self._place) if local else uris.split(str(self._place))[1]
+        self._location = uris.parse_location(target)
+        self._shown = uris.without_credentials(str(target))
+        local = isinstance(self._location, Path)
+        name = str(self._location) if local else uris.split(str(self._location))[1]
         self.suffix = PurePosixPath(name).suffix.lower()
         if self.suffix not in suffixes:
             raise UsageError(f"{self._shown} shows no format. End it in {', '.join(suffixes)}.")
-        if isinstance(self._place, Path):
-            folder = next(filter(Path.exists, self._place.absolute().parents))
-            if self._place.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        if isinstance(self._location, Path):
+            folder = next(filter(Path.exists, self._location.absolute().parents))
+            if self._location.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise UsageError(f"{self._shown} cannot be written. Choose another path.")
 
     def __str__(self) -> str:
         return self._shown
 
     def write(self, content: bytes) -> None:
-        """The file is replaced whole."""
+        """Replace the whole file. Raises PlayfleetError, without credentials, if that fails."""
         try:
-            if isinstance(self._place, Path):
-                files.write(self._place, content)
+            if isinstance(self._location, Path):
+                files.write(self._location, content)
             else:
                 from playfleet.runs.remote.store import ObjectStore
 
-                ObjectStore(self._place).write("", content)
+                ObjectStore(self._location).write("", content)
         except OSError as error:
             reason = uris.without_credentials(str(error.strerror or error))
             raise PlayfleetError(f"{self._shown} cannot be written: {reason}.") from error
 
     def delete(self) -> None:
-        if isinstance(self._place, Path):
-            files.delete(self._place)
+        """Delete the file, if it exists."""
+        if isinstance(self._location, Path):
+            files.delete(self._location)
         else:
             from playfleet.runs.remote.store import ObjectStore
 
-            ObjectStore(self._place).delete("")
+            ObjectStore(self._location).delete("")
 
 
 class TableFile:
+    """An output file for rows, in the format that its suffix names: .json, .csv or .parquet."""
+
     def __init__(self, target: str | Path) -> None:
         self._file = OutputFile(target, _FORMATS)
 
     def write(self, rows: Rows) -> None:
-        """Every row gets every column."""
+        """Replace the file with these rows. A column that a row lacks is written as null."""
         columns = dict.fromkeys(column for row in rows for column in row)
         self._file.write(_FORMATS[self._file.suffix]([columns | row for row in rows]))
 
@@ -77,12 +78,12 @@ def _json(rows: Rows) -> bytes:
 def _csv(rows: Rows) -> bytes:
     text = io.StringIO()
     lines = [*rows[:1], *(row.values() for row in rows)]
-    csv.writer(text).writerows(map(_inert, line) for line in lines)
+    csv.writer(text).writerows(map(_escape_formula, line) for line in lines)
     return text.getvalue().encode()
 
 
-def _inert(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
+def _escape_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_PREFIXES) else cell
 
 
 def _parquet(rows: Rows) -> bytes:

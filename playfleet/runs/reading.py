@@ -1,4 +1,4 @@
-"""What a run has recorded, be it live or ended, here or at a URI."""
+"""Reads a run's summary and tables for `playfleet.load_run`, whether it is live or has ended."""
 
 import logging
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class RunData:
+    """A run's summary, and its episodes and metrics as Arrow tables."""
+
     summary: dict[str, Any]  # as `playfleet status --json` prints it
     episodes: pa.Table
     metrics: pa.Table
@@ -35,6 +37,7 @@ def load_run(run: str | Path, *, results_dir: str | Path = "results") -> RunData
 
 
 def read_table(run: RunFolder, dataset: Path, schema: pa.Schema) -> pa.Table:
+    """Read a Parquet dataset as one table. A damaged part is skipped with a warning."""
     parts = [schema.empty_table()]
     for path in sorted(dataset.glob("part-*.parquet")):
         try:

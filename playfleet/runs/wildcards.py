@@ -1,4 +1,4 @@
-"""Wildcards in the names of runs. Windows' shells and Python programs leave them to us."""
+"""Expands wildcards in the names of runs, which Windows' shells and Python callers do not do."""
 
 import glob
 import logging
@@ -17,10 +17,10 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 def expand(pattern: str, results_dir: str, wanted: Callable[[Path], bool]) -> list[str]:
-    """The names that a pattern stands for, in order: paths, or else ids in the results folder.
+    """Return the sorted paths that match a pattern, or else the matching run ids.
 
-    Only `wanted` matches count, so that a report beside the runs does no harm. A name that has no
-    wildcard, or that exists as it is written, stands for itself.
+    Only `wanted` matches count, so a report beside the runs is skipped. A name that has no
+    wildcard, or that exists as it is written, is returned as it is.
     """
     given = uris.parse_location(pattern)
     if isinstance(given, str):
@@ -55,7 +55,7 @@ def _matches_in(location: Location, pattern: str, wanted: Callable[[Path], bool]
 
 
 def _matches(root: Path, pattern: str, wanted: Callable[[Path], bool]) -> list[str]:
-    """Brackets are tried as themselves too, since a sweep's trials have them in their names."""
+    """Glob below `root`. Brackets are first tried literally, as trials' names can have them."""
     literal = pattern.replace("[", "[[]")
     for each in (glob.escape(pattern), literal, pattern):
         names = sorted(glob.glob(each, root_dir=root))  # noqa: PTH207  (Path.glob takes no drive)

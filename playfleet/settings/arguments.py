@@ -1,4 +1,4 @@
-"""Arguments of the Python API, in the forms in which people write them."""
+"""Normalizes the Python API's arguments, which may be paths, lists, dicts or numpy values."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,16 +13,16 @@ Config = str | Path | Mapping[str, Any] | None
 
 
 def names_in(given: Names) -> list[str]:
-    """One name stands for a list of it, and not for its letters."""
+    """Return one name or a sequence of names as a list of strings."""
     return [str(given)] if isinstance(given, str | Path) else [*map(str, given)]
 
 
 def plain(value: Any) -> Any:
-    """As a config file would hold it: numpy's numbers and arrays as Python's, and paths as text."""
-    return json.loads(json.dumps(value, default=_simpler))
+    """Convert a value to JSON's types: numpy values to numbers and lists, and paths to text."""
+    return json.loads(json.dumps(value, default=_to_json_value))
 
 
-def _simpler(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if isinstance(value, range):
         return list(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)
@@ -30,7 +30,7 @@ def _simpler(value: Any) -> Any:
 
 @contextmanager
 def config_file(config: Config) -> Iterator[Path | None]:
-    """`config` is a file, or what one would hold."""
+    """Give a config as a path. A dict is written to a temporary file for the block."""
     if not isinstance(config, Mapping):
         yield Path(config) if config else None
         return

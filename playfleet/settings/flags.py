@@ -1,11 +1,16 @@
-"""The flags that stand for keys of the config. The schema checks their values."""
+"""The flags that stand for keys of the config, on the command line and as keywords in Python.
+
+The schema checks their values.
+"""
 
 from typing import NamedTuple
 
 
 class Flag(NamedTuple):
+    """A flag, the dotted config key that it sets, and its line in `--help`."""
+
     name: str
-    value: str | None  # its name in the help; None for a switch
+    value: str | None  # the value's name in the help; None for a switch
     key: str
     help: str
 
@@ -26,7 +31,7 @@ GROUPS = {
              "start from a run's weights; ID@best for its best"),
         Flag("--inference", None, f"{_RUN}.inference", "act without learning, up to the limit"),
         Flag("--reproducible", None, "fleet_settings.reproducible",
-             "give the same weights however the processes are timed"),
+             "make the weights independent of the processes' timing"),
         Flag("--max-steps", "N", "behaviors.*.max_steps", "the step limit of every behavior"),
         Flag("--target-return", "X", "fleet_settings.target_return",
              "end sooner, once every behavior's score has reached this"),
@@ -53,7 +58,7 @@ GROUPS = {
         Flag("--height", "N", f"{_ENGINE}.height", "of the game's window"),
         Flag("--quality-level", "N", f"{_ENGINE}.quality_level", "the game's quality level"),
         Flag("--time-scale", "X", f"{_ENGINE}.time_scale", "game seconds for each real second"),
-        Flag("--target-frame-rate", "N", f"{_ENGINE}.target_frame_rate", "most frames a second"),
+        Flag("--target-frame-rate", "N", f"{_ENGINE}.target_frame_rate", "the frame rate limit"),
         Flag("--capture-frame-rate", "N", f"{_ENGINE}.capture_frame_rate",
              "frames in a game second"),
     ],
@@ -61,7 +66,7 @@ GROUPS = {
         Flag("--timeout-wait", "SECONDS", f"{_ENV}.timeout_wait",
              "how long a game may take to start (default: 60)"),
         Flag("--hang-timeout", "SECONDS", "fleet_settings.hang_timeout",
-             "silence after which a game is replaced (default: --timeout-wait)"),
+             "restart a game that is silent this long (default: --timeout-wait)"),
         Flag("--max-lifetime-restarts", "N", f"{_ENV}.max_lifetime_restarts",
              "for each engine; -1 for no limit (default: 10)"),
         Flag("--restarts-rate-limit-n", "N", f"{_ENV}.restarts_rate_limit_n",

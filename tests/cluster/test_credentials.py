@@ -12,7 +12,7 @@ from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.cli.parser import parse
-from playfleet_cluster.sweeps.handover import handing_over
+from playfleet_cluster.sweeps.handover import serve_value
 
 URI = "s3://me:hush@bucket/{}?region=x"
 
@@ -46,7 +46,7 @@ def test_flags_give_them_back_to_a_config_file(settings, tmp_path):
 
 
 def test_a_ticket_holds_no_value_and_is_needed_to_get_it():
-    with handing_over({"KEY": "hush"}) as ticket:
+    with serve_value({"KEY": "hush"}) as ticket:
         assert b"hush" not in pickle.dumps(ticket)
         with pytest.raises(AuthenticationError):
             replace(ticket, key=b"wrong").redeem()

@@ -15,7 +15,7 @@ from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
 from playfleet_cluster.sweeps.plan import SweepPlan
 from playfleet_cluster.sweeps.space import Range, combinations, grid_values
-from playfleet_cluster.sweeps.state import begin, conclude_replacement
+from playfleet_cluster.sweeps.state import conclude_replacement, open_sweep
 from playfleet_cluster.sweeps.sweep import Sweep, sweep
 from tests.comparison.runs import write_run
 
@@ -61,7 +61,7 @@ def test_trials_share_no_folder_and_no_port():
 
     trials = (made := plan(*values, **fixed)).trials(2, made.seed_step)
 
-    assert [trial.place for trial in trials] == [
+    assert [trial.location for trial in trials] == [
         Path(f"results/sweep/learning_rate={rate},hidden_units=8/seed-{seed}")
         for seed in (7, 9)  # each has the game seeds of two engines
         for rate in ("1e-3", "1e-4")
@@ -75,7 +75,7 @@ def test_trials_share_no_folder_and_no_port():
 
 def test_a_value_cannot_lead_out_of_the_sweeps_folder():
     values = [{"env_settings.env_args": [word]} for word in ("../../a", "../../A")]
-    places = [trial.place for trial in plan(*values).trials(1, 1)]
+    places = [trial.location for trial in plan(*values).trials(1, 1)]
     assert {place.parent.parent for place in places} == {Path("results/sweep")}
     assert len({str(place).lower() for place in places}) == 2
 
@@ -83,11 +83,14 @@ def test_a_value_cannot_lead_out_of_the_sweeps_folder():
 def test_a_sweep_of_format_1_keeps_its_consecutive_seeds():
     folder = RunFolder(Path("results/sweep"))
     made = plan({}, env_settings__num_envs=4, checkpoint_settings__auto_resume=True)
-    record, trials = begin(folder, made, 2)
+    record, trials = open_sweep(folder, made, 2)
     assert [trial.name for trial in trials] == ["config/seed-0", "config/seed-4"]
     old = record.model_copy(update={"format_version": 1, "trials": []})
     (folder.path / "sweep.json").write_text(old.model_dump_json(exclude={"seed_step"}))
-    assert [trial.name for trial in begin(folder, made, 2)[1]] == ["config/seed-0", "config/seed-1"]
+    assert [trial.name for trial in open_sweep(folder, made, 2)[1]] == [
+        "config/seed-0",
+        "config/seed-1",
+    ]
 
 
 def test_a_sweep_is_resumed_or_replaced_only_when_asked():
@@ -95,7 +98,7 @@ def test_a_sweep_is_resumed_or_replaced_only_when_asked():
 
     def start(mode, **settings):
         made = plan({"beta": 0.1}, **settings, **{f"checkpoint_settings__{m}": True for m in mode})
-        return begin(folder, made, 1)[0]
+        return open_sweep(folder, made, 1)[0]
 
     with pytest.raises(UsageError, match="no sweep to resume"):
         start(["resume"])
@@ -120,17 +123,17 @@ def test_a_sweep_that_is_replaced_stays_until_a_new_trial_has_a_checkpoint():
         return run
 
     folder = RunFolder(Path("results/sweep"))
-    old, _ = begin(folder, plan({"beta": 0.1}), 1)
+    old, _ = open_sweep(folder, plan({"beta": 0.1}), 1)
     old_trial, best = save(old.trials[0]), folder.path / "best.yaml"
     best.touch()
     forced = plan({"beta": 0.2}, checkpoint_settings__force=True)
 
-    assert not conclude_replacement(begin(folder, forced, 1)[0], folder.path)
+    assert not conclude_replacement(open_sweep(folder, forced, 1)[0], folder.path)
     assert json.loads((folder.path / "sweep.json").read_bytes())["trials"] == old.trials
     assert best.exists()
     assert CheckpointStore(old_trial).load().steps == {"a": 1}
 
-    new, _ = begin(folder, forced, 1)
+    new, _ = open_sweep(folder, forced, 1)
     new_trial = save(new.trials[0])
     assert conclude_replacement(new, folder.path)
     assert not best.exists()
@@ -142,7 +145,7 @@ def test_stop_ends_a_sweep_and_exits_0(capsys):
     folder, made = RunFolder(Path("results/sweep")), plan({"beta": 0.1})
     with ThreadPoolExecutor() as pool:
         with folder.locked():
-            begin(folder, made, 1)
+            open_sweep(folder, made, 1)
             stop = pool.submit(main, ["stop", "sweep"])
             while not (folder.stop_request.exists() or stop.done()):
                 time.sleep(0.01)

@@ -38,7 +38,9 @@ class Head:
         self.folder, self.token = folder, secrets.token_hex(32)
         self._environment = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(Path(__file__).parents[2]),  # this checkout, whichever is installed
+            "PYTHONPATH": os.pathsep.join(  # this checkout, whichever is installed
+                str(Path(__file__).parents[2] / folder) for folder in ("", "cluster", "actors")
+            ),
             "HOME": str(folder),
             "STANDIN_PYTHON": sys.executable,
             "RAY_AUTH_MODE": "token",

@@ -238,7 +238,7 @@ def test_a_submission_that_the_head_failed_to_take_is_repeated(imitated, submit,
 
 
 def test_an_error_that_lasts_is_named_and_a_proxys_password_is_not(imitated, submit, monkeypatch):
-    monkeypatch.setattr("playfleet_cluster.jobs.client.FAULT_SECONDS", 0.05)
+    monkeypatch.setattr("playfleet_cluster.jobs.client.SERVER_ERROR_SECONDS", 0.05)
     imitated.spoils = lambda method, _, *good: (500, "Traceback\nFull") if method == "PUT" else good
     output = submit("--address", imitated.address.replace("//", "//me:hush@"), expect=1)
     assert f"playfleet: The cluster at {imitated.address} answered 500: Full." in output

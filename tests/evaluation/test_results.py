@@ -8,18 +8,18 @@ import pyarrow.parquet as pq
 import pytest
 from rich.console import Console
 
+from playfleet.comparison.statistics import student_quantile
 from playfleet.core.engine import Aggregation
 from playfleet.runs.outputs import TableFile
-from playfleet_cluster.cli.commands.eval import table, verdict
-from playfleet_cluster.evaluation.estimate import Estimate, estimate, student_quantile
+from playfleet_cluster.cli.commands.eval import exit_code_for, results_table
 from playfleet_cluster.evaluation.quota import GameStatistics
-from playfleet_cluster.evaluation.results import CONDITIONS
+from playfleet_cluster.evaluation.results import GAME_COLUMNS, Estimate, estimate
 
 ROW = {
     **{"policy": "=1+1", "env": "[bold]game", "behavior": "<script>", "error": None},
     **{"episodes": 2, "steps": 2**40, "mean_return": -1.5, "mean_group_return": None},
     **{"score": -1.5, "score_ci_low": None, "score_ci_high": None, "actions": "sampled"},
-    **dict.fromkeys(CONDITIONS),
+    **dict.fromkeys(GAME_COLUMNS),
 }
 
 
@@ -60,14 +60,14 @@ def test_names_stay_text_and_numbers_stay_numbers_in_every_format(tmp_path):
 def test_the_table_reads_no_markup():
     console = Console(width=200)
     with console.capture() as shown:
-        console.print(table([{**ROW, "stat/[red]Goals": 2.0}]))
+        console.print(results_table([{**ROW, "stat/[red]Goals": 2.0}]))
     assert all(text in shown.get() for text in ("[bold]game", "[red]Goals", "-1.500", "2.000"))
 
 
 def test_the_table_shows_the_conditions_in_which_rows_differ():
     def shown(*rows):
         with (console := Console(width=200)).capture() as captured:
-            console.print(table([{**ROW, **row} for row in rows]))
+            console.print(results_table([{**ROW, **row} for row in rows]))
         return captured.get()
 
     easy, hard = {"lessons": "size: easy", "env_args": "-fog"}, {"lessons": "size: hard"}
@@ -76,7 +76,7 @@ def test_the_table_shows_the_conditions_in_which_rows_differ():
 
 
 def test_the_gate():
-    assert verdict([{**ROW, "mean_return": 0, "mean_group_return": 2, "score": 2}], 1) == 0
-    assert [verdict([ROW], bound) for bound in (None, -1.5, -1.4)] == [0, 0, 3]
-    assert verdict([ROW, {**ROW, "score": None}], -9) == 3
-    assert verdict([ROW, {**ROW, "error": "It died."}], 0) == 1
+    assert exit_code_for([{**ROW, "mean_return": 0, "mean_group_return": 2, "score": 2}], 1) == 0
+    assert [exit_code_for([ROW], bound) for bound in (None, -1.5, -1.4)] == [0, 0, 3]
+    assert exit_code_for([ROW, {**ROW, "score": None}], -9) == 3
+    assert exit_code_for([ROW, {**ROW, "error": "It died."}], 0) == 1

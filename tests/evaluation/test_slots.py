@@ -13,8 +13,8 @@ from playfleet.policy.network import Policy
 from playfleet.rollout.collector import EngineCollector
 from playfleet.rollout.slots import Slots
 from playfleet.settings.behavior import NetworkSettings
-from playfleet_cluster.evaluation.estimate import equal_slots, estimate
 from playfleet_cluster.evaluation.quota import UNLIMITED, EvalQuota
+from playfleet_cluster.evaluation.results import estimate, slot_weights
 
 SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
 SHORT, LONG = 1, 9
@@ -109,7 +109,7 @@ def test_within_a_number_of_steps_the_mean_over_slots_is_unbiased():
     for seed in range(60):
         tally, returns = evaluate(Game(12, coin(seed)), 12 * LONG, in_episodes=False)
         assert (tally.steps, tally.silent_slots) == (12 * LONG, 0)
-        ours.append(estimate(returns, equal_slots([e.start.slot for _, e in tally.episodes])).mean)
+        ours.append(estimate(returns, slot_weights([e.start.slot for _, e in tally.episodes])).mean)
         plain.append(np.mean(returns))
     assert np.mean(ours) == pytest.approx(5, abs=0.45)
     assert np.mean(plain) < 5 - 0.45

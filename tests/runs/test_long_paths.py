@@ -9,7 +9,7 @@ from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import excess_length
 from playfleet.system import native
 from playfleet_cluster.cli import main
-from playfleet_cluster.sweeps.state import begin
+from playfleet_cluster.sweeps.state import open_sweep
 from tests.comparison.runs import write_run
 from tests.comparison.test_sweep_plans import plan
 
@@ -31,7 +31,7 @@ def room(tmp_path, monkeypatch):
 
 
 def trial_of(**settings):
-    (trial,) = begin(RunFolder(Path("results/sweep")), plan(VALUES, **settings), seeds=1)[1]
+    (trial,) = open_sweep(RunFolder(Path("results/sweep")), plan(VALUES, **settings), seeds=1)[1]
     return trial.name
 
 

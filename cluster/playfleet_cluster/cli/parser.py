@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""Declares the commands and their arguments, and parses a command line."""
 
 import argparse
 import math
@@ -25,20 +25,23 @@ MLAGENTS_FLAGS = {
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises UsageError instead of printing and exiting."""
+
     commands: dict[str, "Parser"]
 
     def error(self, message: str) -> NoReturn:
+        """Raise argparse's message as a UsageError that points to `--help`."""
         raise UsageError(
             f"{message if message.endswith('?') else message + '.'} See `{self.prog} --help`."
         )
 
     def arguments(self) -> list[argparse.Action]:
-        """Those that the help shows."""
+        """Return the arguments that `--help` shows."""
         return [action for action in self._actions if action.help != argparse.SUPPRESS]
 
 
-class _Collect(argparse.Action):
-    """Keeps `(flag, value)` in the order given, so that the last word on a key wins."""
+class _CollectFlag(argparse.Action):
+    """Appends `(flag, value)` to `options.given`, in order, so that a later flag wins."""
 
     def __call__(self, _parser: Any, options: Any, value: Any, _spelling: Any = None) -> None:
         value = True if self.nargs == 0 else value
@@ -46,16 +49,17 @@ class _Collect(argparse.Action):
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = build()
+    """Parse a command line. Flags that stand for config keys are collected in `given`."""
+    parser = build_parser()
     command, *rest = arguments or ["--help"]
     if command not in parser.commands:
         if command.startswith(("-h", "--h", "--v")):
             parser.parse_args([command])  # prints, and exits
         near = get_close_matches(command, parser.commands, n=1) or ["train " + command]
-        parser.error(f"'{command}' is no command; did you mean `playfleet {near[0]}`?")
+        parser.error(f"'{command}' is not a command; did you mean `playfleet {near[0]}`?")
     subparser, env_args = parser.commands[command], None
     if command in ("train", "eval", "sweep", "check", "doctor"):
-        rest, env_args = _as_mlagents_reads(rest)
+        rest, env_args = _split_env_args(rest)
     options, unknown = subparser.parse_known_args(rest)
     if unknown:
         known = [name for action in subparser.arguments() for name in action.option_strings]
@@ -67,8 +71,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _as_mlagents_reads(arguments: list[str]) -> tuple[list[str], list[str] | None]:
-    """Split off the game's arguments, and spell out prefixes that our own flags would blur."""
+def _split_env_args(arguments: list[str]) -> tuple[list[str], list[str] | None]:
+    """Split off the game's arguments, and expand shortened flags as mlagents-learn would."""
     ours: list[str] = []
     for index, argument in enumerate(arguments):
         name, equals, value = argument.partition("=")
@@ -81,7 +85,8 @@ def _as_mlagents_reads(arguments: list[str]) -> tuple[list[str], list[str] | Non
     return ours, None
 
 
-def build() -> Parser:
+def build_parser() -> Parser:
+    """Build the parser, with a subparser for each command."""
     parser = Parser(
         prog="playfleet",
         description="Train game agents on a fleet of engine processes.",
@@ -90,9 +95,9 @@ def build() -> Parser:
     parser.add_argument("--version", action="version", version=f"playfleet {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", parser_class=Parser)
     parser.commands = {}
-    for name, (declare, summary) in _COMMANDS.items():
+    for name, (add_arguments, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        declare(command)
+        add_arguments(command)
         command.add_argument("--debug", action="store_true", help="show tracebacks")
         command.set_defaults(command=name, given=[])
         parser.commands[name] = command
@@ -101,7 +106,9 @@ def build() -> Parser:
 
 def _add_flag(group: Any, flag: Flag) -> None:
     nargs = None if flag.value else 0
-    group.add_argument(flag.name, action=_Collect, nargs=nargs, metavar=flag.value, help=flag.help)
+    group.add_argument(
+        flag.name, action=_CollectFlag, nargs=nargs, metavar=flag.value, help=flag.help
+    )
 
 
 def _add_env_args(command: Parser) -> None:
@@ -109,11 +116,11 @@ def _add_env_args(command: Parser) -> None:
     command.add_argument("--env-args", nargs=argparse.REMAINDER, help=help_text)
 
 
-def _add_groups(command: Parser, *titles: str, but: Sequence[str] = ()) -> None:
+def _add_groups(command: Parser, *titles: str, omit: Sequence[str] = ()) -> None:
     for title in titles:
         group = command.add_argument_group(title)
         for flag in GROUPS[title]:
-            if flag.name not in but:
+            if flag.name not in omit:
                 _add_flag(group, flag)
     _add_flag(command, Flag("--set", "KEY=VALUE", "", "set any key, by its dotted path"))
     _add_env_args(command)
@@ -158,17 +165,17 @@ def _eval(command: Parser) -> None:
         help_text = f"exactly this many {unit} of each behavior, for each policy and game"
         limit.add_argument(f"--{unit}", metavar="N", type=count, help=help_text)
     add("--out", metavar="FILE", help="write the results: .json, .csv or .parquet")
-    add("--episodes-out", metavar="FILE", help="write the single episodes, in the same formats")
+    add("--episodes-out", metavar="FILE", help="write one row per episode, in the same formats")
     add("--min-return", metavar="X", type=number, help="exit with 3 if a score is below this")
     _add_results_dir(command)
     for name, help_text in (
         ("--deterministic", "take the best action (default: as the engine plays the model)"),
-        ("--seed", "seeds the games and the actions, alike for every policy (default: 500000)"),
+        ("--seed", "seeds the games and the actions, the same for every policy (default: 500000)"),
         ("--address", "evaluate on a cluster: auto, HOST:6379 or http://HOST:8265"),
     ):
         _add_flag(command, FLAGS[name]._replace(help=help_text))
-    _add_flag(command, Flag("--sampled", None, "", "draw each action from the policy"))
-    _add_groups(command, "the games", "failures", but=["--env"])
+    _add_flag(command, Flag("--sampled", None, "", "sample each action from the policy"))
+    _add_groups(command, "the games", "failures", omit=["--env"])
 
 
 def _compare(command: Parser) -> None:
@@ -191,20 +198,20 @@ def _sweep(command: Parser) -> None:
     add = command.add_argument_group("the sweep").add_argument
     help_text = "try each value; KEY is a dotted path, or a behavior's key such as learning_rate"
     add("--grid", metavar="KEY=A,B", action="append", default=[], help=help_text)
-    help_text = "draw values; whole ones if both ends are, and by ratio if :log follows"
+    help_text = "draw random values: integers if both ends are, and log-uniform with :log"
     add("--range", metavar="KEY=LOW:HIGH", action="append", default=[], help=help_text)
     help_text = "draws from the ranges, for each point of the grid (default: 8)"
     add("--samples", metavar="N", type=count, default=8, help=help_text)
     help_text = "runs of each combination, with seeds --num-envs apart from --seed on (default: 3)"
     add("--seeds", metavar="N", type=count, default=3, help=help_text)
-    help_text = "trials at once (default: as many as the CPUs hold)"
+    help_text = "trials to run at once (default: as many as there are CPUs for)"
     add("--parallel", metavar="N", type=count, help=help_text)
-    help_text = "drop combinations that trail at a quarter or at half of the steps"
+    help_text = "stop combinations that score poorly at a quarter or at half of the steps"
     add("--early-stopping", action="store_true", help=help_text)
     _add_ranking(command)
     help_text = "train on the cluster that this machine is a node of: auto or HOST:6379"
     _add_flag(command, FLAGS["--address"]._replace(help=help_text))
-    _add_groups(command, *GROUPS, but=["--address", "--inference"])
+    _add_groups(command, *GROUPS, omit=["--address", "--inference"])
 
 
 def _add_ranking(command: Parser) -> None:
@@ -261,20 +268,21 @@ def _replay(command: Parser) -> None:
 
 
 def seconds(text: str) -> float:
-    """Argparse names this function in its message: `invalid seconds value`."""
+    """Parse a duration from 0 up. Argparse shows this name: `invalid seconds value`."""
     if not 0 <= float(text) < float("inf"):
         raise ValueError(text)
     return float(text)
 
 
 def number(text: str) -> float:
+    """Parse a finite number."""
     if not math.isfinite(float(text)):
         raise ValueError(text)
     return float(text)
 
 
 def count(text: str) -> int:
-    """Also as 1e6."""
+    """Parse a whole number, which may be written like 1e6."""
     if not number(text).is_integer():
         raise ValueError(text)
     return int(Decimal(text))

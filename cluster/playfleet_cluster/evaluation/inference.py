@@ -1,4 +1,4 @@
-"""`playfleet train --inference`: one trial, recorded like a run, but without checkpoints."""
+"""`playfleet train --inference`: one evaluation, recorded like a run but without checkpoints."""
 
 import logging
 from collections.abc import Iterator
@@ -20,11 +20,11 @@ from playfleet_cluster.evaluation.policies import EvalPolicy
 
 log = logging.getLogger(__name__)
 
-SUFFIX = "-inference"
+RUN_ID_SUFFIX = "-inference"
 
 
 def act_as_shipped(settings: RunSettings) -> None:
-    """Take the best action where the engine's model would, whatever training did."""
+    """Make every behavior deterministic if the engine plays an exported model that way."""
     if samples_actions(settings.fleet_settings.engine):
         return
     if not settings.behaviors:
@@ -34,14 +34,18 @@ def act_as_shipped(settings: RunSettings) -> None:
 
 
 def policy_of(settings: RunSettings) -> EvalPolicy:
-    """As in training: a resume wins over `init_path`, and that over `--initialize-from`."""
-    names = settings.checkpoint_settings
-    results = parse_location(names.results_dir)
-    if names.resume or (names.auto_resume and _is_trained(join_location(results, names.run_id))):
-        return policies.read(Reference.in_results(names.run_id, names.results_dir, names.run_id))
+    """Load the policy to act with. A resume wins over `init_path`, then `--initialize-from`."""
+    options = settings.checkpoint_settings
+    results = parse_location(options.results_dir)
+    if options.resume or (
+        options.auto_resume and _is_trained(join_location(results, options.run_id))
+    ):
+        return policies.read(
+            Reference.in_results(options.run_id, options.results_dir, options.run_id)
+        )
     run = None
-    if names.initialize_from:
-        run = Reference.in_results(names.initialize_from, names.results_dir)
+    if options.initialize_from:
+        run = Reference.in_results(options.initialize_from, options.results_dir)
     parts = [policies.read(run)] if run else []
     for name, block in [("", settings.default_settings), *settings.behaviors.items()]:
         if block and block.init_path:
@@ -60,18 +64,22 @@ def policy_of(settings: RunSettings) -> EvalPolicy:
 
 @contextmanager
 def records_folder(settings: RunSettings) -> Iterator[RunFolder]:
-    """The run id's folder; or one beside it, since a trained run is never written to."""
-    names = settings.checkpoint_settings
-    results, run_id = parse_location(names.results_dir), names.run_id.rstrip("/")
+    """Open and lock the folder for the records.
+
+    That is the run id's folder, unless it holds a trained run. A trained run is never written to,
+    so the records then go to `ID-inference` beside it.
+    """
+    options = settings.checkpoint_settings
+    results, run_id = parse_location(options.results_dir), options.run_id.rstrip("/")
     while _is_trained(join_location(results, run_id)):
-        run_id += SUFFIX
+        run_id += RUN_ID_SUFFIX
     with open_run(join_location(results, run_id)) as folder, folder.locked():
         _set_records_aside(folder)
         yield folder
 
 
 def _set_records_aside(folder: RunFolder) -> None:
-    """Event files can stand side by side, but rows would mix with the new."""
+    """Move an earlier summary and tables away, or their rows would mix with the new ones."""
     parts = [path for path in contents.statistics(folder) if path.suffix == ".parquet"]
     records = [*parts, *(p for p in (folder.summary, folder.configuration) if p.exists())]
     try:

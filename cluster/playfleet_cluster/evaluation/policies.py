@@ -1,4 +1,4 @@
-"""From what a user names to a policy: a run, a checkpoint or a model file, here or at a URI."""
+"""Loads the policy to evaluate from a run, a checkpoint or a model file, locally or at a URI."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,18 +24,22 @@ from playfleet.settings.schema import RunSettings
 
 
 class EvalNetwork(Protocol):
-    """One behavior's part of a policy."""
+    """The network with which a policy plays one behavior."""
 
     spec: BehaviorSpec
-    content: bytes  # of a file with this suffix
+    content: bytes  # of a file that holds it, whose name would end in `suffix`
     suffix: str
 
-    def fits(self, game: BehaviorSpec) -> bool: ...
+    def fits(self, game: BehaviorSpec) -> bool:
+        """Whether it takes this behavior's observations and gives its actions."""
 
-    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights: ...
+    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
+        """Return what a worker needs to play the behavior, with sampled or best actions."""
 
 
-class _Restored:
+class _CheckpointNetwork:
+    """An `EvalNetwork` restored from one of our checkpoints."""
+
     suffix = ".pt"
 
     def __init__(self, state: bytes, source: str) -> None:
@@ -50,7 +54,7 @@ class _Restored:
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
         if game.own and deterministic:
             raise PlayfleetError(
-                f"{game.name} acts inside the game, which samples its actions. "
+                f"{game.name} is run by the game itself, which samples its actions. "
                 "Leave out --deterministic."
             )
         return replace(self._weights, spec=game, deterministic=deterministic)
@@ -58,13 +62,15 @@ class _Restored:
 
 @dataclass(frozen=True, slots=True)
 class EvalPolicy:
+    """A policy to evaluate: its networks, and the settings and lessons of its run, if known."""
+
     name: str  # as it was given, without credentials
     networks: Mapping[str, EvalNetwork]  # by the behavior's file name
     trained_with: RunSettings | None = None  # None outside any run
     lessons: Mapping[str, int] = field(default_factory=dict)
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
-        """A policy with one network plays any behavior that it fits, whatever its name."""
+        """Return the weights for a behavior. A lone network plays any behavior that it fits."""
         network = self.networks.get(file_name(game.name))
         if len(self.networks) == 1:
             (network,) = self.networks.values()
@@ -126,16 +132,18 @@ def _read_run(reference: Reference) -> EvalPolicy | None:
         networks: dict[str, EvalNetwork]
         if checkpoint := reference.selector.load(CheckpointStore(run)):
             networks = {
-                file_name(behavior): _Restored(saved.state, run.show(run.behavior(behavior)))
+                file_name(behavior): _CheckpointNetwork(
+                    saved.state, run.show(run.behavior(behavior))
+                )
                 for behavior, saved in checkpoint.behaviors.items()
             }
-            return EvalPolicy(reference.name, networks, _configuration(run), checkpoint.lessons)
+            return EvalPolicy(reference.name, networks, _load_settings(run), checkpoint.lessons)
         run.refuse_a_sweep()
         models = sorted(run.path.glob("*.onnx"))
         if any(run.path.glob("*.pt")) or all(path.stem == BEST for path in models):
             return None
-        networks = {path.stem: _model(run.read(path), run.show(path)) for path in models}
-        settings = _configuration(run)
+        networks = {path.stem: _load_model(run.read(path), run.show(path)) for path in models}
+        settings = _load_settings(run)
         return EvalPolicy(reference.name, networks, settings, _mlagents_lessons(run, settings))
 
 
@@ -149,7 +157,9 @@ def _read_behavior_folder(folder: Reference) -> EvalPolicy:
     if run and behavior in run.networks:
         return replace(run, networks={behavior: run.networks[behavior]})
     if isinstance(location, Path) and any(location.glob("*.pt")) and not folder.has_selector:
-        network = _Restored(read_checkpoint(folder).state, folder.name)  # copied out of its run
+        network = _CheckpointNetwork(
+            read_checkpoint(folder).state, folder.name
+        )  # copied out of its run
         return EvalPolicy(folder.name, {behavior: network})
     raise UsageError(
         f"{uris.without_credentials(str(location))} holds no policy. Name a run that has a "
@@ -166,7 +176,7 @@ def _read_file(file: Reference) -> EvalPolicy:
     for folder in (file.parent, file.parent.parent):
         if folder.has_configuration():
             with folder.open() as run:
-                checkpoint, settings = CheckpointStore(run).load(), _configuration(run)
+                checkpoint, settings = CheckpointStore(run).load(), _load_settings(run)
                 lessons = checkpoint.lessons if checkpoint else _mlagents_lessons(run, settings)
                 return EvalPolicy(file.name, networks, settings, lessons)
     return EvalPolicy(file.name, networks)
@@ -175,19 +185,19 @@ def _read_file(file: Reference) -> EvalPolicy:
 def load_network(file: Reference) -> EvalNetwork:
     """Load the network in an .onnx or a .pt file."""
     if file.base_name.lower().endswith(".onnx"):
-        return _model(file.read_bytes(), file.name)
+        return _load_model(file.read_bytes(), file.name)
     from playfleet.learning.state.format import MLAgentsCheckpoint  # a model file needs no torch
 
     try:
-        return _Restored(read_checkpoint(file).state, file.name)
+        return _CheckpointNetwork(read_checkpoint(file).state, file.name)
     except MLAgentsCheckpoint:  # it does not describe its game, but the model beside it does
         model = file.parent.child(f"{file.base_name[:-3]}.onnx")
         if not model.is_file():
             raise
-        return _model(model.read_bytes(), file.name)
+        return _load_model(model.read_bytes(), file.name)
 
 
-def _model(content: bytes, source: str) -> EvalNetwork:
+def _load_model(content: bytes, source: str) -> EvalNetwork:
     from playfleet.engines.export.load import AdaptedModel
     from playfleet.engines.godot.playing import GodotModel
     from playfleet.engines.unity.playing import UnityModel
@@ -196,7 +206,8 @@ def _model(content: bytes, source: str) -> EvalNetwork:
     return GodotModel.read(content, source, ours) or ours or UnityModel(content, source)
 
 
-def _configuration(run: RunFolder) -> RunSettings | None:
+def _load_settings(run: RunFolder) -> RunSettings | None:
+    """Load a run's configuration.yaml, if it has one."""
     if not run.configuration.exists():
         return None
     run.read(run.configuration)  # which fetches it from a store

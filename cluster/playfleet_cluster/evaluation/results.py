@@ -1,17 +1,20 @@
-"""What a trial found, as rows."""
+"""Turns an evaluation's episodes into result rows, with mean returns and confidence intervals."""
 
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from playfleet.comparison.statistics import student_quantile
 from playfleet.core.engine import Sampler
 from playfleet.settings.uris import without_credentials
-from playfleet_cluster.evaluation.estimate import equal_slots, estimate
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Hashable, Mapping, Sequence
 
     from playfleet_cluster.evaluation.quota import EvalQuota
     from playfleet_cluster.evaluation.runner import Evaluation
@@ -21,57 +24,95 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 FORMAT_VERSION = 2
-CONDITIONS = ("env_args", "parameters", "lessons", "build_hash")  # beside `env`, what a game is
-STATISTIC = "stat/"  # before the name of each of the game's own statistics
+GAME_COLUMNS = ("env_args", "parameters", "lessons", "build_hash")  # how the game was set up
+STATISTIC_PREFIX = "stat/"  # before the name of each of the game's own statistics
 
 
 @dataclass(frozen=True, slots=True)
 class EvalResult:
+    """The result of one task, in plain values that can be sent as JSON."""
+
     rows: list[Row]  # one for each behavior
     episodes: list[Row]
-    exit_code: int = 0  # of its trial; above 128 if a signal has stopped it
+    exit_code: int = 0  # above 128 if a signal has stopped it
+
+
+class Estimate(NamedTuple):
+    """A mean with its 95% confidence interval. A field is None if there are too few episodes."""
+
+    mean: float | None = None
+    std: float | None = None  # of single episodes
+    low: float | None = None  # the confidence interval of the mean
+    high: float | None = None
+
+
+def estimate(values: Sequence[float], weights: Sequence[float]) -> Estimate:
+    """Compute a weighted mean and its Student's t interval, with Kish's effective sample size."""
+    if len(values) < 2:
+        return Estimate(values[0], 0.0) if values else Estimate()
+    mean = float(np.average(values, weights=weights))
+    std = float(np.sqrt(np.cov(values, aweights=weights)))
+    size = float(np.sum(weights) ** 2 / np.square(weights).sum())
+    margin = student_quantile(size - 1) * std / size**0.5
+    return Estimate(mean, std, mean - margin, mean + margin)
+
+
+def slot_weights(slots: Sequence[Hashable]) -> list[float]:
+    """Weight episodes so that each slot counts equally, however many it has finished.
+
+    Within a fixed number of steps, a slot that gets short episodes finishes more of them. One
+    slot's episodes are exchangeable, so their mean is unbiased if there is at least one.
+    """
+    counts = Counter(slots)
+    return [1 / counts[slot] for slot in slots]
 
 
 def result_of(evaluation: Evaluation, ended: RunResult) -> EvalResult:
     """Make the rows of an evaluation that has ended."""
     task, incidents = evaluation.task, evaluation.logger.incident_count
-    statistics = {STATISTIC + tag: value for tag, value in evaluation.statistics.close().items()}
+    statistics = {
+        STATISTIC_PREFIX + tag: value for tag, value in evaluation.statistics.close().items()
+    }
     result = _result(task, ended, evaluation.quotas, statistics, incidents)
-    for row in result.rows if ended.status == "finished" else ():
-        row["build_hash"] = task.build.hash().result()
+    if ended.status == "finished":
+        for row in result.rows:
+            row["build_hash"] = task.build.hash().result()
     return result
 
 
-def no_result(pair: EvalTask, ending: RunResult) -> EvalResult:
-    return _result(pair, ending, {}, {}, 0)
+def empty_result(task: EvalTask, ended: RunResult) -> EvalResult:
+    """Make the single row of a task that ended without playing, with the reason as its error."""
+    return _result(task, ended, {}, {}, 0)
 
 
 def _result(
-    pair: EvalTask,
-    ending: RunResult,
-    tallies: Mapping[str, EvalQuota],
+    task: EvalTask,
+    ended: RunResult,
+    quotas: Mapping[str, EvalQuota],
     statistics: Row,
     incidents: int,
 ) -> EvalResult:
-    """A trial that was cut short gives no estimate, since it would favor short episodes."""
-    result, error = EvalResult([], [], ending.exit_code), ending.message or None
-    behaviors: list[tuple[str | None, EvalQuota | None]] = [*sorted(tallies.items())]
-    for behavior, tally in behaviors or [(None, None)]:
-        names = {"policy": pair.policy.name, "env": pair.env, "behavior": behavior}
-        episodes = _episodes(tally) if tally else []
-        usable = episodes if tally and tally.finished and not tally.silent_slots else []
+    """Make the rows. An unfinished behavior gets no estimate, as it would favor short episodes."""
+    result, error = EvalResult([], [], ended.exit_code), ended.message or None
+    behaviors: list[tuple[str | None, EvalQuota | None]] = [*sorted(quotas.items())]
+    for behavior, quota in behaviors or [(None, None)]:
+        names = {"policy": task.policy.name, "env": task.env, "behavior": behavior}
+        episodes = _episodes(quota) if quota else []
+        usable = episodes if quota and quota.finished and not quota.silent_slots else []
         weights = [episode["weight"] for episode in usable]
         returns, lengths, groups = (
             estimate([episode[column] for episode in usable], weights)
             for column in ("return", "length", "group_return")
         )
         score = estimate([e["return"] + e["group_return"] for e in usable], weights)
+        actions = None
+        if behavior:
+            actions = "deterministic" if task.deterministic(behavior) else "sampled"
         row = {
-            "actions": behavior
-            and ("deterministic" if pair.deterministic(behavior) else "sampled"),
-            **_conditions(pair),
+            "actions": actions,
+            **_game_columns(task),
             "episodes": len(episodes),
-            "steps": tally.steps if tally else 0,
+            "steps": quota.steps if quota else 0,
             "score": score.mean,
             "score_std": score.std,
             "score_ci_low": score.low,
@@ -81,8 +122,8 @@ def _result(
             "ci_low": returns.low,
             "ci_high": returns.high,
             "mean_length": lengths.mean,
-            "mean_group_return": groups.mean if tally and tally.grouped else None,
-            "seed": pair.settings.env_settings.seed,
+            "mean_group_return": groups.mean if quota and quota.grouped else None,
+            "seed": task.settings.env_settings.seed,
             "incidents": incidents,
             "error": error,
         }
@@ -91,20 +132,20 @@ def _result(
     return result
 
 
-def _conditions(pair: EvalTask) -> Row:
-    """How the game was set up, as text."""
-    courses = pair.settings.environment_parameters or {}
+def _game_columns(task: EvalTask) -> Row:
+    """Describe how the game was set up, as text."""
+    parameters = task.settings.environment_parameters or {}
     lessons = [
-        f"{name}: {course[min(pair.policy.lessons.get(name, 0), len(course) - 1)].name}"
-        for name, course in ((name, each.curriculum) for name, each in courses.items())
-        if len(course) > 1
+        f"{name}: {curriculum[min(task.policy.lessons.get(name, 0), len(curriculum) - 1)].name}"
+        for name, curriculum in ((name, each.curriculum) for name, each in parameters.items())
+        if len(curriculum) > 1
     ]
     values = [
         f"{name}={value.kind}{value.values}" if isinstance(value, Sampler) else f"{name}={value}"
-        for name, value in sorted(pair.parameters.items())
+        for name, value in sorted(task.parameters.items())
     ]
     return {
-        "env_args": without_credentials(shlex.join(pair.settings.env_settings.env_args or ()))
+        "env_args": without_credentials(shlex.join(task.settings.env_settings.env_args or ()))
         or None,
         "parameters": ", ".join(values) or None,
         "lessons": ", ".join(lessons) or None,
@@ -112,11 +153,11 @@ def _conditions(pair: EvalTask) -> Row:
     }
 
 
-def _episodes(tally: EvalQuota) -> list[Row]:
-    """By engine, so that their order does not depend on which engine was faster."""
-    episodes = sorted(tally.episodes, key=lambda entry: entry[0])
+def _episodes(quota: EvalQuota) -> list[Row]:
+    """Make a row for each episode, sorted by engine so that timing does not change the order."""
+    episodes = sorted(quota.episodes, key=lambda entry: entry[0])
     slots = [(engine, episode.start.slot) for engine, episode in episodes]
-    weights = [1.0] * len(slots) if tally.in_episodes else equal_slots(slots)
+    weights = [1.0] * len(slots) if quota.in_episodes else slot_weights(slots)
     return [
         {
             "engine": engine,

@@ -1,4 +1,4 @@
-"""Each policy with each game, and the settings under which they meet. Nothing is started here."""
+"""An evaluation task: one policy on one game, with its settings. Nothing is started here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,22 +21,24 @@ from playfleet_cluster.evaluation.policies import EvalPolicy
 from playfleet_cluster.resolve import apply_engine_defaults, join_own_cluster
 from playfleet_cluster.training.curriculum import Curriculum
 
-# Not drawn, so that separate commands can be compared. Far from the seeds that people train with,
-# so that a policy is not measured on the very levels that it has learned.
-SEED = 500_000
+# Fixed, so that separate commands can be compared. It is far from the seeds that people train
+# with, so that a policy is not measured on the levels that it has learned.
+DEFAULT_SEED = 500_000
 
-# What makes up a run's game. Its fleet, ports and seed are not a part of it.
-_GAME: dict[str, Any] = {
+# The settings that define a run's game. The fleet's size, the ports and the seed are left out.
+_GAME_KEYS: dict[str, Any] = {
     "env_settings": {"env_path", "env_args", "num_areas", "timeout_wait"},
     "engine_settings": True,
     "environment_parameters": True,
     "fleet_settings": {"engine", "transport", "side_channels", "hang_timeout", "autoreset"},
 }
-_ENGINE = {"transport", "autoreset"}  # what another game of the same engine takes over too
+_ENGINE_KEYS = {"transport", "autoreset"}  # also kept for another game of the same engine
 
 
 @dataclass(frozen=True)
 class EvalTask:
+    """One policy to play on one game, up to a number of episodes or steps."""
+
     policy: EvalPolicy
     env: str | None  # as it was given, without credentials; None for the Editor
     settings: RunSettings
@@ -47,15 +49,16 @@ class EvalTask:
 
     @cached_property
     def build(self) -> Build:
+        """The game's build. Raises UsageError if it cannot be used."""
         return Build(self.settings)
 
     @cached_property
     def parameters(self) -> Parameters:
-        """What the game is sent: the parameters at the lessons that the policy has reached."""
+        """The environment parameters, at the lessons that the policy has reached."""
         return Curriculum(self.settings, self.policy.lessons).parameters
 
     def deterministic(self, behavior: str) -> bool:
-        """Whether it takes its best action, and does not sample."""
+        """Whether the behavior takes its most likely action instead of sampling one."""
         return self.settings.behavior(behavior).network_settings.deterministic
 
     def __str__(self) -> str:
@@ -65,7 +68,11 @@ class EvalTask:
 def make_task(
     policy: EvalPolicy, env: str | None, episodes: int | None, overrides: Sequence[Override]
 ) -> EvalTask:
-    """Without `env`, the game is as the run had it. With one, it is the same for every policy."""
+    """Resolve and check the settings for playing a policy on a game.
+
+    Without `env`, the game is set up as in the policy's run. With `env`, only the overrides apply,
+    so that every policy meets the same game.
+    """
     trained = policy.trained_with or RunSettings()
     # A game that does not name its behavior takes the name from here.
     data: dict[str, Any] = {
@@ -73,7 +80,7 @@ def make_task(
         "default_settings": {},
     }
     if env is None:
-        data |= trained.model_dump(mode="json", include=_GAME)
+        data |= trained.model_dump(mode="json", include=_GAME_KEYS)
     else:
         engine, as_trained = recognize(env), trained.fleet_settings
         if engine is None or (engine, as_trained.engine) == ("unreal", "schola"):
@@ -81,20 +88,22 @@ def make_task(
         data["env_settings"] = {"env_path": env}
         data["fleet_settings"] = {"engine": engine}
         if engine == as_trained.engine:
-            data["fleet_settings"] |= as_trained.model_dump(mode="json", include=_ENGINE)
-    apply(data, [Override("env_settings.seed", SEED), *overrides])
+            data["fleet_settings"] |= as_trained.model_dump(mode="json", include=_ENGINE_KEYS)
+    apply(data, [Override("env_settings.seed", DEFAULT_SEED), *overrides])
     engine = check(ConfigDocument(data, "command line"), []).fleet_settings.engine
-    as_shipped = Override("behaviors.*.network_settings.deterministic", not samples_actions(engine))
-    apply(data, [as_shipped, *overrides])  # again, so that the user's word is the last
+    engine_default = Override(
+        "behaviors.*.network_settings.deterministic", not samples_actions(engine)
+    )
+    apply(data, [engine_default, *overrides])  # again, so that the user's flags win
     settings = check(ConfigDocument(data, "command line"), [])
     given, fleet = settings.env_settings, settings.fleet_settings
     apply_engine_defaults(settings)
-    as_in_training = set(refusals(trained))  # a run of 0.1.0 may hold some, and must still play
-    if reason := next((r for r in refusals(settings) if r not in as_in_training), None):
+    known_in_training = set(refusals(trained))  # a run of 0.1.0 may have some, and must play
+    if reason := next((r for r in refusals(settings) if r not in known_in_training), None):
         raise UsageError(reason)
     join_own_cluster(settings)
     shown = given.env_path and without_credentials(given.env_path)
-    given.env_path, given.seed = locate(settings), SEED if given.seed == -1 else given.seed
+    given.env_path, given.seed = locate(settings), DEFAULT_SEED if given.seed == -1 else given.seed
     given.num_envs = min(given.num_envs, episodes or given.num_envs)
     for reference in fleet.side_channels:
         load_class(reference)

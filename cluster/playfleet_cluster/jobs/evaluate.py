@@ -1,4 +1,4 @@
-"""`playfleet eval --address http://HEAD:8265`: each pair is a job, which answers with its rows."""
+"""`playfleet eval --address http://HEAD:8265`: each task runs as a job, which prints its rows."""
 
 import logging
 from collections.abc import Generator, Sequence
@@ -12,7 +12,7 @@ from playfleet.engines.builds.build import locate
 from playfleet.runs.references import Reference
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.evaluation.policies import EvalPolicy, load_network
-from playfleet_cluster.evaluation.results import EvalResult, no_result
+from playfleet_cluster.evaluation.results import EvalResult, empty_result
 from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class EvalJobSpec(BaseModel):
+    """What the head needs, beside the config, to rebuild an evaluation task."""
+
     policy: str
     files: dict[str, str]  # by behavior
     lessons: dict[str, int]
@@ -31,11 +33,13 @@ class EvalJobSpec(BaseModel):
     episodes: int | None
 
     @classmethod
-    def from_task(cls, pair: EvalTask, files: dict[str, str]) -> "EvalJobSpec":
-        name, lessons = pair.policy.name, dict(pair.policy.lessons)
-        return cls(policy=name, files=files, lessons=lessons, env=pair.env, episodes=pair.episodes)
+    def from_task(cls, task: EvalTask, files: dict[str, str]) -> "EvalJobSpec":
+        """Describe a task whose networks are uploaded as `files`."""
+        name, lessons = task.policy.name, dict(task.policy.lessons)
+        return cls(policy=name, files=files, lessons=lessons, env=task.env, episodes=task.episodes)
 
     def to_task(self, settings: RunSettings) -> EvalTask:
+        """Rebuild the task on the head, from the uploaded files."""
         settings.env_settings.env_path = locate(settings)
         networks = {
             name: load_network(Reference(Path(file), self.policy))
@@ -45,43 +49,45 @@ class EvalJobSpec(BaseModel):
         return EvalTask(policy, self.env, settings, self.episodes)
 
 
-def results_from_jobs(pairs: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
-    api = JobsApi(str(pairs[0].settings.fleet_settings.address))
-    for pair in pairs:
+def results_from_jobs(tasks: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
+    """Run the tasks as jobs, one after another. A job that fails does not stop the others."""
+    api = JobsApi(str(tasks[0].settings.fleet_settings.address))
+    for task in tasks:
         try:
-            yield _result_from_job(api, pair)
+            yield _result_from_job(api, task)
         except KeyboardInterrupt:
-            yield no_result(pair, RunResult.by_signal("SIGINT"))
+            yield empty_result(task, RunResult.by_signal("SIGINT"))
             return
         except PlayfleetError as error:
-            if isinstance(error, UsageError) and pair is pairs[0]:
+            if isinstance(error, UsageError) and task is tasks[0]:
                 raise  # nothing has been started
-            log.warning("%s failed: %s", pair, error)
-            yield no_result(pair, RunResult.failure(error))
+            log.warning("%s failed: %s", task, error)
+            yield empty_result(task, RunResult.failure(error))
 
 
-def _result_from_job(api: JobsApi, pair: EvalTask) -> EvalResult:
-    job = RemoteCall(api, "evaluate", _send(api, pair))
+def _result_from_job(api: JobsApi, task: EvalTask) -> EvalResult:
+    job = RemoteCall(api, "evaluate", _send(api, task))
     try:
         job.start()
-        log.info("%s is the job %s.", pair, job.id)
+        log.info("%s is the job %s.", task, job.id)
         state = job.follow()
     except KeyboardInterrupt:
         api.stop(job.id)
         raise
     try:
-        return EvalResult(**job.answer_in(job.output, state))
-    except UsageError as error:  # the head's, about this pair alone
+        return EvalResult(**job.parse_result(job.output, state))
+    except UsageError as error:  # raised on the head, so it fails only this task
         raise PlayfleetError(str(error)) from error
 
 
-def _send(api: JobsApi, pair: EvalTask) -> str:
+def _send(api: JobsApi, task: EvalTask) -> str:
+    """Upload the task's build and networks, and return the name of its manifest on the head."""
     with Scratch() as scratch:
-        luggage, files = JobBundle(pair.settings, Path(scratch)), {}
-        for number, (behavior, network) in enumerate(pair.policy.networks.items()):
+        bundle, files = JobBundle(task.settings, Path(scratch)), {}
+        for number, (behavior, network) in enumerate(task.policy.networks.items()):
             path = Path(scratch, f"{number}{network.suffix}")
             path.write_bytes(network.content)
-            files[behavior] = luggage.add(path)
-        order, pieces = luggage.cut()
-        order.flags = [EvalJobSpec.from_task(pair, files).model_dump_json()]
-        return send(api, order, pieces)
+            files[behavior] = bundle.add(path)
+        manifest, pieces = bundle.cut()
+        manifest.flags = [EvalJobSpec.from_task(task, files).model_dump_json()]
+        return send(api, manifest, pieces)

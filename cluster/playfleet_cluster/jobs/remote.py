@@ -1,4 +1,4 @@
-"""Running the steps of `playfleet_cluster.jobs.entrypoint` from the submitting machine."""
+"""The client's side of a remote call: runs `jobs.entrypoint` on the head, as a Ray job."""
 
 import json
 import logging
@@ -19,50 +19,55 @@ ENTRY_POINT = "playfleet_cluster.jobs.entrypoint"
 RESULT_PREFIX = "playfleet answers: "  # begins the line of output that holds a call's result
 
 POLL_SECONDS = 0.5
-POLLED_BYTES_PER_SECOND = 200_000  # the API gives a job's output only whole, and it grows
-SAVING_SECONDS = 600  # Ray kills a job 3 s after asking it to stop, unless told otherwise
+POLLED_BYTES_PER_SECOND = 200_000  # each poll fetches the whole log, so a long one is polled less
+STOP_TIMEOUT_SECONDS = 600  # Ray kills a job 3 s after asking it to stop, unless told otherwise
 
-_ENVIRONMENT = {"RAY_JOB_STOP_WAIT_TIME_S": str(SAVING_SECONDS), "PYTHONUTF8": "1"}
-_NOT_FOR_USERS = re.compile(
+_ENVIRONMENT = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_TIMEOUT_SECONDS), "PYTHONUTF8": "1"}
+_HIDDEN_LINES = re.compile(
     f".*Runtime env is setting up|Running entrypoint for job |{RESULT_PREFIX}"
 )
 
 
 class RemoteCall:
+    """One call of the head's entry point. `output` holds what `follow` has read so far."""
+
     def __init__(self, api: JobsApi, *arguments: str) -> None:
         self.id = new_job_id()
         self.output = ""
         self._api, self._arguments = api, arguments
 
     def start(self) -> None:
+        """Submit the job, without waiting for it."""
         command = ["exec", "python", *main_arguments(ENTRY_POINT), __version__, *self._arguments]
         self._api.start(self.id, shlex.join(command), _ENVIRONMENT)
 
     def follow(self) -> JobState:
-        """Print each line once, until the job is over. An interrupted call can be repeated."""
+        """Print the job's output until it ends. A second call prints only what is new."""
         while True:
             state, output = self._api.state(self.id), self._api.output(self.id)
-            whole = output if state.over else output[: output.rfind("\n") + 1]
-            news = whole[len(self.output) :]
-            self.output += news
-            sys.stdout.write(_for_users(news))
+            complete = output if state.over else output[: output.rfind("\n") + 1]
+            new_text = complete[len(self.output) :]
+            self.output += new_text
+            sys.stdout.write(_visible_lines(new_text))
             sys.stdout.flush()
             if state.over:
                 return state
             time.sleep(POLL_SECONDS + len(output) / POLLED_BYTES_PER_SECOND)
 
     def answer(self) -> Any:
+        """Run the job silently to its end, and return its result."""
         self.start()
         while not (state := self._api.state(self.id)).over:
             time.sleep(POLL_SECONDS)
-        value = self.answer_in(self._api.output(self.id), state)
-        self._api.forget(self.id)
+        value = self.parse_result(self._api.output(self.id), state)
+        self._api.delete(self.id)
         return value
 
-    def answer_in(self, output: str, state: JobState) -> Any:
-        _, answered, rest = output.partition(RESULT_PREFIX)
-        if not answered:
-            reason = (_for_users(output).strip() or state.message).rpartition("\n")[2]
+    def parse_result(self, output: str, state: JobState) -> Any:
+        """Extract the result from a job's output. Raises if the head lacks this playfleet."""
+        _, found, rest = output.partition(RESULT_PREFIX)
+        if not found:
+            reason = (_visible_lines(output).strip() or state.message).rpartition("\n")[2]
             raise PlayfleetError(
                 f"playfleet did not run on the head of {self._api.address} (job {self.id}): "
                 f"{reason}\nThe `python` on the PATH that Ray was started with needs playfleet "
@@ -77,5 +82,5 @@ class RemoteCall:
         return answer["value"]
 
 
-def _for_users(text: str) -> str:
-    return "".join(line for line in text.splitlines(True) if not _NOT_FOR_USERS.match(line))
+def _visible_lines(text: str) -> str:
+    return "".join(line for line in text.splitlines(True) if not _HIDDEN_LINES.match(line))

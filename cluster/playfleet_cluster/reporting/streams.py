@@ -1,4 +1,4 @@
-"""Standard streams that outlive their reader, so that `| head` or a closed terminal ends no run."""
+"""Keeps a run going when its output is closed, as by `| head` or a closed terminal."""
 
 import errno
 import io
@@ -12,6 +12,8 @@ _READER_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)  # a pipe, a terminal, a p
 
 
 class _TolerantStream:
+    """Wraps a stream, and discards what is written once its reader has gone."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         if isinstance(stream, io.TextIOWrapper):
@@ -36,13 +38,14 @@ class _TolerantStream:
         except OSError as error:
             if error.errno not in _READER_GONE:
                 raise
-            nowhere = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(nowhere, self._stream.fileno())
-            os.close(nowhere)
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, self._stream.fileno())
+            os.close(null)
 
 
 @contextmanager
 def tolerate_closed_output() -> Iterator[None]:
+    """Within the block, writing to a closed standard output or error does not raise."""
     streams = sys.stdout, sys.stderr
     # A stream is None if it was closed before the start, or under pythonw.
     sys.stdout, sys.stderr = (_TolerantStream(stream or io.StringIO()) for stream in streams)

@@ -1,4 +1,4 @@
-"""Gives a value to processes on this machine, without Ray's object store or a file in between."""
+"""Passes a secret value to processes on this machine, without Ray's object store or a file."""
 
 import secrets
 import threading
@@ -17,32 +17,37 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True, slots=True)
 class Ticket(Generic[T]):
-    """It may travel anywhere: it is of no use on another machine, or after the handover."""
+    """The port and key with which to fetch a value.
+
+    It is safe to send through Ray: it is useless on another machine, or once serving has ended.
+    """
 
     port: int
     key: bytes = field(repr=False)
 
     def redeem(self) -> T:
-        with connection.Client((_LOOPBACK, self.port), authkey=self.key) as giver:
-            value: T = giver.recv()
+        """Fetch the value. This can be done any number of times."""
+        with connection.Client((_LOOPBACK, self.port), authkey=self.key) as server:
+            value: T = server.recv()
         return value
 
 
 @contextmanager
-def handing_over(value: T) -> Iterator[Ticket[T]]:
+def serve_value(value: T) -> Iterator[Ticket[T]]:
+    """Serve a value on loopback during the block, and give the ticket that fetches it."""
     key = secrets.token_bytes()
 
     class Handler(BaseRequestHandler):
         def handle(self) -> None:
-            """Each side proves that it has the key. A stranger who says nothing delays nobody."""
+            """Authenticate both sides, then send. A silent client blocks only its own thread."""
             self.request.setblocking(True)
             with (
-                connection.Connection(self.request.detach()) as taker,
+                connection.Connection(self.request.detach()) as client,
                 suppress(AuthenticationError, AssertionError, EOFError, OSError),
             ):
-                connection.deliver_challenge(taker, key)
-                connection.answer_challenge(taker, key)
-                taker.send(value)
+                connection.deliver_challenge(client, key)
+                connection.answer_challenge(client, key)
+                client.send(value)
 
     with ThreadingTCPServer((_LOOPBACK, 0), Handler) as server:
         server.daemon_threads = True

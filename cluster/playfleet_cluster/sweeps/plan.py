@@ -1,4 +1,4 @@
-"""A sweep's trials, each with settings that have been checked before any starts."""
+"""Plans a sweep's trials, and checks the settings of each before any is started."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -22,10 +22,10 @@ from playfleet_cluster.resolve import join_own_cluster, load_settings
 from playfleet_cluster.runtime.ray_job import is_jobs_api, keep_results_out_of_the_job
 from playfleet_cluster.training import limits
 
-SHORT_NAME = 32  # bytes, of a combination's folder where the whole name would not fit
-_TYPICAL_BEHAVIOR = "x" * 24  # for one that only the game will name
+SHORT_NAME_BYTES = 32  # for a combination's folder, if its full name makes paths too long
+_TYPICAL_BEHAVIOR = "x" * 24  # stands for a behavior name that the config does not give
 
-# The sweep sets these itself, alike for all trials or apart for each.
+# The sweep sets these itself, for all trials or for each one.
 _NOT_SWEPT = (
     *("env_settings.seed", "env_settings.base_port", "fleet_settings.address"),
     *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "inference", "force")),
@@ -35,28 +35,36 @@ _NOT_SWEPT = (
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """One training run of a sweep: a combination of values with one seed."""
+
     combination: str
-    name: str  # of its folder, from the sweep's
+    name: str  # its folder, relative to the sweep's
     settings: RunSettings
-    given_up: int | None = None  # the last checkpoint of an earlier sweep's run in its folder
+    # After --force: the number of the last checkpoint of the old sweep's run in this folder.
+    old_checkpoint: int | None = None
 
     @property
-    def place(self) -> Location:
-        return place_of(self.settings)
+    def location(self) -> Location:
+        """The path or URI of the trial's run folder."""
+        return run_location(self.settings)
 
-    def holds_the_earlier_run(self) -> bool:
-        """Until this trial's first checkpoint has replaced it."""
-        return self.given_up is not None and last_checkpoint(self.place) == self.given_up
+    def holds_the_old_run(self) -> bool:
+        """Whether the folder still holds a run that `--force` is to replace with this trial."""
+        return (
+            self.old_checkpoint is not None
+            and last_checkpoint(self.location) == self.old_checkpoint
+        )
 
 
-def last_checkpoint(place: Location) -> int:
-    """The number of a run's newest manifest, or 0. A run that replaces it counts on from there."""
-    with open_run(place) as run:
+def last_checkpoint(location: Location) -> int:
+    """Return the number of a run's newest manifest, or 0. A replacing run counts on from it."""
+    with open_run(location) as run:
         run.list_remote()
         return CheckpointStore(run).last_number
 
 
-def place_of(settings: RunSettings) -> Location:
+def run_location(settings: RunSettings) -> Location:
+    """Return the path or URI of the folder that these settings write to."""
     return join_location(
         parse_location(settings.checkpoint_settings.results_dir),
         settings.checkpoint_settings.run_id,
@@ -64,6 +72,8 @@ def place_of(settings: RunSettings) -> Location:
 
 
 class SweepPlan:
+    """The settings that all trials share (`base`), and those of each combination by its name."""
+
     def __init__(self, config: Path | None, overrides: Sequence[Override]) -> None:
         self._config, self._overrides = config, overrides
         base, self.notes = load_settings(config, overrides)
@@ -74,11 +84,11 @@ class SweepPlan:
         _check(base)
         self.base = keep_results_out_of_the_job(base)
         self.combinations: dict[str, RunSettings] = {}
-        self._meanings: set[str] = set()
+        self._seen_settings: set[str] = set()
 
     def add(self, values: Mapping[str, Any]) -> None:
-        """Values that mean the same, such as 1e-3 and 0.001, make one combination."""
-        paths = [self._path(key) for key in values]
+        """Check a combination and add it, unless an equal one exists (1e-3 and 0.001 are equal)."""
+        paths = [self._full_key(key) for key in values]
         if len(set(paths)) < len(paths):
             raise UsageError(f"Two of {', '.join(values)} are the same key. Sweep it once.")
         swept = map(Override, paths, values.values(), ["the sweep"] * len(paths))
@@ -92,23 +102,25 @@ class SweepPlan:
         if not (build := locate(settings)):
             raise UsageError("Trials cannot share the Editor. Give a build with --env.")
         settings.env_settings.env_path = build
-        if (meaning := settings.model_dump_json()) in self._meanings:
+        if (serialized := settings.model_dump_json()) in self._seen_settings:
             return
-        self._meanings.add(meaning)
+        self._seen_settings.add(serialized)
         name = _name(values)
         if name.casefold() in map(str.casefold, self.combinations):
-            name += f"~{len(self.combinations)}"  # one folder on Windows and macOS
+            name += (
+                f"~{len(self.combinations)}"  # or both would share a folder on Windows and macOS
+            )
         self.combinations[name] = settings
 
     @property
     def seed_step(self) -> int:
-        """Engine i gets the seed + i, so seeds this far apart share no game's."""
+        """The gap between seeds. Engine i gets seed + i, so no two trials share a game's seed."""
         return max(settings.env_settings.num_envs for settings in self.combinations.values())
 
     def trials(self, seeds: int, seed_step: int, stored: Collection[str] = ()) -> list[Trial]:
-        """Every combination's first seed comes first, so that an early look sees them all.
+        """List the trials, ordered by seed, so that early results cover every combination.
 
-        `stored` are the folders that combinations already have, which a resume keeps.
+        `stored` names the folders that combinations already have, which a resume keeps.
         """
         folders = {name: self._folder(name, stored) for name in self.combinations}
         trials, port, first = [], self.base.fixed_port, self.base.env_settings.seed
@@ -120,7 +132,7 @@ class SweepPlan:
                 if port:
                     settings.env_settings.base_port = port
                     port += settings.env_settings.num_envs
-                check_length(place_of(settings), settings.behaviors)
+                check_length(run_location(settings), settings.behaviors)
                 trials.append(Trial(combination, name, settings))
         if port and port > 2**16:
             raise UsageError(f"The trials need ports up to {port - 1}. Lower --base-port.")
@@ -128,21 +140,22 @@ class SweepPlan:
 
     @property
     def run_id(self) -> str:
+        """The sweep's own run id, which begins that of every trial."""
         return self.base.checkpoint_settings.run_id.rstrip("/")
 
     def _folder(self, combination: str, stored: Collection[str]) -> str:
-        """Its name, which is shortened where Windows' limit on paths leaves too little room."""
-        whole, short = file_name(combination), file_name(combination, SHORT_NAME)
-        if whole in stored or short in stored:
-            return whole if whole in stored else short
+        """Name a combination's folder, shortened if paths would be too long for Windows."""
+        full, short = file_name(combination), file_name(combination, SHORT_NAME_BYTES)
+        if full in stored or short in stored:
+            return full if full in stored else short
         trial = join_location(
-            place_of(self.base), f"{whole}/seed-{self.base.env_settings.seed}0000"
+            run_location(self.base), f"{full}/seed-{self.base.env_settings.seed}0000"
         )
         behaviors = [*self.combinations[combination].behaviors, _TYPICAL_BEHAVIOR]
-        return short if excess_length(trial, behaviors) else whole
+        return short if excess_length(trial, behaviors) else full
 
-    def _path(self, key: str) -> str:
-        """`learning_rate` is short for `behaviors.*.hyperparameters.learning_rate`."""
+    def _full_key(self, key: str) -> str:
+        """Expand a short key: `learning_rate` is `behaviors.*.hyperparameters.learning_rate`."""
         if key in _NOT_SWEPT or key == "seed":
             raise UsageError(f"{key} cannot be swept. Set it by its flag; for seeds, use --seeds.")
         if key.partition(".")[0] in RunSettings.model_fields:
@@ -156,12 +169,12 @@ class SweepPlan:
         if paths := [path for path in known if f".{path}".endswith(f".{key}")]:
             return EVERY_BEHAVIOR + min(paths, key=lambda path: path.count("."))
         if "." in key:
-            return EVERY_BEHAVIOR + key  # for the schema to judge
+            return EVERY_BEHAVIOR + key  # the schema will check it
         near = get_close_matches(key, [path.rpartition(".")[2] for path in known], n=1)
-        cure = (
+        hint = (
             f"Did you mean '{near[0]}'?" if near else f"Give its path, such as env_settings.{key}."
         )
-        raise UsageError(f"The config's behaviors have no key '{key}' to sweep. {cure}")
+        raise UsageError(f"The config's behaviors have no key '{key}' to sweep. {hint}")
 
 
 def _check(base: RunSettings) -> None:
@@ -176,7 +189,7 @@ def _check(base: RunSettings) -> None:
 
 
 def _name(values: Mapping[str, Any]) -> str:
-    """`learning_rate=0.001,beta=0.01`, with as much of each key as tells them apart."""
+    """Name a combination like `learning_rate=0.001,beta=0.01`, with full keys only if needed."""
     ends = [key.rpartition(".")[2] for key in values]
     pairs = [
         f"{end if ends.count(end) == 1 and not end.isdecimal() else key}={_text(values[key])}"

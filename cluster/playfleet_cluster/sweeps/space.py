@@ -12,14 +12,14 @@ from playfleet.core.errors import UsageError
 from playfleet.settings.document import parse
 from playfleet.settings.overrides import Override
 
-MOST_TRIALS = 2000
+MAX_TRIALS = 2000
 
 Grid = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """Of whole numbers if both ends are."""
+    """A range to draw values from. It gives integers if both of its ends are integers."""
 
     low: float
     high: float
@@ -27,7 +27,7 @@ class Range:
 
     @classmethod
     def parse(cls, key: str, text: str) -> "Range":
-        """`LOW:HIGH`, or `LOW:HIGH:log`."""
+        """Parse `LOW:HIGH` or `LOW:HIGH:log`. `key` is for the error message."""
         bounds = text.lower().replace(" ", "")
         try:
             low, high = map(_number, bounds.removesuffix(":log").split(":"))
@@ -41,11 +41,12 @@ class Range:
             )
         return cls(low, high, log)
 
-    def at(self, share: float) -> float:
-        whole = isinstance(self.low, int) and isinstance(self.high, int)
-        low, high = self.low, self.high + whole
-        value = low * (high / low) ** share if self.log else low + (high - low) * share
-        if whole:
+    def at(self, quantile: float) -> float:
+        """Return the value at a quantile from 0 to 1, rounded to about three digits."""
+        integers = isinstance(self.low, int) and isinstance(self.high, int)
+        low, high = self.low, self.high + integers
+        value = low * (high / low) ** quantile if self.log else low + (high - low) * quantile
+        if integers:
             return min(math.floor(value), self.high)
         digits = 2 - math.floor(math.log10(value if self.log else high - low))  # for short names
         return min(max(round(value, digits), self.low), self.high)
@@ -56,6 +57,7 @@ def _number(text: str) -> float:
 
 
 def assignments(flag: str, given: Sequence[str]) -> dict[str, str]:
+    """Split the `KEY=VALUES` arguments of a flag into a dict. A key may be given only once."""
     found: dict[str, str] = {}
     for assignment in given:
         key, _, text = map(str.strip, assignment.partition("="))
@@ -66,14 +68,14 @@ def assignments(flag: str, given: Sequence[str]) -> dict[str, str]:
 
 
 def grid_values(key: str, text: str) -> list[Any]:
-    """`A,B`, each as `--set` reads it, or a YAML list for values that have commas themselves."""
+    """Parse `A,B` as `--set` reads each value, or a YAML list if the values contain commas."""
     if text.startswith("["):
         values = parse(text, f"--grid {key}", [])
         if isinstance(values, list):
             return values
     if split := re.search(r"(?<![^,])-?\d+(,0\d+)+(?![^,])", text):
         raise UsageError(
-            f"--grid {key}={text}: commas part the values, so {split[0]} is not one number. "
+            f"--grid {key}={text}: commas separate the values, so {split[0]} is not one number. "
             "Write numbers as 0.001 or 1000, and anything else in a YAML list."
         )
     return [Override.from_assignment(f"{key}={each}").value for each in text.split(",") if each]
@@ -82,15 +84,18 @@ def grid_values(key: str, text: str) -> list[Any]:
 def combinations(
     grid: Grid, ranges: Mapping[str, str], samples: int, seeds: int, seed: int
 ) -> list[dict[str, Any]]:
-    """Every point of the grid with every draw. More `samples` begin with the same draws."""
+    """Combine every point of the grid with every random draw.
+
+    Raising `samples` keeps the earlier draws, so a resumed sweep can be extended.
+    """
     spans = {key: Range.parse(key, text) for key, text in ranges.items()}
     for key, values in grid.items():
         if not isinstance(values, list | tuple) or not values:
             raise UsageError(f"--grid {key} has no list of values. Give at least one.")
     trials = math.prod(map(len, grid.values())) * (samples if spans else 1) * seeds
-    if trials > MOST_TRIALS:
+    if trials > MAX_TRIALS:
         raise UsageError(
-            f"That makes {trials:,} trials, and a sweep has at most {MOST_TRIALS:,}. "
+            f"That makes {trials:,} trials, and a sweep has at most {MAX_TRIALS:,}. "
             "Give fewer values, --samples or --seeds."
         )
     draws = [

@@ -1,4 +1,4 @@
-"""sweep.json: the little that a resume needs beside the trials' own folders."""
+"""A sweep's state in sweep.json, and how a sweep is started, resumed or replaced."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,53 +14,56 @@ from playfleet.runs.opening import Location, open_run
 from playfleet.runs.outputs import OutputFile
 from playfleet.settings.loading import changes
 from playfleet.settings.uris import join_location
-from playfleet_cluster.sweeps.plan import SweepPlan, Trial, last_checkpoint, place_of
+from playfleet_cluster.sweeps.plan import SweepPlan, Trial, last_checkpoint, run_location
 
-REPORT, BEST = "report.html", "best.yaml"
-_DECISIVE = {"behaviors", "default_settings", "environment_parameters"}
+REPORT_FILE, BEST_CONFIG_FILE = "report.html", "best.yaml"
+_SHARED_KEYS = {"behaviors", "default_settings", "environment_parameters"}
 
 
 class SweepState(Versioned):
+    """The content of sweep.json: what a resume needs beyond the trials' own folders."""
+
     settings: dict[str, Any] = {}  # those on which all trials must agree
     trials: list[str] = []  # their folders
     stopped_early: list[str] = []  # combinations
     seed_step: int = 1  # between the seeds of a combination; a resume keeps it
-    # From --force until the earlier sweep is deleted: its record, and each trial's last checkpoint.
+    # Set from --force until the old sweep is deleted: its state, and its trials' last checkpoints.
     replaces: "SweepState | None" = None
     given_up: dict[str, int] = {}
 
     def save(self, sweep: Location) -> None:
+        """Write sweep.json into the sweep's folder, which may be at a URI."""
         OutputFile(join_location(sweep, SWEEP), [".json"]).write(
             self.model_dump_json(indent=2).encode()
         )
 
 
-def begin(folder: RunFolder, plan: SweepPlan, seeds: int) -> tuple[SweepState, list[Trial]]:
+def open_sweep(folder: RunFolder, plan: SweepPlan, seeds: int) -> tuple[SweepState, list[Trial]]:
     """Start, resume or replace the sweep in this folder, as the settings ask."""
-    wishes, sweep, before = plan.base.checkpoint_settings, place_of(plan.base), _read(folder)
-    seed_step = before.seed_step if before and not wishes.force else plan.seed_step
-    stored = () if wishes.force else [path.name for path in folder.path.glob("*")]
+    options, sweep, before = plan.base.checkpoint_settings, run_location(plan.base), _read(folder)
+    seed_step = before.seed_step if before and not options.force else plan.seed_step
+    stored = () if options.force else [path.name for path in folder.path.glob("*")]
     trials = plan.trials(seeds, seed_step, stored)
-    record = SweepState(
-        settings=plan.base.model_dump(mode="json", include=_DECISIVE),
+    state = SweepState(
+        settings=plan.base.model_dump(mode="json", include=_SHARED_KEYS),
         trials=[trial.name for trial in trials],
         seed_step=seed_step,
     )
     if folder.holds_a_run():
         raise UsageError(f"{folder} holds a single run. Choose another --run-id for the sweep.")
     if before is None:
-        if wishes.resume:
+        if options.resume:
             raise UsageError(f"There is no sweep to resume in {folder}. Check --run-id.")
-    elif wishes.force:
-        record.replaces = before.model_copy(update={"replaces": None, "given_up": {}})
+    elif options.force:
+        state.replaces = before.model_copy(update={"replaces": None, "given_up": {}})
         for name in dict.fromkeys([*before.trials, *before.given_up]):
-            record.given_up[name] = last_checkpoint(join_location(sweep, name))
-    elif wishes.resume or wishes.auto_resume:
-        _require_same(before, record)
-        record.trials = list(dict.fromkeys([*before.trials, *record.trials]))
-        record.stopped_early = before.stopped_early
-        record.replaces = before.replaces
-        record.given_up = {
+            state.given_up[name] = last_checkpoint(join_location(sweep, name))
+    elif options.resume or options.auto_resume:
+        _require_same(before, state)
+        state.trials = list(dict.fromkeys([*before.trials, *state.trials]))
+        state.stopped_early = before.stopped_early
+        state.replaces = before.replaces
+        state.given_up = {
             name: old
             for name, old in before.given_up.items()
             if last_checkpoint(join_location(sweep, name)) == old
@@ -70,31 +73,36 @@ def begin(folder: RunFolder, plan: SweepPlan, seeds: int) -> tuple[SweepState, l
             f"{folder} already holds a sweep. Continue it with --resume, "
             "replace it with --force, or choose another --run-id."
         )
-    record.save(sweep)
-    return record, [replace(trial, given_up=record.given_up.get(trial.name)) for trial in trials]
+    state.save(sweep)
+    return state, [
+        replace(trial, old_checkpoint=state.given_up.get(trial.name)) for trial in trials
+    ]
 
 
-def conclude_replacement(record: SweepState, sweep: Location) -> bool:
-    """Delete the earlier sweep if a trial has a checkpoint, and otherwise restore its record.
+def conclude_replacement(state: SweepState, sweep: Location) -> bool:
+    """Delete the earlier sweep if a trial has a checkpoint, and otherwise restore its state.
 
     Returns whether the folder now holds this sweep.
     """
-    if not record.replaces:
+    if not state.replaces:
         return True
     now = {
         name: last_checkpoint(join_location(sweep, name))
-        for name in {*record.trials, *record.given_up}
+        for name in {*state.trials, *state.given_up}
     }
-    if all(now[name] == record.given_up.get(name, 0) for name in record.trials):
-        record.replaces.save(sweep)
+    if all(now[name] == state.given_up.get(name, 0) for name in state.trials):
+        state.replaces.save(sweep)
         return False
-    for name, old in record.given_up.items():
+    for name, old in state.given_up.items():
         if now[name] == old:
             _delete(join_location(sweep, name))
-    for name in (REPORT, BEST):  # they would pass for this sweep's, if it ends early
+    for name in (
+        REPORT_FILE,
+        BEST_CONFIG_FILE,
+    ):  # they would pass for this sweep's, if it ends early
         OutputFile(join_location(sweep, name), [".html", ".yaml"]).delete()
-    record.replaces, record.given_up = None, {}
-    record.save(sweep)
+    state.replaces, state.given_up = None, {}
+    state.save(sweep)
     return True
 
 
@@ -103,14 +111,14 @@ def _read(folder: RunFolder) -> SweepState | None:
         return None
     try:
         SweepState.check(folder.show(path), content := folder.read(path))
-        record = SweepState.model_validate_json(content)
+        state = SweepState.model_validate_json(content)
     except ValidationError:
         raise UsageError(
-            f"{folder.show(path)} is damaged. Delete it; the trials go on from their own folders."
+            f"{folder.show(path)} is damaged. Delete it; the trials resume from their own folders."
         ) from None
-    for name in (*record.trials, *record.given_up):
+    for name in (*state.trials, *state.given_up):
         check_run_id(name)
-    return record
+    return state
 
 
 def _require_same(before: SweepState, now: SweepState) -> None:

@@ -1,4 +1,4 @@
-"""The checkpoints that `--initialize-from`, `init_path` and `playfleet export` name."""
+"""Reads the checkpoints that `--initialize-from`, `init_path` and `playfleet export` name."""
 
 import io
 import logging
@@ -27,27 +27,34 @@ log = logging.getLogger(__name__)
 MLAGENTS_LATEST = "checkpoint.pt"
 _TENSORFLOW = re.compile(r".*\.(nn|ckpt.*)|checkpoint|(raw|frozen)_graph_def\.pb")
 
-ReadOwn = Callable[[Path], bytes | None]
-"""Reads the model files of a game that acts by itself, if the path names any."""
+ReadExternal = Callable[[Path], bytes | None]
+"""Reads the model files of a game that runs the policy itself, if the path names any."""
 
 
-class _Noted(BaseModel):
+class _StatusEntry(BaseModel):
     lesson_num: NonNegativeInt | None = None
     elo: FiniteFloat | None = None
 
 
-_STATUS = TypeAdapter(dict[str, _Noted])
+_STATUS = TypeAdapter(dict[str, _StatusEntry])
 
 
 @dataclass(frozen=True, slots=True)
 class InitialStates:
-    """Read before anything starts, so a wrong path is found at once and --force cannot harm it."""
+    """The states from which a new run's behaviors start.
+
+    They are read before anything starts, so that a wrong path is found at once, and `--force`
+    cannot delete them first.
+    """
 
     by_behavior: dict[str, InitialState]
     by_init_path: dict[str, InitialState]
 
     @classmethod
-    def read(cls, settings: RunSettings, read_own: ReadOwn = lambda _: None) -> "InitialStates":
+    def read(
+        cls, settings: RunSettings, read_external: ReadExternal = lambda _: None
+    ) -> "InitialStates":
+        """Read the `--initialize-from` run and every behavior's `init_path`."""
         options, run = settings.checkpoint_settings, None
         if options.initialize_from:
             run = Reference.in_results(options.initialize_from, options.results_dir)
@@ -56,27 +63,28 @@ class InitialStates:
         for name, block in blocks:
             if block and block.init_path:
                 source = find_init_path(block.init_path, name, run)
-                state = _external_state(source, read_own) or read_checkpoint(source, name)
+                state = _external_state(source, read_external) or read_checkpoint(source, name)
                 by_init_path[_key(name, settings)] = state
-        if run and (external := _external_state(run, read_own)):
+        if run and (external := _external_state(run, read_external)):
             return cls({}, {_key(name, settings): external for name, _ in blocks} | by_init_path)
         return cls(_read_run(run) if run else {}, by_init_path)
 
     def find(self, behavior: str, settings: RunSettings) -> InitialState | None:
+        """Return a behavior's initial state, if any. `init_path` wins over `--initialize-from`."""
         return self.by_init_path.get(_key(behavior, settings)) or self.by_behavior.get(behavior)
 
 
-def _external_state(source: Reference, read_own: ReadOwn) -> InitialState | None:
-    return None if source.has_selector else own_origin(source.location, read_own)
+def _external_state(source: Reference, read_external: ReadExternal) -> InitialState | None:
+    return None if source.has_selector else own_origin(source.location, read_external)
 
 
-def own_origin(path: Location, read_own: ReadOwn) -> InitialState | None:
-    """A run's folder holds such files too, but its checkpoints say more."""
+def own_origin(path: Location, read_external: ReadExternal) -> InitialState | None:
+    """Read a game's own model files. Inside a run this gives None, as its checkpoints hold more."""
     if isinstance(path, str):
         return None
     if path.is_dir() and any((run / "checkpoints").is_dir() for run in (path, path / "..")):
         return None
-    networks = read_own(path)
+    networks = read_external(path)
     return InitialState(str(path), networks, resume=False, own=True) if networks else None
 
 
@@ -98,8 +106,8 @@ def _states_in(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, Initi
             )
             for name, saved in checkpoint.behaviors.items()
         }
-    if origins := read_mlagents_run(run, resume=False):
-        return origins
+    if states := read_mlagents_run(run, resume=False):
+        return states
     nearby = ", ".join(sorted(p.parent.name for p in run.path.parent.glob("*/configuration.yaml")))
     found = "holds no checkpoint" if any(run.path.glob("[!.]*")) else "does not exist"
     others = f" The runs beside it: {nearby}." if nearby else ""
@@ -107,21 +115,27 @@ def _states_in(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, Initi
 
 
 def read_mlagents_run(run: RunFolder, resume: bool) -> dict[str, InitialState]:
+    """Read each behavior's checkpoint.pt in a run of mlagents-learn. Empty if there is none."""
     paths = sorted(run.path.glob(f"*/{MLAGENTS_LATEST}"))
     if not paths and not run.checkpoints.exists():
         _refuse_tensorflow([*run.path.glob("*"), *run.path.glob("*/*")])
     for path in paths:
         check_size(path.stat().st_size, run.show(path))
-    return {p.parent.name: _checked(InitialState(run.show(p), run.read(p), resume)) for p in paths}
+    return {
+        p.parent.name: _validated(InitialState(run.show(p), run.read(p), resume)) for p in paths
+    }
 
 
 def read_mlagents_status(run: RunFolder) -> Checkpoint:
-    """The lessons and ratings that mlagents-learn notes when it exits."""
+    """Read the lessons and ELO ratings that mlagents-learn writes when it exits."""
     path = run.logs / "training_status.json"
     try:
         status = _STATUS.validate_json(run.read(path))
     except (OSError, ValidationError):
-        log.warning("%s cannot be read, so any lessons and ratings start anew.", run.show(path))
+        log.warning(
+            "%s cannot be read, so any lessons and ratings start from the beginning.",
+            run.show(path),
+        )
         return Checkpoint()
     lessons = {name: e.lesson_num for name, e in status.items() if e.lesson_num is not None}
     return Checkpoint(lessons=lessons, ratings={n: e.elo for n, e in status.items() if e.elo})
@@ -190,7 +204,7 @@ def _read_stored_file(uri: str) -> InitialState:
     with store.as_usage_error():
         _refuse_other_formats(Path(uris.split(uri)[1]))
         check_size(store.size(), str(store))
-        return _checked(InitialState(str(store), store.read(), resume=False))
+        return _validated(InitialState(str(store), store.read(), resume=False))
 
 
 def _read_behavior(run: Reference, folder: str) -> InitialState:
@@ -201,9 +215,9 @@ def _read_behavior(run: Reference, folder: str) -> InitialState:
     return states[folder]
 
 
-def _checked(origin: InitialState) -> InitialState:
-    outline(io.BytesIO(origin.state), origin.source)
-    return origin
+def _validated(initial: InitialState) -> InitialState:
+    outline(io.BytesIO(initial.state), initial.source)
+    return initial
 
 
 def _refuse_other_formats(path: Path) -> None:
@@ -217,6 +231,6 @@ def _refuse_tensorflow(paths: list[Path]) -> None:
         if _TENSORFLOW.fullmatch(path.name.lower()):
             raise UsageError(
                 f"{path} is from ML-Agents' TensorFlow trainer, whose weights cannot be loaded. "
-                "Train anew; to keep what it knew, record demonstrations of the old model in "
+                "Train a new model. To keep its skills, record demonstrations of the old model in "
                 "Unity and give them to behavioral_cloning."
             )

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from playfleet.comparison import wording
-from playfleet.comparison.compare import Outputs, rankings_of
+from playfleet.comparison.compare import RankingFiles, rankings_of
 from playfleet.comparison.ranking import Ranking
 from playfleet_cluster.cli.options import overrides_in
 from playfleet_cluster.reporting import console
@@ -17,14 +17,15 @@ log = logging.getLogger(__name__)
 
 
 def compare(options: Namespace) -> int:
+    """Rank runs at equal steps, print the tables, and write the report."""
     groups: dict[str, list[str]] = {}
     for name, *runs in options.group:
         groups.setdefault(name, []).extend(runs)
     with console.on_screen():
-        outputs, metric = Outputs(options.report, options.out), options.metric
+        outputs, metric = RankingFiles(options.report, options.out), options.metric
         rankings = rankings_of(options.runs, groups, options.steps, metric, options.results_dir)
         outputs.write(rankings, metric)
-        show(rankings, metric)
+        _show_rankings(rankings, metric)
         log.info("The report is %s.", outputs.report)
     return 0
 
@@ -45,14 +46,14 @@ def sweep(options: Namespace) -> int:
         metric=options.metric,
     )
     with console.on_screen():
-        job = Sweep(options.config, overrides_in(options), search, options.out)
-        rankings = job.run()
-        show(rankings, options.metric)
-        job.announce(rankings)
+        runner = Sweep(options.config, overrides_in(options), search, options.out)
+        rankings = runner.run()
+        _show_rankings(rankings, options.metric)
+        runner.announce(rankings)
     return 0
 
 
-def show(rankings: Sequence[Ranking], metric: str | None) -> None:
+def _show_rankings(rankings: Sequence[Ranking], metric: str | None) -> None:
     for ranking in rankings:
         title = f"{ranking.behavior}: {metric or 'score'} at step {ranking.steps:,}"
         console.show(Text(f"\n{title}", "bold"))

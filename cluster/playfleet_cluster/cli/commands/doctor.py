@@ -1,4 +1,4 @@
-"""`playfleet doctor`: each check does the real thing, and a failed one names the cure."""
+"""`playfleet doctor`: tries each thing that a run needs, and says how to fix what fails."""
 
 import importlib
 import math
@@ -24,7 +24,7 @@ from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.runtime import object_store
 from playfleet_cluster.runtime.local import LocalRay
 
-LEAST_SHARED_MEMORY = 2**30
+MIN_SHARED_MEMORY = 2**30
 SURVEY_SECONDS = 3
 
 
@@ -55,23 +55,23 @@ def _run_checks(settings: RunSettings, editor: bool) -> int:
             print(f"FAIL  {name}: {error}", flush=True)
         except (ImportError, OSError) as error:
             failed = True
-            print(f"FAIL  {name}: {str(error).rstrip('.')}. {_cure_for(error)}")
+            print(f"FAIL  {name}: {str(error).rstrip('.')}. {_advice_for(error)}")
     return int(failed)
 
 
-def _cure_for(error: Exception) -> str:
-    """Windows says only that a library did not load, and the usual cause is an old runtime."""
+def _advice_for(error: Exception) -> str:
+    """Suggest a fix for a failed import. A DLL that does not load usually means an old runtime."""
     if "dll" in str(error).lower():
         return missing_runtime() or f"Install the newest {VISUAL_CPP}"
-    return "Install playfleet anew, in a fresh environment."
+    return "Reinstall playfleet, in a fresh environment."
 
 
 def _python() -> str:
     found = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     if sys.maxsize < 2**32:
         raise PlayfleetError(f"{found} is a 32-bit build. Install a 64-bit Python.")
-    if lack := missing_runtime():
-        raise PlayfleetError(lack)
+    if problem := missing_runtime():
+        raise PlayfleetError(problem)
     importlib.import_module("onnxruntime")  # which every worker needs
     return f"{found}; torch {version('torch')}."
 
@@ -91,18 +91,22 @@ def _ray() -> str:
 
 
 def check_shared_memory(path: Path) -> str:
+    """Describe the free shared memory. Raises PlayfleetError if it is too small for steps."""
     if not path.is_dir():
         return "the system provides it as needed."
     free = shutil.disk_usage(path).free
     wanted = object_store.wanted_shared_memory()
     size = math.ceil(wanted / 2**30) + 1
-    cure = f"Give it {size} GB; in Docker, with --shm-size={size}g."
-    if free < min(LEAST_SHARED_MEMORY, wanted):
+    advice = f"Give it {size} GB; in Docker, with --shm-size={size}g."
+    if free < min(MIN_SHARED_MEMORY, wanted):
         raise PlayfleetError(
-            f"{path} has only {free >> 20} MB free, so steps would travel through the disk. {cure}"
+            f"{path} has only {free >> 20} MB free, so steps would travel through the disk. "
+            f"{advice}"
         )
-    less = f" Camera images would travel through the disk. {cure}" * (free < wanted)
-    return f"{free / 2**30:.1f} GB free.{less}"
+    found = f"{free / 2**30:.1f} GB free."
+    if free < wanted:
+        return f"{found} Camera images would travel through the disk. {advice}"
+    return found
 
 
 def _gpu(requested: str | None) -> str:

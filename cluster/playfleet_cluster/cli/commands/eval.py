@@ -1,4 +1,4 @@
-"""`playfleet eval`."""
+"""`playfleet eval`: prints the results as a table, and checks them against `--min-return`."""
 
 import logging
 from argparse import Namespace
@@ -9,8 +9,8 @@ from rich.text import Text
 
 from playfleet.core.errors import UsageError
 from playfleet_cluster.cli.options import overrides_in
-from playfleet_cluster.evaluate import Stopped, evaluate
-from playfleet_cluster.evaluation.results import CONDITIONS, STATISTIC, Row
+from playfleet_cluster.evaluate import EvaluationStopped, evaluate
+from playfleet_cluster.evaluation.results import GAME_COLUMNS, STATISTIC_PREFIX, Row
 from playfleet_cluster.reporting import console
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ BELOW_MIN_RETURN = 3
 
 
 def eval(options: Namespace) -> int:
+    """Evaluate every policy on every game. If it is stopped, the results so far are printed."""
     if {"--deterministic", "--sampled"} <= {flag for flag, _ in options.given}:
         raise UsageError("--deterministic and --sampled exclude each other. Give one of them.")
     try:
@@ -32,18 +33,20 @@ def eval(options: Namespace) -> int:
             out=options.out,
             episodes_out=options.episodes_out,
         )
-    except Stopped as stopped:
-        console.show(table(stopped.rows))
+    except EvaluationStopped as stopped:
+        console.show(results_table(stopped.rows))
         raise
-    console.show(table(rows))
+    console.show(results_table(rows))
     with console.on_screen():
-        return verdict(rows, options.min_return)
+        return exit_code_for(rows, options.min_return)
 
 
-def verdict(rows: Sequence[Row], min_return: float | None) -> int:
-    """A row without a finished episode has not shown that it passes."""
+def exit_code_for(rows: Sequence[Row], min_return: float | None) -> int:
+    """Return 1 if an evaluation failed, 3 if a score is too low or missing, and otherwise 0."""
     if failed := [row for row in rows if row["error"]]:
-        log.error("%d of %d results are missing, as their pairs failed.", len(failed), len(rows))
+        log.error(
+            "%d of %d results are missing, as their evaluations failed.", len(failed), len(rows)
+        )
         return 1
     if min_return is None:
         return 0
@@ -56,12 +59,12 @@ def verdict(rows: Sequence[Row], min_return: float | None) -> int:
     return BELOW_MIN_RETURN if below else 0
 
 
-def table(rows: Sequence[Row]) -> Table:
-    """The conditions of play get columns where the rows differ in them."""
+def results_table(rows: Sequence[Row]) -> Table:
+    """Lay out the rows. A game setting gets a column only if the rows differ in it."""
     named = [row for row in rows if row["behavior"]]
-    differing = [key for key in CONDITIONS if len({row[key] for row in named}) > 1]
-    statistics = (key for row in rows for key in row if key.startswith(STATISTIC))
-    extras = {key: key.removeprefix(STATISTIC) for key in statistics}
+    differing = [key for key in GAME_COLUMNS if len({row[key] for row in named}) > 1]
+    statistics = (key for row in rows for key in row if key.startswith(STATISTIC_PREFIX))
+    extras = {key: key.removeprefix(STATISTIC_PREFIX) for key in statistics}
     if any(row["mean_group_return"] is not None for row in rows):
         extras = {"mean_return": "own return", "mean_group_return": "group return"} | extras
     result = Table("policy", "env", *differing, box=None, pad_edge=False, header_style="dim")

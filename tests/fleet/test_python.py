@@ -21,7 +21,7 @@ def test_an_installed_engine_is_learned_from_a_thread(tmp_path, monkeypatch):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index"]
     places = ["--no-build-isolation", "--target", tmp_path / "site", EXAMPLES / "engine_package"]
     subprocess.run([*install, *places], check=True)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     with ThreadPoolExecutor() as pool:
         summary = pool.submit(

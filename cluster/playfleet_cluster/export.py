@@ -1,4 +1,4 @@
-"""`playfleet export`."""
+"""Writes model files from checkpoints, for `playfleet export` and for a run without a learner."""
 
 import re
 from pathlib import Path
@@ -10,36 +10,31 @@ from playfleet.runs.checkpoints.initial import read_checkpoint
 from playfleet.runs.checkpoints.state import Checkpoint
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.opening import open_run, split_best
-from playfleet.runs.remote.store import ObjectStore
-from playfleet.settings import uris
+from playfleet.runs.opening import open_run
+from playfleet.runs.references import LATEST, Reference, Selector
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting import console
 from playfleet_cluster.training.export import for_plugin, is_from_the_same_run, make_model
 
 
 def export(
-    source: Path | str,
+    source: Reference,
     behavior: str | None,
     out: Path | None,
     plugin: str | None = None,
     force: bool = False,
 ) -> int:
+    """Export a run or a checkpoint file, and return the exit code."""
     with console.on_screen():
-        source, best = split_best(source)
-        if not best and isinstance(source, Path) and not source.is_dir():
-            folder = RunFolder(source.absolute().parent.parent)
-            _export_file(folder, source, source, out, plugin, force)
-        elif not best and isinstance(source, str) and uris.split(source)[1].endswith(".pt"):
-            _export_stored_file(source, out, plugin, force)
-        else:
-            with open_run(source) as folder:
-                if not out and folder.is_live():
-                    raise UsageError(
-                        f"{folder} is training, and writes its own models. Give --out."
-                    )
-                folder.list_remote()
-                export_run(folder, behavior, out, best, plugin, force)
+        if source.names_a_file:
+            with source.open_enclosing_run() as (folder, path):
+                _export_file(folder, path, source, out, plugin, force)
+            return 0
+        with open_run(source.location) as folder:
+            if not out and folder.is_live():
+                raise UsageError(f"{folder} is training, and writes its own models. Give --out.")
+            folder.list_remote()
+            export_run(folder, behavior, out, source.selector, plugin, force)
     return 0
 
 
@@ -47,13 +42,14 @@ def export_run(
     folder: RunFolder,
     behavior: str | None,
     out: Path | None,
-    best: bool = False,
+    selector: Selector = LATEST,
     plugin: str | None = None,
     force: bool = False,
 ) -> None:
+    """Export one behavior of a run, or all of them, to `out` or else into the run's folder."""
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
-    checkpoint = checkpoints.load_best() if best else latest
+    checkpoint = latest if selector == LATEST else selector.load(checkpoints)
     if checkpoint is None:
         folder.refuse_a_sweep()
         raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
@@ -64,46 +60,43 @@ def export_run(
     settings = RunSettings.model_validate(checkpoints.settings)
     for name in names:
         saved = checkpoint.behaviors[name]
-        weights, probe = restore_policy(saved.state, folder.show(folder.behavior(name)))
-        policy = for_plugin(settings, weights, plugin, _announced(latest, name)), probe
+        weights, reference_outputs = restore_policy(saved.state, folder.show(folder.behavior(name)))
+        policy = (
+            for_plugin(settings, weights, plugin, _game_plugin(latest, name)),
+            reference_outputs,
+        )
         model = make_model(settings, *policy, saved.steps, saved.score.mean_return)
-        stem = folder.best_model(name, "") if best and saved.best else folder.model(name, "")
+        is_best = selector.best and saved.best
+        stem = folder.best_model(name, "") if is_best else folder.model(name, "")
         _write(folder, stem, out, model, overwrite=force or not out)
-        if not (out or best) and folder.numbered(name, saved.steps).exists():
+        if not out and selector == LATEST and folder.numbered(name, saved.steps).exists():
             _write(folder, folder.numbered_model(name, saved.steps, ""), None, model, True)
-
-
-def _export_stored_file(uri: str, out: Path | None, plugin: str | None, force: bool) -> None:
-    parent, name = uris.split(uri)
-    run, behavior = uris.split(parent)
-    store = ObjectStore(run)
-    with open_run(run) as folder, store.as_usage_error():
-        if store.has(folder.configuration.name):
-            folder.list_remote()
-        _export_file(folder, folder.path / behavior / name, uri, out, plugin, force)
 
 
 def _export_file(
     folder: RunFolder,
     path: Path,
-    source: Path | str,
+    source: Reference,
     out: Path | None,
     plugin: str | None,
     force: bool,
 ) -> None:
-    """`folder` is the run that the file at `path` may be a part of."""
-    weights, probe = restore_policy(read_checkpoint(source).state, folder.show(path))
+    """Export one checkpoint file. `folder` is the run that the file at `path` may belong to."""
+    weights, reference_outputs = restore_policy(read_checkpoint(source).state, folder.show(path))
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     settings = RunSettings.model_validate(checkpoints.settings) if latest else None
-    policy = for_plugin(settings, weights, plugin, _announced(latest, weights.spec.name)), probe
+    policy = (
+        for_plugin(settings, weights, plugin, _game_plugin(latest, weights.spec.name)),
+        reference_outputs,
+    )
     steps = re.search(r"-(\d+)$", path.stem)
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
     _write(folder, path.with_suffix(""), out, model, overwrite=force or bool(latest and not out))
 
 
-def _announced(latest: Checkpoint | None, behavior: str) -> str:
-    """The game's plugin when the run last played it, which an older checkpoint may not know."""
+def _game_plugin(latest: Checkpoint | None, behavior: str) -> str:
+    """Return the game's plugin version in the latest checkpoint. Older ones may lack it."""
     if latest is None or behavior not in latest.behaviors:
         return ""
     state = latest.behaviors[behavior].state
@@ -113,12 +106,12 @@ def _announced(latest: Checkpoint | None, behavior: str) -> str:
 def _write(
     folder: RunFolder, stem: Path, out: Path | None, model: dict[str, bytes], overwrite: bool
 ) -> None:
-    """`out` is the file; where a model has several, it is how their names begin."""
+    """Write a model's files. `out` is the path, or the common prefix if there are several."""
     if out:
         folder, stem = RunFolder(out.parent), out.with_suffix("")
     contents = {
-        out if out and len(model) == 1 else Path(f"{stem}{ending}"): content
-        for ending, content in model.items()
+        out if out and len(model) == 1 else Path(f"{stem}{suffix}"): content
+        for suffix, content in model.items()
     }
     for path, content in contents.items():
         if not overwrite and _would_be_lost(folder, path, content):

@@ -14,15 +14,14 @@ from playfleet.core.scratch import Scratch
 from playfleet.engines.builds.chunks import ChunkRef, chunk_name, in_batches
 from playfleet.runs import contents, files
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.opening import split_best
+from playfleet.runs.references import Reference
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.cli import INTERRUPTED
-from playfleet_cluster.cli.outcome import OUTCOME
 from playfleet_cluster.jobs.bundle import JobBundle
 from playfleet_cluster.jobs.client import JobsApi, JobState
 from playfleet_cluster.jobs.manifest import JobManifest, pack
 from playfleet_cluster.jobs.remote import RemoteCall
 from playfleet_cluster.reporting import console
+from playfleet_cluster.reporting.exit_status import INTERRUPTED, OUTCOME
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ def _warn_of_local_run(bundle: JobBundle) -> None:
     run = bundle.settings.checkpoint_settings
     wanted = run.run_id if run.resume or run.auto_resume else run.initialize_from
     if wanted and "://" not in wanted and bundle.local_results:
-        here = RunFolder(Path(split_best(bundle.local_results / wanted)[0]))
+        here = RunFolder(Path(Reference.at(bundle.local_results / wanted).location))
         if here.checkpoints.exists() or here.behavior_folders():
             log.warning(
                 "%s is on this machine, and is not sent: the job looks in %s on the head. "

@@ -1,11 +1,13 @@
 """Resolves a run's settings from a config file and flags, for every way of starting a run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import UsageError
-from playfleet.engines.builds.recognition import recognize
+from playfleet.engines import engine_kind
+from playfleet.engines.builds.recognition import engine_for_settings
 from playfleet.settings.flags import DEPRECATED, FLAGS
 from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
@@ -14,8 +16,6 @@ from playfleet_cluster.runtime.ray_job import inside_a_job, is_jobs_api
 
 GivenFlags = Sequence[tuple[str, Any]]
 """Flags with their values, in the order given: `[("--seed", "3"), ("--resume", True)]`."""
-
-GYM_COPIES = 8  # the default number of copies of a Gymnasium environment in each engine
 
 _EXCLUSIVE = ("--resume", "--auto-resume", "--force")
 
@@ -41,7 +41,7 @@ def load_settings(config: Path | None, overrides: Sequence[Override]) -> Loaded:
     settings, notes = load(config, overrides)
     fleet = settings.fleet_settings
     if "engine" not in fleet.model_fields_set:
-        fleet.engine = _detect_engine(settings)
+        fleet.engine = engine_for_settings(settings)
     apply_engine_defaults(settings)
     return Loaded(settings, notes)
 
@@ -53,9 +53,11 @@ def overrides_for(flags: GivenFlags) -> list[Override]:
 
 def apply_engine_defaults(settings: RunSettings) -> None:
     """Set the defaults that differ by engine, unless the user has given those keys."""
-    env = settings.env_settings
-    if settings.fleet_settings.engine == "gym" and "num_areas" not in env.model_fields_set:
-        env.num_areas = GYM_COPIES
+    env, num_areas = settings.env_settings, None
+    with suppress(UsageError):  # an engine that is not installed here is refused when it is needed
+        num_areas = engine_kind(settings.fleet_settings.engine).default_num_areas
+    if num_areas and "num_areas" not in env.model_fields_set:
+        env.num_areas = num_areas
 
 
 def join_own_cluster(settings: RunSettings) -> None:
@@ -63,13 +65,6 @@ def join_own_cluster(settings: RunSettings) -> None:
     fleet = settings.fleet_settings
     if inside_a_job() and (not fleet.address or is_jobs_api(fleet.address)):
         fleet.address = "auto"
-
-
-def _detect_engine(settings: RunSettings) -> str:
-    fleet, env_path = settings.fleet_settings, settings.env_settings.env_path
-    if "transport" in fleet.model_fields_set:
-        return "unreal"
-    return (env_path and recognize(env_path)) or fleet.engine
 
 
 def _overrides(flag: str, value: Any) -> Iterator[Override]:

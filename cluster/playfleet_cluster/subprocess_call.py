@@ -23,12 +23,12 @@ from typing import Any, ParamSpec, TypeVar
 
 import psutil
 
+from playfleet.core.child_python import main_arguments
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch, remove_abandoned
 from playfleet.system import missing_runtime, native
 from playfleet_cluster.reporting import printer
 from playfleet_cluster.runtime import local_head
-from playfleet_cluster.runtime.child_python import main_arguments
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -91,10 +91,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def imitated(tmp_path, monkeypatch):
-    for name in ("home", "desk"):
+    for name in ("home", "client"):
         (tmp_path / name).mkdir()
     head = ImitatedHead(tmp_path / "home", monkeypatch)
-    monkeypatch.chdir(tmp_path / "desk")
+    monkeypatch.chdir(tmp_path / "client")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(
         "playfleet_cluster.jobs.uploads.take_upload", lambda name: head.uploads.pop(name, None)

@@ -1,4 +1,4 @@
-"""An evaluation that is sent from a desk to a real Ray head."""
+"""An evaluation that is sent from a client machine to a real Ray head."""
 
 import json
 

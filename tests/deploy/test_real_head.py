@@ -1,4 +1,4 @@
-"""One run on a real Ray head with its Jobs API: begun from a desk, and finished by the RayJob."""
+"""One run on a real Ray head with its Jobs API: begun from a client machine, and finished by the RayJob."""
 
 import shlex
 import shutil
@@ -22,7 +22,7 @@ def write_config(folder, config, max_steps):
 
 
 @pytest.mark.slow
-def test_a_run_is_sent_from_a_desk_stopped_and_finished_by_the_rayjobs_entry_command(
+def test_a_run_is_sent_from_a_client_stopped_and_finished_by_the_rayjobs_entry_command(
     head, tmp_path
 ):
     objects = rendered("overlays/job")
@@ -45,11 +45,11 @@ def test_a_run_is_sent_from_a_desk_stopped_and_finished_by_the_rayjobs_entry_com
 
     assert "RAY_AUTH_TOKEN" in head.run(*train, expect=1, RAY_AUTH_TOKEN="")
 
-    output = tmp_path / "desk.txt"
-    desk = head.start(output, *train)
-    until(lambda: desk.poll() is not None or steps_in(volume / "run"), output.read_text)
-    desk.send_signal(signal.SIGINT)
-    assert desk.wait(PATIENCE) == 130, output.read_text()
+    output = tmp_path / "client.txt"
+    client = head.start(output, *train)
+    until(lambda: client.poll() is not None or steps_in(volume / "run"), output.read_text)
+    client.send_signal(signal.SIGINT)
+    assert client.wait(PATIENCE) == 130, output.read_text()
     assert "playfleet: STOPPED (exit code 143)" in output.read_text()
     stopped_at = steps_in(copies)
     assert stopped_at == steps_in(volume / "run") > 0

@@ -15,9 +15,9 @@ from tests.runs.minio import SECRET, USER
 
 @pytest.mark.slow
 def test_a_sweep_runs_as_a_job_and_its_trials_join_the_cluster(head):
-    (head.folder / "desk").mkdir()
-    (head.folder / "desk" / "config.yaml").write_text("behaviors: {Pole: {max_steps: 1500}}")
-    job = "ray", "job", "submit", "--address=http://127.0.0.1:8265", "--working-dir=desk", "--"
+    (head.folder / "client").mkdir()
+    (head.folder / "client" / "config.yaml").write_text("behaviors: {Pole: {max_steps: 1500}}")
+    job = "ray", "job", "submit", "--address=http://127.0.0.1:8265", "--working-dir=client", "--"
     flags = "--env=CartPole-v1", "--grid=beta=0.1,0.01", "--seeds=1"
     flags += (f"--results-dir={head.folder / 'results'}",)
 

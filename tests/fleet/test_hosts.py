@@ -136,7 +136,7 @@ def test_ray_submit_outlives_a_host_that_is_unplugged_and_comes_back(fleet, host
     assert "An engine needs a node with 1 CPU, 1 GPU" in fleet.output
 
 
-def test_a_build_of_over_4_gib_goes_from_a_desk_to_every_node(fleet, hosts):
+def test_a_build_of_over_4_gib_goes_from_a_client_to_every_node(fleet, hosts):
     """It needs 18 GB of disk."""
     build_without_run_bits(fleet.folder)
     assets = fleet.folder / "build" / "assets.pak"

@@ -63,7 +63,7 @@ def victim_named(fleet, name):
         return fleet.process
     family = psutil.Process(fleet.process.pid).children(recursive=True)
     if name == "head":
-        return next(process for process in family if "head.main" in " ".join(process.cmdline()))
+        return next(process for process in family if "local_head" in " ".join(process.cmdline()))
     return next(process for process in family if process.name().startswith(name))
 
 

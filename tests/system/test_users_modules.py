@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from playfleet.core.child_python import main_arguments
 from playfleet.settings.plugins import load_class
 from playfleet_cluster.jobs.remote import RESULT_PREFIX, RemoteCall
-from playfleet_cluster.runtime.child_python import main_arguments
 from playfleet_cluster.subprocess_call import in_subprocess
 
 ROOT = Path(__file__).parents[2]

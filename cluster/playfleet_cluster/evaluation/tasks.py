@@ -9,7 +9,7 @@ from playfleet.core.engine import Parameters
 from playfleet.core.errors import UsageError
 from playfleet.engines import samples_actions
 from playfleet.engines.builds.build import Build, locate
-from playfleet.engines.builds.recognition import recognize
+from playfleet.engines.builds.recognition import engine_for_evaluation
 from playfleet.engines.support.images import keep_layouts
 from playfleet.engines.support.unused_settings import refusals
 from playfleet.settings.checking import ConfigDocument, check
@@ -82,9 +82,8 @@ def make_task(
     if env is None:
         data |= trained.model_dump(mode="json", include=_GAME_KEYS)
     else:
-        engine, as_trained = recognize(env), trained.fleet_settings
-        if engine is None or (engine, as_trained.engine) == ("unreal", "schola"):
-            engine = as_trained.engine
+        as_trained = trained.fleet_settings
+        engine = engine_for_evaluation(env, as_trained.engine)
         data["env_settings"] = {"env_path": env}
         data["fleet_settings"] = {"engine": engine}
         if engine == as_trained.engine:

@@ -25,7 +25,7 @@ from tenacity import (
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.uris import without_credentials
-from playfleet_cluster.jobs._compat import auth_token_file, package_upload_path
+from playfleet_cluster.runtime.compat import auth_token_file, package_upload_path
 
 log = logging.getLogger(__name__)
 

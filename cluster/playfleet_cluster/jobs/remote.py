@@ -9,9 +9,9 @@ import time
 from typing import Any
 
 from playfleet import __version__
+from playfleet.core.child_python import main_arguments
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet_cluster.jobs.client import JobsApi, JobState, new_job_id
-from playfleet_cluster.runtime.child_python import main_arguments
 
 log = logging.getLogger(__name__)
 

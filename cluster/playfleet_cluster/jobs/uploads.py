@@ -7,6 +7,7 @@ from playfleet.core.home import cache_folder
 from playfleet.engines.builds.store import ChunkStore
 from playfleet.runs import files
 from playfleet_cluster.jobs.manifest import JobManifest, chunks_in
+from playfleet_cluster.runtime.compat import take_upload
 
 
 def receive(manifest_name: str, *packs: str) -> list[str]:
@@ -18,16 +19,6 @@ def receive(manifest_name: str, *packs: str) -> list[str]:
     missing = store.missing(_read_manifest(store, manifest_name).files)
     store.prune()
     return missing
-
-
-def take_upload(name: str) -> bytes | None:
-    """Left alone, an upload stays in the head's memory for ten minutes, and is then dropped."""
-    from ray._raylet import GcsClient  # type: ignore[attr-defined]
-
-    cluster, key = GcsClient(address=os.environ["RAY_ADDRESS"]), f"gcs://{name}".encode()
-    content: bytes | None = cluster.internal_kv_get(key)
-    cluster.internal_kv_del(key, del_by_prefix=False)
-    return content
 
 
 def unpack(name: str) -> tuple[Path, list[str]]:

@@ -3,9 +3,11 @@
 Each is imported only when it is needed, and each docstring says what happens if Ray has changed.
 """
 
+import json
+import logging
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -165,7 +167,10 @@ def inside_a_job() -> bool:
 
 
 def take_upload(name: str) -> bytes | None:
-    """Remove an upload from the head's memory, and return it. Ray has no public way to."""
+    """Remove an upload from the head's memory, and return it. Ray has no public way to.
+
+    Left alone, it would stay there for ten minutes, and then be dropped.
+    """
     try:
         from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
@@ -178,3 +183,60 @@ def take_upload(name: str) -> bytes | None:
             f"of its nodes with --address auto, or install Ray {_TESTED_VERSION} there."
         ) from error
     return content
+
+
+# The Jobs API, beyond its documented HTTP interface.
+
+
+def package_upload_path(name: str) -> str:
+    """Return the route, below `/api/`, by which Ray's own client uploads a package.
+
+    Ray documents no other way to upload. If the route changes, the head's 404 is reported.
+    """
+    return f"packages/gcs/{name}"
+
+
+def auth_token_file() -> Path:
+    """Return the file in which Ray's tools keep the token. RAY_AUTH_TOKEN works without it."""
+    return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+
+
+# Ray Tune.
+
+
+def tune_environment() -> dict[str, str]:
+    """Return the variables that adapt Tune to a sweep. Tune ignores any that it does not know."""
+    return {
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",  # its handler would end trials before they have saved
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders hold all the results
+        "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last result has no score
+        "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
+    }
+
+
+def cpu_limit_environment(cpus: int) -> dict[str, str]:
+    """Return the variables that limit a new Ray to `cpus`. If Ray ignores them, it sees all."""
+    return {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": cpus})}
+
+
+def trial_error(trial: Any) -> BaseException:
+    """Return the exception that ended a Tune trial, or a general one if Tune does not give it."""
+    for method in ("get_pickled_error", "get_error"):
+        if hasattr(trial, method) and (error := getattr(trial, method)()):
+            return error if isinstance(error, BaseException) else RuntimeError(error)
+    return RuntimeError("Tune reports an error in the trial's actor")
+
+
+@contextmanager
+def quiet_tune() -> Iterator[None]:
+    """Silence Tune's logger, which prints tracebacks and names folders that will be deleted.
+
+    If Tune renames its logger, those messages merely appear.
+    """
+    logger = logging.getLogger("ray.tune")
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = before

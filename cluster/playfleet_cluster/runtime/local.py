@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from playfleet.core import scratch
+from playfleet.core.child_python import main_arguments
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines.support.logs import end_of
 from playfleet.system import native
@@ -21,11 +22,6 @@ from playfleet_cluster.runtime import compat, local_head, object_store
 
 ATTEMPTS = 3  # on a loaded machine Ray gives up on its own helpers, now and then
 
-# The head is found beside this file, and not in the current folder, which is the user's.
-_HEAD = (
-    "import sys; sys.path[0] = sys.argv[1]; "
-    "from playfleet_cluster.runtime import local_head; local_head.main(sys.argv[2])"
-)
 _ERROR_FILES = re.compile(r"(raylet|gcs_server|\w+_agent)\.err")
 _ERROR_LINE = re.compile(r"^.*(?:Check failed|Failed to|\w+(?:Error|Exception):).*", re.MULTILINE)
 
@@ -173,7 +169,7 @@ class LocalRay:
         defaults = {n: v for n, v in _HEAD_DEFAULTS.items() if n not in os.environ}
         with self._log.open("ab") as log:
             self._head = subprocess.Popen(
-                [python, "-c", _HEAD, str(Path(__file__).parents[2]), str(self._scratch.path)],
+                [python, *main_arguments(local_head.__name__), str(self._scratch.path)],
                 env=native.environment_for_ray(
                     {**defaults, **inherited, local_head.RUN_TAG_VARIABLE: self._tag}
                 ),

@@ -23,9 +23,9 @@ from playfleet.settings.overrides import Override
 from playfleet.settings.uris import join_location
 from playfleet_cluster.jobs.bundle import as_config
 from playfleet_cluster.reporting import console
+from playfleet_cluster.runtime.compat import tune_environment
 from playfleet_cluster.runtime.local import check_machine, set_ray_environment
 from playfleet_cluster.session import ray_session
-from playfleet_cluster.sweeps._compat import tune_environment
 from playfleet_cluster.sweeps.plan import SweepPlan, Trial, run_location
 from playfleet_cluster.sweeps.space import Grid, combinations
 from playfleet_cluster.sweeps.state import (

@@ -15,10 +15,10 @@ from typing import Any
 from ray import tune
 
 from playfleet.comparison import history
+from playfleet.core.child_python import main_arguments
 from playfleet.runs.opening import open_run
 from playfleet.settings import credentials
 from playfleet_cluster.jobs.bundle import as_config
-from playfleet_cluster.runtime.child_python import main_arguments
 from playfleet_cluster.runtime.local_head import RUN_TAG_VARIABLE
 from playfleet_cluster.sweeps.handover import Ticket
 from playfleet_cluster.sweeps.plan import Trial

@@ -13,7 +13,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.opening import open_run
-from playfleet_cluster.sweeps._compat import cpu_limit_environment, quiet_tune, trial_error
+from playfleet_cluster.runtime.compat import cpu_limit_environment, quiet_tune, trial_error
 from playfleet_cluster.sweeps.handover import serve_value
 from playfleet_cluster.sweeps.plan import Trial
 from playfleet_cluster.sweeps.trainable import TrialContext, TrialTrainable

@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any
 
+from playfleet.core.child_python import main_arguments
 from playfleet.core.engine import Answer, BadMessage, Engine, Exchange
 from playfleet.core.errors import UsageError
 from playfleet.core.scratch import Scratch
@@ -22,7 +23,6 @@ from playfleet.engines.notices import Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import SteppedEngine, not_started
 from playfleet.engines.support.images import warn_of_unused_layouts
-from playfleet.engines.support.python_command import module_arguments
 from playfleet.engines.watch import Watch
 
 _START_HINT = "check that the environment can be made and reset in plain Python"
@@ -125,7 +125,7 @@ def _start_subprocess(launch: Launch, env_spec: EnvSpec) -> Engine:
     try:
         file = scratch.path / "env_spec"  # only this user can read it
         file.write_bytes(pack((env_spec, frames.port, password)))
-        command = [sys.executable, "-u", *module_arguments("playfleet.engines.gym.host"), str(file)]
+        command = [sys.executable, "-u", *main_arguments("playfleet.engines.gym.host"), str(file)]
         process = GameProcess(command, launch.log_dir / f"Gym-{launch.index}.log", None)
     except OSError as error:
         frames.close()

@@ -89,9 +89,9 @@ class Host:
                 shown = since
 
 
-def main() -> None:
-    """Serve the worker that wrote the file which the first argument names."""
-    path = Path(sys.argv[1])
+def main(file: str) -> None:
+    """Serve the worker that wrote this file."""
+    path = Path(file)
     faulthandler.enable()
     host = Host(*pickle.loads(path.read_bytes()))
     path.unlink()

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from playfleet.engines.support.python_command import module_arguments
+from playfleet.core.child_python import main_arguments
 
-ARGUMENTS = module_arguments(f"{__name__}.__main__")
+ARGUMENTS = main_arguments(f"{__name__}.__main__")
 """The `env_args` that launch it when `env_path` is `sys.executable`."""
 
 CONFIG = Path(__file__).with_name("demo.yaml")

@@ -1,6 +1,7 @@
 """The player's side of ML-Agents' protocol, around the Hover game."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,11 +26,11 @@ _DRONES = 32
 Call = Callable[[Proto], Proto]
 
 
-def main() -> None:
+def main(*arguments: str) -> None:
     """Connect to the trainer, and play until it says to stop."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--mlagents-port", type=int, default=5004)
-    port = parser.parse_known_args()[0].mlagents_port  # like Unity, it ignores the rest
+    port = parser.parse_known_args(arguments)[0].mlagents_port  # like Unity, it ignores the rest
     with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
         method = f"/{SERVICE}/{METHOD}"
         try:
@@ -80,4 +81,4 @@ def _exchange(call: Call, **output: Any) -> Proto:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -6,7 +6,8 @@ def main_arguments(module: str) -> list[str]:
 
     `python -m` would put the current folder first on the import path, where a user's random.py or
     ray.py would replace the real module. Here the folder comes last, so that only the user's own
-    modules, such as that of a `module:Class` plug-in, are found in it.
+    modules, such as that of a `module:Class` plug-in, are found in it. `-P` needs Python 3.11,
+    and `-I` would also ignore PYTHONPATH.
     """
     return [
         "-c",

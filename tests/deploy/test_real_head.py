@@ -1,4 +1,4 @@
-"""One run on a real Ray head with its Jobs API: begun from a client machine, and finished by the RayJob."""
+"""One run on a real Ray head with its Jobs API: begun by a client, and finished by the RayJob."""
 
 import shlex
 import shutil

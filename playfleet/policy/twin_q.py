@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from playfleet.core.specs import BehaviorSpec
+from playfleet.policy import torch_compat
 from playfleet.policy.body import Body, Encoder, is_conditioned
 from playfleet.policy.layers import TwinDense
 from playfleet.policy.models import Model
@@ -68,4 +69,4 @@ class SoftActorCritic(Model):
 
     @torch.no_grad()
     def move_target(self, tau: float) -> None:
-        torch._foreach_lerp_(*self._pairs, tau)
+        torch_compat.lerp_each(*self._pairs, tau)

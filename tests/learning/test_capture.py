@@ -50,7 +50,7 @@ def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
     assert seen == [5, 9]
 
 
-@pytest.mark.parametrize("broken", ["_Recorder._note", "_Recorder.repeat", "Captured._aside"])
+@pytest.mark.parametrize("broken", ["_Recorder._note", "_Recorder.repeat", "CapturedStep._aside"])
 def test_an_error_in_recording_or_repeating_leaves_the_step_as_written(broken, monkeypatch):
     def fail(*_):
         raise RuntimeError("this torch is different")
@@ -77,7 +77,8 @@ def test_results_that_nest_are_repeated():
 
 def test_a_number_on_another_device_is_not_frozen_into_a_recording():
     weights, rate = torch.ones(2, device="meta"), torch.tensor(0.5)
-    with capture._Recorder(weights.device) as recorder:
+    recorder = capture._Recorder(weights.device)
+    with recorder.recording():
         weights.mul_(rate)
     assert "another device" in recorder.obstacle
 

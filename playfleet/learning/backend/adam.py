@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from playfleet.policy import torch_compat
+
 
 class Adam(nn.Module):
     """PyTorch's Adam with its defaults, without `torch.optim`'s bookkeeping around each step.
@@ -31,22 +33,15 @@ class Adam(nn.Module):
         """One step. Gradients are computed for this optimizer's parameters alone."""
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         if max_norm:
-            norm = torch.stack(torch._foreach_norm(gradients)).norm()
-            gradients = tuple(torch._foreach_div(gradients, (norm / max_norm).clamp(min=1)))
+            norm = torch.stack(torch_compat.norm_each(gradients)).norm()
+            gradients = torch_compat.divide_each(gradients, (norm / max_norm).clamp(min=1))
         with torch.no_grad():
             self.steps += 1
-            torch._fused_adam_(
+            torch_compat.adam_step(
                 self._trained,
                 [gradient.contiguous() for gradient in gradients],
                 self._first,
                 self._second,
-                [],
-                [self.steps] * len(gradients),
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
+                self.steps,
+                learning_rate,
             )

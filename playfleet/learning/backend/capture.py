@@ -19,11 +19,10 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from playfleet.learning.backend import cuda_graphs
 from playfleet.learning.metrics import Metrics
+from playfleet.policy import torch_compat
 
 # A recording keeps all that a step makes. Beyond the caches, that costs a CPU more than it saves.
 MOST_BYTES = {"cpu": 24 << 20, "cuda": 1 << 30}
@@ -54,7 +53,7 @@ class CapturedStep(Generic[Inputs]):
         shapes = tuple(tensor.shape for tensor in tensors)
         if recording := self._recordings.get(shapes):
             try:
-                torch._foreach_copy_(recording.inputs, tensors)
+                torch_compat.copy_each(recording.inputs, tensors)
                 recording.repeat()
             except Exception as error:  # at worst, one of its optimizers steps twice
                 self._give_up(_first_line(error), metrics)
@@ -68,7 +67,7 @@ class CapturedStep(Generic[Inputs]):
             self._recordings.clear()  # a graph that goes takes its stream's cuBLAS workspace along
         try:
             with self._aside(tensors[0].device):
-                return self._record(shapes, tree_map_only(Tensor, Tensor.clone, inputs), metrics)
+                return self._record(shapes, _map_tensors(Tensor.clone, inputs), metrics)
         except Exception as error:  # if the step itself is at fault, it raises again
             self._give_up(_first_line(error), metrics)
         return self._step(inputs, metrics)
@@ -86,7 +85,8 @@ class CapturedStep(Generic[Inputs]):
 
     def _record(self, shapes: object, inputs: Inputs, metrics: Metrics) -> None:
         noted, tensors = Metrics(), _tensors(inputs)
-        with _Recorder(tensors[0].device) as recorder:
+        recorder = _Recorder(tensors[0].device)
+        with recorder.recording():
             self._step(inputs, noted)
             tags, values = noted.stacked()
         metrics.add_all(tags, values.clone())
@@ -112,27 +112,22 @@ class _Recording:
     values: Tensor
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder:
     def __init__(self, device: torch.device) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self.obstacle: str | None = None
         self._device, self._bytes = device, 0
         self._calls: list[Callable[[], Any]] = []
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
+    def recording(self) -> AbstractContextManager[Any]:
+        """Return a context in which every operator is run and recorded."""
+        return torch_compat.intercept_operators(self._run_operator)
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def _run_operator(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
         if self.obstacle is None:
             try:
                 # Aliases, so that autograd forgets them and a later `squeeze_` cannot reach them.
-                self._note(
-                    func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
-                )
+                self._note(func, *_map_tensors(Tensor.detach, (args, kwargs, result)))
             except Exception as error:  # the step goes on, as it is written
                 self._give_up(f"{func} cannot be recorded ({_first_line(error)})")
         return result
@@ -153,7 +148,7 @@ class _Recorder(TorchDispatchMode):
             self._give_up(f"{func} runs on another device")
         elif func is torch.ops.aten.lift_fresh.default:  # a constant, which the step may change
             self._calls.append(partial(result.copy_, result.clone()))
-        elif func._schema.is_mutable:
+        elif torch_compat.is_mutating(func):
             if torch.Tag.inplace_view not in func.tags:
                 self._calls.append(partial(func, *args, **kwargs))
         elif {*map(_storage, made)} - {*map(_storage, given)}:
@@ -179,17 +174,17 @@ def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
     torch's Python functions cost half as much as its operators, and a number as much as a kernel.
     """
-    name = func.overloadpacket.__name__
+    name = torch_compat.operator_name(func)
     if name == "clone":
         return partial(result.copy_, args[0])
     if name in _FILLS:
         return partial(result.copy_, result.clone())
-    if isinstance(result, Tensor) and "grad_input" in func.overloadpacket.overloads():
-        return partial(func.overloadpacket.grad_input, *args, **kwargs, grad_input=result)
+    if isinstance(result, Tensor) and (overload := torch_compat.grad_input_overload(func)):
+        return partial(overload, *args, **kwargs, grad_input=result)
     operator = partial(func, *args, **kwargs)
     if name in _ARITHMETIC and args[0].is_floating_point() and not isinstance(args[1], Tensor):
         args = [args[0], torch.tensor(args[1], dtype=args[0].dtype, device="cpu"), *args[2:]]
-    function = getattr(torch, name, None) or getattr(torch._C._nn, name, None)
+    function = torch_compat.python_function(name)
     if function and isinstance(result, Tensor) and _RANDOM not in func.tags:
         call = partial(function, *args, **kwargs)
         if _writes(call, result):
@@ -237,6 +232,17 @@ def _tensors(tree: Any) -> list[Tensor]:
     if isinstance(tree, tuple | list):
         return [tensor for branch in tree for tensor in _tensors(branch)]
     return [tree] if isinstance(tree, Tensor) else []
+
+
+def _map_tensors(change: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """Rebuild nested tuples, lists and dicts, with `change` applied to each tensor."""
+    if isinstance(tree, dict):
+        return {key: _map_tensors(change, branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple | list):
+        branches = [_map_tensors(change, branch) for branch in tree]
+        is_named_tuple = hasattr(tree, "_fields")
+        return type(tree)(*branches) if is_named_tuple else type(tree)(branches)
+    return change(tree) if isinstance(tree, Tensor) else tree
 
 
 def _storage(tensor: Tensor) -> int:

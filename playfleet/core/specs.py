@@ -46,6 +46,11 @@ class BehaviorSpec:
     plugin: str = ""  # the version of the game's own plugin, where its model depends on that
     masked: bool = False  # the game is known to send action masks, so its model takes them
 
+    @property
+    def uses_network_settings(self) -> bool:
+        """Whether the config's `network_settings` shape the network, rather than the game."""
+        return self.own is None
+
     def fits(self, other: "BehaviorSpec") -> bool:
         """Whether one network serves both. Names do not matter, nor how images are stored."""
         sensors = [[(s.shape, s.goal) for s in spec.sensors] for spec in (self, other)]

@@ -14,7 +14,8 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, UpdateResult
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.algorithms.base import ALGORITHMS, AUXILIARIES, Algorithm, AlgorithmInputs
+from playfleet.learning.algorithms.base import ALGORITHMS, Algorithm, AlgorithmInputs
+from playfleet.learning.algorithms.cloning import Cloning
 from playfleet.learning.backend.cpu_matmul import CpuMatmul
 from playfleet.learning.backend.threads import Threads
 from playfleet.learning.data.demonstrations import left_out
@@ -30,8 +31,8 @@ from playfleet.learning.state.format import (
     first_non_finite,
     restore_policy,
 )
+from playfleet.policy.external import ExternalPolicy, build_model
 from playfleet.policy.header import Header
-from playfleet.policy.models import ExternalPolicy, own_model
 from playfleet.settings.schema import RunSettings
 
 __all__ = ["Learner", "restore_policy"]
@@ -173,19 +174,15 @@ class Learner:
         algorithm_type: type[Algorithm] = registry.load(
             "algorithms", settings.trainer_type, ALGORITHMS
         )
-        model = (own_model if spec.own else algorithm_type.model_type)(spec, settings)
+        model = build_model(spec, settings, algorithm_type.model_type)
         signals = {
             name: registry.load("signals", name, SIGNALS)(spec, signal, demonstrations)
             for name, signal in settings.reward_signals.items()
         }
-        auxiliaries = {
-            name: registry.load("auxiliaries", name, AUXILIARIES)(
-                model.policy, settings, demonstrations
-            )
-            for name in ["behavioral_cloning"]
-            if getattr(settings, name)
-        }
-        parts = AlgorithmInputs(settings, model, Signals(signals), auxiliaries, self._progress)
+        cloning = None
+        if settings.behavioral_cloning:
+            cloning = Cloning(model.policy, settings, demonstrations)
+        parts = AlgorithmInputs(settings, model, Signals(signals), cloning, self._progress)
         return algorithm_type(parts)
 
     def _progress(self) -> None:

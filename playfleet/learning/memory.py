@@ -41,7 +41,9 @@ def needs_of(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> lis
     inputs = sum(prod(sensor.shape) for sensor in spec.sensors if len(sensor.shape) == 1)
     width, layers = network.hidden_units, max(network.num_layers, 1)
     networks = 1 if getattr(given, "shared_critic", False) else 2
-    weights = 0 if spec.own else networks * width * (inputs + (layers - 1) * width)
+    weights = 0
+    if spec.uses_network_settings:
+        weights = networks * width * (inputs + (layers - 1) * width)
     return [
         Need(
             f"{spec.name}: a buffer of {steps:,} steps",

@@ -51,8 +51,8 @@ class Header(BaseModel):
 
     def _fixed(self, trainer: str, shared_critic: bool, network: NetworkSettings) -> dict[str, Any]:
         """The settings that a resume cannot change."""
-        if self.spec.own:
-            network = NetworkSettings()  # the game's own is part of its spec
+        if not self.spec.uses_network_settings:
+            network = NetworkSettings()  # they have no effect, so a change does not count
         sensors = self.spec.sensors
         has_image, has_goal = any(len(s.shape) == 3 for s in sensors), any(s.goal for s in sensors)
         return {

@@ -5,13 +5,10 @@ second memory has to be carried from update to update.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import ClassVar
 
 from torch import Tensor, nn
 
-from playfleet.core import registry
-from playfleet.core.arrays import Floats
-from playfleet.core.fragment import Batch
 from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.body import Body
@@ -20,34 +17,18 @@ from playfleet.policy.layers import join
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings
 
-OWN_MODELS = {"unreal": "playfleet.policy.unreal.model:UnrealModel"}
-
 
 class Model(nn.Module):
     squash: ClassVar[Squash] = "clip"
+    critic_learning_rate_scale = 1.0  # for `separate_critic_parameters`, relative to the policy's
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
         self.policy = Policy(spec, settings.network_settings, self.squash)
 
-
-@runtime_checkable
-class ExternalPolicy(Protocol):
-    """The `policy` of a model that a game brings. It holds every network, the critic too."""
-
-    def load(self, networks: bytes, source: str) -> None:
-        """Take the weights from the game's own format. Raises PlayfleetError."""
-
-    def log_probs(self, batch: Batch) -> Floats:
-        """[step, head], under the weights that played."""
-
-    def critic_parameters(self) -> Iterable[Tensor]: ...
-
-
-def own_model(spec: BehaviorSpec, settings: BehaviorSettings) -> Any:
-    """The game's own networks, with the methods of an ActorCritic."""
-    assert spec.own
-    return registry.load("models", spec.own.engine, OWN_MODELS)(spec, settings)
+    def separate_critic_parameters(self) -> Iterable[Tensor]:
+        """Return the critic's parameters if PPO is to give them an optimizer of their own."""
+        return ()
 
 
 class ValueHeads(nn.ModuleDict):

@@ -7,11 +7,10 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from playfleet.core.fragment import Fragment
-from playfleet.core.learning import Demonstrations
+from playfleet.learning.algorithms.cloning import Cloning
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.base import Signals
 from playfleet.policy.models import Model
-from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings
 
 ALGORITHMS = {
@@ -19,28 +18,6 @@ ALGORITHMS = {
     "poca": "playfleet.learning.algorithms.poca:POCA",
     "sac": "playfleet.learning.algorithms.sac:SAC",
 }
-
-AUXILIARIES = {"behavioral_cloning": "playfleet.learning.algorithms.cloning:Cloning"}
-"""By the key of the behavior's settings that turns each one on."""
-
-
-class Auxiliary(nn.Module):
-    """Trains the policy after each PPO or POCA update, and after each of SAC's gradient steps.
-
-    Like a reward signal it is built on the learner's device, and its `state_dict` is kept for it.
-    """
-
-    def __init__(
-        self, policy: Policy, settings: BehaviorSettings, demonstrations: Demonstrations
-    ) -> None:
-        """The policy is saved elsewhere, so it must not become a submodule."""
-        super().__init__()
-
-    def learn(
-        self, policy: Policy, learned: int, metrics: Metrics, on_progress: Callable[[], None]
-    ) -> None:
-        """`learned` is the count of steps for schedules. Report each gradient step as progress."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +27,7 @@ class AlgorithmInputs:
     settings: BehaviorSettings
     model: Model
     signals: Signals
-    auxiliaries: dict[str, Auxiliary]
+    cloning: Cloning | None
     on_progress: Callable[[], None]  # to be called after each gradient step
 
 
@@ -65,9 +42,7 @@ class Algorithm(nn.Module):
         super().__init__()
         self.settings, self.on_progress = parts.settings, parts.on_progress
         self.model, self.signals = parts.model, parts.signals
-        self._auxiliaries = list(parts.auxiliaries.values())
-        for name, auxiliary in parts.auxiliaries.items():
-            self.add_module(name, auxiliary)
+        self.behavioral_cloning = parts.cloning
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         """Learn from a stitched fragment, which comes after `learned` steps."""
@@ -88,9 +63,9 @@ class Algorithm(nn.Module):
         self.model.policy.normalizer.update(observations)
         self.signals.observe(observations)
 
-    def train_auxiliaries(self, learned: int, metrics: Metrics) -> None:
-        for auxiliary in self._auxiliaries:
-            auxiliary.learn(self.model.policy, learned, metrics, self.on_progress)
+    def train_cloning(self, learned: int, metrics: Metrics) -> None:
+        if self.behavioral_cloning is not None:
+            self.behavioral_cloning.learn(self.model.policy, learned, metrics, self.on_progress)
 
     def scheduled(self, schedule: str, start: float, end: float, learned: int) -> float:
         """A value that is constant, or moves in a line and reaches `end` at `max_steps`."""

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from playfleet.core.learning import Demonstrations
 from playfleet.core.policy import Squash
-from playfleet.learning.algorithms.base import Auxiliary
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.data.demonstrations import demonstrated_steps
 from playfleet.learning.data.steps import mean_over
@@ -34,7 +33,7 @@ def cloning_losses(
     return losses
 
 
-class Cloning(Auxiliary):
+class Cloning(nn.Module):
     """Recordings hold no memory, so a sequence starts from what its forerunner last ended with."""
 
     memory: Tensor | None  # before each sequence, and a spare row after the last
@@ -42,7 +41,7 @@ class Cloning(Auxiliary):
     def __init__(
         self, policy: Policy, settings: BehaviorSettings, demonstrations: Demonstrations
     ) -> None:
-        super().__init__(policy, settings, demonstrations)
+        super().__init__()
         assert settings.behavioral_cloning is not None
         self._given = given = settings.behavioral_cloning
         self._learning_rate = settings.hyperparameters.learning_rate * given.strength

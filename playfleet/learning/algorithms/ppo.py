@@ -20,7 +20,7 @@ from playfleet.learning.data.steps import StepTable, mean_over, squared_error
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.body import sequence_length
 from playfleet.policy.distributions import Distribution
-from playfleet.policy.models import ActorCritic, ExternalPolicy
+from playfleet.policy.models import ActorCritic
 from playfleet.settings.behavior import PPOHyperparameters
 
 # Advantages go stale as the critic learns (Andrychowicz et al. 2021). Counting in gradient steps
@@ -95,12 +95,12 @@ class PPO(Algorithm):
         super().__init__(parts)
         assert isinstance(parts.settings.hyperparameters, PPOHyperparameters)
         self.hyperparameters = parts.settings.hyperparameters
-        policy = self.model.policy
-        apart = set(policy.critic_parameters() if isinstance(policy, ExternalPolicy) else ())
+        separate = set(self.model.separate_critic_parameters())
         named = list(self.model.named_parameters())
-        self.optimizer = Adam(item for item in named if item[1] not in apart)
-        self.critic_optimizer = Adam(item for item in named if item[1] in apart) if apart else None
-        self._critic_pace = policy.spec.own.critic_pace if policy.spec.own else 1.0
+        self.optimizer = Adam((name, p) for name, p in named if p not in separate)
+        self.critic_optimizer = None
+        if separate:
+            self.critic_optimizer = Adam((name, p) for name, p in named if p in separate)
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(parts.settings.network_settings))
         self._schedule = torch.zeros(3)  # learning rate, epsilon and beta
@@ -131,7 +131,7 @@ class PPO(Algorithm):
                 learnable = batch.slots if batch.real is None else batch.slots[batch.real]
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)
             self.on_progress()
-        self.train_auxiliaries(learned, metrics)
+        self.train_cloning(learned, metrics)
 
     def _gradient_step(self, inputs: tuple[Minibatch, Targets], metrics: Metrics) -> None:
         (batch, targets), (learning_rate, epsilon, beta) = inputs, self._schedule
@@ -144,7 +144,8 @@ class PPO(Algorithm):
         max_norm = self.hyperparameters.max_grad_norm
         self.optimizer.minimize(value_loss - objective - beta * entropy, learning_rate, max_norm)
         if self.critic_optimizer:
-            self.critic_optimizer.minimize(value_loss, learning_rate * self._critic_pace, max_norm)
+            critic_rate = learning_rate * self.model.critic_learning_rate_scale
+            self.critic_optimizer.minimize(value_loss, critic_rate, max_norm)
         metrics.add("Losses/Policy Loss", objective.detach().abs())
         metrics.add("Policy/Entropy", entropy)
 

@@ -124,7 +124,7 @@ class SAC(Algorithm):
         for firsts in draw(max(updates_between(begin, end, given.steps_per_update), int(last))):
             self._step(firsts, metrics)
             self.on_progress()
-            self.train_auxiliaries(learned, metrics)
+            self.train_cloning(learned, metrics)
         self._report_temperatures(metrics)
 
     def evict(self) -> None:

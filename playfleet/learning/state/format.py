@@ -11,10 +11,8 @@ from torch import Tensor
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import ReferenceOutputs, Weights
+from playfleet.policy.external import build_policy
 from playfleet.policy.header import FORMAT_VERSION, Header, damaged, is_from_mlagents, outline
-from playfleet.policy.models import own_model
-from playfleet.policy.network import Policy
-from playfleet.settings.behavior import BehaviorSettings
 
 POLICY = "model.policy."  # how the names of the policy's tensors begin
 
@@ -51,11 +49,7 @@ def restore_policy(state: bytes, source: str) -> tuple[Weights, ReferenceOutputs
     """The policy in a checkpoint file, ready to act or to be exported."""
     checkpoint = LearnerCheckpoint.from_bytes(state, source)
     header = checkpoint.header
-    policy: Policy = (
-        own_model(header.spec, BehaviorSettings()).policy
-        if header.spec.own
-        else Policy(header.spec, header.network, header.squash)
-    )
+    policy = build_policy(header.spec, header.network, header.squash)
     tensors = {
         name.removeprefix(POLICY): tensor
         for name, tensor in checkpoint.tensors.items()

@@ -105,9 +105,6 @@ class UnrealPolicy(nn.Module):
         distribution: UnrealDistribution = self.actions(parameters, observations[1])
         return distribution
 
-    def critic_parameters(self) -> Iterable[Tensor]:
-        return self.networks.critic.parameters()
-
     @torch.no_grad()
     def log_probs(self, batch: Batch) -> Floats:
         """Each row starts from its recorded memory, just as it did in the engine."""
@@ -150,7 +147,13 @@ class UnrealModel(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
+        assert spec.own
         self.policy = UnrealPolicy(spec, settings)
+        self.critic_learning_rate_scale = spec.own.critic_pace
+
+    def separate_critic_parameters(self) -> Iterable[Tensor]:
+        """Return the critic's parameters, since the game gives it a learning rate of its own."""
+        return self.policy.networks.critic.parameters()
 
     def forward(
         self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor | None = None

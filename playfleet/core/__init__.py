@@ -1,1 +1,1 @@
-"""The data that travels between the parts, and the seams that join them."""
+"""The data that passes between the parts of playfleet, and the interfaces that join them."""

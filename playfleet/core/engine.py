@@ -1,4 +1,4 @@
-"""The engine seam: a game that we step, one exchange at a time."""
+"""The interface of an engine: a game that we step, one exchange at a time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +33,8 @@ class Aggregation(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Statistic:
+    """One value that the game records for TensorBoard, under the tag `key`."""
+
     key: str
     value: float
     aggregation: Aggregation = Aggregation.MEAN
@@ -61,11 +63,14 @@ class Reports:
 
     @property
     def deciding(self) -> bool:
+        """Whether these agents ask for a decision, rather than report an episode's end."""
         return self.truncated is None
 
 
 @dataclass(slots=True)
 class Exchange:
+    """All that the game sends in one round trip."""
+
     reports: list[Reports]  # ends of episodes come before requests for decisions
     statistics: Sequence[Statistic] = ()
     after_gap: bool = False  # to keep the game alive, the engine has stepped it without the driver
@@ -73,12 +78,16 @@ class Exchange:
 
 @dataclass(slots=True)
 class Actions:
+    """The actions for the agents of one `Reports`, in the same order."""
+
     continuous: Floats  # [agent, size]; as the game takes them, in [-1, 1]
     discrete: Ints  # [agent, branch]
 
 
 @dataclass(slots=True)
 class Answer:
+    """Our reply to an exchange: actions, or a reset, and any new parameters."""
+
     actions: list[Actions]  # one for each of the exchange's deciding Reports, in their order
     parameters: Parameters | None = None  # all environment parameters, if they have changed
     reset: bool = False  # in place of actions: start every episode anew, reporting no ends
@@ -95,6 +104,8 @@ class Driver(Protocol):
 
 
 class EngineState(str, Enum):
+    """What a game is doing, as its engine sees it."""
+
     STARTING = "starting"  # launched, and has not yet asked for a decision
     AWAITED = "waiting for Play"  # not launched by us, and not connected
     PLAYING = "playing"
@@ -104,6 +115,8 @@ class EngineState(str, Enum):
 
 @dataclass(frozen=True, slots=True)
 class EngineStatus:
+    """An engine's state and resource use, which go to the driver with each result."""
+
     state: EngineState
     pid: int | None = None
     memory: int = 0  # resident bytes, of the process and its children
@@ -112,7 +125,7 @@ class EngineStatus:
 
 
 class EngineGone(Exception):
-    """The game has ended. Without an incident, someone who runs it by hand has stopped it."""
+    """Raised when the game has ended. Without an incident, a user stopped it by hand."""
 
     def __init__(self, incident: Incident | None = None) -> None:
         super().__init__(incident.message if incident else "The game was stopped.")
@@ -127,11 +140,11 @@ class NeedsRestart(Exception):
 
 
 class BadMessage(Exception):
-    """Its text completes the sentence "Engine N sent ..."."""
+    """Raised for a malformed message. Its text completes the sentence "Engine N sent ..."."""
 
 
 class Engine(Protocol):
-    """One life of one game. A restart is a new Engine."""
+    """One game process, from its launch to its end. A restart makes a new Engine."""
 
     def play(self, driver: Driver, seconds: float) -> None:
         """Run exchanges until the driver declines, or for `seconds`, even if the game is silent.
@@ -142,7 +155,7 @@ class Engine(Protocol):
         """
 
     def status(self) -> EngineStatus:
-        """Cheap enough to ask after each `play`."""
+        """Return the current status. It must be cheap, since it is read after each `play`."""
 
     def close(self) -> None:
         """Ask the game to quit, and end what is left of it if we launched it. Idempotent."""

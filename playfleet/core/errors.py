@@ -2,7 +2,7 @@
 
 
 class PlayfleetError(Exception):
-    """Its message names the thing, what was found and the cure."""
+    """An error for the user. Its message names the thing, what was found, and the fix."""
 
     exit_code = 1
 

@@ -11,7 +11,7 @@ from playfleet.core.specs import BehaviorSpec
 
 
 class End(IntEnum):
-    """What follows a row. Every value but NONE ends a piece, which has a successor."""
+    """What follows a row. Any value but NONE ends a piece, which has a bootstrap observation."""
 
     NONE = 0  # the next row is the same agent's next step
     OPEN = 1  # the episode goes on, in a later fragment or unrecorded
@@ -21,7 +21,7 @@ class End(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fragment:
-    """Steps of one behavior, ordered by stream and then by age.
+    """Steps of one behavior as columns, ordered by stream and then by time.
 
     A stream is one agent's unbroken steps within one episode, and a piece is the part of a stream
     that lies in one fragment. Stream and group numbers are unique among a fleet's engines. Every
@@ -29,7 +29,7 @@ class Fragment:
     """
 
     observations: Observations  # [step, ...]; raw
-    successors: Observations  # [piece, ...]; what followed each row whose end is not NONE
+    successors: Observations  # [piece, ...]; the observation after each piece
     continuous: Floats  # [step, size]; as sampled, before it is squashed for the game
     discrete: Ints  # [step, branch]
     log_probs: Floats  # [step, head]; under the weights that acted, before squashing
@@ -50,17 +50,17 @@ class Fragment:
         return len(self.rewards)
 
     def head(self, steps: int) -> "Fragment":
-        """The first rows. Where that cuts a piece, the next row becomes its successor."""
+        """Return the first `steps` rows. A piece that is split bootstraps from its next row."""
         if steps >= len(self):
             return self
         by_piece = ("observations", "successors", "successor_allowed")
         names = [field.name for field in fields(self) if field.name not in by_piece]
         rows = {name: getattr(self, name)[:steps].copy() for name in names}
-        pieces, cut = np.count_nonzero(rows["ends"]), int(rows["ends"][-1] == End.NONE)
-        rows["ends"][steps - cut :] = End.OPEN
+        pieces, splits_piece = np.count_nonzero(rows["ends"]), int(rows["ends"][-1] == End.NONE)
+        rows["ends"][steps - splits_piece :] = End.OPEN
 
         def successors(old: Any, column: Any) -> Any:
-            return np.concatenate([old[:pieces], column[steps : steps + cut]])
+            return np.concatenate([old[:pieces], column[steps : steps + splits_piece]])
 
         return Fragment(
             observations=[column[:steps] for column in self.observations],
@@ -72,12 +72,13 @@ class Fragment:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Steps that a game played by itself. They have no log-probabilities until the learner's."""
+    """Steps from a game that runs the policy itself. The learner adds their log-probabilities."""
 
     steps: Fragment
     played_with: bytes  # its networks at the time, as in `Weights.graph`
 
     def head(self, steps: int) -> "Batch":
+        """Return the batch with only its first `steps` rows."""
         return replace(self, steps=self.steps.head(steps))
 
 
@@ -90,5 +91,5 @@ class Demonstration:
     steps: Fragment
 
     def steps_for(self, game: BehaviorSpec) -> Fragment:
-        """An engine overrides this where a file can be read only by knowing the game."""
+        """Return the steps. An engine overrides this where their layout depends on the game."""
         return self.steps

@@ -1,4 +1,4 @@
-"""The user's home, where playfleet keeps what belongs to no run's folder."""
+"""Paths in the user's home folder, where playfleet caches what belongs to no run."""
 
 import os
 import shutil
@@ -8,12 +8,15 @@ from pathlib import Path
 
 
 def expand_user(text: str | Path) -> Path:
-    """With `~` expanded. A `~typo` stays as it is, where `Path.expanduser` would raise."""
+    """Expand a leading `~`. A `~typo` stays as it is, where `Path.expanduser` would raise."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def cache_folder(purpose: str) -> Path:
-    """Not the temporary folder, whose old files the system deletes under a long run."""
+    """Return a folder in playfleet's cache.
+
+    It is not under the temporary folder, whose old files the system may delete during a long run.
+    """
     root = os.environ.get("PLAYFLEET_CACHE") or Path.home() / ".cache" / "playfleet"
     return Path(root, purpose)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class _Refuser:
+class _BlockingFinder:
     """An import finder for which one module does not exist, on one thread."""
 
     def __init__(self, module: str) -> None:
@@ -20,9 +20,9 @@ class _Refuser:
 @contextmanager
 def not_importing(module: str) -> Iterator[None]:
     """Make a first import of `module` fail, on this thread only. Other threads can import it."""
-    refuser = _Refuser(module)
-    sys.meta_path = [refuser, *sys.meta_path]  # a new list, as another thread may be reading
+    blocker = _BlockingFinder(module)
+    sys.meta_path = [blocker, *sys.meta_path]  # a new list, as another thread may be reading
     try:
         yield
     finally:
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not refuser]
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not blocker]

@@ -1,10 +1,12 @@
-"""A fault, with its evidence."""
+"""Incidents: faults that a run survives, with their evidence."""
 
 from dataclasses import dataclass, field
 from enum import Enum
 
 
 class Kind(str, Enum):
+    """What went wrong in an incident. The values are stored in the run's folder."""
+
     ENGINE_START = "engine_start"  # it never got as far as asking for a decision
     ENGINE_CRASH = "engine_crash"
     ENGINE_HANG = "engine_hang"
@@ -18,6 +20,8 @@ class Kind(str, Enum):
 
 @dataclass(frozen=True, slots=True)
 class Incident:
+    """One fault: its kind, a message for the user, and files of evidence."""
+
     kind: Kind
     message: str  # one plain sentence, for the console and the summary
     evidence: dict[str, bytes] = field(default_factory=dict)  # file name -> content

@@ -1,4 +1,4 @@
-"""What the coordinator and the learner say to each other."""
+"""The messages between the coordinator and the learner."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ class InitialState:
 
     source: str  # its path, for messages
     state: bytes
-    resume: bool  # go on from all of it; otherwise take the weights that fit, at step 0
+    resume: bool  # load all of it; otherwise take the weights that fit, at step 0
     replay: bytes | None = None
     own: bool = False  # `state` is no checkpoint but a game's own networks, as in `Weights.graph`
 
@@ -24,7 +24,7 @@ Demonstrations = Mapping[str, Sequence[Demonstration]]
 
 @dataclass(frozen=True, slots=True)
 class BehaviorInfo:
-    """The learner has taken on a behavior."""
+    """The learner's reply when a behavior is added: its progress, and its update size."""
 
     steps: int  # learned so far
     update_size: int  # how many new steps it wants for each update
@@ -35,7 +35,7 @@ class BehaviorInfo:
 
 @dataclass(frozen=True, slots=True)
 class UpdateResult:
-    """The learner has learned from every step of a behavior that it held."""
+    """The outcome of one update on all of a behavior's buffered steps."""
 
     steps: int  # learned so far, the steps of a rejected update included
     metrics: dict[str, float]  # by TensorBoard tag

@@ -1,4 +1,4 @@
-"""What the coordinator and a worker say to each other."""
+"""The messages between the coordinator and a worker."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ W = TypeVar("W")  # weights, or a reference to them
 
 @dataclass(frozen=True, slots=True)
 class EnvConfig:
-    """How the game is to be set up."""
+    """The environment parameters that a game is to have, and counters of their changes."""
 
     parameters: Parameters = field(default_factory=dict)
     resets: int = 0  # each rise makes every engine start its episodes anew
@@ -33,7 +33,7 @@ class Lease(Generic[W]):
     learning_team: int | None = None  # in those, every other team is an opponent
     episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
     evaluating: bool = False
-    # With this limit, `seconds` only interrupt it: it is given again, until it ends by itself.
+    # A limit on exchanges. With it, a lease that runs out of `seconds` is sent again to finish.
     exchanges: int | None = None
 
 
@@ -48,7 +48,7 @@ class EpisodeStart(NamedTuple):
 class Episode(NamedTuple):
     """An episode that was played from its start to its end."""
 
-    step: int  # the number of its last step: within a delivery, and later within the run
+    step: int  # the number of its last step: within a fragment, and later within the run
     total: float
     group_total: float
     length: int
@@ -59,25 +59,25 @@ class Episode(NamedTuple):
 
     @property
     def paid(self) -> float:
-        """All that the agent earned: its own return and its group's."""
+        """The agent's own return plus its group's."""
         return self.total + self.group_total
 
 
 @dataclass(frozen=True, slots=True)
 class FragmentInfo:
-    """What a fragment holds, without its rows, and where its agents stood at the end."""
+    """A fragment's summary, which the driver reads without fetching the rows."""
 
     steps: int
     episodes: list[Episode]
     agents: int  # the most that took counted steps at once
     grouped: bool = False
     opponent_steps: int = 0
-    epoch: int = 0  # of the lesson that the game was set to
-    generation: int = 0  # episodes that began in another are not of that lesson for certain
+    epoch: int = 0  # of the EnvConfig that the game had
+    generation: int = 0  # an episode that began in another may have had another EnvConfig
     playing: Sequence[int] = ()  # the slots that have an episode under way
 
     def head(self, steps: int) -> "FragmentInfo":
-        """What its first `steps` rows hold."""
+        """Return the summary of the fragment's first `steps` rows."""
         return replace(self, steps=steps, episodes=[e for e in self.episodes if e.step <= steps])
 
 
@@ -94,7 +94,7 @@ class LogPiece(NamedTuple):
     """More of a game's log, from a node that shares no disk with the run."""
 
     name: str
-    first: bool  # of a new life of the game
+    first: bool  # of a newly started game process
     content: bytes
 
 
@@ -103,7 +103,7 @@ Statistics = dict[tuple[str, Aggregation], list[float]]
 
 @dataclass(slots=True)
 class RolloutResult:
-    """The answer to a lease."""
+    """A worker's reply to a lease: everything but the fragments themselves."""
 
     engine: EngineStatus
     fragment_infos: dict[str, FragmentInfo] = field(default_factory=dict)

@@ -11,7 +11,7 @@ Squash = Literal["clip", "tanh"]  # how a sampled action is brought into [-1, 1]
 
 @dataclass(frozen=True, slots=True)
 class Weights:
-    """All that it takes to act."""
+    """A serialized policy, with all that a worker needs to act with it."""
 
     spec: BehaviorSpec
     version: int  # how many updates made them
@@ -24,7 +24,7 @@ class Weights:
 
 @dataclass(frozen=True, slots=True)
 class ReferenceOutputs:
-    """Inputs, and the torch policy's deterministic answers, which an export must reproduce."""
+    """Inputs, and the torch policy's deterministic outputs, which an export must reproduce."""
 
     observations: list[Floats]
     memory: Floats
@@ -35,7 +35,7 @@ class ReferenceOutputs:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """One behavior's learner at one step."""
+    """One behavior's state at one step, from which a checkpoint and a model are written."""
 
     steps: int
     state: bytes  # a checkpoint file: finite, and read back once to verify it

@@ -1,7 +1,7 @@
-"""Temporary folders that have room, and that are deleted even if their process is killed.
+"""Temporary folders that have free space, and that are deleted even if their process is killed.
 
-A process holds a lock in each of its folders. The system frees the lock when the process ends,
-and `remove_abandoned` then deletes the folder.
+A process holds a lock in each of its folders. The system frees the lock when the process ends, and
+`remove_abandoned` then deletes the folder.
 """
 
 import secrets
@@ -38,20 +38,21 @@ class Scratch:
         return self.path
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        """A folder is kept if the error sends the user there."""
+        """Delete the folder, unless the error's message refers the user to it."""
         if isinstance(error, PlayfleetError) and str(self.path) in str(error):
             self.keep()
         else:
             self.remove()
 
     def remove(self) -> None:
+        """Delete the folder, retrying for a few seconds while its files are still in use."""
         self._lock.release()
         deadline = time.monotonic() + RELEASE_SECONDS
         while not _delete(self.path) and time.monotonic() < deadline:
             time.sleep(0.05)
 
     def keep(self) -> None:
-        """Leave it to the user."""
+        """Keep the folder for the user, so that no later clean-up deletes it."""
         (self.path / _DISPOSABLE).unlink(missing_ok=True)
         self._lock.release()
         with suppress(OSError):
@@ -59,7 +60,7 @@ class Scratch:
 
 
 def temp_folders() -> list[Path]:
-    """The user's temporary folder, and then the system's others."""
+    """List the user's temporary folder, and then the system's others."""
     own = []
     with suppress(OSError):  # not even a few bytes can be written
         own.append(Path(tempfile.gettempdir()))
@@ -67,7 +68,10 @@ def temp_folders() -> list[Path]:
 
 
 def with_room(folders: Iterable[Path]) -> Path:
-    """The first that has ample room, or else the one with the most."""
+    """Return the first folder with ample free space, or else the one with the most.
+
+    Raises UsageError if even that has too little.
+    """
     room = {}
     for folder in folders:
         room[folder] = free_bytes(folder) if _is_writable(folder) else 0
@@ -83,6 +87,7 @@ def with_room(folders: Iterable[Path]) -> Path:
 
 
 def free_bytes(folder: Path) -> int:
+    """Return the free space on a folder's disk, or 0 if it cannot be read."""
     try:
         return shutil.disk_usage(folder).free
     except OSError:
@@ -106,7 +111,7 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 
 def _is_writable(folder: Path) -> bool:
-    """By trying. `tempfile` tries for hours where Windows denies it."""
+    """Test by making a folder. `tempfile` would retry for hours where Windows denies it."""
     probe = folder / f"{_PREFIX}{secrets.token_hex(8)}"
     try:
         probe.mkdir()
@@ -117,7 +122,7 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _delete(folder: Path) -> bool:
-    """Whether it is gone. What is left stays marked, for another try."""
+    """Delete a folder, and return whether it is gone. What is left stays marked for a retry."""
     shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):
         (folder / _DISPOSABLE).touch()

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, slots=True)
 class SensorSpec:
+    """The name, shape and type of one of an agent's observations."""
+
     name: str
     shape: tuple[int, ...]  # a vector (size), entities (most, features) or an image (C, H, W)
     dtype: Literal["float32", "uint8"] = "float32"  # a byte stands for its value / 255
@@ -14,18 +16,20 @@ class SensorSpec:
 
 @dataclass(frozen=True, slots=True)
 class ActionSpec:
+    """An action space: continuous dimensions, discrete branches, or both."""
+
     continuous: int = 0
     branches: tuple[int, ...] = ()  # how many choices each discrete branch has
 
     @property
     def heads(self) -> int:
-        """Each continuous dimension and each branch has a log-probability of its own."""
+        """The number of log-probabilities: one for each continuous dimension and branch."""
         return self.continuous + len(self.branches)
 
 
 @dataclass(frozen=True, slots=True)
 class OwnModel:
-    """The networks of a game that acts by itself, which we train in place of our own."""
+    """The networks of a game that runs the policy itself, which we train in place of ours."""
 
     engine: str
     shape: str  # in words; the same for two models whose weights fit each other
@@ -38,6 +42,8 @@ class OwnModel:
 
 @dataclass(frozen=True, slots=True)
 class BehaviorSpec:
+    """A behavior's observation and action spaces, as the game announces them."""
+
     name: str
     sensors: tuple[SensorSpec, ...]
     actions: ActionSpec
@@ -52,20 +58,23 @@ class BehaviorSpec:
         return self.own is None
 
     def fits(self, other: "BehaviorSpec") -> bool:
-        """Whether one network serves both. Names do not matter, nor how images are stored."""
+        """Return whether one network serves both. Names and image types do not matter."""
         sensors = [[(s.shape, s.goal) for s in spec.sensors] for spec in (self, other)]
         return (self.actions, self.own, sensors[0]) == (other.actions, other.own, sensors[1])
 
     def stacks_with(self, other: "BehaviorSpec") -> bool:
-        """Whether rows of both can share arrays."""
+        """Return whether rows of both can share arrays: they fit, and have the same types."""
         dtypes = [[sensor.dtype for sensor in spec.sensors] for spec in (self, other)]
         return self.fits(other) and dtypes[0] == dtypes[1]
 
     def describe(self) -> str:
-        """For messages: `observations [8, 3x84x84], 2 continuous actions, branches [3, 2]`."""
+        """Summarize for messages: `observations [8, 3x84x84], 2 continuous actions`."""
         if self.own:
             return self.own.shape
-        shapes = ["x".join(map(str, s.shape)) + " (goal)" * s.goal for s in self.sensors]
+        shapes = []
+        for sensor in self.sensors:
+            shape = "x".join(map(str, sensor.shape))
+            shapes.append(f"{shape} (goal)" if sensor.goal else shape)
         parts = [f"observations [{', '.join(shapes)}]"]
         if self.actions.continuous:
             parts.append(f"{self.actions.continuous} continuous actions")

@@ -1,4 +1,4 @@
-"""Trains every behavior of a run, and keeps each one's state finite and restorable."""
+"""The learner: trains every behavior of a run, and rolls back updates that are not finite."""
 
 import math
 import zlib
@@ -15,12 +15,12 @@ from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, 
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.learning.algorithms.base import ALGORITHMS, Algorithm, AlgorithmInputs
-from playfleet.learning.algorithms.cloning import Cloning
+from playfleet.learning.algorithms.cloning import BehavioralCloning
 from playfleet.learning.backend.cpu_matmul import CpuMatmul
 from playfleet.learning.backend.threads import Threads
-from playfleet.learning.data.demonstrations import left_out
+from playfleet.learning.data.demonstrations import mismatch_notices
 from playfleet.learning.data.steps import stitch
-from playfleet.learning.memory import Need, check_room, needs_of, within_memory
+from playfleet.learning.memory import MemoryNeed, check_fits, estimate_needs, explain_out_of_memory
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals import SIGNALS
 from playfleet.learning.signals.base import Signals
@@ -40,10 +40,12 @@ __all__ = ["Learner", "restore_policy"]
 
 @dataclass(slots=True)
 class _Behavior:
+    """One behavior's algorithm, its counts, and the fragments that wait for its next update."""
+
     algorithm: Algorithm
     steps: int = 0
     updates: int = 0
-    held: list[Fragment] = field(default_factory=list)
+    pending: list[Fragment] = field(default_factory=list)
     past: dict[int, LearnerCheckpoint] = field(default_factory=dict)  # by steps
 
     @property
@@ -53,7 +55,7 @@ class _Behavior:
         return policy
 
     def mark_masked(self) -> None:
-        """Record that the game sends masks, which some do only now and then, for the exports."""
+        """Record for the exports that the game sends action masks. Some do so only at times."""
         policy = self.algorithm.model.policy
         policy.spec = replace(policy.spec, masked=True)
         for kept in self.past.values():
@@ -74,6 +76,11 @@ class _Behavior:
 
 
 class Learner:
+    """Holds an algorithm for each behavior. `accept` buffers steps, and `update` trains on them.
+
+    It calls `on_progress` after each gradient step, so that a long update is not taken for a hang.
+    """
+
     def __init__(
         self,
         settings: RunSettings,
@@ -82,22 +89,22 @@ class Learner:
         threads: Threads | None = None,
     ) -> None:
         self._settings, self._device, self._on_progress = settings, device, on_progress
-        self._products = CpuMatmul(device, threads)
+        self._matmul = CpuMatmul(device, threads)
         self._behaviors: dict[str, _Behavior] = {}
-        self._needs: dict[str, list[Need]] = {}
+        self._needs: dict[str, list[MemoryNeed]] = {}
 
     def add(
-        self, spec: BehaviorSpec, origin: InitialState | None, demonstrations: Demonstrations
+        self, spec: BehaviorSpec, initial: InitialState | None, demonstrations: Demonstrations
     ) -> BehaviorInfo:
-        """Take on a behavior, in place of any of the same name."""
+        """Build a behavior's algorithm, and load `initial` if given. Replaces one of that name."""
         self._seed(spec.name, 0)
-        needs = {spec.name: needs_of(spec, self._settings.behavior_for(spec), self._device)}
-        check_room([need for each in (self._needs | needs).values() for need in each])
-        with within_memory(spec.name):
+        needs = {spec.name: estimate_needs(spec, self._settings.behavior_for(spec), self._device)}
+        check_fits([need for each in (self._needs | needs).values() for need in each])
+        with explain_out_of_memory(spec.name):
             with torch.device(self._device):
                 behavior = _Behavior(self._build(spec, demonstrations))
-            notices = _load(behavior, origin) if origin else []
-        notices += left_out(spec, behavior.algorithm.settings, demonstrations)
+            notices = _load(behavior, initial) if initial else []
+        notices += mismatch_notices(spec, behavior.algorithm.settings, demonstrations)
         self._behaviors[spec.name] = behavior
         self._needs |= needs
         algorithm = behavior.algorithm
@@ -105,24 +112,26 @@ class Learner:
         return BehaviorInfo(behavior.steps, *sizes, notices, behavior.updates)
 
     def accept(self, behavior: str, fragment: Fragment | Batch) -> None:
+        """Buffer steps for the behavior's next update."""
         state = self._behaviors[behavior]
         if isinstance(fragment, Batch):
             fragment = replace(fragment.steps, log_probs=state.own_policy.log_probs(fragment))
         if len(fragment):
-            state.held.append(fragment)
+            state.pending.append(fragment)
         if not state.algorithm.model.policy.spec.masked and not fragment.allowed.all():
             state.mark_masked()
 
     def update(self, behavior: str, keep: Collection[int] = ()) -> UpdateResult:
-        """Learn from every step that is held. An update that is not finite is undone.
+        """Train on all buffered steps. An update that is not finite is rolled back.
 
-        `keep` has the steps of the policies that `past` may be asked for, the present one's too.
+        `keep` has the step counts of the policies that `past` may be asked for later. It can
+        include the policy from just before this update.
         """
         state = self._behaviors[behavior]
-        if not state.held:
+        if not state.pending:
             return UpdateResult(state.steps, {})
-        with within_memory(behavior):
-            fragment, state.held = stitch(state.held), []
+        with explain_out_of_memory(behavior):
+            fragment, state.pending = stitch(state.pending), []
         self._seed(behavior, state.steps)
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
@@ -131,31 +140,32 @@ class Learner:
         )
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
-        with within_memory(behavior), self._products.quick(state.algorithm.settings):
+        with explain_out_of_memory(behavior), self._matmul.accelerated(state.algorithm.settings):
             state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
         state.updates += 1
 
         means = metrics.means()
-        culprit = next((tag for tag, mean in means.items() if not math.isfinite(mean)), None)
-        if culprit := culprit or first_non_finite(state.algorithm.state_dict()):
+        non_finite = next((tag for tag, mean in means.items() if not math.isfinite(mean)), None)
+        if non_finite := non_finite or first_non_finite(state.algorithm.state_dict()):
             state.algorithm.load_state_dict(before)
             state.algorithm.evict()
             return UpdateResult(
-                state.steps, {}, _rejection(behavior, state.steps, culprit, fragment)
+                state.steps, {}, _rejection(behavior, state.steps, non_finite, fragment)
             )
         return UpdateResult(state.steps, means, notices=metrics.notices)
 
     def weights(self, behavior: str) -> Weights:
+        """Serialize the behavior's current policy, for the workers."""
         state = self._behaviors[behavior]
         return state.algorithm.model.policy.weights(state.updates)
 
     def snapshot(self, behavior: str, with_replay: bool = False) -> Snapshot:
-        """Steps that were accepted and not yet learned are not in it."""
+        """Serialize and verify a checkpoint. Buffered steps are not part of it."""
         state = self._behaviors[behavior]
         content = LearnerCheckpoint(state.header(), state.algorithm.state_dict()).to_bytes()
         LearnerCheckpoint.from_bytes(content, f"The new checkpoint of {behavior}")
-        with within_memory(behavior):
+        with explain_out_of_memory(behavior):
             replay = state.algorithm.save_replay() if with_replay else None
         return Snapshot(
             steps=state.steps,
@@ -166,7 +176,7 @@ class Learner:
         )
 
     def past(self, behavior: str, steps: int) -> bytes:
-        """A checkpoint file of a policy that `update` was told to keep. It has no optimizer."""
+        """Serialize a policy that `update` was told to keep, as a checkpoint without optimizers."""
         return self._behaviors[behavior].past[steps].to_bytes()
 
     def _build(self, spec: BehaviorSpec, demonstrations: Demonstrations) -> Algorithm:
@@ -181,47 +191,48 @@ class Learner:
         }
         cloning = None
         if settings.behavioral_cloning:
-            cloning = Cloning(model.policy, settings, demonstrations)
-        parts = AlgorithmInputs(settings, model, Signals(signals), cloning, self._progress)
-        return algorithm_type(parts)
+            cloning = BehavioralCloning(model.policy, settings, demonstrations)
+        inputs = AlgorithmInputs(settings, model, Signals(signals), cloning, self._progress)
+        return algorithm_type(inputs)
 
     def _progress(self) -> None:
-        self._products.follow_load()
+        self._matmul.follow_load()
         self._on_progress()
 
     def _seed(self, behavior: str, steps: int) -> None:
-        """Each update's draws depend on neither a resume nor the other behaviors' timing."""
+        """Seed torch from the step count, so a resume or another behavior changes no draw."""
         entropy = [self._settings.env_settings.seed, zlib.crc32(behavior.encode()), steps]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 
-def _load(behavior: _Behavior, origin: InitialState) -> list[str]:
-    algorithm, now = behavior.algorithm, behavior.header()
-    if origin.own:
-        behavior.own_policy.load(origin.state, origin.source)
-        return [f"{now.spec.name}: starts from the weights in {origin.source}."]
+def _load(behavior: _Behavior, initial: InitialState) -> list[str]:
+    """Load a behavior's initial state into its algorithm. Returns notices for the user."""
+    algorithm, current = behavior.algorithm, behavior.header()
+    if initial.own:
+        behavior.own_policy.load(initial.state, initial.source)
+        return [f"{current.spec.name}: starts from the weights in {initial.source}."]
     notices: list[str] = []
     try:
-        saved = LearnerCheckpoint.from_bytes(origin.state, origin.source)
+        saved = LearnerCheckpoint.from_bytes(initial.state, initial.source)
     except MLAgentsCheckpoint as theirs:
-        saved, notices = mlagents.convert(theirs.content, origin, now, algorithm.state_dict())
-    if not origin.resume:
-        return notices + restore.initialize(algorithm, now, saved, origin.source)
+        saved, notices = mlagents.convert(theirs.content, initial, current, algorithm.state_dict())
+    if not initial.resume:
+        return notices + restore.initialize(algorithm, current, saved, initial.source)
     saved.header.check_resumable_with(algorithm.settings)
-    notices += restore.resume(algorithm, now, saved, origin.source)
+    notices += restore.resume(algorithm, current, saved, initial.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
     if saved.header.spec.masked:
         behavior.mark_masked()
-    return notices + algorithm.resume(behavior.steps, origin.replay)
+    return notices + algorithm.resume(behavior.steps, initial.replay)
 
 
-def _rejection(behavior: str, steps: int, culprit: str, fragment: Fragment) -> Incident:
+def _rejection(behavior: str, steps: int, non_finite: str, fragment: Fragment) -> Incident:
     reward = max(np.abs(column).max() for column in (fragment.rewards, fragment.group_rewards))
     sensors = [*fragment.observations, *fragment.successors]
     observation = max(np.abs(values).max(initial=0) for values in sensors)
     return Incident(
         Kind.BAD_UPDATE,
-        f"{behavior}: the update at step {steps:,} was undone because {culprit} was not finite; "
+        f"{behavior}: the update at step {steps:,} was undone because {non_finite} was not finite; "
         f"its new steps had rewards up to {reward:.3g} and observations up to {observation:.3g}, "
         "so scale those down if they are huge, and otherwise lower learning_rate.",
     )

@@ -1,7 +1,7 @@
 """Refuses a buffer or a network that cannot fit in memory, before it begins to fill.
 
-The sizes are the least that training takes, and the room is all that there is. So nothing is
-refused that could have worked.
+Each need is a lower bound, and is compared with the device's total memory. So nothing is refused
+that could have worked.
 """
 
 from collections import Counter
@@ -25,32 +25,36 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class MemoryNeed:
+    """The least memory that one part of a behavior takes."""
+
     what: str
     key: str  # the setting that lowers it
     bytes_on: Counter[str]  # by device
 
 
-def needs_of(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> list[Need]:
-    given, network = settings.hyperparameters, settings.network_settings
+def estimate_needs(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> list[MemoryNeed]:
+    """Estimate the least memory that a behavior's buffer and networks take."""
+    config, network = settings.hyperparameters, settings.network_settings
     columns = StepTable.empty(spec, memory_size(network), torch.device("cpu")).columns()
-    steps = min(given.buffer_size, settings.max_steps)
+    steps = min(config.buffer_size, settings.max_steps)
     buffer = steps * sum(column.element_size() * column.shape[1:].numel() for column in columns)
-    # Beside the device's: fragments as they arrive and as they are stitched, or a file being saved.
-    host_copies = 2 * (not isinstance(given, SACHyperparameters) or given.save_replay_buffer)
+    # The host holds two more copies: the fragments and their stitched form, or a file being saved.
+    device_only = isinstance(config, SACHyperparameters) and not config.save_replay_buffer
+    host_copies = 0 if device_only else 2
     inputs = sum(prod(sensor.shape) for sensor in spec.sensors if len(sensor.shape) == 1)
     width, layers = network.hidden_units, max(network.num_layers, 1)
-    networks = 1 if getattr(given, "shared_critic", False) else 2
+    networks = 1 if getattr(config, "shared_critic", False) else 2
     weights = 0
     if spec.uses_network_settings:
         weights = networks * width * (inputs + (layers - 1) * width)
     return [
-        Need(
+        MemoryNeed(
             f"{spec.name}: a buffer of {steps:,} steps",
             "buffer_size",
             Counter({device: buffer}) + Counter(cpu=host_copies * buffer),
         ),
-        Need(
+        MemoryNeed(
             f"{spec.name}: a network of {layers:,} layers of {width:,} units",
             "hidden_units or num_layers",
             Counter({device: 4 * _COPIES_OF_A_WEIGHT * weights}),
@@ -58,29 +62,29 @@ def needs_of(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> lis
     ]
 
 
-def check_room(needs: list[Need]) -> None:
-    """`needs` are those of all the learner's behaviors."""
+def check_fits(needs: list[MemoryNeed]) -> None:
+    """Raise PlayfleetError if all behaviors together need more than a device's memory."""
     for device, total in sum((need.bytes_on for need in needs), Counter[str]()).items():
-        if (room := room_on(device)) is not None and total > room:
-            most = max(needs, key=lambda need: need.bytes_on[device])
-            size, owner = most.bytes_on[device], "the machine" if device == "cpu" else "the GPU"
-            rest = f" ({_gigabytes(total)} with all the rest)" if size <= room else ""
+        if (capacity := capacity_of(device)) is not None and total > capacity:
+            largest = max(needs, key=lambda need: need.bytes_on[device])
+            size, owner = largest.bytes_on[device], "the machine" if device == "cpu" else "the GPU"
+            rest = f" ({_gigabytes(total)} with all the rest)" if size <= capacity else ""
             raise PlayfleetError(
-                f"{most.what} takes at least {_gigabytes(size)} of memory in training{rest}, and "
-                f"{owner} has {_gigabytes(room)}. Lower {most.key}."
+                f"{largest.what} takes at least {_gigabytes(size)} of memory in training{rest}, "
+                f"and {owner} has {_gigabytes(capacity)}. Lower {largest.key}."
             )
 
 
-def room_on(device: str) -> int | None:
-    """In bytes, where that is known."""
+def capacity_of(device: str) -> int | None:
+    """Return a device's total memory in bytes, within any container limit. None if unknown."""
     if device == "cpu":
         return min([int(psutil.virtual_memory().total), *_container_limits()])
     return torch.cuda.mem_get_info(device)[1] if device.startswith("cuda") else None
 
 
 @contextmanager
-def within_memory(behavior: str) -> Iterator[None]:
-    """Turn running out of memory into a message."""
+def explain_out_of_memory(behavior: str) -> Iterator[None]:
+    """Turn an out-of-memory error into a PlayfleetError that names the settings to lower."""
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -98,7 +102,7 @@ def within_memory(behavior: str) -> Iterator[None]:
 
 
 def _container_limits() -> Iterator[int]:
-    """Of this process's control groups on Linux, and of those above them."""
+    """Yield the memory limits of this process's Linux control groups and their parents."""
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, group = line.split(":", 2)

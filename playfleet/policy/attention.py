@@ -12,12 +12,12 @@ HEADS = 4
 
 
 def embedding(inputs: int | Mapping[str, int], size: int) -> Dense:
-    """A layer with T-Fixup's deviation (Huang et al. 2020), which ignores the number of inputs."""
+    """Make a layer with T-Fixup's initialization (Huang et al. 2020), which ignores the fan-in."""
     return Dense(inputs, size, gain=math.sqrt(0.125 / size * width(inputs)))
 
 
 def absent_entities(entities: Tensor) -> Tensor:
-    """[row, entity]: 1 where a game has padded its list with zeros."""
+    """Return a mask [row, entity] that is 1 where a game has padded its list with zeros."""
     return ((entities * entities).sum(2) < 0.01).float()
 
 
@@ -31,7 +31,7 @@ class AttentionPool(nn.Module):
         self.out = embedding(inner, size)
 
     def forward(self, entities: Tensor, absent: Tensor) -> Tensor:
-        """[row, entity, size] and [row, entity] to [row, size]."""
+        """Pool entities [row, entity, size] into [row, size], except the `absent` [row, entity]."""
         count, inner = entities.shape[1], self.out.in_features
         entities = layer_norm(entities)
         query, key, value = (

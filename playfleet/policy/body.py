@@ -16,7 +16,7 @@ ENTITY_SIZE = 128
 
 
 class Encoder(nn.Module):
-    """Vectors as they are and images encoded, in sensor order, and then all entities pooled."""
+    """Concatenates vectors and encoded images in sensor order, and then all entities pooled."""
 
     def __init__(self, sensors: Sequence[SensorSpec], settings: NetworkSettings) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class Encoder(nn.Module):
             self.columns["entities"] = ENTITY_SIZE
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The whole encoding, and the parts of it that are goals."""
+        """Return the whole encoding, and the parts of it that are goals."""
         floats = [as_floats(values) for values in observations]
         parts = {
             i: self.sensors[str(i)](floats[i]) if i in self._images else floats[i]
@@ -75,7 +75,7 @@ class Encoder(nn.Module):
 
 
 class Body(nn.Module):
-    """The encoder, dense layers (the last one made from the goal, if any), and an LSTM, if any."""
+    """The encoder, dense layers, and an optional LSTM. A goal generates the last dense layer."""
 
     def __init__(self, sensors: Sequence[SensorSpec], settings: NetworkSettings) -> None:
         super().__init__()
@@ -93,10 +93,10 @@ class Body(nn.Module):
     def forward(
         self, observations: Sequence[Tensor], memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Features [row, size], and the memory after each sequence.
+        """Return features [row, size], and the memory after each sequence.
 
-        With an LSTM the rows are equally long sequences end to end, and `memory` has one row
-        for each: the state before it.
+        With an LSTM the rows are equally long sequences end to end, and `memory` has one row for
+        each: the state before it.
         """
         x, goals = self.encoder(observations)
         for layer in self.layers:
@@ -109,13 +109,16 @@ class Body(nn.Module):
 
 
 def is_conditioned(sensors: Sequence[SensorSpec], settings: NetworkSettings) -> bool:
+    """Return whether a hypernetwork generates the last layer from goal sensors."""
     has_goal = any(sensor.goal and len(sensor.shape) != 2 for sensor in sensors)
     return has_goal and settings.goal_conditioning_type == "hyper"
 
 
 def memory_size(settings: NetworkSettings) -> int:
+    """Return the width of the LSTM's state, or 0 without one."""
     return settings.memory.memory_size if settings.memory else 0
 
 
 def sequence_length(settings: NetworkSettings) -> int:
+    """Return the steps in a training sequence, which is 1 without an LSTM."""
     return settings.memory.sequence_length if settings.memory else 1

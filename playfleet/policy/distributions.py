@@ -17,12 +17,12 @@ _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 
 
 def squash(sample: Tensor, kind: Squash) -> Tensor:
-    """A sampled action in the game's units, from -1 to 1."""
+    """Map a sampled action to the game's units, from -1 to 1."""
     return sample.tanh() if kind == "tanh" else sample.clamp(-CLIP_RANGE, CLIP_RANGE) / CLIP_RANGE
 
 
 def one_hot(discrete: Tensor, actions: ActionSpec) -> Tensor:
-    """[row, branch] to [row, sum of branches]."""
+    """Encode choices [row, branch] as one-hot columns [row, sum of branches]."""
     starts = discrete.new_tensor([0, *accumulate(actions.branches)][:-1])
     zeros = discrete.new_zeros(len(discrete), sum(actions.branches), dtype=torch.float32)
     return zeros.scatter_(1, discrete + starts, 1.0)
@@ -30,22 +30,26 @@ def one_hot(discrete: Tensor, actions: ActionSpec) -> Tensor:
 
 @dataclass(frozen=True, slots=True)
 class Gaussian:
+    """A diagonal normal distribution over continuous actions."""
+
     mean: Tensor  # [row, size]
     log_std: Tensor  # [row or 1, size]
 
     def log_probs(self, sample: Tensor) -> Tensor:
+        """Return the log-density [row, size] of each dimension."""
         noise = (sample - self.mean) / self.log_std.exp()
         return torch.addcmul(-_LOG_SQRT_TAU - self.log_std, noise, noise, value=-0.5)
 
     def entropy(self) -> Tensor:
-        """[row or 1]: the mean over dimensions, which is what `beta` is tuned for."""
+        """Return the entropy [row or 1] as a mean over dimensions, which `beta` is tuned for."""
         return self.log_std.mean(1) + (0.5 + _LOG_SQRT_TAU)
 
     def sample(self) -> Tensor:
+        """Draw a reparameterized sample, through which gradients flow."""
         return torch.addcmul(self.mean, self.log_std.exp(), torch.randn_like(self.mean))
 
     def sample_tanh(self) -> tuple[Tensor, Tensor]:
-        """A squashed sample and its joint log-density (Haarnoja et al. 2018, appendix C)."""
+        """Draw a squashed sample with its joint log-density (Haarnoja et al. 2018, appendix C)."""
         noise = torch.randn_like(self.mean)
         sample = torch.addcmul(self.mean, self.log_std.exp(), noise)
         # log(1 - tanh(x)^2) is 2 (log 2 + x - softplus(2x)), which does not underflow.
@@ -56,30 +60,33 @@ class Gaussian:
 
 @dataclass(frozen=True, slots=True)
 class Categorical:
-    table: Tensor  # [row, branch, choice]: log-probabilities, hugely negative where forbidden
+    """Independent categorical distributions, one for each discrete branch."""
+
+    table: Tensor  # [row, branch, choice]: log-probabilities, hugely negative where masked
 
     def log_probs(self, choices: Tensor) -> Tensor:
+        """Return the log-probability [row, branch] of each choice."""
         return self.table.gather(2, choices.unsqueeze(2)).squeeze(2)
 
     def entropies(self) -> Tensor:
-        """[row, branch]"""
+        """Return the entropy [row, branch] of each branch."""
         return -(self.table.exp() * self.table).sum(2)
 
 
 @dataclass(frozen=True, slots=True)
 class Distribution:
-    """Independent heads: each continuous dimension, and then each branch."""
+    """An action distribution with independent heads: continuous dimensions, then branches."""
 
     gaussian: Gaussian | None
     categorical: Categorical | None
 
     def log_probs(self, continuous: Tensor, discrete: Tensor) -> Tensor:
-        """[row, head]"""
+        """Return the log-probability [row, head] of each part of an action."""
         heads = [self.gaussian.log_probs(continuous)] if self.gaussian else []
         return join([*heads, self.categorical.log_probs(discrete)] if self.categorical else heads)
 
     def entropy(self) -> Tensor:
-        """[row or 1]: the mean over continuous dimensions, plus the sum over branches."""
+        """Return [row or 1]: the mean over continuous dimensions, plus the sum over branches."""
         parts = [self.gaussian.entropy()] if self.gaussian else []
         if self.categorical:
             parts.append(self.categorical.entropies().sum(1))
@@ -94,17 +101,18 @@ class Branches(nn.Module):
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         super().__init__()
-        columns, real = branch_grid(sizes)
+        columns, valid = branch_grid(sizes)
         self._even = len(set(sizes)) == 1
         self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64), persistent=False)
-        self.register_buffer("padding", ~torch.tensor(real, dtype=torch.bool), persistent=False)
+        self.register_buffer("padding", ~torch.tensor(valid, dtype=torch.bool), persistent=False)
 
     def grid(self, joined: Tensor) -> Tensor:
-        """[..., sum of branches] to [..., branch, choice]; padding repeats a real value."""
+        """Reshape [..., sum of branches] to [..., branch, choice]. Padding repeats a value."""
         return joined.unflatten(-1, self.columns.shape) if self._even else joined[..., self.columns]
 
-    def categorical(self, logits: Tensor, allowed: Tensor) -> Categorical:
-        grid = self.grid(logits.where(allowed, FORBIDDEN))
+    def categorical(self, logits: Tensor, action_mask: Tensor) -> Categorical:
+        """Apply the action mask to the logits, and normalize each branch."""
+        grid = self.grid(logits.where(action_mask, FORBIDDEN))
         if not self._even:
             grid = grid.masked_fill(self.padding, 2 * FORBIDDEN)  # below even a masked action
         return Categorical(grid.log_softmax(2))

@@ -1,7 +1,8 @@
-"""The ONNX graph that a policy travels as: its tensors' names, and how to run it.
+"""The ONNX graph in which a policy is sent to workers: its tensors' names, and how to run it.
 
-It takes float observations and memory, and gives what it has of MEAN, LOG_STD, LOGITS and
-NEXT_MEMORY. Its operators are those that Unity imports, so an export only adds to it.
+Its inputs are float observations and memory. Its outputs are those of MEAN, LOG_STD, LOGITS and
+NEXT_MEMORY that the policy has. It uses only operators that Unity imports, so an export only adds
+to it.
 """
 
 from functools import cache
@@ -24,12 +25,13 @@ FORBIDDEN = -1e30  # the logit of a masked action; finite, so that 0 * FORBIDDEN
 
 
 def observation_name(sensor: int) -> str:
+    """Return the name of the graph's input for the sensor with this index."""
     return f"obs_{sensor}"
 
 
 @cache
 def has_gpu_build() -> bool:
-    """Whether onnxruntime-gpu is installed. If so, this readies it."""
+    """Return whether onnxruntime-gpu is installed, and if so load its CUDA libraries."""
     found = GPU in onnxruntime.get_available_providers()
     if found and hasattr(onnxruntime, "preload_dlls"):  # since 1.21
         onnxruntime.preload_dlls()  # without torch, nothing else finds the CUDA that pip brought
@@ -37,9 +39,9 @@ def has_gpu_build() -> bool:
 
 
 def open_session(graph: bytes, gpu: bool = False) -> Any:
-    """A session on the calling thread alone, which leaves the other cores to the games.
+    """Open a single-threaded onnxruntime session, which leaves the other cores to the games.
 
-    If the `gpu` cannot be used, onnxruntime takes the CPU.
+    If `gpu` is set and none can be used, onnxruntime falls back to the CPU.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -54,7 +56,7 @@ def open_session(graph: bytes, gpu: bool = False) -> Any:
 
 
 def branch_grid(branches: tuple[int, ...]) -> tuple[list[list[int]], list[list[bool]]]:
-    """Lays the joined branches out as [branch, choice]: each cell's column, and if it is real."""
+    """Lay the branches out as [branch, choice]. Returns each cell's column, and if it is valid."""
     choices = range(max(branches, default=0))
     starts = [sum(branches[:branch]) for branch in range(len(branches))]
     columns = [

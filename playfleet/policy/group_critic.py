@@ -16,6 +16,11 @@ from playfleet.settings.behavior import BehaviorSettings
 
 
 class GroupCritic(nn.Module):
+    """Estimates a group's value and a member's counterfactual baseline, by self-attention.
+
+    `seeing` embeds a member's observation, and `doing` its observation and action.
+    """
+
     largest: Tensor  # the most members that a group has had
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
@@ -37,10 +42,10 @@ class GroupCritic(nn.Module):
     def forward(
         self, normalized: Sequence[Tensor], actions: Tensor, absent: Tensor, memory: Tensor | None
     ) -> Tensor:
-        """[row, 2, signal]: the group's value, and the baseline of its first member.
+        """Return [row, 2, signal]: the group's value, and the baseline of its first member.
 
-        `absent` is [row, member], and observations and actions are [row * member, ...]. The
-        value knows no actions; the baseline knows all but the first member's.
+        `absent` is [row, member], and observations and actions are [row * member, ...]. The value
+        sees no actions; the baseline sees all but the first member's.
         """
         encoded, _ = self.encoder(normalized)
         seeing = functional.silu(self.seeing(encoded)).unflatten(0, absent.shape)
@@ -52,11 +57,13 @@ class GroupCritic(nn.Module):
             x = functional.silu(layer(x))
         if self.recurrent is not None and memory is not None:
             x, _ = self.recurrent(x, memory.repeat(2, 1))
-        crowd = 2 * (1 - absent).sum(1, keepdim=True) / self.largest - 1
-        return torch.stack(self.heads(torch.cat([x, crowd], 1)).chunk(2), 1)
+        group_size = 2 * (1 - absent).sum(1, keepdim=True) / self.largest - 1
+        return torch.stack(self.heads(torch.cat([x, group_size], 1)).chunk(2), 1)
 
 
 class GroupActorCritic(Model):
+    """A policy for each agent alone, trained with a critic of the whole group."""
+
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__(spec, settings)
         self.group_critic = GroupCritic(spec, settings)

@@ -1,4 +1,4 @@
-"""What a checkpoint file says about itself. It is read without torch, before a run starts."""
+"""A checkpoint's header. It is read without torch, so that it can be checked before a run."""
 
 import pickle
 import zipfile
@@ -12,13 +12,15 @@ from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.behavior import BehaviorSettings, NetworkSettings
 
 FORMAT_VERSION = 2
-LARGEST_FILE = 4 * 2**30
-_LARGEST_OUTLINE = 2**24  # it holds the tensors' names and shapes, and none of their values
+MAX_FILE_BYTES = 4 * 2**30
+_MAX_OUTLINE_BYTES = 2**24  # it holds the tensors' names and shapes, and none of their values
 
 _Counter = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Header(BaseModel):
+    """The game, the network and the counts that a checkpoint's tensors belong to."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     spec: BehaviorSpec
@@ -32,25 +34,29 @@ class Header(BaseModel):
 
     @classmethod
     def of(cls, content: dict[str, Any], source: str) -> "Header":
-        """From a file's content, or its `outline`."""
+        """Parse the header from a file's content, or from its `outline`."""
         try:
             return cls.model_validate_json(content["header"])
         except (KeyError, ValueError, TypeError) as error:
             raise damaged(source, "its description of itself is missing or invalid") from error
 
     def check_resumable_with(self, settings: BehaviorSettings) -> None:
-        """Refuse settings that ask for a network which these weights cannot fit."""
+        """Raise UsageError if the settings ask for a network that these weights do not fit."""
         shared_critic = getattr(settings.hyperparameters, "shared_critic", False)
-        old = self._fixed(self.trainer_type, self.shared_critic, self.network)
-        new = self._fixed(settings.trainer_type, shared_critic, settings.network_settings)
+        old = self._structural_settings(self.trainer_type, self.shared_critic, self.network)
+        new = self._structural_settings(
+            settings.trainer_type, shared_critic, settings.network_settings
+        )
         if changes := [f"{key}: {old[key]} -> {new[key]}" for key in old if old[key] != new[key]]:
             raise UsageError(
                 f"{self.spec.name} cannot be resumed with another network ({'; '.join(changes)}). "
                 "Undo that, or start a new run with --initialize-from, which takes what fits."
             )
 
-    def _fixed(self, trainer: str, shared_critic: bool, network: NetworkSettings) -> dict[str, Any]:
-        """The settings that a resume cannot change."""
+    def _structural_settings(
+        self, trainer: str, shared_critic: bool, network: NetworkSettings
+    ) -> dict[str, Any]:
+        """Return the settings that a resume cannot change."""
         if not self.spec.uses_network_settings:
             network = NetworkSettings()  # they have no effect, so a change does not count
         sensors = self.spec.sensors
@@ -62,22 +68,22 @@ class Header(BaseModel):
             "hidden_units": network.hidden_units,
             "num_layers": max(network.num_layers, 1),
             "memory_size": network.memory.memory_size if network.memory else 0,
-            "vis_encode_type": has_image and network.vis_encode_type,
-            "goal_conditioning_type": has_goal and network.goal_conditioning_type,
+            "vis_encode_type": network.vis_encode_type if has_image else None,
+            "goal_conditioning_type": network.goal_conditioning_type if has_goal else None,
         }
 
 
 def outline(file: IO[bytes], source: str) -> dict[str, Any]:
-    """A checkpoint file's content without its tensors, be it playfleet's or mlagents-learn's.
+    """Read a checkpoint of playfleet or mlagents-learn, without its tensors' values.
 
-    Any other file is refused, with little of it read.
+    Any other file raises UsageError, after little of it has been read.
     """
     try:
         with zipfile.ZipFile(file) as archive:
             (entry,) = (e for e in archive.infolist() if e.filename.endswith("/data.pkl"))
-            if entry.file_size > _LARGEST_OUTLINE or archive.testzip():  # torch ignores checksums
+            if entry.file_size > _MAX_OUTLINE_BYTES or archive.testzip():  # torch ignores checksums
                 raise zipfile.BadZipFile
-            content = _Outliner(archive.open(entry)).load()
+            content = _OutlineUnpickler(archive.open(entry)).load()
     except Exception as error:  # damage surfaces as almost any type
         raise damaged(source, "it is cut short, altered, or another kind of file") from error
     if not isinstance(content, dict) or not (
@@ -93,16 +99,19 @@ def outline(file: IO[bytes], source: str) -> dict[str, Any]:
 
 
 def is_from_mlagents(content: dict[str, Any]) -> bool:
+    """Return whether a loaded file has the keys that mlagents-learn writes."""
     return {"Policy", "global_step"} <= content.keys()
 
 
 def check_size(size: int, source: str) -> None:
-    if size > LARGEST_FILE:
-        found = f"it has {size / 2**30:,.1f} GB, and a checkpoint at most {LARGEST_FILE >> 30}"
+    """Raise UsageError for a file that is too large to be a checkpoint."""
+    if size > MAX_FILE_BYTES:
+        found = f"it has {size / 2**30:,.1f} GB, and a checkpoint at most {MAX_FILE_BYTES >> 30}"
         raise damaged(source, found)
 
 
 def damaged(source: str, finding: str) -> UsageError:
+    """Make the error for a checkpoint that cannot be loaded."""
     return UsageError(f"{source} cannot be loaded: {finding}. Use another checkpoint.")
 
 
@@ -111,7 +120,7 @@ class _Placeholder(dict[Any, Any]):
         """Stands for whatever class or function the file names, so none of them runs."""
 
 
-class _Outliner(pickle.Unpickler):
+class _OutlineUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         return _Placeholder
 

@@ -8,7 +8,7 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import SensorSpec
 from playfleet.policy.layers import Dense
 
-LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+MIN_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
 
 _CONVOLUTIONS = {  # filters, kernel, stride
     "simple": [(16, 8, 4), (32, 4, 2)],
@@ -19,6 +19,8 @@ _CONVOLUTIONS = {  # filters, kernel, stride
 
 
 class ImageEncoder(nn.Module):
+    """Encodes images [row, channel, height, width] by convolutions and one dense layer."""
+
     def __init__(self, sensor: SensorSpec, kind: str, outputs: int) -> None:
         super().__init__()
         _check_size(sensor, kind)
@@ -28,6 +30,7 @@ class ImageEncoder(nn.Module):
         self.activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the encoding [row, outputs] of float images."""
         features = self.convolutions(images).reshape(-1, self.dense.in_features)
         encoding: Tensor = self.activation(self.dense(features))
         return encoding
@@ -64,9 +67,9 @@ def _resnet(channels: int) -> nn.Sequential:
 
 def _check_size(sensor: SensorSpec, kind: str) -> None:
     _, height, width = sensor.shape
-    if min(height, width) < LEAST_SIDE[kind]:
-        fitting = [name for name, side in LEAST_SIDE.items() if side <= min(height, width)]
+    if min(height, width) < MIN_SIDE[kind]:
+        fitting = [name for name, side in MIN_SIDE.items() if side <= min(height, width)]
         raise PlayfleetError(
             f"The sensor '{sensor.name}' is {width}x{height}, and vis_encode_type '{kind}' needs "
-            f"{LEAST_SIDE[kind]} on each side. Enlarge it, or use one of: {', '.join(fitting)}."
+            f"{MIN_SIDE[kind]} on each side. Enlarge it, or use one of: {', '.join(fitting)}."
         )

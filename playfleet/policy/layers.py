@@ -1,4 +1,4 @@
-"""Building blocks, initialised as ML-Agents does, so that users' learning rates carry over."""
+"""Layers that are initialized as in ML-Agents, so that users' learning rates carry over."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,10 @@ from torch.nn import functional
 
 
 class Dense(nn.Linear):
-    """Starts with normal weights of deviation `gain / sqrt(inputs)`, and no bias.
+    """A linear layer with normal initial weights of deviation `gain / sqrt(inputs)`, and zero bias.
 
-    Where the input is several things side by side, `inputs` gives each one's label and width.
-    By those labels a checkpoint's columns find their place after a sensor was added.
+    Where the input is a concatenation, `inputs` gives each part's label and width. The labels let a
+    checkpoint's columns be matched after a sensor was added.
     """
 
     def __init__(self, inputs: int | Mapping[str, int], outputs: int, gain: float = 1.0) -> None:
@@ -23,7 +23,7 @@ class Dense(nn.Linear):
 
 
 class TwinDense(nn.Module):
-    """Two Dense layers in one batched product, from [2, row, input] to [2, row, output]."""
+    """Two Dense layers that run as one batched matrix product."""
 
     def __init__(self, inputs: int | Mapping[str, int], outputs: int, gain: float = 1.0) -> None:
         super().__init__()
@@ -33,11 +33,12 @@ class TwinDense(nn.Module):
         self.bias = nn.Parameter(torch.zeros(2, 1, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map [2, row, input] to [2, row, output]."""
         return torch.baddbmm(self.bias, x, self.weight.mT)
 
 
 class HyperDense(nn.Module):
-    """A dense layer whose weights are made from the goal (Ha et al. 2017)."""
+    """A dense layer whose weights a hypernetwork generates from the goal (Ha et al. 2017)."""
 
     def __init__(self, inputs: int, outputs: int, goal: Mapping[str, int]) -> None:
         super().__init__()
@@ -48,6 +49,7 @@ class HyperDense(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor, goal: Tensor) -> Tensor:
+        """Multiply each row by the weights generated from its own goal."""
         inputs, outputs = x.shape[1], len(self.bias)
         for layer in self.hidden:
             goal = functional.silu(layer(goal))
@@ -70,7 +72,10 @@ class Recurrent(nn.Module):
                 gates[1].fill_(1)  # the forget gate
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """`x` is equally long sequences end to end, and `memory` the state before each."""
+        """Return the outputs, and the state after each sequence.
+
+        `x` is equally long sequences end to end, and `memory` the state before each.
+        """
         size = self.size
         sequences = x.reshape(-1, len(x) // len(memory), x.shape[1]).transpose(0, 1)
         # Barracuda recognises this order: transpose, then slice.
@@ -82,17 +87,20 @@ class Recurrent(nn.Module):
 
 
 def width(inputs: int | Mapping[str, int]) -> int:
+    """Return the total width of a layer's inputs, as `Dense` takes them."""
     return inputs if isinstance(inputs, int) else sum(inputs.values())
 
 
 def layer_norm(x: Tensor) -> Tensor:
+    """Normalize the last axis, with no learned scale or offset."""
     return functional.layer_norm(x, x.shape[-1:])
 
 
 def join(parts: Sequence[Tensor], axis: int = 1) -> Tensor:
-    """`torch.cat`, without its copy where there is one part."""
+    """Concatenate like `torch.cat`, but without a copy if there is only one part."""
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
 
 
 def as_floats(observation: Tensor) -> Tensor:
+    """Scale bytes to floats from 0 to 1. Floats are returned as they are."""
     return observation / 255 if observation.dtype == torch.uint8 else observation

@@ -1,7 +1,7 @@
 """Lowers a torch forward pass to ONNX, by running it once and translating each call it makes.
 
-A network may use the calls in `_Recorder`, with -1 for the batch wherever it reshapes. Any other
-call is an error here, so no operator that Unity lacks can reach a model file.
+A network may use the calls in `_OperatorTracer`, with -1 for the batch wherever it reshapes. Any
+other call is an error here, so no operator that Unity lacks can reach a model file.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -30,7 +30,10 @@ _ELEMENTWISE = {
 
 
 class LoweredGraph:
-    """Built once. It stays tied to the network's tensors, which must be changed in place."""
+    """A network's ONNX graph, which is traced once and then refilled with current weights.
+
+    It keeps references to the network's tensors, so those must be changed in place.
+    """
 
     def __init__(
         self, forward: Callable[[], Mapping[str, Tensor]], inputs: Mapping[str, Tensor]
@@ -42,18 +45,18 @@ class LoweredGraph:
             producer_name="playfleet",
         )
         writer = GraphWriter(self._model.graph)
-        recorder = _OperatorTracer(writer)
+        tracer = _OperatorTracer(writer)
         for name, example in inputs.items():
-            recorder.names[example] = writer.input(name, example.shape[1:])
-        with torch.no_grad(), recorder:
+            tracer.names[example] = writer.input(name, example.shape[1:])
+        with torch.no_grad(), tracer:
             outputs = forward()
         for name, result in outputs.items():
             rows = BATCH if len(result) == EXAMPLE_ROWS else len(result)
-            writer.output(name, recorder.name(result), [rows, *result.shape[1:]])
-        self._sources = recorder.sources
+            writer.output(name, tracer.name(result), [rows, *result.shape[1:]])
+        self._sources = tracer.sources
 
     def serialize(self) -> bytes:
-        """The model, with the network's present weights."""
+        """Return the ONNX model, with the network's current weights."""
         for initializer in self._model.graph.initializer:
             if source := self._sources.get(initializer.name):
                 initializer.raw_data = source().numpy(force=True).tobytes()
@@ -61,7 +64,7 @@ class LoweredGraph:
 
 
 class _OperatorTracer(TorchFunctionMode):
-    """Each `lower_NAME` takes the arguments of torch's NAME, and names its result in the graph."""
+    """Translates torch calls. `lower_NAME` takes NAME's arguments and returns the ONNX name."""
 
     def __init__(self, writer: GraphWriter) -> None:
         super().__init__()
@@ -85,7 +88,7 @@ class _OperatorTracer(TorchFunctionMode):
         return result
 
     def name(self, value: Tensor | float) -> str:
-        """A tensor that no recorded call has made is a weight."""
+        """Return a value's name in the graph. A tensor that no traced call made is a weight."""
         if not isinstance(value, Tensor):
             return self.writer.constant(value)
         if value not in self.names:
@@ -124,8 +127,8 @@ class _OperatorTracer(TorchFunctionMode):
     def lower_leaky_relu(self, x: Tensor, negative_slope: float, inplace: bool) -> str:
         return self._apply("LeakyRelu", x, alpha=negative_slope)
 
-    def lower_clamp(self, x: Tensor, least: float, most: float) -> str:
-        return self._apply("Clip", x, min=float(least), max=float(most))
+    def lower_clamp(self, x: Tensor, minimum: float, maximum: float) -> str:
+        return self._apply("Clip", x, min=float(minimum), max=float(maximum))
 
     def lower_softmax(self, x: Tensor, axis: int) -> str:
         assert axis % x.ndim == x.ndim - 1, "opset 9 would join the later axes"

@@ -19,6 +19,8 @@ from playfleet.settings.behavior import BehaviorSettings
 
 
 class Model(nn.Module):
+    """A policy, to which subclasses add the critics that their algorithm trains."""
+
     squash: ClassVar[Squash] = "clip"
     critic_learning_rate_scale = 1.0  # for `separate_critic_parameters`, relative to the policy's
 
@@ -32,7 +34,7 @@ class Model(nn.Module):
 
 
 class ValueHeads(nn.ModuleDict):
-    """[row, feature] to [row, signal]. Kept by name, so that a resume can add or drop a signal."""
+    """One value head for each reward signal, by name so that a resume can add or drop one."""
 
     def __init__(self, inputs: int, signals: Iterable[str]) -> None:
         super().__init__()
@@ -42,11 +44,12 @@ class ValueHeads(nn.ModuleDict):
             nn.init.zeros_(head.bias)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Map features [row, feature] to values [row, signal]."""
         return join([head(features) for head in self.values()])
 
 
 class ActorCritic(Model):
-    """Its methods take normalized observations."""
+    """PPO's model: a policy and a state-value critic. It takes normalized observations."""
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__(spec, settings)
@@ -55,15 +58,17 @@ class ActorCritic(Model):
         self.value_heads = ValueHeads(self.policy.body.size, settings.reward_signals)
 
     def forward(
-        self, observations: Sequence[Tensor], memory: Tensor | None, allowed: Tensor
+        self, observations: Sequence[Tensor], memory: Tensor | None, action_mask: Tensor
     ) -> tuple[Distribution, Tensor]:
+        """Return the action distribution, and values [row, signal]."""
         features, _ = self.policy.body(observations, memory)
-        distribution = self.policy.distribution(features, allowed)
+        distribution = self.policy.distribution(features, action_mask)
         if self.critic is not None:
             features, _ = self.critic(observations, memory)
         return distribution, self.value_heads(features)
 
     def values(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        """Return values [row, signal] alone."""
         features, _ = (self.critic or self.policy.body)(observations, memory)
         values: Tensor = self.value_heads(features)
         return values

@@ -16,13 +16,14 @@ from playfleet.policy.lowering import EXAMPLE_ROWS, LoweredGraph
 from playfleet.policy.normalizer import Normalizer
 from playfleet.settings.behavior import NetworkSettings
 
-_PROBE_ROWS = 8
+_REFERENCE_ROWS = 8
 
 
 class Policy(nn.Module):
-    """With the "tanh" squash its deviation depends on the state; with "clip" it does not.
+    """The actor network, from observations to an action distribution.
 
-    It owns the normalizer. Callers apply that once, and hand the result to policy and critics.
+    With the "tanh" squash its deviation depends on the state; with "clip" it does not. It owns the
+    normalizer, which callers apply once for both the policy and the critics.
     """
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, squash: Squash) -> None:
@@ -44,21 +45,27 @@ class Policy(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the weights."""
         return next(self.parameters()).device
 
     def forward(
-        self, normalized: Sequence[Tensor], memory: Tensor | None, allowed: Tensor
+        self, normalized: Sequence[Tensor], memory: Tensor | None, action_mask: Tensor
     ) -> Distribution:
-        return self.distribution(self.body(normalized, memory)[0], allowed)
+        """Return the action distribution for normalized observations."""
+        return self.distribution(self.body(normalized, memory)[0], action_mask)
 
-    def distribution(self, features: Tensor, allowed: Tensor) -> Distribution:
+    def distribution(self, features: Tensor, action_mask: Tensor) -> Distribution:
+        """Apply the action heads to the body's features."""
         actions = self.spec.actions
         return Distribution(
             self._gaussian(features) if actions.continuous else None,
-            self.branches.categorical(self.logits(features), allowed) if actions.branches else None,
+            self.branches.categorical(self.logits(features), action_mask)
+            if actions.branches
+            else None,
         )
 
     def weights(self, version: int) -> Weights:
+        """Serialize the current weights as an ONNX graph, for acting without torch."""
         return Weights(
             spec=self.spec,
             version=version,
@@ -70,12 +77,14 @@ class Policy(nn.Module):
 
     @torch.no_grad()
     def probe(self) -> ReferenceOutputs:
-        """Answers to observations near those that the normalizer has seen."""
-        observations, memory = self._examples(_PROBE_ROWS)
+        """Compute deterministic outputs for typical observations, to check an export against."""
+        observations, memory = self._examples(_REFERENCE_ROWS)
         with torch.backends.cudnn.flags(enabled=False):  # its TF32 is too coarse to check against
             features, next_memory = self.body(self.normalizer(observations), memory)
-        allowed = memory.new_ones(_PROBE_ROWS, sum(self.spec.actions.branches), dtype=torch.bool)
-        distribution, none = self.distribution(features, allowed), memory[:, :0]
+        action_mask = memory.new_ones(
+            _REFERENCE_ROWS, sum(self.spec.actions.branches), dtype=torch.bool
+        )
+        distribution, none = self.distribution(features, action_mask), memory[:, :0]
         gaussian, categorical = distribution.gaussian, distribution.categorical
         return ReferenceOutputs(
             observations=[values.numpy(force=True) for values in observations],

@@ -1,4 +1,4 @@
-"""Running standardisation of vector observations."""
+"""Running standardization of vector observations."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,12 @@ from playfleet.core.specs import SensorSpec
 from playfleet.policy.layers import as_floats
 
 LIMIT = 5.0
-_ROWS_AT_ONCE = 1024  # so that their float64 copies stay in a CPU's cache
-_GPU_VALUES_AT_ONCE = 1 << 22
+_ROW_CHUNK = 1024  # so that their float64 copies stay in a CPU's cache
+_GPU_VALUE_CHUNK = 1 << 22
 
 
 class Moments(nn.Module):
-    """One sensor's mean and deviation. In int64 and float64 they still move after 10^12 rows."""
+    """One sensor's running mean and deviation. In int64 and float64 they move after 10^12 rows."""
 
     count: Tensor
     mean: Tensor
@@ -31,6 +31,7 @@ class Moments(nn.Module):
         self.register_buffer("deviation", torch.ones(size))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Standardize, and clip to LIMIT deviations."""
         return ((as_floats(x) - self.center) / self.deviation).clamp(-LIMIT, LIMIT)
 
     def update(self, rows: Tensor) -> None:
@@ -43,14 +44,15 @@ class Moments(nn.Module):
         self.refresh()
 
     def refresh(self) -> None:
+        """Recompute the float32 `center` and `deviation` from the running sums."""
         # A variance beyond float32 becomes infinite here on purpose. The update is then undone,
-        # where otherwise one absurd row would flatten that feature for the rest of the run.
+        # where otherwise one outlier would flatten that feature for the rest of the run.
         self.center.copy_(self.mean)
         self.deviation.copy_((self.squares / self.count).float().sqrt())
 
 
 class Normalizer(nn.Module):
-    """Standardises every vector sensor if it is enabled, and hands the rest on as they are."""
+    """Standardizes every vector sensor if it is enabled, and passes the others through."""
 
     def __init__(self, sensors: Sequence[SensorSpec], enabled: bool) -> None:
         super().__init__()
@@ -62,19 +64,21 @@ class Normalizer(nn.Module):
         self.sensors = nn.ModuleDict({str(i): moments for i, moments in self._moments.items()})
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
+        """Return the observations with each vector sensor standardized."""
         return [
             self._moments[index](values) if index in self._moments else values
             for index, values in enumerate(observations)
         ]
 
     def update(self, observations: Sequence[Tensor]) -> None:
+        """Add raw observations to the running moments."""
         for index, moments in self._moments.items():
-            more = 0 if moments.mean.is_cpu else _GPU_VALUES_AT_ONCE // max(len(moments.mean), 1)
-            for rows in observations[index].split(max(_ROWS_AT_ONCE, more)):
+            more = 0 if moments.mean.is_cpu else _GPU_VALUE_CHUNK // max(len(moments.mean), 1)
+            for rows in observations[index].split(max(_ROW_CHUNK, more)):
                 moments.update(rows)
 
     def invert(self, normalized: Sequence[Tensor]) -> list[Tensor]:
-        """The raw observations that would give these."""
+        """Return the raw observations that would normalize to these."""
         raw = list(normalized)
         for index, moments in self._moments.items():
             raw[index] = raw[index] * moments.deviation + moments.center

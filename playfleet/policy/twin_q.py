@@ -17,7 +17,7 @@ from playfleet.settings.behavior import BehaviorSettings
 
 
 class TwinQ(nn.Module):
-    """The twins share what reads the observations: the encoder, or with an LSTM or goals a body."""
+    """Two Q networks that share an encoder, or with an LSTM or goals a whole body."""
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
@@ -40,13 +40,14 @@ class TwinQ(nn.Module):
         )
 
     def encode(self, normalized: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        """Return the shared features, which do not depend on the action."""
         features: Tensor = (
             self.body(normalized, memory) if self.body else self.encoder(normalized)
         )[0]
         return features
 
     def forward(self, features: Tensor, continuous: Tensor) -> Tensor:
-        """[twin, row, signal, each discrete action or 1], for actions in the game's units."""
+        """Return Q [twin, row, signal, discrete action or 1]. Actions are in the game's units."""
         x = torch.cat([features, continuous], 1).expand(2, -1, -1)
         for layer in self.layers:
             x = functional.silu(layer(x))
@@ -54,6 +55,8 @@ class TwinQ(nn.Module):
 
 
 class SoftActorCritic(Model):
+    """A tanh-squashed policy, twin Q networks, and a target copy of those."""
+
     squash = "tanh"
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
@@ -61,12 +64,13 @@ class SoftActorCritic(Model):
         self.q = TwinQ(spec, settings)
         self.target = copy.deepcopy(self.q).requires_grad_(False)
         if self.target.body and self.target.body.recurrent:
-            self.target.body.recurrent.lstm.flatten_parameters()  # a copy's lie apart, for cuDNN
+            self.target.body.recurrent.lstm.flatten_parameters()  # cuDNN wants them contiguous
         self._pairs: tuple[list[Tensor], list[Tensor]] = (
             list(self.target.parameters()),
             list(self.q.parameters()),
         )
 
     @torch.no_grad()
-    def move_target(self, tau: float) -> None:
+    def update_target(self, tau: float) -> None:
+        """Move the target networks towards Q by Polyak averaging."""
         torch_compat.lerp_each(*self._pairs, tau)

@@ -11,6 +11,8 @@ BATCH = "batch"
 
 
 class GraphWriter:
+    """Builds an ONNX graph. Its methods take and return the names of tensors."""
+
     def __init__(self, graph: GraphProto) -> None:
         self.graph = graph
 
@@ -21,14 +23,17 @@ class GraphWriter:
         return name
 
     def constant(self, value: Any, dtype: DTypeLike = np.float32) -> str:
+        """Add a constant, and return its name."""
         name = f"constant_{len(self.graph.initializer)}"
         self.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
     def reshape(self, source: str, shape: Sequence[int]) -> str:
+        """Add a Reshape to a fixed shape, in which -1 stands for the batch."""
         return self.node("Reshape", source, self.constant(shape, np.int64))
 
     def slice(self, source: str, axis: int, start: int, end: int) -> str:
+        """Add a Slice along one axis, in opset 9's form."""
         return self.node("Slice", source, axes=[axis], starts=[start], ends=[end])
 
     def input(self, name: str, shape: Sequence[int]) -> str:
@@ -40,5 +45,6 @@ class GraphWriter:
     def output(
         self, name: str, source: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT
     ) -> None:
+        """Declare `source` as an output of the graph, under `name`."""
         self.graph.node.append(helper.make_node("Identity", [source], [name], name))
         self.graph.output.append(helper.make_tensor_value_info(name, kind, shape))

@@ -16,138 +16,150 @@ from playfleet.rollout.slots import QuotaSlots, Slots
 
 @dataclass(slots=True)
 class TeamPolicy:
-    """Who plays a team under the current lease."""
+    """The policy that plays one team under the current lease."""
 
-    actor: InferencePolicy
+    policy: InferencePolicy
     version: int
     memory_size: int
-    counted: bool = True
+    counted: bool = True  # its steps are recorded; an opponent's are not
 
 
 @dataclass(slots=True)
 class Request:
-    """Agents that wait for a decision."""
+    """A batch of agents that wait for a decision."""
 
     reports: Reports
     streams: list[int]
-    spoiled: NonFiniteMask | None
+    non_finite: NonFiniteMask | None
 
 
 class BehaviorRollout:
-    def __init__(self, numbers_from: int) -> None:
-        """`numbers_from` keeps streams and groups apart from other workers'."""
-        self._streams = count(numbers_from)
-        self._rosters: dict[int, AgentTable] = defaultdict(AgentTable)
-        self._tape = FragmentBuilder(numbers_from)
-        self._agents = 0
+    """Acts for one behavior's agents, and turns their steps into fragments and episodes."""
+
+    def __init__(self, first_id: int) -> None:
+        """Stream and group ids start at `first_id`, to differ from other workers'."""
+        self._streams = count(first_id)
+        self._tables: dict[int, AgentTable] = defaultdict(AgentTable)
+        self._builder = FragmentBuilder(first_id)
+        self._peak_agents = 0
         self._uncounted = 0
-        self._slots = Slots(generation=numbers_from)
+        self._slots = Slots(generation=first_id)
 
     @property
     def steps(self) -> int:
-        return self._tape.steps
+        """How many complete steps wait to be taken."""
+        return self._builder.steps
 
     @property
-    def episodes_owed(self) -> int:
-        return self._slots.owed if isinstance(self._slots, QuotaSlots) else 0
+    def episodes_remaining(self) -> int:
+        """How many episodes of an evaluation's quota have yet to end."""
+        return self._slots.remaining if isinstance(self._slots, QuotaSlots) else 0
 
-    def owe(self, episodes: int) -> None:
-        """From now on, report only the episodes that the slots' shares call for."""
+    def set_episode_quota(self, episodes: int) -> None:
+        """Report only this many more episodes, divided among the slots, as an evaluation does."""
         if not isinstance(self._slots, QuotaSlots):
             self._slots = QuotaSlots(self._slots.generation)
-        self._slots.owe(episodes)
+        self._slots.set_quota(episodes)
 
-    def observe(self, reports: Reports, spoiled: NonFiniteMask | None) -> Request | None:
-        """Complete the steps that these agents were taking."""
-        roster = self._rosters[reports.team]
-        if spoiled:
-            roster.cut(compress(reports.ids, spoiled.anything))
-        streams = roster.streams_of(reports.ids)
-        self._tape.answer(reports, streams)
+    def observe(self, reports: Reports, non_finite: NonFiniteMask | None) -> Request | None:
+        """Complete the agents' current steps. Returns a request if they want a decision."""
+        table = self._tables[reports.team]
+        if non_finite:
+            table.end_streams(compress(reports.ids, non_finite.any_value))
+        streams = table.streams_of(reports.ids)
+        self._builder.add_outcomes(reports, streams)
         if reports.deciding:
-            return Request(reports, streams, spoiled)
+            return Request(reports, streams, non_finite)
         for agent, stream, result in zip(reports.ids, streams, _results(reports), strict=True):
             self._end(reports.team, agent, stream, result)
         return None
 
-    def act(self, request: Request, seat: TeamPolicy, exchange: int) -> Actions:
-        """Decide, and begin the agents' next steps."""
+    def act(self, request: Request, team_policy: TeamPolicy, exchange: int) -> Actions:
+        """Choose the agents' actions, and begin their next steps."""
         reports, streams = request.reports, request.streams
-        roster = self._rosters[reports.team]
-        memory = roster.recall(reports.ids, seat.memory_size)
-        chosen = seat.actor.act(reports.observations, reports.allowed, memory)
-        if seat.memory_size:
-            roster.remember(reports.ids, chosen.memory)
-        if seat.counted:
+        table = self._tables[reports.team]
+        memory = table.get_memory(reports.ids, team_policy.memory_size)
+        chosen = team_policy.policy.act(reports.observations, reports.allowed, memory)
+        if team_policy.memory_size:
+            table.set_memory(reports.ids, chosen.memory)
+        if team_policy.counted:
             if NO_STREAM in streams:
                 streams = [
                     self._begin(reports.team, agent, exchange) if stream == NO_STREAM else stream
                     for agent, stream in zip(reports.ids, streams, strict=True)
                 ]
-                self._agents = max(self._agents, self._alive())
-            self._tape.ask((reports, memory, chosen, exchange, seat.version), streams)
+                self._peak_agents = max(self._peak_agents, self._live_agents())
+            record = reports, memory, chosen, exchange, team_policy.version
+            self._builder.add_decisions(record, streams)
         else:
-            roster.pass_over(reports.ids)
+            table.skip_step(reports.ids)
             self._uncounted += len(streams)
-        if request.spoiled:
-            roster.cut(compress(reports.ids, request.spoiled.observation))
+        if request.non_finite:
+            table.end_streams(compress(reports.ids, request.non_finite.observation))
         return chosen.actions
 
-    def cut(self, request: Request) -> None:
-        """These agents are in episodes of which a part was missed, and which have no return."""
-        self._rosters[request.reports.team].cut(request.reports.ids)
+    def end_streams(self, request: Request) -> None:
+        """End the streams of agents whose episodes were partly missed, and so have no return."""
+        self._tables[request.reports.team].end_streams(request.reports.ids)
 
     def forget_agents(self) -> None:
-        """After a reset or the engine's death. Steps that are complete stay."""
-        self._rosters.clear()
-        self._slots.vacate()
+        """Forget all live agents, after a reset or an engine's end. Complete steps are kept."""
+        self._tables.clear()
+        self._slots.reset()
 
     def change_lesson(self) -> None:
-        """The episodes under way belong to the lesson that has just ended."""
+        """Note a new curriculum lesson. The episodes under way count for the old one."""
         self._slots.change_lesson()
 
-    def deliver(self, quota: int, epoch: int) -> tuple[FragmentInfo, Fragment | None]:
-        live = [stream for roster in self._rosters.values() for stream in roster.streams.values()]
-        fragment, episodes = self._tape.take(quota, live)
-        delivery = FragmentInfo(
+    def take_fragment(self, quota: int, epoch: int) -> tuple[FragmentInfo, Fragment | None]:
+        """Remove up to `quota` steps. Returns their summary, and the fragment if there are any."""
+        live = [stream for table in self._tables.values() for stream in table.streams.values()]
+        fragment, episodes = self._builder.take(quota, live)
+        info = FragmentInfo(
             steps=len(fragment) if fragment else 0,
             episodes=self._slots.release(episodes),
-            agents=self._agents,
+            agents=self._peak_agents,
             grouped=fragment is not None and bool(fragment.groups.any()),
             opponent_steps=self._uncounted,
             epoch=epoch,
             generation=self._slots.generation,
             playing=self._slots.playing,
         )
-        self._agents, self._uncounted = len(live), 0
-        return delivery, fragment
+        self._peak_agents, self._uncounted = len(live), 0
+        return info, fragment
 
-    def _alive(self) -> int:
-        return sum(len(roster.streams) for roster in self._rosters.values())
+    def _live_agents(self) -> int:
+        return sum(len(table.streams) for table in self._tables.values())
 
     def _begin(self, team: int, agent: int, exchange: int) -> int:
-        roster = self._rosters[team]
-        if not self._slots.begin((team, agent), agent not in roster.unreported, exchange):
-            roster.unreported.add(agent)
-        roster.streams[agent] = stream = next(self._streams)
+        table = self._tables[team]
+        if not self._slots.begin((team, agent), agent not in table.unreported, exchange):
+            table.unreported.add(agent)
+        table.streams[agent] = stream = next(self._streams)
         return stream
 
     def _end(self, team: int, agent: int, stream: int, result: float | None) -> None:
-        roster = self._rosters[team]
-        whole = agent not in roster.unreported
+        table = self._tables[team]
+        whole = agent not in table.unreported
         start = self._slots.end((team, agent), whole)
         if whole and start and stream != NO_STREAM:
-            self._tape.report(stream, start, result)
-        roster.release(agent)
+            self._builder.mark_complete(stream, start, result)
+        table.release(agent)
 
 
 def _results(ends: Reports) -> list[float | None]:
-    """Each agent's result in its match: as the engine gives it, or else by ML-Agents' rule."""
+    """Return each agent's match result: the engine's, or else by ML-Agents' rule."""
     if ends.results is not None:
         return list(ends.results.tolist())
     assert ends.truncated is not None
     rewards = ends.rewards if ends.group_rewards is None else ends.rewards + ends.group_rewards
     return [
-        None if truncated else (1 + (reward > 0) - (reward < 0)) / 2
+        None if truncated else _result_by_sign(reward)
         for reward, truncated in zip(rewards.tolist(), ends.truncated.tolist(), strict=True)
     ]
+
+
+def _result_by_sign(reward: float) -> float:
+    if reward > 0:
+        return 1.0
+    return 0.0 if reward < 0 else 0.5

@@ -1,4 +1,4 @@
-"""Turns leases into fragments, by driving one engine after another."""
+"""The rollout loop of a worker: steps an engine for each lease, and returns the fragments."""
 
 import math
 from collections.abc import Mapping
@@ -23,162 +23,170 @@ from playfleet.rollout.behavior_rollout import BehaviorRollout, Request, TeamPol
 from playfleet.rollout.model_file import InferencePolicy, actor_for
 from playfleet.rollout.nan_filter import NanFilter
 
-NUMBERS_FOR_EACH_WORKER = 2**40
+IDS_PER_WORKER = 2**40
 
 
 class EngineCollector:
-    """The Driver of a worker's engine. `serial` is distinct for every worker of a fleet."""
+    """Collects fragments from a worker's engine, and from those that replace it.
+
+    `collect` calls `Engine.play`, which calls back `observe` and `act` for each exchange. `serial`
+    is distinct for every worker of a fleet.
+    """
 
     def __init__(self, index: int, serial: int, rng: np.random.Generator) -> None:
         self._index = index
-        self._numbers_from = serial * NUMBERS_FOR_EACH_WORKER
+        self._first_id = serial * IDS_PER_WORKER
         self._rng = rng
         self._engine: Engine | None = None
-        self._screen = NanFilter(index)
-        self._lesson = EnvConfig()
+        self._nan_filter = NanFilter(index)
+        self._env_config = EnvConfig()
         self._specs: dict[tuple[str, int], BehaviorSpec] = {}
-        self._recorders: dict[str, BehaviorRollout] = {}
-        self._actors: dict[int, tuple[Weights, InferencePolicy]] = {}
+        self._rollouts: dict[str, BehaviorRollout] = {}
+        self._policies: dict[int, tuple[Weights, InferencePolicy]] = {}
         self._requests: list[Request] = []
         self._exchanges = self._exchanges_before_lease = 0
         self._lease: Lease[Weights] = Lease(0, {}, {}, 0)
-        self._receipt = RolloutResult(EngineStatus(EngineState.DOWN))
+        self._result = RolloutResult(EngineStatus(EngineState.DOWN))
         self._idle_since = perf_counter()
 
-    def attach(self, engine: Engine, lesson: EnvConfig) -> None:
-        """Take over an engine that has just been started with `lesson`."""
-        self._engine, self._lesson, self._screen = engine, lesson, NanFilter(self._index)
+    def attach(self, engine: Engine, env_config: EnvConfig) -> None:
+        """Take over an engine that has just been started with `env_config`."""
+        self._engine, self._env_config = engine, env_config
+        self._nan_filter = NanFilter(self._index)
 
     def close(self) -> None:
-        """End the engine. No step spans two engines; complete ones wait for the next lease."""
+        """End the engine. Unfinished steps are dropped; complete ones wait for the next lease."""
         if self._engine:
             self._engine.close()
         self._engine = None
         self._forget_agents()
 
     def collect(self, lease: Lease[Weights]) -> tuple[RolloutResult, dict[str, Fragment]]:
+        """Play until a quota is full or time is up. Returns the result, and fragments by name."""
         started = perf_counter()
         if lease.id != self._lease.id:
             self._exchanges_before_lease = self._exchanges
-        self._lease, self._receipt = lease, RolloutResult(EngineStatus(EngineState.DOWN))
-        self._load_actors()
-        for name in lease.episodes.keys() & self._recorders.keys():
-            self._recorders[name].owe(lease.episodes[name])
+        self._lease, self._result = lease, RolloutResult(EngineStatus(EngineState.DOWN))
+        self._load_policies()
+        for name in lease.episodes.keys() & self._rollouts.keys():
+            self._rollouts[name].set_episode_quota(lease.episodes[name])
         if self._engine:
             self._play(self._engine)
-        receipt, fragments = self._receipt, {}
-        receipt.unfinished = bool(lease.exchanges and self._engine and self._may_play())
+        result, fragments = self._result, {}
+        result.unfinished = bool(lease.exchanges and self._engine and self._should_continue())
         for name, quota in lease.quotas.items():
-            if name in self._recorders and not receipt.unfinished:
-                recorder, epoch = self._recorders[name], self._lesson.epoch
-                receipt.fragment_infos[name], fragment = recorder.deliver(quota, epoch)
+            if name in self._rollouts and not result.unfinished:
+                rollout, epoch = self._rollouts[name], self._env_config.epoch
+                result.fragment_infos[name], fragment = rollout.take_fragment(quota, epoch)
                 if fragment:
                     fragments[name] = fragment
-        for _, actor in self._actors.values():
-            receipt.engine.notices.extend(actor.notices)
-        receipt.engine_ended = self._engine is None
-        receipt.incidents, self._screen.incidents = self._screen.incidents, []
-        receipt.discarded = dict(self._screen.discarded)
-        self._screen.discarded.clear()
-        receipt.times.waiting, self._idle_since = started - self._idle_since, perf_counter()
-        receipt.times.acting = self._idle_since - started - receipt.times.game
-        return receipt, fragments
+        for _, policy in self._policies.values():
+            result.engine.notices.extend(policy.notices)
+        result.engine_ended = self._engine is None
+        result.incidents, self._nan_filter.incidents = self._nan_filter.incidents, []
+        result.discarded = dict(self._nan_filter.discarded)
+        self._nan_filter.discarded.clear()
+        result.times.waiting, self._idle_since = started - self._idle_since, perf_counter()
+        result.times.acting = self._idle_since - started - result.times.game
+        return result, fragments
 
     def observe(self, exchange: Exchange) -> bool:
+        """Record an exchange's rewards and observations. Returns whether to keep playing."""
         started = perf_counter()
         self._exchanges += 1
         self._requests = []
         if exchange.after_gap:
             self._forget_agents()
         for reports in exchange.reports:
-            recorder = self._recorder(reports.spec, reports.team)
-            if request := recorder.observe(*self._screen.check(reports)):
+            rollout = self._rollout_for(reports.spec, reports.team)
+            if request := rollout.observe(*self._nan_filter.check(reports)):
                 self._requests.append(request)
                 if exchange.after_gap:
-                    recorder.cut(request)
+                    rollout.end_streams(request)
         for statistic in exchange.statistics:
             if math.isfinite(statistic.value):
                 key = statistic.key, statistic.aggregation
-                self._receipt.statistics.setdefault(key, []).append(statistic.value)
-        self._receipt.times.game -= perf_counter() - started
-        return self._may_play()
+                self._result.statistics.setdefault(key, []).append(statistic.value)
+        self._result.times.game -= perf_counter() - started
+        return self._should_continue()
 
     def act(self) -> Answer:
+        """Choose actions for the last exchange, and pass on any new parameters or reset."""
         started = perf_counter()
-        before, self._lesson = self._lesson, self._lease.env_config
-        answer = Answer([], reset=self._lesson.resets != before.resets)
-        if self._lesson.parameters != before.parameters:
-            answer.parameters = self._lesson.parameters
+        before, self._env_config = self._env_config, self._lease.env_config
+        answer = Answer([], reset=self._env_config.resets != before.resets)
+        if self._env_config.parameters != before.parameters:
+            answer.parameters = self._env_config.parameters
         if answer.reset:
             self._forget_agents()
         for request in self._requests:
             name = request.reports.spec.name
-            seat = self._seat(name, request.reports.team)
-            answer.actions.append(self._recorders[name].act(request, seat, self._exchanges))
-        if self._lesson.epoch != before.epoch and not answer.reset:
-            for recorder in self._recorders.values():
-                recorder.change_lesson()
-        self._receipt.times.game -= perf_counter() - started
+            team_policy = self._team_policy(name, request.reports.team)
+            answer.actions.append(self._rollouts[name].act(request, team_policy, self._exchanges))
+        if self._env_config.epoch != before.epoch and not answer.reset:
+            for rollout in self._rollouts.values():
+                rollout.change_lesson()
+        self._result.times.game -= perf_counter() - started
         return answer
 
     def _play(self, engine: Engine) -> None:
         started = perf_counter()
         try:
-            if self._may_play():
+            if self._should_continue():
                 engine.play(self, self._lease.seconds)
-            self._receipt.engine = engine.status()
+            self._result.engine = engine.status()
         except (EngineGone, NeedsRestart) as end:
             if isinstance(end, EngineGone):
-                self._receipt.fatal_incident = end.incident
+                self._result.fatal_incident = end.incident
             else:
-                self._receipt.restart_reason = str(end)
-            self._receipt.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
+                self._result.restart_reason = str(end)
+            self._result.engine = EngineStatus(EngineState.DOWN, notices=engine.status().notices)
             self.close()
-        self._receipt.times.game += perf_counter() - started
+        self._result.times.game += perf_counter() - started
 
-    def _may_play(self) -> bool:
-        """Not with a behavior that the coordinator has yet to hear of, nor with a full quota."""
+    def _should_continue(self) -> bool:
+        """Return False once a limit is reached, or a behavior has no weights yet."""
         lease = self._lease
         if lease.exchanges and self._exchanges - self._exchanges_before_lease >= lease.exchanges:
             return False
-        return not self._receipt.new_behaviors and all(
+        return not self._result.new_behaviors and all(
             name in lease.weights
-            and recorder.steps < lease.quotas.get(name, math.inf)
-            and (name not in lease.episodes or recorder.episodes_owed)
-            for name, recorder in self._recorders.items()
+            and rollout.steps < lease.quotas.get(name, math.inf)
+            and (name not in lease.episodes or rollout.episodes_remaining)
+            for name, rollout in self._rollouts.items()
         )
 
-    def _recorder(self, spec: BehaviorSpec, team: int) -> BehaviorRollout:
+    def _rollout_for(self, spec: BehaviorSpec, team: int) -> BehaviorRollout:
         known = self._specs.get((spec.name, team))
         if known is not spec:
             self._specs[spec.name, team] = spec
             if known != spec:
-                self._receipt.new_behaviors.append((spec, team))
+                self._result.new_behaviors.append((spec, team))
             if known is not None and not known.stacks_with(spec):
-                del self._recorders[spec.name]  # a changed build; the coordinator will say so
-        if spec.name not in self._recorders:
-            self._recorders[spec.name] = BehaviorRollout(self._numbers_from)
-        return self._recorders[spec.name]
+                del self._rollouts[spec.name]  # a changed build; the coordinator will say so
+        if spec.name not in self._rollouts:
+            self._rollouts[spec.name] = BehaviorRollout(self._first_id)
+        return self._rollouts[spec.name]
 
-    def _seat(self, name: str, team: int) -> TeamPolicy:
+    def _team_policy(self, name: str, team: int) -> TeamPolicy:
         lease = self._lease
         opposing = name in lease.opponents and team != lease.learning_team
         weights = lease.opponents[name] if opposing else lease.weights[name]
         counted = name in lease.quotas and not opposing
         return TeamPolicy(
-            self._actors[id(weights)][1], weights.version, weights.memory_size, counted
+            self._policies[id(weights)][1], weights.version, weights.memory_size, counted
         )
 
-    def _load_actors(self) -> None:
-        """An actor is kept for as long as leases name the very same weights."""
+    def _load_policies(self) -> None:
+        """Open a policy for each of the lease's weights, reusing those that are unchanged."""
         tables: list[Mapping[str, Weights]] = [self._lease.weights, self._lease.opponents]
-        self._actors = {
-            id(weights): self._actors.get(id(weights)) or (weights, actor_for(weights, self._rng))
+        self._policies = {
+            id(weights): self._policies.get(id(weights)) or (weights, actor_for(weights, self._rng))
             for table in tables
             for weights in table.values()
         }
 
     def _forget_agents(self) -> None:
         self._requests = []
-        for recorder in self._recorders.values():
-            recorder.forget_agents()
+        for rollout in self._rollouts.values():
+            rollout.forget_agents()

@@ -1,8 +1,8 @@
-"""Decisions and their outcomes as they happen, and the fragments that are cut from them.
+"""Records decisions and their outcomes as they happen, and builds fragments from them.
 
-An exchange only appends what it already has. A game that takes its time leaves the caches cold,
-and each numpy call then costs ten times as much, so all arithmetic waits for the lease's end.
-Within a stream decisions and outcomes alternate: the nth of one belongs to the nth of the other.
+An exchange only appends the arrays that it already has. A slow game leaves the CPU's caches cold,
+and each numpy call then costs ten times as much, so all arithmetic waits for the end of the lease.
+Within a stream, decisions and outcomes alternate: the nth outcome completes the nth decision.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,8 +20,8 @@ from playfleet.policy.acting import Decisions
 NO_STREAM = -1
 _TERMINATED = np.uint8(End.TERMINATED)  # TRUNCATED is one less
 
-Asked = tuple[Reports, Floats, Decisions, int, int]
-"""Who asked, their memory, what was decided, in which exchange, and by which version."""
+DecisionRecord = tuple[Reports, Floats, Decisions, int, int]
+"""The agents' reports, their memory, the decisions, the exchange, and the policy's version."""
 
 
 class ActionRows(NamedTuple):
@@ -41,7 +41,7 @@ class ActionRows(NamedTuple):
 
 
 class OutcomeRows(NamedTuple):
-    """The second half: what came of it."""
+    """The second half of some steps: the rewards, and the next observations."""
 
     streams: Ints
     observations: Observations
@@ -55,64 +55,76 @@ Table = TypeVar("Table", ActionRows, OutcomeRows)
 
 
 class FragmentBuilder:
-    def __init__(self, groups_from: int) -> None:
-        self._groups_from = groups_from
-        self._asked: list[Asked] = []
-        self._answered: list[Reports] = []
-        self._asking: list[int] = []  # the stream of each row of these two
-        self._answering: list[int] = []
-        self._questions: ActionRows | None = None  # what the last fragment left
+    """Buffers one behavior's steps, and hands them out as fragments with episode totals."""
+
+    def __init__(self, first_group: int) -> None:
+        self._first_group = first_group
+        self._decisions: list[DecisionRecord] = []
+        self._reports: list[Reports] = []
+        self._decision_streams: list[int] = []  # the stream of each row of these two
+        self._report_streams: list[int] = []
+        self._actions: ActionRows | None = None  # what the last fragment left
         self._outcomes: OutcomeRows | None = None
-        self._delivered: dict[int, Sequence[float]] = {}  # by stream: the sums in `_add_up`
-        self._whole: dict[
-            int, tuple[EpisodeStart, float | None]
-        ] = {}  # by stream: episodes to report
+        self._totals: dict[int, Sequence[float]] = {}  # by stream: the sums in `_finished_episodes`
+        # By stream: the start and the match result of each episode that is to be reported.
+        self._complete: dict[int, tuple[EpisodeStart, float | None]] = {}
         self.steps = 0  # complete, and not yet taken
 
-    def ask(self, asked: Asked, streams: list[int]) -> None:
-        self._asked.append(asked)
-        self._asking += streams
+    def add_decisions(self, record: DecisionRecord, streams: list[int]) -> None:
+        """Append observations and the actions chosen for them. Each row begins a step."""
+        self._decisions.append(record)
+        self._decision_streams += streams
 
-    def answer(self, reports: Reports, streams: list[int]) -> None:
-        """A report with NO_STREAM, such as an episode's first, has a reward that is nobody's."""
+    def add_outcomes(self, reports: Reports, streams: list[int]) -> None:
+        """Append rewards and next observations. Each row completes a step.
+
+        A row with NO_STREAM, such as an episode's first report, completes no step and is ignored.
+        """
         if steps := len(streams) - streams.count(NO_STREAM):
-            self._answered.append(reports)
-            self._answering += streams
+            self._reports.append(reports)
+            self._report_streams += streams
             self.steps += steps
 
-    def report(self, stream: int, start: EpisodeStart, result: float | None) -> None:
-        """This stream has just ended, and is a whole episode."""
-        self._whole[stream] = start, result
+    def mark_complete(self, stream: int, start: EpisodeStart, result: float | None) -> None:
+        """Mark a stream that has just ended as a whole episode, whose return is reported."""
+        self._complete[stream] = start, result
 
-    def take(self, most: int, live: list[int]) -> tuple[Fragment | None, list[Episode]]:
-        """The oldest complete steps. The surplus stays, and so do the `live` streams' questions."""
+    def take(self, max_steps: int, live: list[int]) -> tuple[Fragment | None, list[Episode]]:
+        """Remove the oldest complete steps. Returns their fragment and the episodes that end.
+
+        Steps beyond `max_steps` stay, and so do the unfinished steps of the `live` streams.
+        """
         self._tabulate()
-        questions, outcomes = self._questions, self._outcomes
-        if questions is None or outcomes is None:
+        actions, outcomes = self._actions, self._outcomes
+        if actions is None or outcomes is None:
             return None, []
         complete = np.flatnonzero(outcomes.streams != NO_STREAM)
-        taken, self._outcomes = complete[:most], _select(outcomes, complete[most:])
-        going_on = {*live, *self._outcomes.streams.tolist()}
-        kept = np.isin(questions.streams, list(going_on))
+        taken, self._outcomes = complete[:max_steps], _select(outcomes, complete[max_steps:])
+        unfinished = {*live, *self._outcomes.streams.tolist()}
+        kept = np.isin(actions.streams, list(unfinished))
         fragment, episodes = None, []
         if len(taken):
             order = np.argsort(outcomes.streams[taken], kind="stable")
-            rows, places = _match(questions.streams, outcomes.streams[taken[order]])
-            fragment = self._fragment(_select(questions, rows), outcomes, taken[order], places)
-            episodes = self._add_up(fragment, order + 1)
+            rows, places = _match(actions.streams, outcomes.streams[taken[order]])
+            fragment = self._fragment(_select(actions, rows), outcomes, taken[order], places)
+            episodes = self._finished_episodes(fragment, order + 1)
             kept[rows] = False
-        self._questions = _select(questions, kept)
-        self._delivered = {s: self._delivered[s] for s in going_on & self._delivered.keys()}
+        self._actions = _select(actions, kept)
+        self._totals = {s: self._totals[s] for s in unfinished & self._totals.keys()}
         self.steps -= len(taken)
         return fragment, episodes
 
     def _tabulate(self) -> None:
-        if self._asked:
-            new = _questions(self._asked, self._asking, self._groups_from)
-            self._questions = _joined(self._questions, new)
-        if self._answered:
-            self._outcomes = _joined(self._outcomes, _outcomes(self._answered, self._answering))
-        self._asked, self._asking, self._answered, self._answering = [], [], [], []
+        """Concatenate the batches that were appended since the last call into columns."""
+        if self._decisions:
+            new = _action_rows(self._decisions, self._decision_streams, self._first_group)
+            self._actions = _joined(self._actions, new)
+        if self._reports:
+            self._outcomes = _joined(
+                self._outcomes, _outcome_rows(self._reports, self._report_streams)
+            )
+        self._decisions, self._decision_streams = [], []
+        self._reports, self._report_streams = [], []
 
     def _fragment(
         self, steps: ActionRows, outcomes: OutcomeRows, rows: Ints, places: Ints
@@ -120,7 +132,7 @@ class FragmentBuilder:
         last = np.append(places[1:] == 0, True)
         ends, successors = outcomes.ends[rows], _select(outcomes, rows[last])
         ends[last & (ends == End.NONE)] = End.OPEN
-        ages = self._so_far(successors.streams)[:, 0].astype(np.int64)
+        ages = self._totals_of(successors.streams)[:, 0].astype(np.int64)
         return Fragment(
             **steps._asdict(),
             successors=successors.observations,
@@ -131,67 +143,74 @@ class FragmentBuilder:
             ages=ages.repeat(places[last] + 1) + places,
         )
 
-    def _add_up(self, fragment: Fragment, numbers: Ints) -> list[Episode]:
-        """The episodes that end in it. `numbers` count its rows from 1, as they happened."""
+    def _finished_episodes(self, fragment: Fragment, numbers: Ints) -> list[Episode]:
+        """Update each stream's totals, and return the episodes that end in the fragment.
+
+        `numbers` count its rows from 1, in the order in which they happened.
+        """
         last = np.flatnonzero(fragment.ends)
         streams, pieces = fragment.streams[last], np.searchsorted(last, np.arange(len(fragment)))
-        sums = self._so_far(streams)  # steps, rewards, group rewards and versions
+        sums = self._totals_of(streams)  # steps, rewards, group rewards and versions
         sums[:, 0] = fragment.ages[last] + 1
         summed = np.array([fragment.rewards, fragment.group_rewards, fragment.versions], float)
-        for column, values in enumerate(summed, 1):  # one by one, wherever leases have cut them
+        for column, values in enumerate(summed, 1):  # in order, so lease boundaries do not matter
             np.add.at(sums[:, column], pieces, values)
-        self._delivered.update(zip(streams.tolist(), sums.tolist(), strict=True))
+        self._totals.update(zip(streams.tolist(), sums.tolist(), strict=True))
 
         episodes, columns = [], (streams, numbers[last], fragment.ends[last])
         for stream, step, end in zip(*(c.tolist() for c in columns), strict=True):
-            if end != End.OPEN and stream in self._whole:
-                start, result = self._whole.pop(stream)
-                length, total, group_total, versions = self._delivered[stream]
-                cut, version = end == End.TRUNCATED, versions / length
+            if end != End.OPEN and stream in self._complete:
+                start, result = self._complete.pop(stream)
+                length, total, group_total, versions = self._totals[stream]
+                is_truncated, version = end == End.TRUNCATED, versions / length
                 episodes.append(
-                    Episode(step, total, group_total, int(length), cut, result, version, start)
+                    Episode(
+                        step, total, group_total, int(length), is_truncated, result, version, start
+                    )
                 )
         return sorted(episodes)
 
-    def _so_far(self, streams: Ints) -> NDArray[np.float64]:
-        return np.array([self._delivered.get(s, (0, 0, 0, 0)) for s in streams.tolist()], float)
+    def _totals_of(self, streams: Ints) -> NDArray[np.float64]:
+        return np.array([self._totals.get(s, (0, 0, 0, 0)) for s in streams.tolist()], float)
 
 
-def _match(asking: Ints, answering: Ints) -> tuple[Ints, Ints]:
-    """For outcomes that are sorted by stream: their questions, and their places in the stream."""
-    order = np.argsort(asking, kind="stable")
-    places = np.arange(len(answering)) - np.searchsorted(answering, answering)
-    return order[np.searchsorted(asking[order], answering) + places], places
+def _match(action_streams: Ints, outcome_streams: Ints) -> tuple[Ints, Ints]:
+    """For outcomes sorted by stream, find their action rows and their places in the stream."""
+    order = np.argsort(action_streams, kind="stable")
+    places = np.arange(len(outcome_streams)) - np.searchsorted(outcome_streams, outcome_streams)
+    return order[np.searchsorted(action_streams[order], outcome_streams) + places], places
 
 
-def _questions(asked: list[Asked], streams: list[int], groups_from: int) -> ActionRows:
-    batches, memories, decisions, exchanges, versions = zip(*asked, strict=True)
+def _action_rows(records: list[DecisionRecord], streams: list[int], first_group: int) -> ActionRows:
+    batches, memories, decisions, exchanges, versions = zip(*records, strict=True)
     sizes = [len(each.ids) for each in batches]
-    groups = _laid_over(np.zeros(len(streams), np.int64), [each.groups for each in batches], sizes)
+    groups = _fill_optional(
+        np.zeros(len(streams), np.int64), [each.groups for each in batches], sizes
+    )
     stamps = np.array([exchanges, [each.team for each in batches], versions], np.int64)
     return ActionRows(
         np.array(streams, np.int64),
         _sensors(each.observations for each in batches),
-        _allowed(batches, sizes),
+        _action_masks(batches, sizes),
         np.concatenate(memories),
         np.concatenate([each.continuous for each in decisions]),
         np.concatenate([each.discrete for each in decisions]),
         np.concatenate([each.log_probs for each in decisions]),
-        np.where(groups > 0, groups + np.int64(groups_from), 0),
+        np.where(groups > 0, groups + np.int64(first_group), 0),
         *stamps.repeat(sizes, axis=1),
     )
 
 
-def _outcomes(batches: list[Reports], streams: list[int]) -> OutcomeRows:
+def _outcome_rows(batches: list[Reports], streams: list[int]) -> OutcomeRows:
     sizes, rows = [len(each.ids) for each in batches], len(streams)
     ends = [None if each.truncated is None else _TERMINATED - each.truncated for each in batches]
-    kinds = _laid_over(np.zeros(rows, np.uint8), ends, sizes)
+    kinds = _fill_optional(np.zeros(rows, np.uint8), ends, sizes)
     return OutcomeRows(
         np.array(streams, np.int64),
         _sensors(each.observations for each in batches),
-        _allowed(batches, sizes) | (kinds > 0)[:, None],
+        _action_masks(batches, sizes) | (kinds > 0)[:, None],
         np.concatenate([each.rewards for each in batches]),
-        _laid_over(np.zeros(rows, np.float32), [each.group_rewards for each in batches], sizes),
+        _fill_optional(np.zeros(rows, np.float32), [each.group_rewards for each in batches], sizes),
         kinds,
     )
 
@@ -200,15 +219,15 @@ def _sensors(parts: Iterable[Observations]) -> Observations:
     return [np.concatenate(sensor) for sensor in zip(*parts, strict=True)]
 
 
-def _allowed(batches: Sequence[Reports], sizes: list[int]) -> Bools:
+def _action_masks(batches: Sequence[Reports], sizes: list[int]) -> Bools:
     everything = np.ones((sum(sizes), sum(batches[0].spec.actions.branches)), np.bool_)
-    return _laid_over(everything, [each.allowed for each in batches], sizes)
+    return _fill_optional(everything, [each.allowed for each in batches], sizes)
 
 
-def _laid_over(default: NDArray[Any], parts: list[Any], sizes: list[int]) -> NDArray[Any]:
-    """The column of a field that may be None."""
-    if given := [part for part in parts if part is not None]:
-        default[np.repeat([part is not None for part in parts], sizes)] = np.concatenate(given)
+def _fill_optional(default: NDArray[Any], parts: list[Any], sizes: list[int]) -> NDArray[Any]:
+    """Concatenate an optional field into `default`, whose values stay where a part is None."""
+    if present := [part for part in parts if part is not None]:
+        default[np.repeat([part is not None for part in parts], sizes)] = np.concatenate(present)
     return default
 
 

@@ -1,4 +1,4 @@
-"""A policy that comes as an engine's own model file, and is run as it is."""
+"""Opens a policy for acting, from our own weights or from an engine's model file."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,20 +12,28 @@ from playfleet.policy.acting import Decisions, OnnxPolicy
 
 
 class InferencePolicy(Protocol):
+    """Chooses actions for a batch of agents, without torch."""
+
     notices: list[str]  # for the user
 
     def act(
-        self, observations: Observations, allowed: Bools | None, memory: Floats
-    ) -> Decisions: ...
+        self, observations: Observations, action_mask: Bools | None, memory: Floats
+    ) -> Decisions:
+        """Choose an action for each agent. An `action_mask` of None allows every action."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelFile(Weights, ABC):
-    """Its `graph` is the file. Nothing can be learned from its steps, which lack probabilities."""
+    """Weights whose `graph` is an engine's own model file, which is run as it is.
+
+    Its steps have no log-probabilities, so it can be evaluated but not trained.
+    """
 
     @abstractmethod
-    def actor(self, rng: np.random.Generator) -> InferencePolicy: ...
+    def actor(self, rng: np.random.Generator) -> InferencePolicy:
+        """Open the file as a policy that draws any noise from `rng`."""
 
 
 def actor_for(weights: Weights, rng: np.random.Generator) -> InferencePolicy:
+    """Open the policy that runs these weights."""
     return weights.actor(rng) if isinstance(weights, ModelFile) else OnnxPolicy(weights, rng)

@@ -11,37 +11,42 @@ from playfleet.core.arrays import Bools
 from playfleet.core.engine import EngineGone, Reports
 from playfleet.core.incident import Incident, Kind
 
-# A behavior's data is judged over at least this many agents' reports, in this many batches.
-TRIAL_REPORTS, TRIAL_BATCHES = 1000, 50
+# The share of bad data is measured over at least this many agents' reports, and this many batches.
+WINDOW_REPORTS, WINDOW_BATCHES = 1000, 50
 
 
 @dataclass(frozen=True, slots=True)
 class NonFiniteMask:
-    """Which agents of a batch sent a bad number."""
+    """Which agents of a batch sent NaN or infinity: in any value, and in an observation."""
 
-    anything: Bools
+    any_value: Bools
     observation: Bools
 
 
 @dataclass(slots=True)
-class _Trial:
+class _Window:
+    """Counts one behavior's reports, and the bad ones among them, since the last check."""
+
     batches: int = 0
     reports: int = 0
     bad: int = 0
 
 
 class NanFilter:
-    """Watches one life of one engine. The first fault of each sensor or reward is an incident."""
+    """Checks the reports of one engine process for NaN and infinity.
+
+    The first bad value of each sensor or reward is an incident. Later ones are only counted.
+    """
 
     def __init__(self, engine: int) -> None:
         self._engine = engine
         self._first: dict[tuple[str, str], Incident] = {}
-        self._trials: dict[str, _Trial] = {}
+        self._windows: dict[str, _Window] = {}
         self.incidents: list[Incident] = []
         self.discarded: Counter[Kind] = Counter()
 
     def check(self, reports: Reports) -> tuple[Reports, NonFiniteMask | None]:
-        """The reports with zeros for a spoiled agent's observations, and who was spoiled.
+        """Return the reports with bad observations zeroed, and a mask if any value was bad.
 
         Raises EngineGone when most of a behavior's data is bad.
         """
@@ -49,14 +54,14 @@ class NanFilter:
         if reports.group_rewards is not None:
             arrays.append(reports.group_rewards)
         if all(map(_is_finite, arrays)):
-            self._judge(reports, 0)
+            self._check_bad_fraction(reports, 0)
             return reports, None
-        spoiled = self._locate(reports)
-        self._judge(reports, int(spoiled.anything.sum()))
+        non_finite = self._locate(reports)
+        self._check_bad_fraction(reports, int(non_finite.any_value.sum()))
         observations = [array.copy() for array in reports.observations]
         for array in observations:
-            array[spoiled.observation] = 0
-        return replace(reports, observations=observations), spoiled
+            array[non_finite.observation] = 0
+        return replace(reports, observations=observations), non_finite
 
     def _locate(self, reports: Reports) -> NonFiniteMask:
         observation, reward = np.zeros((2, len(reports.ids)), bool)
@@ -104,26 +109,26 @@ class NanFilter:
             {"numbers.json": json.dumps(facts, indent=2).encode()},
         )
 
-    def _judge(self, reports: Reports, bad: int) -> None:
+    def _check_bad_fraction(self, reports: Reports, bad: int) -> None:
         name = reports.spec.name
-        trial = self._trials.get(name) or self._trials.setdefault(name, _Trial())
-        trial.batches += 1
-        trial.reports += len(reports.ids)
-        trial.bad += bad
-        if trial.reports < TRIAL_REPORTS or trial.batches < TRIAL_BATCHES:
+        window = self._windows.get(name) or self._windows.setdefault(name, _Window())
+        window.batches += 1
+        window.reports += len(reports.ids)
+        window.bad += bad
+        if window.reports < WINDOW_REPORTS or window.batches < WINDOW_BATCHES:
             return
-        del self._trials[name]
-        if 2 * trial.bad > trial.reports:
+        del self._windows[name]
+        if 2 * window.bad > window.reports:
             source, first = next((s, i) for (b, s), i in self._first.items() if b == name)
             message = (
-                f"Engine {self._engine} sends mostly bad data: {trial.bad} of the last "
-                f"{trial.reports} reports of {name} held NaN or infinity, first in its {source}."
+                f"Engine {self._engine} sends mostly bad data: {window.bad} of the last "
+                f"{window.reports} reports of {name} held NaN or infinity, first in its {source}."
             )
             raise EngineGone(Incident(first.kind, message, first.evidence))
 
 
 def _is_finite(array: np.ndarray) -> bool:
-    """A sum of squares is the quickest look, and fails only for what deserves a second."""
+    """Test by a sum of squares, which is fastest, and look closer only if that is not finite."""
     if array.dtype == np.uint8 or math.isfinite(np.vdot(array, array)):
         return True
     return bool(np.isfinite(array).all())

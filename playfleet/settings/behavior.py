@@ -1,4 +1,4 @@
-"""How one behavior is trained."""
+"""The settings of one behavior: its trainer, networks and reward signals."""
 
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Literal
@@ -34,6 +34,8 @@ Encoder = Annotated[Literal["simple", "nature_cnn", "match3", "fully_connected",
 
 
 class PPOHyperparameters(Block):
+    """The `hyperparameters` block for `trainer_type: ppo`."""
+
     batch_size: Size = setting(1024, "Steps in each gradient step.")
     buffer_size: Size = setting(10240, "Steps gathered for each update, over all engines.")
     learning_rate: NotNegative = setting(3e-4, "Adam's step size.")
@@ -61,7 +63,7 @@ class PPOHyperparameters(Block):
 
     @model_serializer(mode="wrap")
     def _keep_to_mlagents_keys(self, dump: Any) -> Any:
-        """A key that mlagents-learn would refuse is shown only where it is used."""
+        """Omit `max_grad_norm` from dumps unless it is used, since mlagents-learn refuses it."""
         keys = dump(self)
         if not (self.max_grad_norm or "max_grad_norm" in self.model_fields_set):
             keys.pop("max_grad_norm", None)
@@ -69,6 +71,8 @@ class PPOHyperparameters(Block):
 
 
 class POCAHyperparameters(PPOHyperparameters):
+    """PPO's keys, except that `shared_critic` is refused."""
+
     shared_critic: Flag = setting(False, "POCA's critic is always separate.", exclude=True)
 
     @field_validator("shared_critic")
@@ -80,12 +84,14 @@ class POCAHyperparameters(PPOHyperparameters):
 
 
 class PluginHyperparameters(PPOHyperparameters):
-    """Another package's algorithm finds its own keys in `model_extra`, and checks them itself."""
+    """PPO's keys, plus any others, which a plug-in finds in `model_extra` and checks itself."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class SACHyperparameters(Block):
+    """The `hyperparameters` block for `trainer_type: sac`."""
+
     batch_size: Size = setting(128, "Steps in each gradient step.")
     buffer_size: Size = setting(50000, "Capacity of the replay buffer.")
     learning_rate: NotNegative = setting(3e-4, "Adam's step size.")
@@ -114,11 +120,15 @@ TRAINERS: dict[str, type[PPOHyperparameters | SACHyperparameters]] = {
 
 
 class MemorySettings(Block):
+    """The `memory` block, which gives a network an LSTM."""
+
     sequence_length: Size = setting(64, "Steps in each training sequence; at most `batch_size`.")
     memory_size: Size = setting(128, "Twice the LSTM's units.", multiple_of=2)
 
 
 class NetworkSettings(Block):
+    """The `network_settings` block of a behavior or of a reward signal."""
+
     normalize: Flag = setting(False, "Standardize vector observations by their running moments.")
     hidden_units: Size = setting(128, "Width of each layer.")
     num_layers: SizeOrZero = setting(2, "Layers after the encoders; at least one is built.")
@@ -131,6 +141,8 @@ class NetworkSettings(Block):
 
 
 class RewardSignalSettings(Block):
+    """The keys that every reward signal has."""
+
     gamma: Fraction = setting(0.99, "Discount for each step.")
     strength: float = setting(1.0, "Multiplies the reward.")
     network_settings: NetworkSettings = setting(
@@ -139,6 +151,8 @@ class RewardSignalSettings(Block):
 
 
 class CuriositySettings(RewardSignalSettings):
+    """The keys of `curiosity`, and the base of every signal that trains a network."""
+
     learning_rate: NotNegative = setting(3e-4, "Step size of the signal's own optimizer.")
     encoding_size: Size | None = setting(
         None, "Old name of `network_settings.hidden_units`; used if that block is absent."
@@ -152,17 +166,24 @@ class CuriositySettings(RewardSignalSettings):
 
 
 class RNDSettings(CuriositySettings):
+    """The keys of `rnd`: those of curiosity, with a lower default learning rate."""
+
     learning_rate: NotNegative = setting(1e-4, "Step size of the signal's own optimizer.")
 
 
 class GAILSettings(CuriositySettings):
+    """The keys of `gail`: those of curiosity, plus demonstrations and their use."""
+
     use_actions: Flag = setting(False, "Show actions and episode ends to the discriminator.")
     use_vail: Flag = setting(False, "Give the discriminator a variational bottleneck.")
     demo_path: Name = setting(..., "A `.demo` file, or a folder of them.")
 
 
 class RewardSignals(Block):
-    """Checks each signal against its own keys. Behaviors hold the listed ones as a dict."""
+    """The `reward_signals` block, with a field for each signal that exists.
+
+    It only validates. A behavior holds the signals that were listed as a dict.
+    """
 
     extrinsic: RewardSignalSettings = setting(None, "The game's reward.")
     curiosity: CuriositySettings = setting(None, "Rewards steps that are hard to predict.")
@@ -171,6 +192,8 @@ class RewardSignals(Block):
 
 
 class CloningSettings(Block):
+    """The `behavioral_cloning` block."""
+
     demo_path: Name = setting(..., "A `.demo` file, or a folder of them.")
     steps: CountOrZero = setting(0, "Cloning fades out over this many steps; 0 keeps it on.")
     strength: NotNegative = setting(1.0, "Cloning's learning rate, relative to the trainer's.")
@@ -180,6 +203,8 @@ class CloningSettings(Block):
 
 
 class SelfPlaySettings(Block):
+    """The `self_play` block: when snapshots are saved, and opponents and teams swapped."""
+
     save_steps: Count = setting(20000, "Learner steps between snapshots.")
     team_change: Count = setting(
         100000, "Learner steps before the next team learns. 5 x `save_steps` unless given."
@@ -199,6 +224,8 @@ class SelfPlaySettings(Block):
 
 
 class BehaviorSettings(Block):
+    """One entry under `behaviors`, or the `default_settings` block."""
+
     trainer_type: Annotated[str, AnyCase] = setting(
         "ppo", "`ppo`, `sac`, `poca`, or an algorithm that another package registers."
     )

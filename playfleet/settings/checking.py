@@ -1,4 +1,4 @@
-"""Checks a config whole, and says where each fault was written."""
+"""Validates a whole config, and reports each fault with the file and line of its key."""
 
 import json
 import reprlib
@@ -15,24 +15,24 @@ from playfleet.settings.document import find_key
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.sections import KeyPath, advice, dotted, is_lenient
 
-MOST_FAULTS = 200  # Finding a near match takes a millisecond, and a wrong file has thousands.
+MAX_FAULTS = 200  # Finding a near match takes a millisecond, and a wrong file has thousands.
 _ONE_LESSON = ("curriculum", 0, "value")
 
 
 @dataclass(frozen=True)
 class ConfigDocument:
-    """Unchecked data, and the name of its file."""
+    """A config's unvalidated data, and the name of its file."""
 
     data: dict[str, Any]
     source: str
 
-    def say(self, path: KeyPath, message: str) -> str:
-        """`file:line: key.path: message`, about the place where the key was written."""
+    def format_message(self, path: KeyPath, message: str) -> str:
+        """Return `file:line: key.path: message`, for the place where the key was written."""
         path = self._short_form(path)
         return f"{self.where(path)}: {dotted(path)}: {message}"
 
     def where(self, path: KeyPath) -> str:
-        """The origin of the deepest key of the path that was written."""
+        """Return the `file:line` or the flag of the path's deepest key that was written."""
         where = self.source
         for container, key in self._follow(path):
             if isinstance(container, list):  # An item is where its first key is.
@@ -43,7 +43,7 @@ class ConfigDocument:
         return where
 
     def owner(self, path: KeyPath) -> KeyPath:
-        """The path in default_settings, if that is where a behavior has the key from."""
+        """Return the path in `default_settings` if the key was inherited, and otherwise `path`."""
         if path[0] != "behaviors" or len(path) < 3:
             return path
         inherited = ("default_settings", *path[2:])
@@ -52,11 +52,12 @@ class ConfigDocument:
         return inherited if default > own or copied else path
 
     def remove(self, path: KeyPath) -> None:
+        """Delete the key at this path from the data."""
         block, key = self._follow(path)[-1]
         del block[key]
 
     def _short_form(self, path: KeyPath) -> KeyPath:
-        """Without the curriculum and the sampler that the schema puts around a plain parameter."""
+        """Strip the curriculum and the sampler that the schema puts around a plain parameter."""
         found = len(self._follow(path))
         if path[0] == "environment_parameters":
             if found == 2 and path[2:5] == _ONE_LESSON:
@@ -81,19 +82,21 @@ def _keys(value: Any) -> Any:
 
 
 def check(config: ConfigDocument, notes: list[str]) -> RunSettings:
-    """The settings, or a UsageError that lists every fault."""
+    """Return the validated settings, or raise a UsageError that lists every fault."""
     settings, errors = _validate(config)
-    if dropped := _forgivable(config, errors):
+    if dropped := _ignorable_keys(config, errors):
         for path in dropped:
-            notes.append(config.say(path, f"Unknown key, ignored as in ML-Agents. {advice(path)}"))
+            notes.append(
+                config.format_message(path, f"Unknown key, ignored as in ML-Agents. {advice(path)}")
+            )
             config.remove(path)
         settings, errors = _validate(config)
-    faults = [(error["loc"], _explain(error)) for error in errors[:MOST_FAULTS]]
+    faults = [(error["loc"], _explain(error)) for error in errors[:MAX_FAULTS]]
     faults += _run_faults(config.data)
     if faults or settings is None:
-        lines = [config.say(path, message) for path, message in faults]
-        raise UsageError(_report(lines, complete=len(errors) <= MOST_FAULTS))
-    notes.extend(config.say(path, message) for path, message in _doubts(settings))
+        lines = [config.format_message(path, message) for path, message in faults]
+        raise UsageError(_report(lines, complete=len(errors) <= MAX_FAULTS))
+    notes.extend(config.format_message(path, message) for path, message in _warnings(settings))
     return settings
 
 
@@ -102,14 +105,14 @@ def _validate(config: ConfigDocument) -> tuple[RunSettings | None, list[ErrorDet
         return RunSettings.model_validate(json.loads(json.dumps(config.data))), []
     except ValidationError as error:
         errors = error.errors()
-    for details in errors[:MOST_FAULTS]:
+    for details in errors[:MAX_FAULTS]:
         details["loc"] = config.owner(details["loc"])
     return None, errors
 
 
-def _forgivable(config: ConfigDocument, errors: list[ErrorDetails]) -> list[KeyPath]:
-    """Unknown keys that ML-Agents lets pass in a file. Nothing excuses one in --set."""
-    errors = errors[:MOST_FAULTS]
+def _ignorable_keys(config: ConfigDocument, errors: list[ErrorDetails]) -> list[KeyPath]:
+    """List the unknown keys that ML-Agents ignores in a file. Those from --set never count."""
+    errors = errors[:MAX_FAULTS]
     unknown = dict.fromkeys(error["loc"] for error in errors if error["type"] == "extra_forbidden")
     return [path for path in unknown if is_lenient(path) and config.where(path) != "--set"]
 
@@ -131,13 +134,13 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _run_faults(data: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:
-    """What the schema allows and no run can do, judged on whichever blocks are sound."""
-    sound: dict[str, Any] = {}
+    """Yield combinations that the schema allows but no run can use, from the valid blocks."""
+    valid: dict[str, Any] = {}
     for name in ("env_settings", "checkpoint_settings", "fleet_settings"):
         block = {name: data.get(name, {})}
         if _validate(ConfigDocument(block, ""))[0]:
-            sound |= block
-    settings = RunSettings.model_validate(sound)
+            valid |= block
+    settings = RunSettings.model_validate(valid)
     games = settings.env_settings
     if games.num_envs > 1 and not games.env_path:
         cure = "Give a built game with --env, or use 1 for the Editor."
@@ -146,8 +149,8 @@ def _run_faults(data: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:
         yield ("env_settings", "base_port"), "The last game's port would be above 65535. Lower it."
 
 
-def _doubts(settings: RunSettings) -> Iterator[tuple[KeyPath, str]]:
-    """What is valid, and probably not what was meant."""
+def _warnings(settings: RunSettings) -> Iterator[tuple[KeyPath, str]]:
+    """Yield settings that are valid, but probably not what was meant."""
     defaults = settings.default_settings
     if defaults and settings.fleet_settings.inherit_defaults:
         for name, behavior in settings.behaviors.items():

@@ -9,23 +9,28 @@ from playfleet.settings.uris import without_credentials
 
 
 def for_actors(settings: RunSettings) -> RunSettings:
-    """A copy without them, since a call's arguments pass through the cluster's memory."""
+    """Copy the settings without credentials, since Ray keeps a call's arguments in its store."""
     settings = settings.model_copy(deep=True)
-    for _, block, name in _holders(settings):
+    for _, block, name in _settings_with_credentials(settings):
         setattr(block, name, without_credentials(getattr(block, name)))
     return settings
 
 
 def as_flags(settings: RunSettings) -> list[str]:
-    """The flags that give them back to a config file, which never has them."""
-    return [f"--set={key}={getattr(block, name)}" for key, block, name in _holders(settings)]
+    """Return `--set` flags that restore the credentials, which a dumped config never has."""
+    return [
+        f"--set={key}={getattr(block, name)}"
+        for key, block, name in _settings_with_credentials(settings)
+    ]
 
 
-def _holders(block: object, prefix: str = "") -> Iterator[tuple[str, object, str]]:
-    """The dotted key, the block and the name of each setting that holds any."""
+def _settings_with_credentials(
+    block: object, prefix: str = ""
+) -> Iterator[tuple[str, object, str]]:
+    """Yield the dotted key, the block and the name of each setting that has credentials."""
     if isinstance(block, BaseModel | dict):
         for name, value in dict(block).items():
             if not isinstance(value, str):
-                yield from _holders(value, f"{prefix}{name}.")
+                yield from _settings_with_credentials(value, f"{prefix}{name}.")
             elif isinstance(block, BaseModel) and without_credentials(value) != value:
                 yield prefix + name, block, name

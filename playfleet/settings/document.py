@@ -23,23 +23,25 @@ _DUMPED = re.compile(r"python/(tuple|object(/apply|/new)?:(mlagents\..*|collecti
 
 
 class Key(str):
-    """A key, with its origin: `file:line`, or a flag."""
+    """A config key that remembers where it was written: `file:line`, or a flag."""
 
     where: str
 
     @classmethod
     def at(cls, where: str, name: str) -> "Key":
+        """Make the key `name`, as written at `where`."""
         key = cls(name)
         key.where = where
         return key
 
 
 def find_key(block: dict[str, Any], name: str) -> Key | None:
+    """Return the block's own `Key` object for a name, which knows where it was written."""
     return next((key for key in block if key == name and isinstance(key, Key)), None)
 
 
 def read(path: Path, notes: list[str]) -> dict[str, Any]:
-    """The top-level block of a config file."""
+    """Read a config file's top-level block. Raises UsageError if it is unreadable or empty."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -56,7 +58,7 @@ def read(path: Path, notes: list[str]) -> dict[str, Any]:
 
 
 def parse(content: bytes | str, source: str, notes: list[str]) -> Any:
-    """Dicts, lists, text and None. PyYAML reads bytes as UTF-8, or as UTF-16 after its mark."""
+    """Parse YAML into dicts, lists, text and None. Bytes are UTF-8, or UTF-16 with its mark."""
     try:
         reader = _YamlReader(content, source, notes)
         root = reader.get_single_node()
@@ -72,7 +74,7 @@ def parse(content: bytes | str, source: str, notes: list[str]) -> Any:
 
 
 def _text(content: bytes | str) -> str:
-    """For messages only."""
+    """Decode leniently, for use in messages only."""
     return content if isinstance(content, str) else content.decode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""Laying a behavior's keys over defaults, and remembering which of them the user gave."""
+"""Merges a behavior's keys over defaults, and remembers which of them the user set."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from playfleet.settings.values import Block
 
 
 def inherit(defaults: dict[str, Any], behavior: Any) -> Any:
-    """A listed behavior over `default_settings`, but for what its trainer cannot take."""
+    """Merge a behavior over `default_settings`, without the keys that its trainer cannot take."""
     if not isinstance(behavior, dict):
         return behavior
     base = str(defaults.get("trainer_type", "ppo")).lower()
@@ -18,17 +18,17 @@ def inherit(defaults: dict[str, Any], behavior: Any) -> Any:
     return merged(defaults, behavior)
 
 
-def mark_given(block: Any, given: Any) -> None:
-    """Leave only the keys of `given` marked as set, in this block and all below it."""
-    if isinstance(block, Block | dict) and isinstance(given, dict):
+def mark_explicit(block: Any, explicit: Any) -> None:
+    """Leave only the keys of `explicit` marked as set, in this block and all below it."""
+    if isinstance(block, Block | dict) and isinstance(explicit, dict):
         if isinstance(block, Block):
-            block.model_fields_set.intersection_update(given)
+            block.model_fields_set.intersection_update(explicit)
         for key, value in dict(block).items():
-            mark_given(value, given.get(key))
+            mark_explicit(value, explicit.get(key))
 
 
 def merged(base: Any, over: Any) -> Any:
-    """`over` laid on `base`, block by block. Neither is changed."""
+    """Merge `over` into `base` recursively, without changing either."""
     if not (isinstance(base, dict) and isinstance(over, dict)):
         return over
     return base | {key: merged(base.get(key), value) for key, value in over.items()}

@@ -19,6 +19,7 @@ _RETIRED = {"framework", "output_path", "summary_path", "model_path"}
 
 
 def translate(data: Data, source: str, notes: list[str]) -> Data:
+    """Rewrite any old format in `data` to today's, and add a note for each change."""
     if _is_flat(data):
         data = _from_flat(data, source, notes)
     _drop_retired(data, notes)
@@ -136,9 +137,9 @@ def _signals(old: Data) -> Data:
 
 
 def _update_ratio(old: Data, notes: list[str]) -> None:
-    given = [key for key in ("train_interval", "num_update") if key in old]
-    if given and "steps_per_update" not in old:
-        where = _where(old, given[0])
+    present = [key for key in ("train_interval", "num_update") if key in old]
+    if present and "steps_per_update" not in old:
+        where = _where(old, present[0])
         ratio = _take(old, "train_interval", Positive, 1) / _take(old, "num_update", Positive, 1)
         old[Key.at(where, "steps_per_update")] = ratio
         notes.append(

@@ -19,6 +19,8 @@ _ABSENT = object()
 
 
 class Loaded(NamedTuple):
+    """The settings that `load` made, and its notes for the user."""
+
     settings: RunSettings
     notes: list[str]  # for the user: what was translated, ignored or overruled
 
@@ -32,19 +34,19 @@ def load(path: Path | None, overrides: Sequence[Override] = ()) -> Loaded:
     apply(data, overrides)
     settings = check(ConfigDocument(data, str(path or "command line")), notes)
     flags = {override.key.removeprefix("checkpoint_settings.") for override in overrides}
-    notes += _settle(settings.checkpoint_settings, flags)
+    notes += _resolve_start_mode(settings.checkpoint_settings, flags)
     return Loaded(settings, list(dict.fromkeys(notes)))
 
 
-def _settle(run: CheckpointSettings, flags: set[str]) -> Iterator[str]:
-    """Leave one way to begin the run. A flag wins over the file."""
+def _resolve_start_mode(run: CheckpointSettings, flags: set[str]) -> Iterator[str]:
+    """Resolve conflicts among resume, force and initialize_from. A flag wins over the file."""
     if run.resume and run.initialize_from:
         if "initialize_from" in flags and "resume" not in flags:
             run.resume = False
             yield "--initialize-from overrules the config's resume."
         else:
-            origin = without_credentials(run.initialize_from)
-            yield f"The run resumes, so it is not initialized from '{origin}'."
+            source = without_credentials(run.initialize_from)
+            yield f"The run resumes, so it is not initialized from '{source}'."
             run.initialize_from = None
     modes = sorted((m for m in _MODES if getattr(run, m)), key=lambda mode: mode not in flags)
     for overruled in modes[1:]:
@@ -55,9 +57,9 @@ def _settle(run: CheckpointSettings, flags: set[str]) -> Iterator[str]:
 
 
 def dump(settings: RunSettings, complete: bool = True) -> str:
-    """A run's configuration.yaml. Fed back, it neither resumes nor replaces a run unasked.
+    """Return a run's configuration.yaml, with `resume`, `auto_resume` and `force` turned off.
 
-    Unless it is to be `complete`, behaviors keep only the keys that were given.
+    Unless it is to be `complete`, behaviors keep only the keys that the user set.
     """
     data = settings.model_dump(mode="json")
     if not complete:
@@ -68,7 +70,7 @@ def dump(settings: RunSettings, complete: bool = True) -> str:
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """What a resume changes, between two `model_dump(mode="json")`. Resuming itself is left out."""
+    """List the differences between two `model_dump(mode="json")`, except how the run starts."""
     routine = {f"checkpoint_settings.{key}" for key in (*_MODES, "initialize_from")}
     return [
         f"{key}: {_show(before)} -> {_show(after)}"

@@ -1,4 +1,4 @@
-"""What the command line lays over a config."""
+"""Applies the command line's overrides, such as `--set KEY=VALUE`, to a config."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,15 @@ EVERY_BEHAVIOR = "behaviors.*."
 
 @dataclass(frozen=True)
 class Override:
+    """One key of the config that a flag sets."""
+
     key: str  # dotted; `behaviors.*.KEY` is that key in every behavior and in default_settings
     value: Any  # text is read as it would be in a file
     flag: str = "--set"  # for messages
 
     @classmethod
     def from_assignment(cls, assignment: str) -> "Override":
-        """`KEY=VALUE`. The value is text, unless it is `null`, a `[list]` or a `{block}`."""
+        """Parse `KEY=VALUE`. The value is text, unless it is `null`, a `[list]` or a `{block}`."""
         key, equals, text = assignment.partition("=")
         key, text = key.strip(), text.strip()
         if not equals or "" in key.split("."):
@@ -46,7 +48,7 @@ def apply(data: dict[str, Any], overrides: Sequence[Override]) -> None:
 
 
 def _check_behavior(data: dict[str, Any], override: Override) -> None:
-    """A mistyped name would add a behavior, and leave the intended one as it was."""
+    """Refuse an unknown behavior name, since a typo would silently add a behavior."""
     section, _, rest = override.key.partition(".")
     behaviors = data.get("behaviors")
     if section != "behaviors" or not rest or not behaviors or not isinstance(behaviors, dict):

@@ -22,14 +22,18 @@ Number = Annotated[float, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 
 
 class SamplerParameters(Block):
+    """The base of each sampler type's `sampler_parameters` block."""
+
     seed: SizeOrUnset = setting(-1, "Seeds the game's sampler; -1 derives it from the run's seed.")
 
     def numbers(self) -> tuple[float, ...]:
-        """The arguments, in the order in which the game takes them."""
+        """Return the arguments in the order in which the game takes them."""
         return tuple(value for key, value in self if key != "seed")
 
 
 class Constant(SamplerParameters):
+    """A sampler that always gives one value."""
+
     value: Number = setting(0.0, "The value. `true` and `false` stand for 1 and 0.")
 
     @field_validator("value", mode="before")
@@ -39,6 +43,8 @@ class Constant(SamplerParameters):
 
 
 class Uniform(SamplerParameters):
+    """A uniform distribution over one interval."""
+
     min_value: Number = setting(0.0, "The lowest value.")
     max_value: Number = setting(1.0, "The highest value.")
 
@@ -50,16 +56,21 @@ class Uniform(SamplerParameters):
 
 
 class GaussianParameters(SamplerParameters):
+    """A normal distribution."""
+
     mean: Number = setting(1.0, "The mean.")
     st_dev: Number = setting(1.0, "The standard deviation.")
 
 
 class MultiRange(SamplerParameters):
+    """A uniform distribution over several intervals."""
+
     intervals: list[tuple[Number, Number]] = setting(
         [(0.0, 1.0)], "`[min, max]` pairs, chosen in proportion to their lengths.", min_length=1
     )
 
     def numbers(self) -> tuple[float, ...]:
+        """Return the bounds as (min, max, min, max, ...)."""
         return tuple(bound for interval in self.intervals for bound in interval)
 
     @model_validator(mode="after")
@@ -79,7 +90,7 @@ DISTRIBUTIONS: dict[str, type[SamplerParameters]] = {
 
 
 class SamplerSettings(Block):
-    """A plain number is short for a constant sampler."""
+    """A sampler's type and parameters. A plain number is short for a constant sampler."""
 
     sampler_type: Annotated[
         Literal["constant", "uniform", "gaussian", "multirangeuniform"], AnyCase
@@ -102,6 +113,8 @@ class SamplerSettings(Block):
 
 
 class CompletionCriteria(Block):
+    """The condition on which a curriculum moves to its next lesson."""
+
     behavior: Name = setting(..., "Whose progress or reward is watched.")
     measure: Annotated[Literal["reward", "progress"], AnyCase] = setting(
         "reward", "The mean return of recent episodes, or steps / `max_steps`."
@@ -120,6 +133,8 @@ class CompletionCriteria(Block):
 
 
 class Lesson(Block):
+    """One stage of a curriculum: a parameter's value, and when the stage ends."""
+
     name: str = setting(..., "Shown when the lesson begins.")
     value: SamplerSettings = setting(..., "A number or a sampler.")
     completion_criteria: CompletionCriteria | None = setting(
@@ -128,6 +143,8 @@ class Lesson(Block):
 
 
 class ParameterSettings(Block):
+    """One environment parameter, always in the form of a curriculum."""
+
     curriculum: list[Lesson] = setting(..., "The lessons, in order.", min_length=1)
 
     @field_validator("curriculum")
@@ -141,7 +158,7 @@ class ParameterSettings(Block):
 
 
 def as_curriculum(name: str, value: Any) -> Any:
-    """A number or a sampler is short for a curriculum of one lesson."""
+    """Expand a number or a sampler into a curriculum of one lesson."""
     is_block = isinstance(value, dict | ParameterSettings)
     if is_block and not {"sampler_type", "sampler_parameters"} & dict(value).keys():
         return value

@@ -1,4 +1,4 @@
-"""Users' own classes, which the config names."""
+"""Imports the user's own classes, which the config names."""
 
 import hashlib
 import importlib

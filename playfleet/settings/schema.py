@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.settings.behavior import BehaviorSettings
-from playfleet.settings.inheritance import inherit, mark_given, merged
+from playfleet.settings.inheritance import inherit, mark_explicit, merged
 from playfleet.settings.parameters import ParameterSettings, as_curriculum
 from playfleet.settings.values import (
     AnyCase,
@@ -39,6 +39,8 @@ Autoreset = Literal["next_step", "same_step", "disabled"]
 
 
 class EnvSettings(Block):
+    """The `env_settings` block: which game runs, how many copies, and their restart limits."""
+
     env_path: Place | None = setting(None, "The built game. Without one, the Editor is awaited.")
     env_args: list[str] | None = setting(None, "Arguments for the game.")
     base_port: Annotated[int, Field(ge=1, le=65535), Exact] = setting(
@@ -56,6 +58,8 @@ class EnvSettings(Block):
 
 
 class EngineSettings(Block):
+    """The `engine_settings` block: the graphics and time settings that each game is sent."""
+
     width: SizeOrUnset = setting(84, "Width of the game's window, not of its cameras.")
     height: SizeOrUnset = setting(84, "Height of the game's window, not of its cameras.")
     quality_level: SizeOrUnset = setting(5, "Index into the game's quality levels.")
@@ -67,6 +71,8 @@ class EngineSettings(Block):
 
 
 class CheckpointSettings(Block):
+    """The `checkpoint_settings` block: the run's folder, and how the run starts."""
+
     run_id: Name = setting("ppo", "Names the run and its folder.")
     results_dir: Annotated[Place, Field(min_length=1)] = setting(
         "results", "The folder that holds the runs, or a URI such as `s3://bucket/runs`."
@@ -81,12 +87,16 @@ class CheckpointSettings(Block):
 
 
 class TorchSettings(Block):
+    """The `torch_settings` block, which chooses the learner's device."""
+
     device: Annotated[str | None, AnyCase] = setting(
         None, "The learner's device, such as `cpu` or `cuda:1`; a GPU if null and there is one."
     )
 
 
 class FleetSettings(Block):
+    """The `fleet_settings` block: the keys that ML-Agents does not have."""
+
     engine: Annotated[Name, AnyCase] = setting(
         "unity", "`unity`, `unreal`, `schola`, `godot` or `gym`. Left out, the build decides."
     )
@@ -146,6 +156,8 @@ class FleetSettings(Block):
 
 
 class RunSettings(Block):
+    """A whole validated config, with `default_settings` merged into each behavior."""
+
     default_settings: BehaviorSettings | None = setting(
         None, "A behavior's keys. Listed behaviors inherit them, and unlisted ones use them."
     )
@@ -161,7 +173,7 @@ class RunSettings(Block):
     debug: Flag = setting(False, "Show tracebacks and detailed logs.")
 
     def behavior(self, name: str) -> BehaviorSettings:
-        """The settings for a behavior that the game has announced."""
+        """Return a behavior's settings. Raises PlayfleetError if the config has none for it."""
         if name in self.behaviors:
             return self.behaviors[name]
         if self.default_settings or not self.behaviors:
@@ -175,13 +187,13 @@ class RunSettings(Block):
         )
 
     def behavior_for(self, spec: "BehaviorSpec") -> BehaviorSettings:
-        """The same, over any defaults that the game has announced with its own model."""
+        """Like `behavior`, but merged over any defaults that came with the game's own model."""
         settings = self.behavior(spec.name)
         if not spec.own:
             return settings
-        given = settings.model_dump(exclude_unset=True, exclude_none=True)
+        explicit = settings.model_dump(exclude_unset=True, exclude_none=True)
         try:
-            return BehaviorSettings.model_validate(merged(spec.own.defaults, given))
+            return BehaviorSettings.model_validate(merged(spec.own.defaults, explicit))
         except ValidationError as error:
             fault = error.errors()[0]
             raise PlayfleetError(
@@ -190,7 +202,7 @@ class RunSettings(Block):
             ) from None
 
     def sole_behavior(self, fallback: str) -> str:
-        """What to call the agents of a game that has no behavior names."""
+        """Choose a behavior name for a game that has none: the config's only one, or `fallback`."""
         if len(self.behaviors) > 1 and fallback not in self.behaviors:
             raise PlayfleetError(
                 f"The game does not name its behavior, and the config has several: "
@@ -206,10 +218,11 @@ class RunSettings(Block):
 
     @property
     def hang_timeout(self) -> float:
+        """Seconds of silence after which a game counts as hung."""
         return self.fleet_settings.hang_timeout or float(self.env_settings.timeout_wait)
 
     def parameter_value(self, name: str, lesson_index: int) -> "float | Sampler":
-        """What the game is sent for a parameter during one of its lessons."""
+        """Return what the game is sent for a parameter during one of its lessons."""
         from playfleet.core.engine import Sampler  # It imports numpy, which `check` does without.
 
         parameters = self.environment_parameters or {}
@@ -245,15 +258,15 @@ class RunSettings(Block):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _remember_what_was_given(cls, data: Any, validate: Any) -> Any:
-        """Inheritance fills in every key, and a game's defaults yield only to the user's."""
+    def _remember_explicit_keys(cls, data: Any, validate: Any) -> Any:
+        """Mark only the user's own keys as set, since only those override a game's defaults."""
         settings = validate(data)
         if isinstance(data, dict):
             defaults = data.get("default_settings")
-            mark_given(settings.default_settings, defaults)
+            mark_explicit(settings.default_settings, defaults)
             inherited = defaults if settings.fleet_settings.inherit_defaults else None
             for name, behavior in settings.behaviors.items():
-                mark_given(behavior, merged(inherited, data["behaviors"].get(name)))
+                mark_explicit(behavior, merged(inherited, data["behaviors"].get(name)))
         return settings
 
     @field_validator("environment_parameters", mode="before")

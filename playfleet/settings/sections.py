@@ -12,6 +12,8 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Section:
+    """One place in a config, and the block of keys that is valid there."""
+
     place: str  # dotted; NAME stands for any name, and N for any index
     block: type[Block]
     when: str = ""  # what selects this block among those at its place
@@ -19,16 +21,18 @@ class Section:
 
     @property
     def parts(self) -> list[str]:
+        """The place, split at its dots."""
         return self.place.split(".") if self.place else []
 
     def shared_with(self, path: KeyPath) -> int:
-        """How many leading parts of a path lead towards this section."""
+        """Count the leading parts of a path that match this section's place."""
         for index, (part, key) in enumerate(zip(self.parts, path, strict=False)):
             if part not in (key, "NAME", "N"):
                 return index
         return min(len(path), len(self.parts))
 
     def is_at(self, path: KeyPath) -> bool:
+        """Return whether a path leads exactly to this section."""
         return self.shared_with(path) == len(path) == len(self.parts)
 
 
@@ -69,17 +73,18 @@ SECTIONS = [
 
 
 def dotted(path: Sequence[str | int]) -> str:
+    """Join a key path with dots, as messages and `--set` spell it."""
     return ".".join(map(str, path))
 
 
 def is_lenient(path: KeyPath) -> bool:
-    """Whether ML-Agents would drop this key without a word, if it is unknown."""
+    """Return whether ML-Agents would silently drop this key if it is unknown."""
     parent = _as_behavior(path[:-1])
     return any(section.lenient and section.is_at(parent) for section in SECTIONS)
 
 
 def advice(path: KeyPath) -> str:
-    """For an unknown key: where it belongs, or what it resembles."""
+    """Suggest where an unknown key belongs, or which key it resembles."""
     key, parent = str(path[-1]), _as_behavior(path[:-1])
     here = [section for section in SECTIONS if section.is_at(parent)]
     if variants := [section.when for section in here if key in section.block.model_fields]:

@@ -1,4 +1,4 @@
-"""Places that are given as a URI, which may end in a query and may hold credentials."""
+"""Locations that are a path or a URI. A URI may end in a query, and may hold credentials."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ _SECRET = re.compile(r"(?<=[?&])\w*(secret|key|token|sig|password)\w*=[^&\s]*&?"
 
 
 def parse_location(text: str | Path) -> Path | str:
-    """A Path for what is on this machine, file:// included, and otherwise the URI."""
+    """Return a Path for a local location, file:// included, and otherwise the URI as text."""
     if isinstance(text, Path) or "://" not in text:
         return expand_user(text)
     if text.lower().startswith("file:///"):
@@ -22,7 +22,7 @@ def parse_location(text: str | Path) -> Path | str:
 
 
 def join_location(parent: Path | str, name: str) -> Path | str:
-    """As with paths, a `name` that is absolute stands for itself."""
+    """Append a name to a path or URI. An absolute `name` replaces the parent, as with paths."""
     if "://" in name:
         return parse_location(name)
     if isinstance(parent, Path):
@@ -34,17 +34,19 @@ def join_location(parent: Path | str, name: str) -> Path | str:
 
 
 def split(uri: str) -> tuple[str, str]:
-    """The parent's URI, and the last name. A bucket is its own parent."""
+    """Return the parent's URI, and the last name. A bucket is its own parent."""
     path, mark, query = uri.partition("?")
     parent, _, name = path.rstrip("/").rpartition("/")
     return (uri, "") if parent.endswith(":/") else (f"{parent}{mark}{query}", unquote(name))
 
 
-def parent_and_name(parse_location: Path | str) -> tuple[Path | str, str]:
-    if isinstance(parse_location, Path):
-        return parse_location.resolve().parent, parse_location.resolve().name
-    return split(parse_location)
+def parent_and_name(location: Path | str) -> tuple[Path | str, str]:
+    """Split a URI, or a path after resolving it, into its parent and its last name."""
+    if isinstance(location, Path):
+        return location.resolve().parent, location.resolve().name
+    return split(location)
 
 
 def without_credentials(text: str) -> str:
+    """Remove the user, password and secret query values from a URI. Paths are unchanged."""
     return _SECRET.sub("", _USER.sub("", text)) if "://" in text else text

@@ -22,14 +22,14 @@ class Block(BaseModel):
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
-    """A field. `...` as the default makes it required, and a class stands for its instance."""
+    """Declare a config key. A default of `...` makes it required, and a callable is a factory."""
     if callable(default):
         return Field(default_factory=default, description=description, **limits)
     return Field(default, description=description, **limits)
 
 
 def refusal(message: str, *key: str | int) -> ValidationError:
-    """An error to raise from a validator, about a key below the one that it validates."""
+    """Make an error for a validator to raise, optionally about a key below its own."""
     kind = PydanticCustomError("refused", "{message}", {"message": message})
     return ValidationError.from_exception_data("", [{"type": kind, "loc": key, "input": None}])
 

@@ -32,21 +32,21 @@ _MAGIC = {
 
 
 def missing_runtime() -> str | None:
-    """What the system lacks for Ray, PyTorch and onnxruntime, and the cure."""
+    """Return a message if the system lacks a library that Ray, PyTorch or onnxruntime needs."""
     if library := native.missing_library():
         return f"{library} is missing, which Ray and PyTorch need. Install the {VISUAL_CPP}"
     return None
 
 
 def built_for(program: Path) -> str | None:
-    """The system that a program's first bytes name. A script names none."""
+    """Tell a program's operating system from its first bytes. Returns None for a script."""
     with program.open("rb") as file:
         start = file.read(4)
     return next((system for magic, system in _MAGIC.items() if start.startswith(magic)), None)
 
 
 def describe_exit(code: int) -> str:
-    """To follow a subject: `exited with code 3`, `was ended by SIGSEGV`."""
+    """Describe an exit code, to follow a subject: `exited with code 3`, `was ended by SIGSEGV`."""
     if code < 0:
         names = {member.value: member.name for member in signal.Signals}
         return f"was ended by {names.get(-code, f'signal {-code}')}"
@@ -59,7 +59,7 @@ def describe_exit(code: int) -> str:
 
 
 def stack_command(pid: int) -> list[str] | None:
-    """How an installed debugger prints every thread's stack, with no symbol server."""
+    """Return an installed debugger's command to print all stacks, with no symbol server."""
     target = str(pid)
     gdb = ["gdb", "-batch", "-nx", "-iex", "set auto-load off"]
     gdb += ["-iex", "set debuginfod enabled off", "-p", target, "-ex", "thread apply all bt 40"]

@@ -22,9 +22,9 @@ BUSY_FILE_SECONDS = 0.0
 """How long to wait for a file that is refused. Here an open file can be replaced or deleted."""
 
 RAY_TEMP_RULE = "has at most 25 characters"
-_LONGEST_RAY_TEMP = 25  # Ray puts sockets 75 characters below it, and their paths end at 103
+_MAX_RAY_TEMP_LENGTH = 25  # Ray puts sockets 75 characters below it, and their paths end at 103
 
-# The shell leaves a watcher behind and becomes the game. The watcher is nobody's child, so
+# The shell starts a watcher, and then execs the game. The watcher is not our descendant, so
 # Ray cannot kill it first. When our end of its pipe closes, however we die, it kills the group.
 _GUARD = 'exec 3<&0 </dev/null; ( (trap "" TERM; read _ <&3; kill -9 0) & ); exec "$@" 3<&-'
 
@@ -43,6 +43,7 @@ class ProcessGroup:
         )
 
     def kill(self) -> None:
+        """Kill the process and all its descendants."""
         with suppress(ProcessLookupError, PermissionError):  # macOS: only zombies are left
             os.killpg(self.head.pid, signal.SIGKILL)
         assert self.head.stdin is not None
@@ -50,11 +51,11 @@ class ProcessGroup:
 
 
 def mark_descendants(variable: str) -> None:
-    """Let `marked` find all that this process starts. They inherit its `variable`."""
+    """Do nothing. Descendants inherit `variable`, which is how `marked` finds them here."""
 
 
 def marked(variable: str, mark: str) -> list[psutil.Process]:
-    """The process that called `mark_descendants` with this value, and all that it started."""
+    """Find the process that called `mark_descendants` with this value, and its descendants."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -64,22 +65,24 @@ def marked(variable: str, mark: str) -> list[psutil.Process]:
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """Return whether the process is running, and is not a zombie."""
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def outlast_console() -> None:
-    """A terminal that closes sends SIGHUP, which needs no more than a signal handler."""
+    """Do nothing. A closing terminal sends SIGHUP, for which a signal handler is enough."""
 
 
 def console_is_closing() -> bool:
+    """Return False, since a closing terminal sets no deadline here."""
     return False
 
 
 @contextmanager
 def libraries_silenced() -> Iterator[None]:
-    """Meanwhile, what compiled libraries write to standard error is dropped."""
+    """Discard what compiled libraries write to standard error within this context."""
     with Path(os.devnull).open("wb") as nowhere:  # first: it stands in for a closed descriptor
         before = os.dup(2)
         os.dup2(nowhere.fileno(), 2)
@@ -91,46 +94,46 @@ def libraries_silenced() -> Iterator[None]:
 
 
 def other_temp_folders() -> list[Path]:
-    """Where to turn if the user's temporary folder will not do."""
+    """List the folders to try if the user's temporary folder is unusable."""
     return [Path("/tmp"), Path("/var/tmp"), Path("/dev/shm")]
 
 
 def is_ours(folder: Path) -> bool:
-    """Whether it is this user's, and no link."""
+    """Return whether the folder belongs to this user, and is not a link."""
     return not folder.is_symlink() and folder.stat().st_uid == os.getuid()
 
 
 def temp_for_ray(folder: Path) -> Path | None:
-    """A name of the folder below which Ray can keep its files, if it has one."""
-    return folder if len(os.fsencode(folder)) <= _LONGEST_RAY_TEMP else None
+    """Return a path of this folder that Ray can use for its files, or None if it is too long."""
+    return folder if len(os.fsencode(folder)) <= _MAX_RAY_TEMP_LENGTH else None
 
 
 def python_for_ray() -> str | None:
-    """A name of this Python under which Ray can start it, if it has one."""
+    """Return the path by which Ray can start this Python."""
     return sys.executable
 
 
 def environment_for_ray(environment: Mapping[str, str]) -> dict[str, str]:
-    """With what `restore_environment` needs in Ray's workers."""
+    """Return a copy of the environment, which Ray passes to its workers intact here."""
     return dict(environment)
 
 
 def restore_environment() -> None:
-    """Ray's workers get their environment unharmed."""
+    """Do nothing, since Ray's workers get their environment intact here."""
 
 
 def missing_library() -> str | None:
-    """One that the compiled packages need, and do not bring."""
+    """Return None, since the compiled packages bring their own libraries here."""
     return None
 
 
 def longest_path() -> int | None:
-    """The most characters in a file's path, if there is a limit that a run could reach."""
+    """Return None, since no run reaches the limit on a path's length here."""
     return None
 
 
 def is_locked(file: IO[bytes]) -> bool:
-    """Whether a `FileLock` holds it. The test takes a shared lock, which needs no write access."""
+    """Return whether a `FileLock` holds the file. It tries a shared lock, so reading suffices."""
     try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError:
@@ -140,13 +143,14 @@ def is_locked(file: IO[bytes]) -> bool:
 
 
 def open_for_appending(path: Path) -> IO[bytes]:
-    """Every write goes to the end, also a child's, and also after the file was truncated."""
+    """Open a file so that every write goes to its end, even a child's or after truncation."""
     return path.open("ab")
 
 
 def allow_holes(file: IO[bytes]) -> None:
-    """A gap that is never written takes no room, wherever the file system can do that."""
+    """Do nothing, since files are sparse by default wherever the file system allows it."""
 
 
 def size_on_disk(file: IO[bytes]) -> int:
+    """Return the bytes allocated to a file, without its holes."""
     return os.fstat(file.fileno()).st_blocks * 512

@@ -33,7 +33,7 @@ RAY_TEMP_RULE = "has only ASCII characters, and no &"
 _SAVED_VARIABLES = "PLAYFLEET_ENVIRONMENT"
 _RUNTIME = ("msvcp140.dll", "msvcp140_1.dll", "vcruntime140_1.dll")
 _MAX_PATH = 259
-_MOST_PROCESSES = 8192
+_MAX_PROCESSES = 8192
 
 _CREATE_SUSPENDED = 0x4
 _SET_QUOTA_AND_TERMINATE = 0x101
@@ -78,7 +78,7 @@ class _JobMembers(ctypes.Structure):
     _fields_ = (
         ("assigned", wintypes.DWORD),
         ("listed", wintypes.DWORD),
-        ("pids", ctypes.c_size_t * _MOST_PROCESSES),
+        ("pids", ctypes.c_size_t * _MAX_PROCESSES),
     )
 
 
@@ -121,16 +121,23 @@ class ProcessGroup:
             raise
 
     def kill(self) -> None:
+        """Kill the process and all its descendants, by closing the Job Object."""
         _kernel.CloseHandle(self._job)
 
 
 def mark_descendants(variable: str) -> None:
-    """By a Job Object named after the variable's value. They also die with this process."""
+    """Put this process in a Job Object named after the variable's value, for `marked`.
+
+    Its descendants join that job, and die with this process.
+    """
     _job_with(os.getpid(), f"{variable}-{os.environ[variable]}")
 
 
 def marked(variable: str, mark: str) -> list[psutil.Process]:
-    """The job's members. To read others' environments is to read their memory, as malware does."""
+    """List the processes in the Job Object that `mark_descendants` made.
+
+    Reading their environments instead would mean reading their memory, as malware does.
+    """
     if not (opened := _kernel.OpenJobObjectW(_JOB_QUERY, False, f"{variable}-{mark}")):
         return []
     job, members, found = wintypes.HANDLE(opened), _JobMembers(), []
@@ -144,7 +151,10 @@ def marked(variable: str, mark: str) -> list[psutil.Process]:
 
 
 def is_alive(process: psutil.Process) -> bool:
-    """There are no zombies, and psutil would list every thread of the machine for a status."""
+    """Return whether the process is running.
+
+    Windows has no zombies, and for a status psutil would list every thread of the machine.
+    """
     return process.is_running()
 
 
@@ -152,7 +162,7 @@ _console_closing = threading.Event()
 
 
 def _on_console_event(event: int) -> bool:
-    """Windows ends a process once its handler returns, or after 5 s. So this does not return."""
+    """Block for ever on a close event. Windows ends the process on return, or after 5 s."""
     if event >= _CTRL_CLOSE:
         _console_closing.set()
         threading.Event().wait()
@@ -163,21 +173,25 @@ _console_handler = _ConsoleHandler(_on_console_event)
 
 
 def outlast_console() -> None:
-    """When the console closes, live on for as long as Windows allows.
+    """Keep running after the console closes, for as long as Windows allows.
 
-    The handler that was added last is called first, so call this again after Ray has added its.
+    The handler that was added last is called first, so call this again after Ray has added its own.
     """
     if not console_is_closing():  # Windows keeps its list locked while a handler runs
         _kernel.SetConsoleCtrlHandler(_console_handler, True)
 
 
 def console_is_closing() -> bool:
+    """Return whether the console has been closed, which leaves about 5 s to finish."""
     return _console_closing.is_set()
 
 
 @contextmanager
 def libraries_silenced() -> Iterator[None]:
-    """A library may keep the handle that it finds meanwhile, so that one is never closed."""
+    """Discard what compiled libraries write to standard error within this context.
+
+    A library may keep the handle that it finds meanwhile, so that handle is never closed.
+    """
     before = wintypes.HANDLE(_kernel.GetStdHandle(_STANDARD_ERROR))
     nowhere = msvcrt.get_osfhandle(os.open(os.devnull, os.O_WRONLY))
     _kernel.SetStdHandle(_STANDARD_ERROR, wintypes.HANDLE(nowhere))
@@ -188,25 +202,29 @@ def libraries_silenced() -> Iterator[None]:
 
 
 def other_temp_folders() -> list[Path]:
-    """Folders that every user may write to, and that do not bear the user's name."""
+    """List folders that every user may write to, and whose paths lack the user's name."""
     return [Path(os.environ[name]) for name in ("PROGRAMDATA", "PUBLIC") if name in os.environ]
 
 
 def is_ours(folder: Path) -> bool:
-    """Whether it is no link. Access rights keep us out of other users' folders."""
+    """Return whether the folder is not a link. Access rights already exclude other users'."""
     return not folder.lstat().st_reparse_tag
 
 
 def temp_for_ray(folder: Path) -> Path | None:
-    """Ray writes this path in UTF-8 and reads it in the code page, so it must be ASCII."""
+    """Return an ASCII path of this folder, or None if it has none.
+
+    Ray writes the path in UTF-8 and reads it in the code page.
+    """
     name = _name_for_ray(str(folder), "ascii")
     return Path(name) if name else None
 
 
 def python_for_ray() -> str | None:
-    """Ray starts Python and its own scripts by paths in the code page.
+    """Return this Python's path, or None if Ray cannot start it.
 
-    An 8.3 name is no cure: started by that, the raylet still fails to start its agents.
+    Ray needs the paths of Python and of its own scripts to be in the code page. An 8.3 name does
+    not help: the raylet then still fails to start its agents.
     """
     ray = find_spec("ray")
     scripts = str(Path(ray.origin).parent) if ray and ray.origin else ""
@@ -222,7 +240,7 @@ def _name_for_ray(path: str, encoding: str) -> str | None:
 
 
 def _suits_ray(path: str, encoding: str) -> bool:
-    """Ray starts its workers through cmd, and replaces each & in their arguments."""
+    """Test a path. Ray starts its workers through cmd, and replaces each & in their arguments."""
     return "&" not in path and _is_in(encoding, path)
 
 
@@ -231,13 +249,16 @@ def _is_in(encoding: str, text: str) -> bool:
 
 
 def environment_for_ray(environment: Mapping[str, str]) -> dict[str, str]:
-    """Ray hands its workers a ? for each character outside the code page. This adds a copy."""
+    """Add a JSON copy of the variables that Ray would corrupt, for `restore_environment`.
+
+    Ray passes its workers a ? for each character outside the code page.
+    """
     at_risk = {name: value for name, value in environment.items() if not _is_in("mbcs", value)}
     return {**environment, _SAVED_VARIABLES: json.dumps(at_risk)}
 
 
 def restore_environment() -> None:
-    """In a worker, so that its games find the user's folders, such as TEMP and APPDATA."""
+    """Restore the copied variables in a worker, so that its games find TEMP and APPDATA."""
     saved = json.loads(os.environ.pop(_SAVED_VARIABLES, "{}"))
     os.environ.update(saved)
     tempfile.tempdir = None  # it may have been settled without them
@@ -245,7 +266,7 @@ def restore_environment() -> None:
 
 
 def missing_library() -> str | None:
-    """Of the Visual C++ runtime. Neither the wheels nor python.org's Python bring all of it."""
+    """Name a missing DLL of the Visual C++ runtime, which neither wheels nor Python bring whole."""
     # Beside Python or in the system's folder, and else on the PATH.
     return next((name for name in _RUNTIME if not (_loads(name, None) or _loads(name, 0))), None)
 
@@ -260,13 +281,16 @@ def _loads(library: str, mode: int | None) -> bool:
 
 
 def longest_path() -> int | None:
-    """MAX_PATH, unless an administrator has switched long paths on."""
+    """Return MAX_PATH, or None if an administrator has switched long paths on."""
     ask = getattr(ctypes.WinDLL("ntdll"), "RtlAreLongPathsEnabled", None)
     return None if ask and ask() & 0xFF else _MAX_PATH
 
 
 def is_locked(file: IO[bytes]) -> bool:
-    """By a shared lock on the first byte. With `msvcrt.locking`, two readers would collide."""
+    """Return whether a `FileLock` holds the file, by trying a shared lock on its first byte.
+
+    With `msvcrt.locking`, two readers would collide.
+    """
     handle, start = _handle_of(file), (ctypes.c_uint64 * 4)()  # an OVERLAPPED with the offset 0
     if not _kernel.LockFileEx(handle, _SHARED_LOCK_AT_ONCE, 0, 1, 0, start):
         return True
@@ -275,7 +299,10 @@ def is_locked(file: IO[bytes]) -> bool:
 
 
 def open_for_appending(path: Path) -> IO[bytes]:
-    """Python's append mode only seeks before its own writes, which does nothing for a child's."""
+    """Open a file so that every write goes to its end, even a child's.
+
+    Python's append mode only seeks before its own writes.
+    """
     sharing, creation = _SHARE_READ_AND_WRITE, _OPEN_ALWAYS
     handle = _kernel.CreateFileW(str(path), _APPEND_ONLY, sharing, None, creation, 0, None)
     if handle == wintypes.HANDLE(-1).value:
@@ -284,12 +311,13 @@ def open_for_appending(path: Path) -> IO[bytes]:
 
 
 def allow_holes(file: IO[bytes]) -> None:
-    """NTFS fills a gap with zeros, unless the file is marked as sparse."""
+    """Mark a file as sparse. Otherwise NTFS fills every gap with zeros."""
     returned = ctypes.byref(wintypes.DWORD())
     _kernel.DeviceIoControl(_handle_of(file), _SET_SPARSE, None, 0, None, 0, returned, None)
 
 
 def size_on_disk(file: IO[bytes]) -> int:
+    """Return the bytes allocated to a file, without its holes."""
     info = (ctypes.c_int64 * 3)()  # FILE_STANDARD_INFO, which begins with the allocated size
     size = ctypes.sizeof(info)
     _checked(_kernel.GetFileInformationByHandleEx(_handle_of(file), _STANDARD_INFO, info, size))

@@ -1,4 +1,4 @@
-"""Plays numpy games with an Actor, and trains a Learner on the fragments."""
+"""Plays numpy games with an OnnxPolicy, and trains a Learner on the fragments."""
 
 from dataclasses import fields
 
@@ -50,10 +50,10 @@ class Player:
         game.begin(np.arange(game.agents))
 
     def play(self, weights, exchanges):
-        actor = OnnxPolicy(weights, self.rng)
+        policy = OnnxPolicy(weights, self.rng)
         if self.memory is None:
             self.memory = np.zeros((self.game.agents, weights.memory_size), np.float32)
-        rows = [self._step(actor) for _ in range(exchanges)]
+        rows = [self._step(policy) for _ in range(exchanges)]
         rows[-1]["ends"][rows[-1]["ends"] == End.NONE] = End.OPEN
 
         def column(parts):
@@ -72,11 +72,11 @@ class Player:
                 columns[field.name] = column(parts)[kept]
         return Fragment(**columns)
 
-    def _step(self, actor):
+    def _step(self, policy):
         game, same = self.game, np.ones(self.game.agents, np.int64)
         observations, allowed, ages = game.observe(), game.allowed(), game.age.copy()
         groups = game.groups.copy()
-        decisions = actor.act(observations, allowed, self.memory)
+        decisions = policy.act(observations, allowed, self.memory)
         game.age += 1
         rewards, ends = game.step(decisions.actions)
         ends = (ends * same).astype(np.uint8)
@@ -97,7 +97,7 @@ class Player:
             "exchanges": self.exchange * same,
             "teams": 0 * same,
             "groups": groups,
-            "versions": actor.weights.version * same,
+            "versions": policy.weights.version * same,
         }
         self.exchange += 1
         self.totals += row["rewards"] + row["group_rewards"]
@@ -117,10 +117,10 @@ def run_settings(seed=0, **behavior):
     )
 
 
-def start(spec, origin=None, demonstrations=None, seed=0, device=DEVICE, **behavior):
+def start(spec, initial=None, demonstrations=None, seed=0, device=DEVICE, **behavior):
     """A Learner that has taken on `spec`, and its answer. Keywords are the behavior's settings."""
     learner = Learner(run_settings(seed, **behavior), device, lambda: None)
-    return learner, learner.add(spec, origin, demonstrations or {})
+    return learner, learner.add(spec, initial, demonstrations or {})
 
 
 def algorithm_of(learner, spec):

@@ -19,7 +19,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(device, monkeypatch):
-    monkeypatch.setattr(capture, "REPAID_AFTER", 1)
+    monkeypatch.setattr(capture, "RECORD_AFTER", 1)
     total, runs, metrics = torch.zeros((), device=device), [], Metrics()
 
     def step(slots, metrics):
@@ -37,7 +37,7 @@ def test_a_step_is_run_once_for_each_shape_and_then_repeated_on_new_values(devic
 
 @pytest.mark.parametrize("read", [lambda s: s.sum().item(), lambda s: s[s > 1].sum()])
 def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
-    monkeypatch.setattr(capture, "REPAID_AFTER", 1)
+    monkeypatch.setattr(capture, "RECORD_AFTER", 1)
     seen = []
 
     def step(slots, metrics):
@@ -50,7 +50,10 @@ def test_a_step_that_reads_values_runs_as_written(read, monkeypatch):
     assert seen == [5, 9]
 
 
-@pytest.mark.parametrize("broken", ["_Recorder._note", "_Recorder.repeat", "CapturedStep._aside"])
+@pytest.mark.parametrize(
+    "broken",
+    ["_KernelRecorder._record_call", "_KernelRecorder.repeat", "CapturedStep._side_stream"],
+)
 def test_an_error_in_recording_or_repeating_leaves_the_step_as_written(broken, monkeypatch):
     def fail(*_):
         raise RuntimeError("this torch is different")
@@ -59,7 +62,7 @@ def test_an_error_in_recording_or_repeating_leaves_the_step_as_written(broken, m
         total.add_(slots.sum())
         metrics.add("total", total * 1)
 
-    monkeypatch.setattr(capture, "REPAID_AFTER", 1)
+    monkeypatch.setattr(capture, "RECORD_AFTER", 1)
     monkeypatch.setattr(f"playfleet.learning.backend.capture.{broken}", fail)
     total, captured, metrics = torch.zeros(()), CapturedStep(step), Metrics()
     for slots in ([1, 2], [3, 4], [5, 6]):
@@ -77,7 +80,7 @@ def test_results_that_nest_are_repeated():
 
 def test_a_number_on_another_device_is_not_frozen_into_a_recording():
     weights, rate = torch.ones(2, device="meta"), torch.tensor(0.5)
-    recorder = capture._Recorder(weights.device)
+    recorder = capture._KernelRecorder(weights.device)
     with recorder.recording():
         weights.mul_(rate)
     assert "another device" in recorder.obstacle
@@ -104,7 +107,7 @@ def test_a_failed_capture_is_ended_and_followed_by_one_that_ends_well(monkeypatc
 
 @pytest.mark.skipif("not torch.cuda.is_available()")
 def test_the_gpu_works_after_a_failed_capture():
-    with cuda_graphs.aside(torch.cuda.Stream()), pytest.raises(RuntimeError):
+    with cuda_graphs.on_side_stream(torch.cuda.Stream()), pytest.raises(RuntimeError):
         cuda_graphs.graph_of(lambda: torch.rand(1, device="cuda").item())
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert torch.rand(1, device="cuda").item() < 1
@@ -151,8 +154,10 @@ def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypat
             assert not updated.notices and bool(updated.rejected) == spoiled
         return algorithm_of(learner, spec).state_dict(), updated.metrics
 
-    repeats, repeat = [], capture._Recorder.repeat
-    monkeypatch.setattr(capture._Recorder, "repeat", lambda self: repeats.append(repeat(self)))
+    repeats, repeat = [], capture._KernelRecorder.repeat
+    monkeypatch.setattr(
+        capture._KernelRecorder, "repeat", lambda self: repeats.append(repeat(self))
+    )
     recorded = train()
     assert repeats
     monkeypatch.setattr(capture, "MOST_BYTES", {})
@@ -164,7 +169,7 @@ def test_a_step_recorded_on_nan_repeats_rightly():
         metrics.add("sum", torch.ops.aten.mul.Scalar(values, -0.5).sum())
 
     captured = capture.CapturedStep(step)
-    for _ in range(capture.REPAID_AFTER):
+    for _ in range(capture.RECORD_AFTER):
         captured(torch.full((3,), torch.nan), Metrics())
     captured(torch.ones(3), metrics := Metrics())
     assert metrics.means() == {"sum": -1.5}

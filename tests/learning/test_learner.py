@@ -25,11 +25,11 @@ TRAINERS = ["ppo", "sac", "poca"]
 SPEC = games.Aim.spec
 
 
-def small(trainer="ppo", origin=None, spec=SPEC, network=None, given=None, **behavior):
+def small(trainer="ppo", initial=None, spec=SPEC, network=None, given=None, **behavior):
     sac = {"steps_per_update": 8, "save_replay_buffer": True} if trainer == "sac" else {}
     return start(
         spec,
-        origin,
+        initial,
         trainer_type=trainer,
         hyperparameters={"batch_size": 16, **sac, **(given or {})},
         network_settings={"hidden_units": 8, "normalize": True, **(network or {})},
@@ -198,7 +198,7 @@ def test_a_resume_takes_edited_hyperparameters_and_signals(trainer, monkeypatch)
 )
 def test_a_resume_refuses_another_shape_and_shows_both(change, message):
     with pytest.raises(PlayfleetError, match=message):
-        small(origin=origin_of(trained()), **change)
+        small(initial=origin_of(trained()), **change)
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
@@ -229,7 +229,7 @@ def test_weights_carry_over_when_a_sensor_is_added(trainer, place, shape):
 
 def test_what_does_not_fit_is_listed():
     spec = games.spec_of(ActionSpec(1, (4,)), (2,))
-    _, joined = small(origin=origin_of(trained(), resume=False), spec=spec)
+    _, joined = small(initial=origin_of(trained(), resume=False), spec=spec)
     assert joined.notices[-1] == "Game: these do not fit, and start fresh: policy.logits."
 
 
@@ -264,7 +264,7 @@ def test_damaged_and_foreign_files_are_named():
     }
     for content, finding in cases.items():
         with pytest.raises(PlayfleetError, match=f"bad.pt.*{finding}"):
-            small(origin=InitialState("bad.pt", content, resume=True))
+            small(initial=InitialState("bad.pt", content, resume=True))
     assert not Trap.sprung
 
 
@@ -287,15 +287,15 @@ def test_an_update_that_overflows_is_undone_and_the_next_one_works(trainer, memo
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
 @pytest.mark.parametrize("boundary", [2**31, 2**32, 2**53])
 def test_counters_and_the_normalizer_pass_large_counts(trainer, boundary):
-    origin, moments = origin_of(trained(trainer)), "model.policy.normalizer.sensors.0."
-    old = LearnerCheckpoint.from_bytes(origin.state, "test")
+    initial, moments = origin_of(trained(trainer)), "model.policy.normalizer.sensors.0."
+    old = LearnerCheckpoint.from_bytes(initial.state, "test")
     old.header.steps = boundary - 1
     old.tensors[moments + "count"].fill_(boundary - 1)
     old.tensors[moments + "mean"].zero_()
     old.tensors[moments + "squares"].fill_(boundary)
     linear = {"learning_rate_schedule": "linear", "buffer_size": 640}  # SAC has saved a tenth
-    origin = replace(origin, state=old.to_bytes())
-    learner, _ = small(trainer, origin, given=linear, max_steps=2 * boundary)
+    initial = replace(initial, state=old.to_bytes())
+    learner, _ = small(trainer, initial, given=linear, max_steps=2 * boundary)
     updated = learn(learner)
     assert updated.steps == learner.snapshot("Game").steps == boundary + 63
     assert updated.metrics["Policy/Learning Rate"] == pytest.approx(1.5e-4)

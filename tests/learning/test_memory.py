@@ -8,7 +8,7 @@ import torch
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.learning import memory
-from playfleet.learning.memory import Need, check_room, within_memory
+from playfleet.learning.memory import MemoryNeed, check_fits, explain_out_of_memory
 from tests.learning.harness import start
 
 GB = 2**30
@@ -17,7 +17,7 @@ WIDE = BehaviorSpec("Game", (SensorSpec("wide", (2**18,)),), ActionSpec(1))  # 1
 
 @pytest.fixture(autouse=True)
 def eight_gigabytes(monkeypatch):
-    monkeypatch.setattr(memory, "room_on", lambda device: 8 * GB)
+    monkeypatch.setattr(memory, "capacity_of", lambda device: 8 * GB)
 
 
 @pytest.mark.parametrize(
@@ -45,14 +45,19 @@ def test_a_buffer_that_the_run_is_too_short_to_fill_is_accepted():
 
 
 def test_behaviors_share_the_room():
-    needs = [Need(name, "buffer_size", Counter(cpu=n * GB)) for name, n in [("a", 4), ("b", 5)]]
-    check_room(needs[1:])
+    needs = [
+        MemoryNeed(name, "buffer_size", Counter(cpu=n * GB)) for name, n in [("a", 4), ("b", 5)]
+    ]
+    check_fits(needs[1:])
     with pytest.raises(PlayfleetError, match=r"b takes at least 5\.0 GB.*9\.0 GB with all"):
-        check_room(needs)
+        check_fits(needs)
 
 
 def test_running_out_later_is_a_message():
-    with pytest.raises(PlayfleetError, match="Game: the learner ran out"), within_memory("Game"):
+    with (
+        pytest.raises(PlayfleetError, match="Game: the learner ran out"),
+        explain_out_of_memory("Game"),
+    ):
         torch.empty(2**60, dtype=torch.uint8)
-    with pytest.raises(RuntimeError, match="size"), within_memory("Game"):
+    with pytest.raises(RuntimeError, match="size"), explain_out_of_memory("Game"):
         torch.ones(2) + torch.ones(3)

@@ -104,9 +104,9 @@ def to_bytes(content):
 
 
 def load(content, spec=PLAIN, resume=True, trainer="ppo", network=NETWORK, **behavior):
-    origin, demonstrations = InitialState("old.pt", to_bytes(content), resume), record(Noise(spec))
+    initial, demonstrations = InitialState("old.pt", to_bytes(content), resume), record(Noise(spec))
     learner, joined = start(
-        spec, origin, demonstrations, trainer_type=trainer, network_settings=network, **behavior
+        spec, initial, demonstrations, trainer_type=trainer, network_settings=network, **behavior
     )
     state = {
         name: tensor.cpu() for name, tensor in algorithm_of(learner, spec).state_dict().items()
@@ -125,8 +125,8 @@ def test_a_real_checkpoint_acts_as_its_model_does_and_trains_on():
         tuple(SensorSpec(i.name, tuple(i.shape[1:])) for i in sensors),
         ActionSpec(0, (3, 3, 2)),
     )
-    origin = InitialState("it", (run / "PushButton" / "checkpoint.pt").read_bytes(), resume=True)
-    learner, joined = start(spec, origin, **given)
+    initial = InitialState("it", (run / "PushButton" / "checkpoint.pt").read_bytes(), resume=True)
+    learner, joined = start(spec, initial, **given)
     assert joined.steps == 500_019
     assert joined.notices == ["PushButton: it is a checkpoint of mlagents-learn."]
 

@@ -8,12 +8,12 @@ from torch import tensor
 
 from playfleet.core.fragment import End
 from playfleet.core.specs import ActionSpec
-from playfleet.learning.algorithms.poca import NOBODY, members_of
+from playfleet.learning.algorithms.poca import NO_MEMBER, group_members
 from playfleet.learning.algorithms.ppo import (
     clipped_surrogate,
     discounted_sums,
+    hinge_penalty,
     importance_weights,
-    overshoot,
 )
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.data.steps import stitch
@@ -77,9 +77,9 @@ def estimated_returns(steps, heads, weights=None, **behavior):
         head.weight.zero_()
         head.bias.fill_(8)
         buffer = algorithm.prepare(steps)
-        weights = buffer.to_slots(tensor(weights or [1.0] * len(steps)).unsqueeze(1))
+        weights = buffer.pad_to_table(tensor(weights or [1.0] * len(steps)).unsqueeze(1))
         rewards = buffer.steps.rewards[: len(steps), None]
-        _, returns = algorithm.estimate(buffer, rewards, 0.5 * buffer.traces(weights), Metrics())
+        _, returns = algorithm.compute_gae(buffer, rewards, 0.5 * buffer.traces(weights), Metrics())
     return returns.ravel().tolist()
 
 
@@ -106,7 +106,7 @@ def test_weights_are_truncated_and_many_heads_count_as_two(ratios, weight):
 
 
 def test_only_a_fall_far_beyond_the_clip_is_penalized():
-    assert overshoot(tensor([5, -0.6, -2.7]), 0.2).tolist() == approx([0, 0, 2])
+    assert hinge_penalty(tensor([5, -0.6, -2.7]), 0.2).tolist() == approx([0, 0, 2])
 
 
 def test_returns_cross_the_ends_of_training_sequences():
@@ -117,8 +117,8 @@ def test_returns_cross_the_ends_of_training_sequences():
 
 def test_groupmates_are_those_of_the_same_group_and_exchange():
     pieces = [(1, 0, 2, End.OPEN), (2, 0, 1, End.OPEN), (3, 0, 1, End.OPEN), (4, 0, 1, End.OPEN)]
-    members = members_of(fragment(*pieces, groups=[7, 7, 0, 7, 0]))
-    assert members.tolist() == [[0, 3], [1, NOBODY], [2, NOBODY], [3, 0], [4, NOBODY]]
+    members = group_members(fragment(*pieces, groups=[7, 7, 0, 7, 0]))
+    assert members.tolist() == [[0, 3], [1, NO_MEMBER], [2, NO_MEMBER], [3, 0], [4, NO_MEMBER]]
 
 
 def test_poca_shares_rewards_and_bootstraps_from_survivors():
@@ -146,6 +146,6 @@ def test_schedules_use_the_count_at_the_start_and_no_step_is_dropped():
     assert metrics["Policy/Entropy"] == approx(1.419, abs=0.1)
 
     buffer = algorithm_of(learner, SPEC).prepare(fragment((1, 0, 10, End.OPEN)))
-    batches = [batch.slots.tolist() for batch in buffer.minibatches(1)]
+    batches = [batch.indices.tolist() for batch in buffer.minibatches(1)]
     assert len(batches) == 2
     assert sorted(batches[0] + batches[1]) == list(range(10))

@@ -13,7 +13,7 @@ from playfleet.core.fragment import End
 from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.learning.algorithms.sac import (
-    lookahead_returns,
+    n_step_returns,
     soft_values,
     temperature_losses,
     updates_between,
@@ -37,7 +37,7 @@ def test_targets_look_ahead_as_far_as_the_episode_goes():
     rewards = tensor([[1.0, 2.0, 4.0]] * 3).unsqueeze(2)
     discounts = tensor([[0.5, 0.5, 0.5], [0.5, 0.0, 0.5], [0.5, 0.5, 0.5]]).unsqueeze(2)
     real = tensor([[True, True, True], [True, True, False], [True, False, False]]).unsqueeze(2)
-    returns = lookahead_returns(rewards, discounts, real, torch.full((3, 1), 16.0))
+    returns = n_step_returns(rewards, discounts, real, torch.full((3, 1), 16.0))
     assert returns.ravel().tolist() == [1 + 1 + 1 + 2, 1 + 1, 1 + 8]  # goes on, ends, is cut
 
 
@@ -65,7 +65,7 @@ def test_updates_are_counted_exactly_at_any_step():
 def filled(capacity, *fragments, length=1):
     replay = ReplayBuffer(StepTable.empty(SPEC, 0, CPU), capacity, length)
     for steps in fragments:
-        replay.add(steps, StepTable.of(steps, length, CPU))
+        replay.add(steps, StepTable.from_fragment(steps, length, CPU))
     return replay
 
 
@@ -107,7 +107,7 @@ def test_the_ring_never_pairs_a_step_with_a_stranger(capacity, loaded_capacity, 
     assert len(set(before)) == len(before)
     paths = replay.steps.sequences(replay.starts(), 4)
     moves = replay.steps.observations[0][paths].squeeze(2).diff()
-    assert (moves == replay.steps.real[paths[:, :-1]]).all()
+    assert (moves == replay.steps.valid[paths[:, :-1]]).all()
     if len(parts[-1]) < capacity:
         assert set(parts[-1].observations[0].ravel()) <= set(before)
 
@@ -139,9 +139,9 @@ def test_a_buffer_that_cannot_fit_is_refused_by_name():
         ReplayBuffer(StepTable.empty(camera, 0, CPU), 10**12, 1)  # beyond any address space
 
 
-def sac(origin=None, **given):
+def sac(initial=None, **given):
     given = {"batch_size": 8, "steps_per_update": 2, **given}
-    return start(SPEC, origin, trainer_type="sac", hyperparameters=given)
+    return start(SPEC, initial, trainer_type="sac", hyperparameters=given)
 
 
 def gradient_steps(learner, steps):
@@ -167,19 +167,19 @@ def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
     learner, _ = sac(steps_per_update=50, save_replay_buffer=True)
     gradient_steps(learner, 400)
     snapshot = learner.snapshot("Game", with_replay=True)
-    origin = InitialState("old", snapshot.state, resume=True)
+    initial = InitialState("old", snapshot.state, resume=True)
     assert learner.snapshot("Game").replay is None
 
-    resumed, joined = sac(origin)
+    resumed, joined = sac(initial)
     assert "gets 40 steps before updates" in joined.notices[0]
     assert [gradient_steps(resumed, steps) for steps in (38, 6)] == [0, 2]
 
-    resumed, joined = sac(replace(origin, replay=snapshot.replay))
+    resumed, joined = sac(replace(initial, replay=snapshot.replay))
     assert joined.notices == []
     assert len(held(algorithm_of(resumed, SPEC).replay)) == 400
     assert gradient_steps(resumed, 6) == 3
 
-    _, joined = sac(replace(origin, replay=snapshot.replay[:-50]))
+    _, joined = sac(replace(initial, replay=snapshot.replay[:-50]))
     assert "cannot be loaded" in joined.notices[0]
     assert "gets 40 steps" in joined.notices[1]
 
@@ -187,8 +187,8 @@ def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
 def test_a_refill_that_was_interrupted_goes_on():
     def resumed(learner, with_replay):
         snapshot = learner.snapshot("Game", with_replay)
-        origin = InitialState("old", snapshot.state, resume=True)
-        return sac(replace(origin, replay=snapshot.replay), save_replay_buffer=True)[0]
+        initial = InitialState("old", snapshot.state, resume=True)
+        return sac(replace(initial, replay=snapshot.replay), save_replay_buffer=True)[0]
 
     learner, _ = sac(steps_per_update=50)
     gradient_steps(learner, 400)

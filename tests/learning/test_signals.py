@@ -142,8 +142,8 @@ def test_a_resumed_run_goes_on_exactly():
     demonstrations, given = record(Noise(PLAIN)), everything(**MEMORY)
     learner, _ = start(PLAIN, None, demonstrations, **given)
     learn(learner, PLAIN)
-    origin = InitialState("it", learner.snapshot("Game").state, resume=True)
-    resumed, joined = start(PLAIN, origin, demonstrations, **given)
+    initial = InitialState("it", learner.snapshot("Game").state, resume=True)
+    resumed, joined = start(PLAIN, initial, demonstrations, **given)
     assert joined.notices == []
     assert learn(resumed, PLAIN).metrics == learn(learner, PLAIN).metrics
     assert same(saved(resumed), saved(learner))
@@ -162,13 +162,13 @@ def test_a_rejected_update_rolls_every_part_back():
 def test_parts_are_added_and_removed_on_a_resume(trainer):
     demonstrations, full = record(Noise(PLAIN)), everything(trainer)
     bare = full | {"reward_signals": {"extrinsic": {}}, "behavioral_cloning": None}
-    origin = None
+    initial = None
     for turn, given in enumerate([bare, full, bare]):
-        learner, joined = start(PLAIN, origin, demonstrations, **given)
+        learner, joined = start(PLAIN, initial, demonstrations, **given)
         assert joined.steps == 16 * turn
         assert ("new since" in " ".join(joined.notices)) == (given is full)
         assert learn(learner, PLAIN).metrics.keys() & TAGS == (TAGS if given is full else set())
-        origin = InitialState("it", learner.snapshot("Game").state, resume=True)
+        initial = InitialState("it", learner.snapshot("Game").state, resume=True)
 
 
 def test_curiosity_pays_nothing_at_first_and_never_more_than_one():
@@ -213,7 +213,7 @@ def test_files_stay_apart_and_may_store_images_differently():
     assert demonstrated_steps(spec, [in_bytes] * 2).observations[0].dtype == torch.uint8
     joined = demonstrated_steps(spec, [in_bytes, in_floats])
     assert joined.observations[0].max() <= 1
-    assert joined.real[joined.following[:16]].tolist() == [True, False] * 8
+    assert joined.valid[joined.next_index[:16]].tolist() == [True, False] * 8
     learner, _ = start(spec, None, {"demo": [in_floats]}, **everything())
     assert learn(learner, spec).rejected is None
 
@@ -231,7 +231,7 @@ def test_beside_one_that_fits_it_is_left_out_and_named():
     both = [replace(other, source="old.demo"), fitting]
     learner, joined = start(PLAIN, None, {"demo": both}, **everything())
     assert ["old.demo" in notice for notice in joined.notices] == [True]
-    assert demonstrated_steps(PLAIN, both).real.sum() == len(fitting.steps)
+    assert demonstrated_steps(PLAIN, both).valid.sum() == len(fitting.steps)
     assert learn(learner, PLAIN).rejected is None
 
 

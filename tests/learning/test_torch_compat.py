@@ -48,9 +48,9 @@ def train(trainer):
         network_settings={"hidden_units": 8, **network},
     )
     player, weights = Player(Noise(spec)), learner.weights(spec.name)
-    repeats, repeat = [], capture._Recorder.repeat
+    repeats, repeat = [], capture._KernelRecorder.repeat
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(capture._Recorder, "repeat", lambda self: repeats.append(repeat(self)))
+        patch.setattr(capture._KernelRecorder, "repeat", lambda self: repeats.append(repeat(self)))
         for _ in range(2):
             learner.accept(spec.name, player.play(weights, 16))
             updated = learner.update(spec.name)

@@ -63,10 +63,10 @@ def test_samples_follow_the_distribution_and_the_mask():
 
 def test_a_deterministic_policy_takes_the_likeliest_action():
     policy = make_policy("memory", deterministic=True)
-    probe = policy.probe()
-    decisions = actor_of(policy).act(probe.observations, None, probe.memory)
-    assert_allclose(decisions.actions.continuous, probe.continuous, atol=1e-5)
-    assert (decisions.discrete == probe.discrete).all()
+    reference = policy.probe()
+    decisions = actor_of(policy).act(reference.observations, None, reference.memory)
+    assert_allclose(decisions.actions.continuous, reference.continuous, atol=1e-5)
+    assert (decisions.discrete == reference.discrete).all()
 
 
 @pytest.mark.filterwarnings("error")
@@ -123,9 +123,9 @@ def test_small_batches_get_fresh_noise_and_their_own_log_probabilities(kind):
 @pytest.mark.skipif("not (torch.cuda.is_available() and graph.has_gpu_build())")
 def test_a_process_without_torch_acts_on_the_gpu():
     script = (
-        "import pickle, sys, numpy; from playfleet.policy.acting import Actor\n"
+        "import pickle, sys, numpy; from playfleet.policy.acting import OnnxPolicy\n"
         "weights, seen = pickle.load(sys.stdin.buffer)\n"
-        "actor = Actor(weights, numpy.random.default_rng())\n"
+        "actor = OnnxPolicy(weights, numpy.random.default_rng())\n"
         "actor.act(seen, None, numpy.zeros((2, 0), 'f'))\n"
         "print(actor._session.get_providers()[0], actor.notices, 'torch' in sys.modules)"
     )

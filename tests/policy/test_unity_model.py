@@ -45,29 +45,31 @@ def tensors(values):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_network_meets_the_contract(kind):
     policy = make_policy(kind)
-    content, probe, actions = exported(policy, step="7"), policy.probe(), policy.spec.actions
+    content, reference, actions = exported(policy, step="7"), policy.probe(), policy.spec.actions
     model = onnx.load_from_string(content)
     onnx.checker.check_model(model, full_check=True)
     assert [opset.version for opset in model.opset_import] == [9]
     assert {node.op_type for node in model.graph.node} <= UNITY_OPERATORS
     assert {entry.key: entry.value for entry in model.metadata_props} == {"step": "7"}
 
-    feed = {f"obs_{index}": values for index, values in enumerate(probe.observations)}
+    feed = {f"obs_{index}": values for index, values in enumerate(reference.observations)}
     if actions.branches:
-        feed["action_masks"] = np.ones((len(probe.memory), sum(actions.branches)), np.float32)
-    if probe.memory.size:
-        feed["recurrent_in"] = probe.memory[:, None]
+        feed["action_masks"] = np.ones((len(reference.memory), sum(actions.branches)), np.float32)
+    if reference.memory.size:
+        feed["recurrent_in"] = reference.memory[:, None]
     assert [value.name for value in model.graph.input] == list(feed)
     results = run(content, feed)
     assert results["version_number"].tolist() == [3]
-    assert results["memory_size"].tolist() == [probe.memory.shape[1]]
+    assert results["memory_size"].tolist() == [reference.memory.shape[1]]
     if actions.continuous:
-        assert_allclose(results["deterministic_continuous_actions"], probe.continuous, atol=1e-4)
+        assert_allclose(
+            results["deterministic_continuous_actions"], reference.continuous, atol=1e-4
+        )
         assert results["continuous_action_output_shape"].tolist() == [actions.continuous]
         assert np.abs(results["continuous_actions"]).max() <= 1
         assert (results["continuous_actions"] != results["deterministic_continuous_actions"]).any()
     if actions.branches:
-        assert (results["deterministic_discrete_actions"] == probe.discrete).all()
+        assert (results["deterministic_discrete_actions"] == reference.discrete).all()
         assert results["discrete_action_output_shape"].tolist() == [list(actions.branches)]
 
 
@@ -83,11 +85,11 @@ def test_the_model_never_takes_a_masked_action():
 @pytest.mark.parametrize("field", ["continuous", "discrete", "next_memory"])
 def test_a_model_that_differs_from_the_policy_is_refused(field):
     policy = make_policy("memory")
-    probe = policy.probe()
-    right = getattr(probe, field)
+    reference = policy.probe()
+    right = getattr(reference, field)
     wrong = (right + 1) % 2 if field == "discrete" else right + 2e-4
     with pytest.raises(PlayfleetError, match="away from the policy's"):
-        export_model(policy.weights(0), replace(probe, **{field: wrong}), {})
+        export_model(policy.weights(0), replace(reference, **{field: wrong}), {})
 
 
 def test_a_tie_between_actions_is_no_difference():
@@ -95,8 +97,8 @@ def test_a_tie_between_actions_is_no_difference():
     with torch.no_grad():
         policy.logits.weight.zero_()
         policy.logits.bias.zero_()
-    probe = policy.probe()
-    assert export_model(policy.weights(0), replace(probe, discrete=probe.discrete + 1), {})
+    reference = policy.probe()
+    assert export_model(policy.weights(0), replace(reference, discrete=reference.discrete + 1), {})
 
 
 @pytest.mark.parametrize(

@@ -38,13 +38,13 @@ def policy_of(sensors, actions, **network):
 @pytest.mark.parametrize("package", ["1.9.1-preview", "2.0.1", "2.3.0-exp.3", "3.0.0", ""])
 def test_entities_are_read_as_the_package_writes_them(package):
     policy = make_policy("entities alone")
-    probe = policy.probe()
-    (seen,) = probe.observations
+    reference = policy.probe()
+    (seen,) = reference.observations
     if package[:1] in ("1", "2"):  # Barracuda's [feature, entity] tensor is filled by flat index
         flat = seen.reshape(len(seen), 12)
         seen = flat[:, [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]]
     results = run(exported(policy, package), {"obs_0": seen, "action_masks": np.ones((8, 5), "f")})
-    assert_allclose(results["deterministic_continuous_actions"], probe.continuous, atol=1e-5)
+    assert_allclose(results["deterministic_continuous_actions"], reference.continuous, atol=1e-5)
 
 
 @pytest.mark.parametrize("package", ["1.0.8", "1.7.2-preview"])

@@ -92,8 +92,8 @@ class Game:
 def start(game):
     collector = EngineCollector(0, 3, np.random.default_rng(0))
     collector.attach(game, EnvConfig())
-    receipt, _ = collector.collect(Lease(0, {}, {}, 99))
-    assert receipt.new_behaviors == [(SPEC, game.team)]
+    result, _ = collector.collect(Lease(0, {}, {}, 99))
+    assert result.new_behaviors == [(SPEC, game.team)]
     assert game.actions == 0
     return collector
 
@@ -120,11 +120,11 @@ def test_fragments_hold_exactly_the_steps_that_the_game_took(seed):
     collector, rng = start(game), np.random.default_rng(seed)
     for quota in rng.integers(1, 25, 40).tolist():
         seconds = rng.choice([1, 999])
-        receipt, fragments = collector.collect(lease(quota, seconds))
-        delivery = receipt.fragment_infos["a"]
-        assert delivery.steps == quota or (seconds == 1 and delivery.steps < quota)
-        episodes += [(episode.total, episode.length) for episode in delivery.episodes]
-        assert all(0 < episode.step <= delivery.steps for episode in delivery.episodes)
+        result, fragments = collector.collect(lease(quota, seconds))
+        info = result.fragment_infos["a"]
+        assert info.steps == quota or (seconds == 1 and info.steps < quota)
+        episodes += [(episode.total, episode.length) for episode in info.episodes]
+        assert all(0 < episode.step <= info.steps for episode in info.episodes)
         if fragment := fragments.get("a"):
             assert not rows.keys() & rows_of(fragment).keys()
             rows |= rows_of(fragment)
@@ -145,7 +145,7 @@ def test_fragments_hold_exactly_the_steps_that_the_game_took(seed):
 @pytest.mark.parametrize("what", ["observation", "reward"])
 def test_a_bad_number_reaches_no_row_memory_or_return(what):
     game = Game(agents=1, spoil={7: what, 8: what})
-    receipt, fragments = start(game).collect(lease(40))
+    result, fragments = start(game).collect(lease(40))
     fragment, rows = fragments["a"], rows_of(fragments["a"])
 
     assert rows.items() <= game.steps.items()
@@ -154,21 +154,21 @@ def test_a_bad_number_reaches_no_row_memory_or_return(what):
     first_after = fragment.observations[0][:, 1] == (8 if what == "reward" else 9)
     assert fragment.ages[first_after].tolist() == [0]
     assert not fragment.memory[first_after].any()
-    assert [incident.kind for incident in receipt.incidents] == [Kind(f"bad_{what}")]
-    assert receipt.discarded == {Kind(f"bad_{what}"): 2}
-    told = [(episode.total, episode.length) for episode in receipt.fragment_infos["a"].episodes]
+    assert [incident.kind for incident in result.incidents] == [Kind(f"bad_{what}")]
+    assert result.discarded == {Kind(f"bad_{what}"): 2}
+    told = [(episode.total, episode.length) for episode in result.fragment_infos["a"].episodes]
     assert set(told) < set(game.episodes)
 
 
 def test_no_stream_spans_a_death():
     first = Game(dies_at=9)
     collector = start(first)
-    receipt, before = collector.collect(lease(999))
+    result, before = collector.collect(lease(999))
     collector.attach(Game(seed=1), EnvConfig())
     _, after = collector.collect(lease(50))
 
-    assert receipt.engine_ended
-    assert receipt.fatal_incident.message == "It died."
+    assert result.engine_ended
+    assert result.fatal_incident.message == "It died."
     assert rows_of(before["a"]) == first.steps
     assert not set(before["a"].streams) & set(after["a"].streams)
 
@@ -177,7 +177,9 @@ def test_a_new_lesson_is_sent_once_and_its_reset_ends_every_stream():
     game = Game()
     collector = start(game)
     collector.collect(lease(999, seconds=5))
-    _, fragments = collector.collect(lease(999, seconds=9, lesson=EnvConfig({"x": 1.0}, resets=1)))
+    _, fragments = collector.collect(
+        lease(999, seconds=9, env_config=EnvConfig({"x": 1.0}, resets=1))
+    )
 
     changes = [(n, a.parameters) for n, a in enumerate(game.answers) if a.reset or a.parameters]
     assert changes == [(5, {"x": 1.0})]
@@ -190,10 +192,10 @@ def test_finished_behaviors_and_opponents_act_uncounted():
     collector = start(game)
     assert collector.collect(lease(0, seconds=20))[1] == {}
     opposed = lease(5, seconds=20, opponents={"a": replace(weights(), version=1)}, learning_team=0)
-    receipt, fragments = collector.collect(opposed)
+    result, fragments = collector.collect(opposed)
 
     assert fragments == {}
-    assert receipt.fragment_infos["a"].opponent_steps == game.actions > 100
+    assert result.fragment_infos["a"].opponent_steps == game.actions > 100
 
 
 def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
@@ -202,8 +204,8 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
         return Reports(SPEC, 0, ids, [seen], np.array(rewards, np.float32), **more)
 
     mask, shared = np.array([[True, False, False]]), np.array([0.5], np.float32)
-    recorder = BehaviorRollout(numbers_from=100)
-    seat = TeamPolicy(OnnxPolicy(weights(), np.random.default_rng(0)), 7, 4)
+    rollout = BehaviorRollout(first_id=100)
+    team_policy = TeamPolicy(OnnxPolicy(weights(), np.random.default_rng(0)), 7, 4)
     script = [
         report([1, 2], [9, 9]),
         report([2], [1], allowed=mask, groups=np.array([5]), group_rewards=shared),
@@ -212,9 +214,9 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
         report([1], [8], truncated=np.array([False])),
     ]
     for exchange, reports in enumerate(script):
-        if request := recorder.observe(reports, None):
-            recorder.act(request, seat, exchange)
-    (first, opening), (second, closing) = recorder.deliver(1, 0), recorder.deliver(9, 0)
+        if request := rollout.observe(reports, None):
+            rollout.act(request, team_policy, exchange)
+    (first, opening), (second, closing) = rollout.take_fragment(1, 0), rollout.take_fragment(9, 0)
 
     assert (first.episodes, opening.successor_allowed.tolist()) == ([], mask.tolist())
     assert second.episodes == [
@@ -237,5 +239,5 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
 def test_a_camera_policy_that_cannot_have_its_gpu_says_so(kind, told, monkeypatch):
     monkeypatch.setattr(graph, "has_gpu_build", lambda: True)
     other = make_policy(kind).weights(0)
-    receipt, _ = start(Game()).collect(Lease(1, {"a": weights(), "Kind": other}, {"a": 5}, 9))
-    assert [n[:31] for n in receipt.engine.notices] == ["Kind: a worker acts on the CPU,"] * told
+    result, _ = start(Game()).collect(Lease(1, {"a": weights(), "Kind": other}, {"a": 5}, 9))
+    assert [n[:31] for n in result.engine.notices] == ["Kind: a worker acts on the CPU,"] * told

@@ -1,4 +1,4 @@
-"""The algorithm seam, and that of trainers which run beside an algorithm."""
+"""The base class of all algorithms, and the table of the built-in ones."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from playfleet.core.fragment import Fragment
-from playfleet.learning.algorithms.cloning import Cloning
+from playfleet.learning.algorithms.cloning import BehavioralCloning
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.base import Signals
 from playfleet.policy.models import Model
@@ -22,57 +22,64 @@ ALGORITHMS = {
 
 @dataclass(frozen=True, slots=True)
 class AlgorithmInputs:
-    """What an algorithm is handed."""
+    """The parts that the learner builds for one behavior and passes to its algorithm."""
 
     settings: BehaviorSettings
     model: Model
     signals: Signals
-    cloning: Cloning | None
+    cloning: BehavioralCloning | None
     on_progress: Callable[[], None]  # to be called after each gradient step
 
 
 class Algorithm(nn.Module):
-    """Its `state_dict` is what a checkpoint holds, and what a rejected update goes back to."""
+    """Trains one behavior's model. Subclasses implement `update` and set the attributes below.
 
-    model_type: ClassVar[type[Model]]  # what it is to be handed
-    update_size: int  # these two are as in `BehaviorInfo`
-    steps_per_agent: int
+    A checkpoint holds the `state_dict`, and an update that is not finite is rolled back to it. So
+    keep optimizers and all other trained state in submodules, parameters or buffers.
+    """
 
-    def __init__(self, parts: AlgorithmInputs) -> None:
+    model_type: ClassVar[type[Model]]  # the model that the learner builds for it
+    update_size: int  # how many new steps it wants for each update
+    steps_per_agent: int  # how many of those each live agent should have; 0 if it does not matter
+
+    def __init__(self, inputs: AlgorithmInputs) -> None:
         super().__init__()
-        self.settings, self.on_progress = parts.settings, parts.on_progress
-        self.model, self.signals = parts.model, parts.signals
-        self.behavioral_cloning = parts.cloning
+        self.settings, self.on_progress = inputs.settings, inputs.on_progress
+        self.model, self.signals = inputs.model, inputs.signals
+        self.behavioral_cloning = inputs.cloning
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
-        """Learn from a stitched fragment, which comes after `learned` steps."""
+        """Train on a stitched fragment. `learned` counts the steps before it, for schedules."""
         raise NotImplementedError
 
     def evict(self) -> None:
-        """The last update was not finite. Forget the stored steps that may have caused it."""
+        """Drop the stored steps that may have made the last update non-finite."""
 
     def save_replay(self) -> bytes | None:
+        """Serialize the replay buffer, or return None if there is none to save."""
         return None
 
     def resume(self, learned: int, replay: bytes | None) -> list[str]:
-        """A checkpoint's state was loaded. Take up its replay buffer, and return any notices."""
+        """Restore the replay buffer after a checkpoint was loaded. Returns notices for the user."""
         return []
 
     def observe(self, observations: list[Tensor]) -> None:
-        """Show new steps to the normalizers."""
+        """Update the normalizers of the policy and the reward signals with new observations."""
         self.model.policy.normalizer.update(observations)
         self.signals.observe(observations)
 
     def train_cloning(self, learned: int, metrics: Metrics) -> None:
+        """Run one round of behavioral cloning, if the behavior has it turned on."""
         if self.behavioral_cloning is not None:
             self.behavioral_cloning.learn(self.model.policy, learned, metrics, self.on_progress)
 
     def scheduled(self, schedule: str, start: float, end: float, learned: int) -> float:
-        """A value that is constant, or moves in a line and reaches `end` at `max_steps`."""
+        """Return `start` for a constant schedule, or a linear ramp to `end` at `max_steps`."""
         if schedule == "constant":
             return start
         return start + (end - start) * min(learned / self.settings.max_steps, 1)
 
     def learning_rate(self, learned: int) -> float:
-        given = self.settings.hyperparameters
-        return self.scheduled(given.learning_rate_schedule, given.learning_rate, 1e-10, learned)
+        """Return the scheduled learning rate after `learned` steps."""
+        config = self.settings.hyperparameters
+        return self.scheduled(config.learning_rate_schedule, config.learning_rate, 1e-10, learned)

@@ -1,4 +1,4 @@
-"""Behavioral cloning: supervised steps towards recorded play, between the algorithm's own."""
+"""Behavioral cloning: supervised training on demonstrations, between an algorithm's updates."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from playfleet.core.learning import Demonstrations
 from playfleet.core.policy import Squash
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.data.demonstrations import demonstrated_steps
-from playfleet.learning.data.steps import mean_over
+from playfleet.learning.data.steps import masked_mean
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.body import memory_size, sequence_length
 from playfleet.policy.distributions import Distribution, one_hot
@@ -21,7 +21,10 @@ from playfleet.settings.behavior import BehaviorSettings
 def cloning_losses(
     distribution: Distribution, squash: Squash, continuous: Tensor, discrete: Tensor
 ) -> Tensor:
-    """[row]: a sample's mean squared error in the game's units, plus the mean cross-entropy."""
+    """Compute the loss [row]: a sampled action's mean squared error, plus the mean cross-entropy.
+
+    Continuous actions are compared in the game's units.
+    """
     losses = continuous.new_zeros(len(continuous))
     if distribution.gaussian:
         sample = distribution.gaussian.sample()
@@ -33,8 +36,13 @@ def cloning_losses(
     return losses
 
 
-class Cloning(nn.Module):
-    """Recordings hold no memory, so a sequence starts from what its forerunner last ended with."""
+class BehavioralCloning(nn.Module):
+    """Trains the policy to repeat the demonstrated actions, with an optimizer of its own.
+
+    It runs after each PPO or POCA update, and after each of SAC's gradient steps. The policy is
+    passed to each call, since as a submodule it would be saved twice. Demonstrations hold no LSTM
+    memory, so each sequence starts from the memory with which the one before it last ended.
+    """
 
     memory: Tensor | None  # before each sequence, and a spare row after the last
 
@@ -43,34 +51,35 @@ class Cloning(nn.Module):
     ) -> None:
         super().__init__()
         assert settings.behavioral_cloning is not None
-        self._given = given = settings.behavioral_cloning
-        self._learning_rate = settings.hyperparameters.learning_rate * given.strength
+        self._config = config = settings.behavioral_cloning
+        self._learning_rate = settings.hyperparameters.learning_rate * config.strength
         self.optimizer = Adam(policy.named_parameters())
 
         length = sequence_length(policy.settings)
         self._steps = steps = demonstrated_steps(
-            policy.spec, demonstrations[given.demo_path], length
+            policy.spec, demonstrations[config.demo_path], length
         )
         # A player can press what the mask forbids, and that would make the loss 1e30.
-        self._allowed = steps.allowed | one_hot(steps.discrete, policy.spec.actions).bool()
-        self._sequences = steps.sequences(steps.begins.nonzero().squeeze(1), length)
-        self._continued = steps.real[steps.following[self._sequences[:, -1:]]]
+        self._action_mask = steps.action_mask | one_hot(steps.discrete, policy.spec.actions).bool()
+        self._sequences = steps.sequences(steps.sequence_start.nonzero().squeeze(1), length)
+        self._continued = steps.valid[steps.next_index[self._sequences[:, -1:]]]
         count, size = len(self._sequences), memory_size(policy.settings)
         self.register_buffer("memory", torch.zeros(count + 1, size) if size else None)
         self._per_epoch = (
-            max(given.samples_per_update // length, 1) if given.samples_per_update else count
+            max(config.samples_per_update // length, 1) if config.samples_per_update else count
         )
-        batch_size = given.batch_size or settings.hyperparameters.batch_size
+        batch_size = config.batch_size or settings.hyperparameters.batch_size
         self._per_batch = max(batch_size // length, 1)
 
     def learn(
         self, policy: Policy, learned: int, metrics: Metrics, on_progress: Callable[[], None]
     ) -> None:
-        fading = 1 - learned / self._given.steps if self._given.steps else 1
+        """Make `num_epoch` passes over the demonstrations, at a rate that decays over `steps`."""
+        fading = 1 - learned / self._config.steps if self._config.steps else 1
         learning_rate = self._learning_rate * fading
         if learning_rate <= 0:
             return
-        for _ in range(self._given.num_epoch or 3):
+        for _ in range(self._config.num_epoch or 3):
             drawn = torch.randperm(len(self._sequences), device=policy.device)[: self._per_epoch]
             for batch in drawn.tensor_split(max(len(drawn) // self._per_batch, 1)):
                 loss = self._loss(policy, batch)
@@ -79,13 +88,13 @@ class Cloning(nn.Module):
                 on_progress()
 
     def _loss(self, policy: Policy, batch: Tensor) -> Tensor:
-        steps, slots = self._steps, self._sequences[batch].flatten()
+        steps, indices = self._steps, self._sequences[batch].flatten()
         before = None if self.memory is None else self.memory[batch]
-        features, after = policy.body(policy.normalizer(steps.observe(slots)), before)
+        features, after = policy.body(policy.normalizer(steps.observations_at(indices)), before)
         if self.memory is not None:
             self.memory[batch + 1] = after.detach() * self._continued[batch]
-        distribution = policy.distribution(features, self._allowed[slots])
+        distribution = policy.distribution(features, self._action_mask[indices])
         losses = cloning_losses(
-            distribution, policy.squash, steps.continuous[slots], steps.discrete[slots]
+            distribution, policy.squash, steps.continuous[indices], steps.discrete[indices]
         )
-        return mean_over(losses, steps.real[slots])
+        return masked_mean(losses, steps.valid[indices])

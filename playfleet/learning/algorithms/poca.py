@@ -15,11 +15,14 @@ from playfleet.learning.metrics import Metrics
 from playfleet.policy.distributions import Distribution, one_hot, squash
 from playfleet.policy.group_critic import GroupActorCritic
 
-NOBODY = -1
+NO_MEMBER = -1
 
 
-def members_of(fragment: Fragment) -> Ints:
-    """[step, member]: each step, then its groupmates' steps of the same exchange, then NOBODY."""
+def group_members(fragment: Fragment) -> Ints:
+    """Index each step's group, as [step, member].
+
+    A row holds the step itself, then its groupmates' steps of the same exchange, then NO_MEMBER.
+    """
     rows = np.arange(len(fragment))
     groups = np.where(fragment.groups > 0, fragment.groups, -1 - rows)
     keys = np.stack([groups, fragment.teams, fragment.exchanges])
@@ -27,23 +30,29 @@ def members_of(fragment: Fragment) -> Ints:
     starts = np.flatnonzero(np.concatenate([[True], np.diff(keys[:, order]).any(0)]))
     sizes = np.diff(starts, append=len(rows))
     start, size = (np.repeat(values, sizes)[:, None] for values in (starts, sizes))
-    turn = np.arange(sizes.max())
-    members = np.empty((len(rows), len(turn)), np.int64)
+    offset = np.arange(sizes.max())
+    members = np.empty((len(rows), len(offset)), np.int64)
     members[order] = np.where(
-        turn < size, order[start + (rows[:, None] - start + turn) % size], NOBODY
+        offset < size, order[start + (rows[:, None] - start + offset) % size], NO_MEMBER
     )
     return members
 
 
 class POCA(PPO):
+    """PPO with a centralized critic and a counterfactual baseline for each member of a group."""
+
     recordable = False  # its critic looks up groupmates in each update's own steps
     model_type = GroupActorCritic  # type: ignore[assignment]
     model: GroupActorCritic  # type: ignore[assignment]
 
     def prepare(self, fragment: Fragment) -> RolloutBuffer:
-        """Groupmates share their rewards, and only the last one's termination is final."""
-        members = members_of(fragment)
-        present, terminated = members != NOBODY, fragment.ends == End.TERMINATED
+        """Build the buffer, with each group's rewards summed over its members.
+
+        An agent that terminates while a groupmate lives on counts as truncated, so its value is
+        bootstrapped from the survivors.
+        """
+        members = group_members(fragment)
+        present, terminated = members != NO_MEMBER, fragment.ends == End.TERMINATED
         surviving = present & ~terminated[members]
         shared = replace(
             fragment,
@@ -53,45 +62,46 @@ class POCA(PPO):
         buffer = super().prepare(shared)
         self._steps = buffer.steps
 
-        # A successor's group is what followed each survivor, so the dead share in what comes after.
-        last, following = fragment.ends != End.NONE, buffer.steps.following.numpy(force=True)
-        survivors = np.where(surviving[last], following[members[last]], NOBODY)
+        # A bootstrap row's group is the survivors' next observations: the posthumous credit.
+        last, next_index = fragment.ends != End.NONE, buffer.steps.next_index.numpy(force=True)
+        survivors = np.where(surviving[last], next_index[members[last]], NO_MEMBER)
         self._members = torch.from_numpy(np.concatenate([members, survivors]))
         self._members = self._members.to(self.model.policy.device)
         self.model.group_critic.largest.clamp_(min=members.shape[1])
         return buffer
 
-    def estimate(
-        self, buffer: RolloutBuffer, rewards: Tensor, carry: Tensor, metrics: Metrics
+    def compute_gae(
+        self, buffer: RolloutBuffer, rewards: Tensor, decay: Tensor, metrics: Metrics
     ) -> tuple[Tensor, Tensor]:
-        """The advantage is the TD(lambda) return less the counterfactual baseline."""
-        now, after = buffer.measure_before_and_after(self._critic)
+        """Return advantages and TD(lambda) returns. An advantage is return minus baseline."""
+        now, after = buffer.evaluate_with_next(self._critic)
         values, baselines = now.unbind(1)
         self.signals.report(metrics, "Value Estimate", values)
         self.signals.report(metrics, "Baseline Estimate", baselines)
         discounts = self.signals.discounts(buffer.steps.terminated[: buffer.count])
-        errors = rewards + discounts * after[:, 0] - values
-        returns = values + discounted_sums(errors, carry, self.settings.time_horizon)
+        td_errors = rewards + discounts * after[:, 0] - values
+        returns = values + discounted_sums(td_errors, decay, self.settings.time_horizon)
         return returns - baselines, returns
 
     def evaluate(
         self, batch: Minibatch, returns: Tensor, metrics: Metrics
     ) -> tuple[Distribution, Tensor]:
+        """Return the policy's distribution, and the weighted value and baseline losses."""
         values, baselines = self._critic(batch).unbind(1)
-        value_loss = squared_error(values, returns, batch.real)
-        baseline_loss = squared_error(baselines, returns, batch.real)
+        value_loss = squared_error(values, returns, batch.valid)
+        baseline_loss = squared_error(baselines, returns, batch.valid)
         metrics.add("Losses/Value Loss", value_loss)
         metrics.add("Losses/Baseline Loss", baseline_loss)
-        distribution = self.model.policy(batch.observations, batch.memory, batch.allowed)
+        distribution = self.model.policy(batch.observations, batch.memory, batch.action_mask)
         return distribution, 0.5 * (value_loss + 0.5 * baseline_loss)
 
     def _critic(self, batch: Minibatch) -> Tensor:
-        steps, policy, members = self._steps, self.model.policy, self._members[batch.slots]
-        absent = members == NOBODY
-        slots = torch.where(absent, batch.slots.unsqueeze(1), members).flatten()
-        continuous = squash(steps.continuous[slots], policy.squash)
-        actions = torch.cat([continuous, one_hot(steps.discrete[slots], policy.spec.actions)], 1)
+        steps, policy, members = self._steps, self.model.policy, self._members[batch.indices]
+        absent = members == NO_MEMBER
+        indices = torch.where(absent, batch.indices.unsqueeze(1), members).flatten()
+        continuous = squash(steps.continuous[indices], policy.squash)
+        actions = torch.cat([continuous, one_hot(steps.discrete[indices], policy.spec.actions)], 1)
         estimates: Tensor = self.model.group_critic(
-            steps.observe(slots), actions, absent.float(), batch.memory
+            steps.observations_at(indices), actions, absent.float(), batch.memory
         )
         return estimates

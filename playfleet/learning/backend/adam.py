@@ -1,4 +1,4 @@
-"""Adam, as one fused kernel call."""
+"""The Adam optimizer, as one fused kernel call."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,10 @@ class Adam(nn.Module):
         self.register_buffer("steps", torch.zeros((), device=self._trained[0].device))
 
     def minimize(self, loss: Tensor, learning_rate: float | Tensor, max_norm: float = 0) -> None:
-        """One step. Gradients are computed for this optimizer's parameters alone."""
+        """Take one gradient step on this optimizer's parameters alone.
+
+        The gradient's norm is clipped to `max_norm`, unless that is 0.
+        """
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         if max_norm:
             norm = torch.stack(torch_compat.norm_each(gradients)).norm()

@@ -1,12 +1,12 @@
-"""Records a gradient step once, as a list of kernel calls, and repeats that list.
+"""Records a gradient step once, as a list of kernel calls, and then repeats that list.
 
 For small networks most of a step goes to Python, autograd and allocation. The list has none of
-them: every call writes into the tensor that it made the first time, and views are never made
-again. On a GPU the list becomes one CUDA graph.
+them: every call writes into the tensor that it made the first time, and views are never made again.
+On a GPU the list becomes one CUDA graph.
 
-A step that is to be recorded depends on tensors alone, which change in place and keep their
-shapes. One that reads a tensor's value on the host is noticed, and runs as it is written. So does
-one whose recording fails in any way.
+A step can be recorded only if it depends on tensors alone, which change in place and keep their
+shapes. A step that reads a tensor's value on the host is detected, and runs eagerly. So does one
+whose recording fails in any way.
 """
 
 import warnings
@@ -24,29 +24,30 @@ from playfleet.learning.backend import cuda_graphs
 from playfleet.learning.metrics import Metrics
 from playfleet.policy import torch_compat
 
-# A recording keeps all that a step makes. Beyond the caches, that costs a CPU more than it saves.
+# A recording keeps all of a step's tensors. Once they outgrow a CPU's caches, it is slower.
 MOST_BYTES = {"cpu": 24 << 20, "cuda": 1 << 30}
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
 _FILLS = ("ones_like", "zeros_like", "full_like", "zeros", "new_zeros", "scalar_tensor")
 _RANDOM = torch.Tag.nondeterministic_seeded
 
-REPAID_AFTER = 8  # steps on inputs of one shape; recording one costs about as much as that many
-MOST_RECORDINGS = 4
+RECORD_AFTER = 8  # steps on inputs of one shape; recording one costs about as much as that many
+MAX_RECORDINGS = 4
 
 Inputs = TypeVar("Inputs")  # tensors, or tuples and lists of them
 
 
 class CapturedStep(Generic[Inputs]):
-    """Stands in for a step, with the same results."""
+    """Wraps a gradient step, and runs a recording of it once an input shape has recurred."""
 
     def __init__(self, step: Callable[[Inputs, Metrics], None], recordable: bool = True) -> None:
         self._step, self._recordable = step, recordable
-        self._sightings: Counter[object] = Counter()
+        self._shape_counts: Counter[object] = Counter()
         self._recordings: dict[object, _Recording] = {}
         self._stream: torch.cuda.Stream | None = None
 
     def __call__(self, inputs: Inputs, metrics: Metrics) -> None:
+        """Run the step, from its recording if there is one. The results are the same."""
         if not self._recordable:
             return self._step(inputs, metrics)
         tensors = _tensors(inputs)
@@ -59,14 +60,14 @@ class CapturedStep(Generic[Inputs]):
                 self._give_up(_first_line(error), metrics)
                 return self._step(inputs, metrics)
             return metrics.add_all(recording.tags, recording.values.clone())
-        self._sightings[shapes] += 1
-        if self._sightings[shapes] < REPAID_AFTER or tensors[0].device.type not in MOST_BYTES:
+        self._shape_counts[shapes] += 1
+        if self._shape_counts[shapes] < RECORD_AFTER or tensors[0].device.type not in MOST_BYTES:
             return self._step(inputs, metrics)
-        self._sightings.clear()
-        if len(self._recordings) == MOST_RECORDINGS:
-            self._recordings.clear()  # a graph that goes takes its stream's cuBLAS workspace along
+        self._shape_counts.clear()
+        if len(self._recordings) == MAX_RECORDINGS:
+            self._recordings.clear()  # all, as freeing a graph frees the shared cuBLAS workspace
         try:
-            with self._aside(tensors[0].device):
+            with self._side_stream(tensors[0].device):
                 return self._record(shapes, _map_tensors(Tensor.clone, inputs), metrics)
         except Exception as error:  # if the step itself is at fault, it raises again
             self._give_up(_first_line(error), metrics)
@@ -77,18 +78,18 @@ class CapturedStep(Generic[Inputs]):
         self._recordings.clear()
         metrics.notices.append(f"Gradient steps are not recorded, and so are slower: {obstacle}.")
 
-    def _aside(self, device: torch.device) -> AbstractContextManager[None]:
+    def _side_stream(self, device: torch.device) -> AbstractContextManager[None]:
         if device.type != "cuda":
             return nullcontext()
         self._stream = self._stream or torch.cuda.Stream(device)
-        return cuda_graphs.aside(self._stream)
+        return cuda_graphs.on_side_stream(self._stream)
 
     def _record(self, shapes: object, inputs: Inputs, metrics: Metrics) -> None:
-        noted, tensors = Metrics(), _tensors(inputs)
-        recorder = _Recorder(tensors[0].device)
+        step_metrics, tensors = Metrics(), _tensors(inputs)
+        recorder = _KernelRecorder(tensors[0].device)
         with recorder.recording():
-            self._step(inputs, noted)
-            tags, values = noted.stacked()
+            self._step(inputs, step_metrics)
+            tags, values = step_metrics.stacked()
         metrics.add_all(tags, values.clone())
         if recorder.obstacle is None:
             try:
@@ -112,7 +113,9 @@ class _Recording:
     values: Tensor
 
 
-class _Recorder:
+class _KernelRecorder:
+    """Collects a step's kernel calls. `obstacle` says why, if they cannot be repeated."""
+
     def __init__(self, device: torch.device) -> None:
         self.obstacle: str | None = None
         self._device, self._bytes = device, 0
@@ -127,7 +130,7 @@ class _Recorder:
         if self.obstacle is None:
             try:
                 # Aliases, so that autograd forgets them and a later `squeeze_` cannot reach them.
-                self._note(func, *_map_tensors(Tensor.detach, (args, kwargs, result)))
+                self._record_call(func, *_map_tensors(Tensor.detach, (args, kwargs, result)))
             except Exception as error:  # the step goes on, as it is written
                 self._give_up(f"{func} cannot be recorded ({_first_line(error)})")
         return result
@@ -140,22 +143,24 @@ class _Recorder:
     def as_cuda_graph(self) -> Callable[[], None]:
         return partial(_replay, cuda_graphs.graph_of(self.repeat), self._calls)
 
-    def _note(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        given, made = _tensors([*args, *kwargs.values()]), _tensors(result)
-        if _reads_values(func, given):
+    def _record_call(
+        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any
+    ) -> None:
+        arguments, outputs = _tensors([*args, *kwargs.values()]), _tensors(result)
+        if _reads_values(func, arguments):
             self._give_up(f"{func} depends on a tensor's values")
-        elif any(tensor.device != self._device for tensor in (*given, *made)):
+        elif any(tensor.device != self._device for tensor in (*arguments, *outputs)):
             self._give_up(f"{func} runs on another device")
         elif func is torch.ops.aten.lift_fresh.default:  # a constant, which the step may change
             self._calls.append(partial(result.copy_, result.clone()))
         elif torch_compat.is_mutating(func):
             if torch.Tag.inplace_view not in func.tags:
                 self._calls.append(partial(func, *args, **kwargs))
-        elif {*map(_storage, made)} - {*map(_storage, given)}:
-            self._calls.append(_into(result, func, args, kwargs))
-            self._bytes += sum(tensor.nbytes for tensor in made)
+        elif {*map(_storage, outputs)} - {*map(_storage, arguments)}:
+            self._calls.append(_writing_into(result, func, args, kwargs))
+            self._bytes += sum(tensor.nbytes for tensor in outputs)
             if self._bytes > MOST_BYTES[self._device.type]:
-                self._give_up("a batch is too large to gain from one")
+                self._give_up("the batch is too large to gain from one")
 
     def _give_up(self, obstacle: str) -> None:
         self.obstacle, self._calls = obstacle, []
@@ -169,10 +174,13 @@ def _replay(graph: torch.cuda.CUDAGraph, kept_alive: object) -> None:
     graph.replay()
 
 
-def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
-    """The same call, made to write into its first result.
+def _writing_into(
+    result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Callable[[], Any]:
+    """Return the same call, changed to write into `result` instead of a new tensor.
 
-    torch's Python functions cost half as much as its operators, and a number as much as a kernel.
+    It prefers torch's Python functions, which cost half as much as its operators. A Python number
+    is wrapped in a tensor once, since wrapping it costs as much as a kernel.
     """
     name = torch_compat.operator_name(func)
     if name == "clone":
@@ -187,20 +195,20 @@ def _into(result: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     function = torch_compat.python_function(name)
     if function and isinstance(result, Tensor) and _RANDOM not in func.tags:
         call = partial(function, *args, **kwargs)
-        if _writes(call, result):
+        if _supports_out(call, result):
             return partial(call, out=result)
 
     return partial(_call_and_copy, result, operator, torch.is_grad_enabled())
 
 
-def _writes(call: Callable[..., Any], expected: Tensor) -> bool:
-    """Some functions take no `out`, and some, such as `mse_loss`, resize it on the way."""
+def _supports_out(call: Callable[..., Any], expected: Tensor) -> bool:
+    """Test `out=`. Some functions take none, and some, such as `mse_loss`, resize it."""
     out = torch.empty_like(expected)
-    place = out.data_ptr()
+    address = out.data_ptr()
     with suppress(TypeError, RuntimeError), warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         call(out=out)
-        return out.data_ptr() == place and torch.allclose(out, expected, 0, 0, equal_nan=True)
+        return out.data_ptr() == address and torch.allclose(out, expected, 0, 0, equal_nan=True)
     return False
 
 
@@ -209,22 +217,22 @@ def _call_and_copy(result: Any, call: Callable[[], Any], grad_enabled: bool) -> 
         result.copy_(call())
         return
     with torch.set_grad_enabled(grad_enabled):  # an LSTM keeps more where gradients may follow
-        made = call()
-    _copy(result, made)
+        outputs = call()
+    _copy(result, outputs)
 
 
-def _copy(result: Any, made: Any) -> None:
-    """Results can nest: cuDNN's LSTM gives its weights' gradients as a list within a tuple."""
-    for old, new in zip(result, made, strict=True):
+def _copy(result: Any, outputs: Any) -> None:
+    """Copy nested results. cuDNN's LSTM gives its weights' gradients as a list within a tuple."""
+    for old, new in zip(result, outputs, strict=True):
         if isinstance(old, Tensor):
             old.copy_(new)
         elif old is not None:
             _copy(old, new)
 
 
-def _reads_values(func: Any, given: list[Tensor]) -> bool:
+def _reads_values(func: Any, arguments: list[Tensor]) -> bool:
     if func is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on values
-        return any(index.dtype == torch.bool for index in given[1:])
+        return any(index.dtype == torch.bool for index in arguments[1:])
     return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags})
 
 

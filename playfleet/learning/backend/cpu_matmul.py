@@ -14,51 +14,57 @@ import torch
 from playfleet.learning.backend.threads import Threads
 from playfleet.settings.behavior import BehaviorSettings
 
-LEAST_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhead outweighs this
+MIN_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhead outweighs this
 
 
 class CpuMatmul:
+    """Turns on oneDNN and extra threads during updates whose matrices are large enough."""
+
     def __init__(self, device: str, threads: Threads | None) -> None:
         self._device, self._threads = device, threads
         self._large = False
 
     @contextmanager
-    def quick(self, settings: BehaviorSettings) -> Iterator[None]:
+    def accelerated(self, settings: BehaviorSettings) -> Iterator[None]:
+        """Speed up the products within this context, and restore torch's settings after it."""
         work = settings.hyperparameters.batch_size * settings.network_settings.hidden_units**2
-        self._large = self._device == "cpu" and work >= LEAST_WORK
+        self._large = self._device == "cpu" and work >= MIN_WORK
         try:
-            with _switched(_exact()) if self._large else nullcontext():
+            with _matmul_backend(_onednn_is_exact()) if self._large else nullcontext():
                 self.follow_load()
                 yield
         finally:
             self._large = False
 
     def follow_load(self) -> None:
-        """Between gradient steps: the games fill their buffer early in an update, and then rest."""
+        """Set the thread count to the cores that are idle now. Call it between gradient steps.
+
+        The games fill the next buffer early in an update, and then leave their cores idle.
+        """
         if self._large and self._threads:
-            _use(self._threads.affordable())
+            _set_threads(self._threads.available())
 
 
 @contextmanager
-def _switched(to_onednn: bool) -> Iterator[None]:
-    """It also puts the number of threads back."""
-    precision, usual = torch.get_float32_matmul_precision(), torch.get_num_threads()
+def _matmul_backend(to_onednn: bool) -> Iterator[None]:
+    """Switch to oneDNN if asked. On exit, restore the backend and the number of threads."""
+    precision, threads = torch.get_float32_matmul_precision(), torch.get_num_threads()
     torch.set_float32_matmul_precision("medium" if to_onednn else precision)
     try:
         yield
     finally:
         torch.set_float32_matmul_precision(precision)
-        _use(usual)
+        _set_threads(threads)
 
 
-def _use(threads: int) -> None:
+def _set_threads(threads: int) -> None:
     if threads != torch.get_num_threads():  # setting it empties oneDNN's caches
         torch.set_num_threads(threads)
 
 
 @cache
-def _exact() -> bool:
+def _onednn_is_exact() -> bool:
     fine = torch.full((256, 256), 1 + 2**-14)  # which any shorter float rounds to 1
-    with _switched(to_onednn=True):
-        _use(1)
+    with _matmul_backend(to_onednn=True):
+        _set_threads(1)
         return bool((fine @ torch.ones_like(fine) == 256 + 2**-6).all())

@@ -1,4 +1,4 @@
-"""Makes CUDA graphs, so that a capture that fails leaves the GPU as usable as it was."""
+"""Captures CUDA graphs in such a way that a failed capture leaves the GPU usable."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,10 +9,11 @@ _failed: list[torch.cuda.CUDAGraph] = []  # torch's allocator may go on pointing
 
 
 @contextmanager
-def aside(stream: torch.cuda.Stream) -> Iterator[None]:
-    """Work on this stream and this thread alone, gradients included.
+def on_side_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Run the context's work on this stream and this thread alone, backward passes included.
 
-    cuBLAS and cuDNN set themselves up for each stream and thread, and must not during a capture.
+    cuBLAS and cuDNN initialize themselves for each stream and thread, which is not allowed during a
+    capture.
     """
     torch.cuda.synchronize(stream.device)
     with torch.cuda.stream(stream), torch.autograd.set_multithreading_enabled(False):
@@ -21,7 +22,7 @@ def aside(stream: torch.cuda.Stream) -> Iterator[None]:
 
 
 def graph_of(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
-    """Call it within the `aside` in which the same kernels have just run."""
+    """Capture `work`. Call it within the `on_side_stream` in which its kernels have just run."""
     graph = torch.cuda.CUDAGraph()
     try:
         _capture(graph, work)
@@ -34,7 +35,7 @@ def graph_of(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
 
 
 def _capture(graph: torch.cuda.CUDAGraph, work: Callable[[], object]) -> None:
-    """`torch.cuda.graph` would hide the first error, and stay on its stream after one."""
+    """Like `torch.cuda.graph`, but raises the first error and leaves the stream to the caller."""
     graph.capture_begin(capture_error_mode="thread_local")
     try:
         work()

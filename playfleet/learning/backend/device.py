@@ -13,12 +13,14 @@ _INSTALL = (
     "In playfleet's environment, run: python -m pip install --upgrade pip, and then: "
     "python -m pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/"
 )
-_LEAST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
+_MIN_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 _BLACKWELL = (10, 0)  # RTX 50 cards are 12.0; all of this generation need CUDA 12.8
 
 
 @dataclass(frozen=True, slots=True)
 class GpuFacts:
+    """What torch and nvidia-smi report about this machine's GPU."""
+
     torch_version: str
     torch_cuda: str | None  # None in a CPU-only build
     architectures: tuple[int, ...] = ()  # that this torch has kernels for; 86 means 8.6
@@ -31,13 +33,15 @@ class GpuFacts:
 
 @dataclass(frozen=True, slots=True)
 class GpuDiagnosis:
+    """Whether the GPU can be used, with an explanation for the user."""
+
     usable: bool
     present: bool  # an NVIDIA card or driver was found
     message: str  # what was found, and the cure if one is needed
 
 
 def choose_device(requested: str | None) -> tuple[str, list[str]]:
-    """The device, and warnings for the user. A requested one that cannot work is an error."""
+    """Return the device to learn on, and warnings. Raises if a requested one does not work."""
     if requested is None:
         gpu = diagnose_gpu()
         if gpu.usable:
@@ -56,10 +60,12 @@ def choose_device(requested: str | None) -> tuple[str, list[str]]:
 
 
 def diagnose_gpu() -> GpuDiagnosis:
+    """Test this machine's GPU, and explain the result."""
     return diagnose(gather_facts())
 
 
 def diagnose(facts: GpuFacts) -> GpuDiagnosis:
+    """Decide from the facts whether the GPU is usable, and if not, what would fix it."""
     if facts.kernel_error is None:
         found = f"{facts.card or 'The GPU'} ran a kernel with torch {facts.torch_version}."
         return GpuDiagnosis(True, True, found)
@@ -79,14 +85,14 @@ def _cause_and_cure(facts: GpuFacts) -> str:
         return f"The NVIDIA driver does not answer ({facts.driver_error}). Reinstall it and reboot."
     driver = int((facts.driver or "0").split(".")[0])
     is_new = facts.capability is not None and facts.capability >= _BLACKWELL
-    build = ("cu130" if driver >= _LEAST_DRIVER[13] else "cu128") if is_new else "cu126"
+    build = ("cu130" if driver >= _MIN_DRIVER[13] else "cu128") if is_new else "cu126"
     if facts.torch_cuda is None:
         return f"{facts.card} is there, but {torch_build} is CPU-only. {_INSTALL}{build}"
-    least = _LEAST_DRIVER.get(int(facts.torch_cuda.split(".")[0]), 0)
-    if driver < least:
+    min_driver = _MIN_DRIVER.get(int(facts.torch_cuda.split(".")[0]), 0)
+    if driver < min_driver:
         return (
             f"The NVIDIA driver is {facts.driver}, and {torch_build} (CUDA {facts.torch_cuda}) "
-            f"needs {least} or later. Update the driver."
+            f"needs {min_driver} or later. Update the driver."
         )
     if facts.capability and facts.architectures:
         major, minor = facts.capability
@@ -103,6 +109,7 @@ def _cause_and_cure(facts: GpuFacts) -> str:
 
 
 def gather_facts() -> GpuFacts:
+    """Query torch and nvidia-smi, and try a kernel on the GPU."""
     card, driver, capability, driver_error = _ask_driver()
     names = [name for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
     return GpuFacts(
@@ -140,7 +147,7 @@ def _ask_driver() -> tuple[str | None, str | None, tuple[int, int] | None, str |
 
 
 def _kernel_error(device: str) -> str | None:
-    """Only a kernel that runs proves a device: `is_available` is true for a card too new, too."""
+    """Run a test kernel and return its error. `is_available` is also true for a card too new."""
     try:
         ones = torch.ones(8, 8, device=device)
         total = (ones @ ones).double().sum().item()  # the normalizer needs float64

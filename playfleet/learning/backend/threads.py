@@ -1,4 +1,4 @@
-"""How many threads an update takes: its own, and the cores that the rest of the machine leaves."""
+"""Chooses how many threads an update uses, from the load of the rest of the machine."""
 
 import time
 from collections.abc import Callable
@@ -11,24 +11,28 @@ _NEARLY_A_CORE = 0.75
 
 
 def others_seconds() -> float:
-    """The processor time that every other process has used."""
+    """Return the CPU time that all other processes have used."""
     machine = psutil.cpu_times()
     return float(machine.user + machine.system + getattr(machine, "nice", 0) - time.process_time())
 
 
 @dataclass(slots=True)
 class Threads:
-    """Games that wait for the learner leave their cores idle. Threads without a core only spin."""
+    """A thread count between two limits, which follows the number of idle cores.
 
-    least: int
-    most: int
+    Games that wait for the learner leave their cores idle. Threads beyond those cores only spin.
+    """
+
+    minimum: int
+    maximum: int
     cores: int = psutil.cpu_count() or 1
     clock: Callable[[], float] = time.monotonic
     used: Callable[[], float] = others_seconds
     _last: tuple[float, float] | None = None
     _spare: int = 0
 
-    def affordable(self) -> int:
+    def available(self) -> int:
+        """Return how many threads to use now, from the load since the last measurement."""
         now = self.clock()
         if self._last is None:
             self._last = now, self.used()
@@ -36,4 +40,4 @@ class Threads:
             (then, before), self._last = self._last, (now, self.used())
             load = (self._last[1] - before) / (now - then)
             self._spare = int(self.cores - load + 1 - _NEARLY_A_CORE)
-        return min(max(self._spare, self.least), self.most)
+        return min(max(self._spare, self.minimum), self.maximum)

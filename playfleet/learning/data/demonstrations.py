@@ -1,4 +1,4 @@
-"""Recorded play, checked against the behavior and laid out as steps."""
+"""Checks demonstrations against a behavior's spec, and converts them to a `StepTable`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,11 +18,14 @@ from playfleet.settings.behavior import BehaviorSettings, GAILSettings
 def demonstrated_steps(
     spec: BehaviorSpec, demonstrations: Sequence[Demonstration], sequence_length: int = 1
 ) -> StepTable:
-    """The steps of the files that fit, on torch's default device. Actions keep the game's units."""
-    recorded = [each.steps_for(spec) for each in demonstrations if not _misfit(spec, each)]
+    """Join the demonstrations that fit `spec` into one table, on torch's default device.
+
+    Actions stay in the game's units. Raises PlayfleetError if none fits.
+    """
+    recorded = [each.steps_for(spec) for each in demonstrations if not _mismatch(spec, each)]
     if not recorded:
         raise PlayfleetError(
-            f"{_misfit(spec, demonstrations[0])} Record it again with this build, or change "
+            f"{_mismatch(spec, demonstrations[0])} Record it again with this build, or change "
             "demo_path."
         )
     types = [
@@ -30,7 +33,7 @@ def demonstrated_steps(
         for sensor in zip(*(steps.observations for steps in recorded), strict=True)
     ]
 
-    def alike(observations: Observations) -> Observations:
+    def with_common_dtypes(observations: Observations) -> Observations:
         """A camera stays in bytes unless some file has it in floats."""
         return [
             values if values.dtype == dtype else np.divide(values, 255, dtype=dtype)
@@ -40,29 +43,29 @@ def demonstrated_steps(
     fragments = [
         replace(
             steps,
-            observations=alike(steps.observations),
-            successors=alike(steps.successors),
+            observations=with_common_dtypes(steps.observations),
+            successors=with_common_dtypes(steps.successors),
             continuous=steps.continuous.clip(-1, 1),  # a Heuristic() can go where no policy can
             streams=steps.streams * len(recorded) + number,
         )
         for number, steps in enumerate(recorded)
     ]
     device = torch.empty(0).device  # before torch 2.8, get_default_device ignores `with device`
-    return StepTable.of(stitch(fragments), sequence_length, device)
+    return StepTable.from_fragment(stitch(fragments), sequence_length, device)
 
 
-def left_out(
+def mismatch_notices(
     spec: BehaviorSpec, settings: BehaviorSettings, demonstrations: Demonstrations
 ) -> list[str]:
-    """A notice for each of the behavior's files that `demonstrated_steps` passes over."""
+    """Return a notice for each of the behavior's files that `demonstrated_steps` skips."""
     signals = [s for s in settings.reward_signals.values() if isinstance(s, GAILSettings)]
     paths = {block.demo_path for block in [*signals, settings.behavioral_cloning] if block}
-    misfits = (_misfit(spec, each) for path in sorted(paths) for each in demonstrations[path])
-    return [f"{misfit} Training goes on without it." for misfit in misfits if misfit]
+    mismatches = (_mismatch(spec, each) for path in sorted(paths) for each in demonstrations[path])
+    return [f"{mismatch} Training goes on without it." for mismatch in mismatches if mismatch]
 
 
-def _misfit(spec: BehaviorSpec, demonstration: Demonstration) -> str | None:
-    """Which sensors are goals is the game's to say: old recordings do not mark them."""
+def _mismatch(spec: BehaviorSpec, demonstration: Demonstration) -> str | None:
+    """Describe how the shapes differ, if they do. Goals are ignored: old files do not mark them."""
     recorded = demonstration.spec
     shapes = [[sensor.shape for sensor in side.sensors] for side in (spec, recorded)]
     if shapes[0] == shapes[1] and spec.actions == recorded.actions:

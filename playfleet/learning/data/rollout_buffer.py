@@ -1,4 +1,4 @@
-"""The steps of one on-policy update, and the ways to go through them."""
+"""The rollout buffer of PPO and POCA: the steps of one on-policy update."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,23 +14,29 @@ from playfleet.learning.data.steps import StepTable, Transitions
 from playfleet.policy.body import sequence_length
 from playfleet.settings.behavior import BehaviorSettings
 
-_SWEEP_ROWS = 1024  # at a time without gradients, unless the batch is larger; bounds the memory
-_GPU_SWEEP_BATCHES = 4  # of vectors, which are small: the time goes to launching kernels
+_EVALUATION_CHUNK = 1024  # rows in a pass without gradients, or a batch if that is larger
+_GPU_CHUNK_BATCHES = 4  # for vector observations, where launching kernels takes most of the time
 
 
 class Minibatch(NamedTuple):
-    slots: Tensor  # its sequences, end to end
+    """The networks' inputs for some whole sequences."""
+
+    indices: Tensor  # rows of the buffer: its sequences, end to end
     observations: list[Tensor]  # normalized
-    allowed: Tensor
+    action_mask: Tensor
     memory: Tensor | None  # before each sequence
-    real: Tensor | None  # which slots are not padding; None without memory
+    valid: Tensor | None  # which rows are not padding; None without memory
 
 
-Measure = Callable[[Minibatch], Tensor]
+BatchFunction = Callable[[Minibatch], Tensor]
 
 
 class RolloutBuffer:
-    """Step i of the fragment is in slot i."""
+    """Serves one update's steps as shuffled minibatches, or in order.
+
+    Step i of the fragment is row i of the tables. `raw` has the observations as they came, and
+    `steps` has them normalized.
+    """
 
     def __init__(
         self,
@@ -45,62 +51,64 @@ class RolloutBuffer:
         self._settings, self._on_progress = settings, on_progress
         self._recurrent = settings.network_settings.memory is not None
         self._length = sequence_length(settings.network_settings)
-        self._slots = torch.arange(len(raw.real), device=raw.real.device)
-        self._extended = raw.sequences(self._slots[raw.begins], self._length + 1)
+        self._indices = torch.arange(len(raw.valid), device=raw.valid.device)
+        self._extended = raw.sequences(self._indices[raw.sequence_start], self._length + 1)
         self._sequences = self._extended[:, :-1]
         vectors = all(values.ndim == 2 for values in normalized)
-        batches = _GPU_SWEEP_BATCHES if vectors and not raw.real.is_cpu else 1
-        self._sweep_rows = max(_SWEEP_ROWS, batches * settings.hyperparameters.batch_size)
+        batches = _GPU_CHUNK_BATCHES if vectors and not raw.valid.is_cpu else 1
+        self._chunk_rows = max(_EVALUATION_CHUNK, batches * settings.hyperparameters.batch_size)
 
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:
-        """Each epoch holds every step: those left over join its last minibatch."""
-        each = self._settings.hyperparameters.batch_size // self._length
+        """Yield shuffled minibatches. Steps left over in an epoch join its last minibatch."""
+        per_batch = self._settings.hyperparameters.batch_size // self._length
         count, device = len(self._sequences), self._sequences.device
-        cuts = list(range(each, count - each + 1, each))
+        boundaries = list(range(per_batch, count - per_batch + 1, per_batch))
         for _ in range(epochs):
             shuffled = self._sequences[torch.randperm(count, device=device)]
-            yield from map(self._minibatch, shuffled.tensor_split(cuts))
+            yield from map(self._minibatch, shuffled.tensor_split(boundaries))
 
     def transitions(self, squash: Squash) -> Iterator[Transitions]:
-        """Every step, in order."""
-        for slots in self._slots[: self.count].split(self._sweep_rows):
-            yield self.raw.transitions(slots, squash)
+        """Yield every step in order, in chunks, for the reward signals."""
+        for indices in self._indices[: self.count].split(self._chunk_rows):
+            yield self.raw.transitions(indices, squash)
 
     def traces(self, weights: Tensor) -> Tensor:
-        """[step, 1]: the next step's weight, or 0 where a trajectory or a horizon ends."""
+        """Return the next step's weight [step, 1], or 0 where a trajectory or a horizon ends."""
         within = (self.fragment.ages + 1) % self._settings.time_horizon != 0
         continues = torch.from_numpy(within & (self.fragment.ends == End.NONE)).to(weights.device)
         return weights[1 : self.count + 1] * continues.unsqueeze(1)
 
-    def measure(self, measure: Measure) -> Tensor:
-        """[step, ...]"""
-        return self._sweep(self._sequences, measure)[self.steps.real[self._sequences]]
+    def evaluate_all(self, function: BatchFunction) -> Tensor:
+        """Apply `function` to every step, in chunks. Returns [step, ...]."""
+        values = self._evaluate_in_chunks(self._sequences, function)
+        return values[self.steps.valid[self._sequences]]
 
-    def measure_before_and_after(self, measure: Measure) -> tuple[Tensor, Tensor]:
-        """[step, ...] twice: of each step's observation, and of the one that followed it."""
+    def evaluate_with_next(self, function: BatchFunction) -> tuple[Tensor, Tensor]:
+        """Apply `function` to each step's observation and to its next one. Both are [step, ...]."""
         if self._recurrent:
-            values, real = self._sweep(self._extended, measure), self.steps.real[self._sequences]
-            return values[:, :-1][real], values[:, 1:][real]
-        values = self._sweep(self._slots.unsqueeze(1), measure).squeeze(1)
-        return values[: self.count], values[self.steps.following[: self.count]]
+            values = self._evaluate_in_chunks(self._extended, function)
+            valid = self.steps.valid[self._sequences]
+            return values[:, :-1][valid], values[:, 1:][valid]
+        values = self._evaluate_in_chunks(self._indices.unsqueeze(1), function).squeeze(1)
+        return values[: self.count], values[self.steps.next_index[: self.count]]
 
-    def to_slots(self, values: Tensor) -> Tensor:
-        """[step, column] to [slot, column], with zeros where a slot holds no step."""
-        return functional.pad(values, (0, 0, 0, len(self._slots) - self.count))
+    def pad_to_table(self, values: Tensor) -> Tensor:
+        """Pad [step, column] to [row, column], with zeros for the rows that hold no step."""
+        return functional.pad(values, (0, 0, 0, len(self._indices) - self.count))
 
-    def _sweep(self, sequences: Tensor, measure: Measure) -> Tensor:
+    def _evaluate_in_chunks(self, sequences: Tensor, function: BatchFunction) -> Tensor:
         parts = []
-        for part in sequences.split(self._sweep_rows // self._length):
-            parts.append(measure(self._minibatch(part)))
+        for part in sequences.split(self._chunk_rows // self._length):
+            parts.append(function(self._minibatch(part)))
             self._on_progress()
         return torch.unflatten(torch.cat(parts), 0, sequences.shape)
 
     def _minibatch(self, sequences: Tensor) -> Minibatch:
-        steps, slots = self.steps, sequences.flatten()
+        steps, indices = self.steps, sequences.flatten()
         return Minibatch(
-            slots=slots,
-            observations=steps.observe(slots),
-            allowed=steps.allowed.index_select(0, slots),
+            indices=indices,
+            observations=steps.observations_at(indices),
+            action_mask=steps.action_mask.index_select(0, indices),
             memory=steps.memory[sequences[:, 0]] if self._recurrent else None,
-            real=steps.real[slots] if self._recurrent else None,
+            valid=steps.valid[indices] if self._recurrent else None,
         )

@@ -1,4 +1,4 @@
-"""Steps as the algorithms see them: stitched, linked to what followed, and on the device."""
+"""Turns fragments into tensors on the device, with each step linked to its next observation."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -17,7 +17,10 @@ from playfleet.policy.distributions import squash
 
 
 def stitch(fragments: Sequence[Fragment]) -> Fragment:
-    """One fragment, in which a stream is a single piece except where steps of it were lost."""
+    """Concatenate fragments, so that each agent's consecutive steps form one trajectory.
+
+    A stream stays in several pieces only where some of its steps were lost.
+    """
 
     def joined(name: str) -> Any:
         return np.concatenate([getattr(fragment, name) for fragment in fragments])
@@ -42,7 +45,7 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
 
 
 def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[Any]:
-    """`np.concatenate(parts)[order]` for a permutation, in one copy. A GPU waits for these."""
+    """Return `np.concatenate(parts)[order]` for a permutation, with one copy instead of two."""
     rows, places = np.empty((len(order), *parts[0].shape[1:]), parts[0].dtype), np.argsort(order)
     for part in parts:
         rows[places[: len(part)]] = part
@@ -52,7 +55,7 @@ def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[An
 
 @dataclass(frozen=True, slots=True)
 class Transitions:
-    """Single steps, for reward signals. Observations are raw, and images may be bytes."""
+    """A batch of single steps, for reward signals. Observations are raw; images may be bytes."""
 
     observations: list[Tensor]
     next_observations: list[Tensor]
@@ -64,33 +67,35 @@ class Transitions:
 
 @dataclass(frozen=True, slots=True)
 class StepTable:
-    """Columns over slots. A slot holds a step, or only the observation that followed one."""
+    """Steps as tensor columns. A row holds a step, or only an observation to bootstrap from."""
 
     observations: list[Tensor]
-    allowed: Tensor
+    action_mask: Tensor
     memory: Tensor
     continuous: Tensor  # as sampled
     discrete: Tensor
     log_probs: Tensor
-    rewards: Tensor  # own and group
+    rewards: Tensor  # the agent's own plus its group's
     terminated: Tensor
-    real: Tensor  # the slot holds a step
-    begins: Tensor  # a training sequence begins here
-    following: Tensor  # the slot of the next observation; its own if it holds no step
+    valid: Tensor  # the row holds a step
+    sequence_start: Tensor  # a training sequence begins here
+    next_index: Tensor  # the row of the next observation; its own row if it holds no step
 
     @staticmethod
-    def of(fragment: Fragment, sequence_length: int, device: torch.device) -> "StepTable":
-        """The fragment's rows take the first slots, in order, and its successors the rest."""
+    def from_fragment(
+        fragment: Fragment, sequence_length: int, device: torch.device
+    ) -> "StepTable":
+        """Copy a fragment to the device: its steps in order, then its bootstrap observations."""
         count, last = len(fragment), np.flatnonzero(fragment.ends != End.NONE)
         first = np.concatenate([[0], last[:-1] + 1])
         place = np.arange(count) - np.repeat(first, last - first + 1)
-        following = np.arange(count + len(last))
-        following[:count] += 1
-        following[last] = following[count:]
+        next_index = np.arange(count + len(last))
+        next_index[:count] += 1
+        next_index[last] = next_index[count:]
 
         def column(rows: NDArray[Any], successors: NDArray[Any] | None = None) -> Tensor:
             source = torch.from_numpy(rows)
-            joined = source.new_zeros((len(following), *rows.shape[1:]), device=device)
+            joined = source.new_zeros((len(next_index), *rows.shape[1:]), device=device)
             pinned = device.type == "cuda" and source.dtype == torch.uint8  # images
             joined[:count].copy_(source.pin_memory() if pinned else source, non_blocking=pinned)
             if successors is not None:
@@ -99,70 +104,80 @@ class StepTable:
 
         return StepTable(
             observations=list(map(column, fragment.observations, fragment.successors)),
-            allowed=column(fragment.allowed, fragment.successor_allowed),
+            action_mask=column(fragment.allowed, fragment.successor_allowed),
             memory=column(fragment.memory),
             continuous=column(fragment.continuous),
             discrete=column(fragment.discrete),
             log_probs=column(fragment.log_probs),
             rewards=column(fragment.rewards) + column(fragment.group_rewards),
             terminated=column(fragment.ends == End.TERMINATED),
-            real=column(np.ones(count, bool)),
-            begins=column(place % sequence_length == 0),
-            following=torch.from_numpy(following).to(device),
+            valid=column(np.ones(count, bool)),
+            sequence_start=column(place % sequence_length == 0),
+            next_index=torch.from_numpy(next_index).to(device),
         )
 
     @staticmethod
     def empty(spec: BehaviorSpec, memory_size: int, device: torch.device) -> "StepTable":
+        """Make a table without rows, which gives each column's shape and type."""
+
         def column(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.empty(0, *shape, dtype=dtype, device=device)
 
         actions, flag = spec.actions, column(dtype=torch.bool)
         return StepTable(
             observations=[column(*s.shape, dtype=getattr(torch, s.dtype)) for s in spec.sensors],
-            allowed=column(sum(actions.branches), dtype=torch.bool),
+            action_mask=column(sum(actions.branches), dtype=torch.bool),
             memory=column(memory_size),
             continuous=column(actions.continuous),
             discrete=column(len(actions.branches), dtype=torch.int64),
             log_probs=column(actions.heads),
             rewards=column(),
             terminated=flag,
-            real=flag,
-            begins=flag,
-            following=column(dtype=torch.int64),
+            valid=flag,
+            sequence_start=flag,
+            next_index=column(dtype=torch.int64),
         )
 
     def columns(self) -> list[Tensor]:
+        """List every tensor, the sensors first. A saved replay buffer relies on this order."""
         return [*self.observations, *(getattr(self, field.name) for field in fields(self)[1:])]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "StepTable":
+        """Return a table with `change` applied to every column."""
         changed, sensors = [change(column) for column in self.columns()], len(self.observations)
         return StepTable(changed[:sensors], *changed[sensors:])
 
-    def observe(self, slots: Tensor) -> list[Tensor]:
-        return [values.index_select(0, slots) for values in self.observations]
+    def observations_at(self, indices: Tensor) -> list[Tensor]:
+        """Gather each sensor's observations at these rows."""
+        return [values.index_select(0, indices) for values in self.observations]
 
     def sequences(self, starts: Tensor, length: int) -> Tensor:
-        """[sequence, length] slots. One that ends early repeats the slot of its successor."""
-        slots = [starts]
-        for _ in range(length - 1):
-            slots.append(self.following.index_select(0, slots[-1]))
-        return torch.stack(slots, 1)
+        """Follow `next_index` from each start, giving indices [sequence, length].
 
-    def transitions(self, slots: Tensor, squashing: Squash) -> Transitions:
-        columns = self.following, self.continuous, self.discrete, self.rewards, self.terminated
-        following, continuous, *rest = (column.index_select(0, slots) for column in columns)
-        seen = self.observe(slots), self.observe(following)
+        A sequence that ends early is padded with the index of its bootstrap observation.
+        """
+        indices = [starts]
+        for _ in range(length - 1):
+            indices.append(self.next_index.index_select(0, indices[-1]))
+        return torch.stack(indices, 1)
+
+    def transitions(self, indices: Tensor, squashing: Squash) -> Transitions:
+        """Gather the steps at these rows, with their actions squashed to the game's units."""
+        columns = self.next_index, self.continuous, self.discrete, self.rewards, self.terminated
+        next_index, continuous, *rest = (column.index_select(0, indices) for column in columns)
+        seen = self.observations_at(indices), self.observations_at(next_index)
         return Transitions(*seen, squash(continuous, squashing), *rest)
 
 
-def mean_over(values: Tensor, real: Tensor | None) -> Tensor:
-    """The mean of [row, ...] over the rows that are not padding. None means that none is."""
-    if real is None or len(values) == 1:
+def masked_mean(values: Tensor, valid: Tensor | None) -> Tensor:
+    """Average [row, ...] over the valid rows. With None, every row is valid."""
+    if valid is None or len(values) == 1:
         return values.mean()
-    return (values.reshape(len(real), -1).mean(1) * real).sum() / real.sum()
+    return (values.reshape(len(valid), -1).mean(1) * valid).sum() / valid.sum()
 
 
-def squared_error(estimates: Tensor, targets: Tensor, real: Tensor | None) -> Tensor:
-    if real is None:
+def squared_error(estimates: Tensor, targets: Tensor, valid: Tensor | None) -> Tensor:
+    """Compute the mean squared error over the valid rows."""
+    if valid is None:
         return functional.mse_loss(estimates, targets)
-    return mean_over((estimates - targets).square(), real)
+    return masked_mean((estimates - targets).square(), valid)

@@ -1,4 +1,4 @@
-"""Reward signals. A new one is a RewardSignal in a file of its own, and a line here."""
+"""Reward signals, by their keys under `reward_signals`. docs/learning.md says how to add one."""
 
 SIGNALS = {
     "extrinsic": "playfleet.learning.signals.extrinsic:Extrinsic",

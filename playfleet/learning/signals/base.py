@@ -1,4 +1,4 @@
-"""The reward signal seam, and the set of signals that an algorithm works with."""
+"""The base class of reward signals, and the set of signals that an algorithm works with."""
 
 from collections.abc import Mapping
 
@@ -29,14 +29,14 @@ class RewardSignal(nn.Module):
         self.gamma, self.strength = settings.gamma, settings.strength
 
     def observe(self, observations: list[Tensor]) -> None:
-        """Sees each new step's raw observations once, before its reward is asked for."""
+        """Update any normalizer. Called once with each new step, before its reward is computed."""
 
     def rewards(self, transitions: Transitions) -> Tensor:
-        """[step], before `strength`. Called without gradients."""
+        """Compute rewards [step], not yet multiplied by `strength`. Called without gradients."""
         raise NotImplementedError
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
-        """One gradient step on a minibatch of the policy's steps. Called only if it `learns`."""
+        """Take one gradient step on a minibatch of the policy's steps. Needs `learns = True`."""
 
 
 class Signals(nn.Module):
@@ -57,24 +57,26 @@ class Signals(nn.Module):
         self.register_buffer("episodic", torch.tensor(episodic), persistent=False)
 
     def observe(self, observations: list[Tensor]) -> None:
+        """Pass new raw observations to every signal."""
         for signal in self._signals:
             signal.observe(observations)
 
     @torch.no_grad()
     def rewards(self, transitions: Transitions) -> Tensor:
-        """[step, signal]"""
+        """Compute rewards [step, signal], each multiplied by its signal's `strength`."""
         return torch.stack([s.rewards(transitions) * s.strength for s in self._signals], 1)
 
     def discounts(self, terminated: Tensor) -> Tensor:
-        """[step, signal]: the weight of the next observation's value."""
+        """Return discounts [step, signal]: gamma, or 0 where an episodic signal terminates."""
         return self.gammas * ~(terminated.unsqueeze(1) & self.episodic)
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
+        """Take one gradient step for each signal that learns."""
         for signal in self._signals:
             if signal.learns:
                 signal.learn(transitions, metrics)
 
     def report(self, metrics: Metrics, quantity: str, values: Tensor) -> None:
-        """Note the mean of [step, signal] as `Policy/SIGNAL QUANTITY`."""
+        """Record each signal's mean of `values` [step, signal] as `Policy/SIGNAL QUANTITY`."""
         for title, mean in zip(self.titles, values.mean(0), strict=True):
             metrics.add(f"Policy/{title} {quantity}", mean)

@@ -25,12 +25,15 @@ FORWARD_WEIGHT, INVERSE_WEIGHT = 2.0, 8.0
 
 
 def forward_errors(predicted: Tensor, encoding: Tensor) -> Tensor:
-    """[step] (eq. 5)"""
+    """Compute half the squared error [step] of the predicted next encoding (eq. 5)."""
     return 0.5 * (predicted - encoding).square().sum(1)
 
 
 def inverse_errors(guess: Tensor, taken: Tensor, actions: ActionSpec) -> Tensor:
-    """[step]: squared error plus cross-entropy. Branches are logits, and one-hot when taken."""
+    """Compute the error [step] of the guessed action: squared error plus cross-entropy.
+
+    Discrete branches are logits in `guess`, and one-hot in `taken`.
+    """
     widths = [actions.continuous, *actions.branches]
     (continuous, *logits), (wanted, *choices) = guess.split(widths, 1), taken.split(widths, 1)
     errors: Tensor = (continuous - wanted).square().sum(1)
@@ -40,6 +43,8 @@ def inverse_errors(guess: Tensor, taken: Tensor, actions: ActionSpec) -> Tensor:
 
 
 class Curiosity(LearnedSignal):
+    """The intrinsic curiosity module (ICM): an encoder, a forward and an inverse model."""
+
     episodic = False
 
     def __init__(
@@ -51,19 +56,21 @@ class Curiosity(LearnedSignal):
         self.inverse_hidden, self.inverse_out = Dense(2 * size, UNITS), Dense(UNITS, actions)
         self.forward_hidden, self.forward_out = Dense(size + actions, UNITS), Dense(UNITS, size)
         self.optimizer = Adam(self.named_parameters())
-        self._most = 1 / abs(self.strength) if self.strength else math.inf
+        self._max_reward = 1 / abs(self.strength) if self.strength else math.inf
 
     def observe(self, observations: list[Tensor]) -> None:
+        """Update the encoder's normalizer."""
         self.normalizer.update(observations)
 
     def rewards(self, transitions: Transitions) -> Tensor:
-        """At most 1 after `strength`, and 0 while the models are untrained."""
-        errors = self._surprise(*self._encode(transitions))
-        return errors.clamp(max=self._most) * (self.optimizer.steps > 0)
+        """Return the forward model's error: at most 1 after `strength`, and 0 while untrained."""
+        errors = self._prediction_errors(*self._encode(transitions))
+        return errors.clamp(max=self._max_reward) * (self.optimizer.steps > 0)
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
+        """Train the encoder and both models on one minibatch."""
         before, taken, after = self._encode(transitions)
-        errors = self._surprise(before, taken, after)
+        errors = self._prediction_errors(before, taken, after)
         hidden = functional.silu(self.inverse_hidden(torch.cat([before, after], 1)))
         inverse_loss = inverse_errors(self.inverse_out(hidden), taken, self.actions).mean()
         forward_loss = errors.mean()
@@ -72,7 +79,9 @@ class Curiosity(LearnedSignal):
         )
         metrics.add("Losses/Curiosity Forward Loss", forward_loss)
         metrics.add("Losses/Curiosity Inverse Loss", inverse_loss)
-        metrics.add("Policy/Curiosity Reward", errors.clamp(max=self._most).mean() * self.strength)
+        metrics.add(
+            "Policy/Curiosity Reward", errors.clamp(max=self._max_reward).mean() * self.strength
+        )
 
     def _encode(self, transitions: Transitions) -> tuple[Tensor, Tensor, Tensor]:
         """The encoding before, the action, and the encoding after."""
@@ -85,6 +94,6 @@ class Curiosity(LearnedSignal):
         continuous = CLIP_RANGE * transitions.continuous
         return before, self.action_columns(continuous, transitions.discrete), after
 
-    def _surprise(self, before: Tensor, taken: Tensor, after: Tensor) -> Tensor:
+    def _prediction_errors(self, before: Tensor, taken: Tensor, after: Tensor) -> Tensor:
         hidden = functional.silu(self.forward_hidden(torch.cat([before, taken], 1)))
         return forward_errors(self.forward_out(hidden), after)

@@ -7,5 +7,8 @@ from playfleet.learning.signals.base import RewardSignal
 
 
 class Extrinsic(RewardSignal):
+    """Passes on the reward that the game sent."""
+
     def rewards(self, transitions: Transitions) -> Tensor:
+        """Return the agent's own reward plus its group's."""
         return transitions.rewards

@@ -21,23 +21,23 @@ from playfleet.settings.behavior import GAILSettings
 
 PENALTY_WEIGHT = 10.0
 LATENTS, DIVERGENCE_TARGET, BETA_STEP = 128, 0.5, 5e-4
-LARGEST_REWARD = -math.log(1e-7)
+MAX_REWARD = -math.log(1e-7)
 
 
 def imitation_rewards(logits: Tensor) -> Tensor:
-    """-log(1 - D), where D = sigmoid(logit) is the estimate that a step is the expert's."""
-    return functional.softplus(logits).clamp(max=LARGEST_REWARD)
+    """Compute -log(1 - D), where D = sigmoid(logit) is the chance that a step is the expert's."""
+    return functional.softplus(logits).clamp(max=MAX_REWARD)
 
 
 def discriminator_loss(policy_logits: Tensor, expert_logits: Tensor) -> Tensor:
-    """-log(1 - D(policy)) - log D(expert)"""
+    """Compute the binary cross-entropy, -log(1 - D(policy)) - log D(expert)."""
     return functional.softplus(policy_logits).mean() + functional.softplus(-expert_logits).mean()
 
 
 def gradient_penalty(estimates: Tensor, inputs: list[Tensor]) -> Tensor:
-    """The square of how far a step's slope, over all its inputs, exceeds 1 (Petzka et al. 2018).
+    """Compute a one-sided penalty on input gradients with a norm above 1 (Petzka et al. 2018).
 
-    Penalising gentle slopes too would steepen the first random guess, be it right or wrong.
+    A two-sided penalty would steepen the discriminator's first random guess, right or wrong.
     """
     gradients = torch.autograd.grad(estimates.sum(), inputs, create_graph=True)
     squares = torch.stack([gradient.flatten(1).square().sum(1) for gradient in gradients]).sum(0)
@@ -45,12 +45,14 @@ def gradient_penalty(estimates: Tensor, inputs: list[Tensor]) -> Tensor:
 
 
 def divergence(means: Tensor, deviation: Tensor) -> Tensor:
-    """Twice the mean KL divergence from the unit normal, which is what ML-Agents holds at 0.5."""
+    """Compute twice the mean KL divergence from the unit normal, which ML-Agents holds at 0.5."""
     variance = deviation.square()
     return (means.square() + variance - variance.log() - 1).sum(1).mean()
 
 
 class Bottleneck(nn.Module):
+    """VAIL's variational bottleneck: a noisy latent layer whose KL divergence is constrained."""
+
     beta: Tensor  # the divergence's weight, which rises while that is above its target
 
     def __init__(self, inputs: int) -> None:
@@ -60,7 +62,7 @@ class Bottleneck(nn.Module):
         self.register_buffer("beta", torch.zeros(()))
 
     def constrain(self, means: Tensor, metrics: Metrics) -> Tensor:
-        """Moves beta one step, and returns the constraint's share of the loss."""
+        """Update beta by one step, and return the constraint's term of the loss."""
         measured = divergence(means, self.deviation)
         excess = measured - DIVERGENCE_TARGET
         beta = (self.beta + BETA_STEP * excess.detach()).clamp(min=0)
@@ -71,38 +73,44 @@ class Bottleneck(nn.Module):
 
 
 class GAIL(LearnedSignal):
+    """A discriminator between the policy's steps and the demonstrations, used as a reward."""
+
     def __init__(
         self, spec: BehaviorSpec, settings: GAILSettings, demonstrations: Demonstrations
     ) -> None:
         super().__init__(spec, settings, demonstrations)
         self._use_actions = settings.use_actions
         self._expert: StepTable = demonstrated_steps(spec, demonstrations[settings.demo_path])
-        self._expert_count = int(self._expert.real.sum())
+        self._expert_count = int(self._expert.valid.sum())
         # The expert's moments, unlike the policy's, hold still while the discriminator learns.
         self.normalizer.update([part[: self._expert_count] for part in self._expert.observations])
 
-        action_and_end = [SensorSpec("action", (self.action_width + 1,))]
-        self.body = self.new_body([*spec.sensors, *action_and_end * settings.use_actions])
+        sensors = list(spec.sensors)
+        if settings.use_actions:
+            sensors.append(SensorSpec("action", (self.action_width + 1,)))  # and the end flag
+        self.body = self.new_body(sensors)
         self.bottleneck = Bottleneck(self.body.size) if settings.use_vail else None
         self.head = Dense(LATENTS if settings.use_vail else self.body.size, 1, gain=0.28)
         self.optimizer = Adam(self.named_parameters())
 
     def rewards(self, transitions: Transitions) -> Tensor:
+        """Reward each step by how much the discriminator takes it for the expert's."""
         return imitation_rewards(self.head(self._encode(self._inputs(transitions))).squeeze(1))
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
+        """Train the discriminator on the minibatch and as many sampled expert steps."""
         played = self._inputs(transitions)
         recorded = self._draw_expert(len(transitions.rewards))
         encodings = self._encode([torch.cat(pair) for pair in zip(played, recorded, strict=True)])
         policy_logits, expert_logits = self._noisy_logits(encodings).chunk(2)
-        mistakes = discriminator_loss(policy_logits, expert_logits)
+        classification_loss = discriminator_loss(policy_logits, expert_logits)
         penalty = PENALTY_WEIGHT * self._penalty_between(played, recorded)
-        loss = mistakes + penalty
+        loss = classification_loss + penalty
         if self.bottleneck is not None:
             loss = loss + self.bottleneck.constrain(encodings, metrics)
         self.optimizer.minimize(loss, self.learning_rate)
 
-        metrics.add("Losses/GAIL Loss", mistakes)
+        metrics.add("Losses/GAIL Loss", classification_loss)
         metrics.add("Policy/GAIL Grad Mag Loss", penalty)
         metrics.add("Policy/GAIL Policy Estimate", policy_logits.sigmoid().mean())
         metrics.add("Policy/GAIL Expert Estimate", expert_logits.sigmoid().mean())
@@ -110,15 +118,15 @@ class GAIL(LearnedSignal):
 
     def _draw_expert(self, count: int) -> list[Tensor]:
         expert = self._expert
-        slots = torch.randint(self._expert_count, (count,), device=expert.real.device)
+        indices = torch.randint(self._expert_count, (count,), device=expert.valid.device)
         return self._inputs(
             Transitions(
-                observations=expert.observe(slots),
+                observations=expert.observations_at(indices),
                 next_observations=[],
-                continuous=expert.continuous[slots],
-                discrete=expert.discrete[slots],
-                rewards=expert.rewards[slots],
-                terminated=expert.terminated[slots],
+                continuous=expert.continuous[indices],
+                discrete=expert.discrete[indices],
+                rewards=expert.rewards[indices],
+                terminated=expert.terminated[indices],
             )
         )
 

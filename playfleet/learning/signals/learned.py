@@ -1,4 +1,4 @@
-"""What the signals that train a network have in common."""
+"""The base class of reward signals that train a network."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,8 @@ from playfleet.settings.behavior import CuriositySettings
 
 
 class LearnedSignal(RewardSignal):
+    """A signal with a normalizer, a learning rate and network settings of its own."""
+
     learns = True
 
     def __init__(
@@ -26,13 +28,14 @@ class LearnedSignal(RewardSignal):
         self.normalizer = Normalizer(spec.sensors, self._network.normalize)
 
     def new_body(self, sensors: Sequence[SensorSpec]) -> Body:
-        """A network of the signal's own settings. It judges single steps, so it has no memory."""
+        """Build a network from the signal's settings. It sees single steps, so it has no LSTM."""
         return Body(sensors, self._network)
 
     @property
     def action_width(self) -> int:
+        """The number of columns of an action, with its discrete branches one-hot."""
         return self.actions.continuous + sum(self.actions.branches)
 
     def action_columns(self, continuous: Tensor, discrete: Tensor) -> Tensor:
-        """[step, action_width]"""
+        """Join continuous and one-hot discrete actions into [step, action_width]."""
         return torch.cat([continuous, one_hot(discrete, self.actions)], 1)

@@ -15,11 +15,13 @@ from playfleet.settings.behavior import RNDSettings
 
 
 def distillation_errors(predicted: Tensor, target: Tensor) -> Tensor:
-    """[step]"""
+    """Compute the predictor's squared error [step]."""
     return (predicted - target).square().sum(1)
 
 
 class RND(LearnedSignal):
+    """A fixed random target network, and a predictor whose error is the reward."""
+
     episodic = False
 
     def __init__(
@@ -31,14 +33,16 @@ class RND(LearnedSignal):
         self.optimizer = Adam(self.named_parameters())
 
     def observe(self, observations: list[Tensor]) -> None:
+        """Update the normalizer that both networks share."""
         self.normalizer.update(observations)
 
     def rewards(self, transitions: Transitions) -> Tensor:
-        """A step is paid for where it led, so an episode's last observation counts too."""
+        """Return the error on each next observation, so an episode's last one counts too."""
         reached = self.normalizer(transitions.next_observations)
         return distillation_errors(self.predictor(reached)[0], self.target(reached)[0])
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
+        """Train the predictor on one minibatch."""
         loss = self.rewards(transitions).mean()
         self.optimizer.minimize(loss, self.learning_rate)
         metrics.add("Losses/RND Loss", loss)

@@ -1,4 +1,4 @@
-"""The checkpoint file: tensors and plain data that describe themselves. Reading runs no code."""
+"""The checkpoint file: named tensors and a header. Reading one runs no code from it."""
 
 import io
 import math
@@ -14,11 +14,11 @@ from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.policy.external import build_policy
 from playfleet.policy.header import FORMAT_VERSION, Header, damaged, is_from_mlagents, outline
 
-POLICY = "model.policy."  # how the names of the policy's tensors begin
+POLICY_PREFIX = "model.policy."  # of the names of the policy's tensors
 
 
 class MLAgentsCheckpoint(PlayfleetError):
-    """It can be trained on, through `mlagents.convert`, but does not describe itself."""
+    """Raised for a checkpoint of mlagents-learn. `mlagents.convert` can use its `content`."""
 
     def __init__(self, message: str, content: Mapping[str, Any] | None = None) -> None:
         super().__init__(message)
@@ -27,14 +27,18 @@ class MLAgentsCheckpoint(PlayfleetError):
 
 @dataclass(frozen=True, slots=True)
 class LearnerCheckpoint:
+    """One behavior's header, and its algorithm's tensors by name."""
+
     header: Header
     tensors: dict[str, Tensor]
 
     def to_bytes(self) -> bytes:
+        """Serialize the checkpoint as a `torch.save` archive."""
         return pack(self.tensors, header=self.header.model_dump_json())
 
     @staticmethod
     def from_bytes(state: bytes, source: str) -> "LearnerCheckpoint":
+        """Parse a file, and refuse it if damaged or not finite. `source` names it in errors."""
         content = unpack(state, source)
         header, tensors = Header.of(content, source), content.get("tensors")
         if not isinstance(tensors, dict):
@@ -46,14 +50,14 @@ class LearnerCheckpoint:
 
 
 def restore_policy(state: bytes, source: str) -> tuple[Weights, ReferenceOutputs]:
-    """The policy in a checkpoint file, ready to act or to be exported."""
+    """Load the policy from a checkpoint file, ready to act or to be exported."""
     checkpoint = LearnerCheckpoint.from_bytes(state, source)
     header = checkpoint.header
     policy = build_policy(header.spec, header.network, header.squash)
     tensors = {
-        name.removeprefix(POLICY): tensor
+        name.removeprefix(POLICY_PREFIX): tensor
         for name, tensor in checkpoint.tensors.items()
-        if name.startswith(POLICY)
+        if name.startswith(POLICY_PREFIX)
     }
     try:
         policy.load_state_dict(tensors)
@@ -63,6 +67,7 @@ def restore_policy(state: bytes, source: str) -> tuple[Weights, ReferenceOutputs
 
 
 def pack(tensors: Mapping[str, Tensor], **data: str | int) -> bytes:
+    """Serialize tensors and plain values, with the format's version."""
     file = io.BytesIO()
     on_cpu = {name: tensor.cpu() for name, tensor in tensors.items()}
     torch.save({"format_version": FORMAT_VERSION, "tensors": on_cpu, **data}, file)
@@ -70,6 +75,7 @@ def pack(tensors: Mapping[str, Tensor], **data: str | int) -> bytes:
 
 
 def unpack(packed: bytes, source: str) -> dict[str, Any]:
+    """Verify and read what `pack` wrote. Raises MLAgentsCheckpoint for a file of mlagents-learn."""
     outline(io.BytesIO(packed), source)
     try:
         content: dict[str, Any] = torch.load(io.BytesIO(packed), "cpu", weights_only=True)
@@ -85,6 +91,8 @@ def unpack(packed: bytes, source: str) -> dict[str, Any]:
 
 
 def first_non_finite(tensors: Mapping[str, Tensor]) -> str | None:
+    """Return the name of the first tensor that holds NaN or infinity, if any does."""
     if math.isfinite(sum(t.sum() for t in tensors.values() if t.is_floating_point())):
-        return None  # after one wait for a GPU. The sum can also fail by overflow alone.
+        return None  # the usual case, with one wait for a GPU
+    # The sum may merely have overflowed, so look at each tensor.
     return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)

@@ -1,7 +1,7 @@
-"""Turns a checkpoint of mlagents-learn into one of ours.
+"""Converts a checkpoint of mlagents-learn into one of ours.
 
-Their file does not describe its game or settings. Those of the present run are taken for them,
-and the tensors' shapes are the check.
+Such a file does not describe its game or settings. So those of the current run are assumed, and
+checked against the tensors' shapes.
 """
 
 import re
@@ -12,19 +12,19 @@ import torch
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.learning import InitialState
-from playfleet.learning.state.format import POLICY, LearnerCheckpoint, first_non_finite
+from playfleet.learning.state.format import POLICY_PREFIX, LearnerCheckpoint, first_non_finite
 from playfleet.learning.state.mlagents_names import Tensors, distinct, trainer_of, translate
 from playfleet.policy.graph import CLIP_RANGE
 from playfleet.policy.header import Header
 
 Content = Mapping[str, Any]
 
-# Their optimizer -> the modules whose parameters it numbers, ours, and what our names leave out.
+# Their optimizer -> (the modules that it trains, our optimizer, the prefix that our names omit).
 _OPTIMIZERS = {
     "ppo": {"value_optimizer": (["Policy", "Optimizer:critic"], "optimizer", "model.")},
     "poca": {"adam": (["Policy", "Optimizer:critic"], "optimizer", "model.")},
     "sac": {
-        "policy_optimizer": (["Policy"], "policy_optimizer", POLICY),
+        "policy_optimizer": (["Policy"], "policy_optimizer", POLICY_PREFIX),
         "value_optimizer": (
             ["Optimizer:q_network", "Optimizer:value_network"],
             "critic_optimizer",
@@ -35,40 +35,45 @@ _OPTIMIZERS = {
 
 
 def convert(
-    content: Content, origin: InitialState, now: Header, state: Tensors
+    content: Content, initial: InitialState, current: Header, state: Tensors
 ) -> tuple[LearnerCheckpoint, list[str]]:
-    """`now` and `state` are of the algorithm that is to load the result. Also gives notices."""
-    notices = [f"{origin.source} is a checkpoint of mlagents-learn"]
+    """Convert a loaded file for the algorithm whose header and tensors are `current` and `state`.
+
+    Returns the checkpoint, and notices about what could not be kept.
+    """
+    notices = [f"{initial.source} is a checkpoint of mlagents-learn"]
     try:
         trainer, actions = trainer_of(content), _actions(content["Policy"])
         tensors = translate(content, trainer)
         steps = int(content["global_step"]["_GlobalSteps__global_step"])
-        _adapt(tensors, now, state, notices)
-        if origin.resume:
-            _check_fit(tensors, trainer, actions, now, state, origin.source)
+        _adapt(tensors, current, state, notices)
+        if initial.resume:
+            _check_fit(tensors, trainer, actions, current, state, initial.source)
             steps = _unwrapped(steps, "step count", notices)
             tensors |= _moments(content, trainer, tensors, notices)
             if trainer == "sac":
                 tensors["log_temperatures"] = state["log_temperatures"]
-                notices += _what_sac_loses(state)
-        elif actions[1] != list(now.spec.actions.branches):
-            _drop(tensors, f"{POLICY}logits")  # other branches can add up to the same shape
+                notices += _sac_notices(state)
+        elif actions[1] != list(current.spec.actions.branches):
+            _drop(tensors, f"{POLICY_PREFIX}logits")  # other branches can add up to the same shape
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise PlayfleetError(
-            f"{origin.source} is laid out unlike any checkpoint of mlagents-learn that playfleet "
+            f"{initial.source} is laid out unlike any checkpoint of mlagents-learn that playfleet "
             f"knows ({error!r}). Use another checkpoint."
         ) from error
     if name := first_non_finite(tensors):
         raise PlayfleetError(
-            f"{origin.source} cannot be loaded: {name} is not finite. Copy an earlier numbered "
+            f"{initial.source} cannot be loaded: {name} is not finite. Copy an earlier numbered "
             ".pt file of that run over it."
         )
-    header = now.model_copy(update={"steps": max(steps, 0), "updates": 0, "columns": {}})
-    return LearnerCheckpoint(header, tensors), [f"{now.spec.name}: {notice}." for notice in notices]
+    header = current.model_copy(update={"steps": max(steps, 0), "updates": 0, "columns": {}})
+    return LearnerCheckpoint(header, tensors), [
+        f"{current.spec.name}: {notice}." for notice in notices
+    ]
 
 
-def _adapt(tensors: Tensors, now: Header, state: Tensors, notices: list[str]) -> None:
-    """Change in place what means something else here, and drop what cannot be used in part."""
+def _adapt(tensors: Tensors, current: Header, state: Tensors, notices: list[str]) -> None:
+    """Rescale or derive in place the tensors that differ here, and drop unusable modules."""
     for moments in [name.removesuffix("count") for name in tensors if name.endswith(".count")]:
         what = f"count of {moments.removeprefix('model.').rstrip('.')}"
         count = _unwrapped(int(tensors[f"{moments}count"]), what, notices)
@@ -76,7 +81,7 @@ def _adapt(tensors: Tensors, now: Header, state: Tensors, notices: list[str]) ->
         tensors[f"{moments}center"] = tensors[f"{moments}mean"]
         tensors[f"{moments}deviation"] = (tensors[f"{moments}squares"] / count).sqrt()
 
-    doing, actions = tensors.get("model.group_critic.doing.weight"), now.spec.actions
+    doing, actions = tensors.get("model.group_critic.doing.weight"), current.spec.actions
     if doing is not None:  # their critic reads samples, and ours what the game was sent
         end = doing.shape[1] - sum(actions.branches)
         doing[:, end - actions.continuous : end] *= CLIP_RANGE
@@ -95,6 +100,7 @@ def _adapt(tensors: Tensors, now: Header, state: Tensors, notices: list[str]) ->
 
 
 def _unwrapped(count: int, what: str, notices: list[str]) -> int:
+    """Repair a count that overflowed ML-Agents' int32."""
     if count >= 0:
         return count
     repaired = count % 2**32
@@ -103,7 +109,7 @@ def _unwrapped(count: int, what: str, notices: list[str]) -> int:
 
 
 def _moments(content: Content, trainer: str, weights: Tensors, notices: list[str]) -> Tensors:
-    """Adam's state. Its moments are put in their parameters' places and translated like them."""
+    """Convert Adam's state. Each moment takes its parameter's name, and is translated like it."""
     result: Tensors = {}
     for theirs, (keys, ours, root) in _OPTIMIZERS[trainer].items():
         shared = trainer == "ppo" and not _has(weights, "model.critic.")
@@ -132,7 +138,7 @@ def _moments(content: Content, trainer: str, weights: Tensors, notices: list[str
     return result
 
 
-def _what_sac_loses(state: Tensors) -> list[str]:
+def _sac_notices(state: Tensors) -> list[str]:
     notices = ["it holds no entropy temperatures, so they start at init_entcoef"]
     if _has(state, "model.q.body."):
         return [*notices, "with memory or goals its critics are built otherwise, and start fresh"]
@@ -151,35 +157,36 @@ def _check_fit(
     tensors: Tensors,
     trainer: str,
     actions: tuple[int, list[int]],
-    now: Header,
+    current: Header,
     state: Tensors,
     source: str,
 ) -> None:
-    game = now.spec.actions
-    ours = _traits(state, now.trainer_type, (game.continuous, list(game.branches)))
+    game = current.spec.actions
+    ours = _traits(state, current.trainer_type, (game.continuous, list(game.branches)))
     theirs = _traits(tensors, trainer, actions)
     if ours == theirs:  # then name the tensors themselves
-        ours, theirs = dict(_shapes(state, POLICY)), dict(_shapes(tensors, POLICY))
+        ours, theirs = dict(_shapes(state, POLICY_PREFIX)), dict(_shapes(tensors, POLICY_PREFIX))
     changes = [
-        f"{key.removeprefix(POLICY)} is {ours.get(key, 'absent')} here "
+        f"{key.removeprefix(POLICY_PREFIX)} is {ours.get(key, 'absent')} here "
         f"and {theirs.get(key, 'absent')} there"
         for key in ours | theirs
         if ours.get(key) != theirs.get(key)
     ]
     if changes:
         raise PlayfleetError(
-            f"{now.spec.name}: the game ({now.spec.describe()}) and the config do not fit "
+            f"{current.spec.name}: the game ({current.spec.describe()}) and the config do not fit "
             f"{source}, from mlagents-learn: {'; '.join(changes[:4])}. Use that run's build and "
             "configuration.yaml, or start a new run from its weights with --initialize-from."
         )
 
 
 def _traits(tensors: Tensors, trainer: str, actions: tuple[int, list[int]]) -> dict[str, object]:
-    """What the shapes say of the game and the settings, in the user's words."""
-    body = _shapes(tensors, f"{POLICY}body.")
+    """Infer the game and the settings from the tensors' shapes, in the config's words."""
+    body = _shapes(tensors, f"{POLICY_PREFIX}body.")
     layers = [shape for name, shape in body.items() if re.search(r"body\.layers\.\d+\.w", name)]
     hyper, lstm = (
-        body.get(f"{POLICY}body.{name}") for name in ("hyper.bias", "recurrent.lstm.bias_hh_l0")
+        body.get(f"{POLICY_PREFIX}body.{name}")
+        for name in ("hyper.bias", "recurrent.lstm.bias_hh_l0")
     )
     return {
         "trainer_type": trainer,
@@ -189,20 +196,20 @@ def _traits(tensors: Tensors, trainer: str, actions: tuple[int, list[int]]) -> d
         "hidden_units": (hyper or layers[0])[0],
         "num_layers": len(layers) + bool(hyper),
         "memory_size": lstm[0] // 2 if lstm else 0,
-        "normalize": _has(tensors, f"{POLICY}normalizer."),
+        "normalize": _has(tensors, f"{POLICY_PREFIX}normalizer."),
         "goal conditioning": bool(hyper),
         "shared_critic": _has(tensors, "model.value_heads.") and not _has(tensors, "model.critic."),
     }
 
 
-def _shapes(tensors: Tensors, beginning: str) -> dict[str, list[int]]:
-    return {name: list(t.shape) for name, t in tensors.items() if name.startswith(beginning)}
+def _shapes(tensors: Tensors, prefix: str) -> dict[str, list[int]]:
+    return {name: list(t.shape) for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def _has(tensors: Tensors, beginning: str) -> bool:
-    return any(name.startswith(beginning) for name in tensors)
+def _has(tensors: Tensors, prefix: str) -> bool:
+    return any(name.startswith(prefix) for name in tensors)
 
 
-def _drop(tensors: Tensors, beginning: str) -> None:
-    for name in _shapes(tensors, beginning):
+def _drop(tensors: Tensors, prefix: str) -> None:
+    for name in _shapes(tensors, prefix):
         del tensors[name]

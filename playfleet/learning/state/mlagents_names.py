@@ -1,4 +1,4 @@
-"""Where each tensor of a mlagents-learn checkpoint belongs in our algorithms' state."""
+"""Maps the tensor names of a mlagents-learn checkpoint to those of our algorithms."""
 
 import re
 from collections import defaultdict
@@ -37,7 +37,7 @@ _WITHIN_BODY: _Rules = [  # each is applied in turn
 _VALUE_HEADS = r"value_heads\.value_heads\."
 _BODY = r"network_body\.(?!normalizer)"
 
-# How a name begins there, and here. The first match counts, and a tensor with none is not needed.
+# Their prefix -> ours. The first match counts, and a tensor without a match is not needed.
 _PLACES: dict[str, dict[str, str]] = {
     "Policy": {
         _BODY: "model.policy.body.",
@@ -85,48 +85,49 @@ _PLACES: dict[str, dict[str, str]] = {
 
 
 def trainer_of(modules: Modules) -> str:
+    """Tell the `trainer_type` from the optimizers that the file holds."""
     if "Optimizer:q_network" in modules:
         return "sac"
     return "poca" if "Optimizer:adam" in modules else "ppo"
 
 
 def distinct(state: Tensors) -> Tensors:
-    """A state dict in its own order, without the second name that each sensor's encoder has."""
+    """Return a state dict in its own order, without the duplicate of each sensor's encoder."""
     return {name.replace("observation_encoder.", ""): tensor for name, tensor in state.items()}
 
 
 def translate(modules: Modules, trainer: str) -> Tensors:
-    """The tensors that have a place here, by our names. Their shapes are not checked."""
+    """Rename the tensors that we use, and drop the rest. Their shapes are not checked."""
     tensors: Tensors = {}
     for key in modules.keys() & _PLACES.keys():
         tensors |= _renamed(modules[key], key)
     if trainer == "sac":
         tensors |= _twins(modules["Optimizer:q_network"])
-    elif "model.value_heads" not in " ".join(tensors):  # a shared critic is the actor once more
+    elif "model.value_heads" not in " ".join(tensors):  # a shared critic only repeats the actor
         tensors |= _renamed(modules.get("Optimizer:critic", {}), f"{trainer} critic")
     return tensors
 
 
 def _renamed(state: Tensors, kind: str) -> Tensors:
-    """Tensors that get one name, as a head's branches do, are joined in their order."""
+    """Rename one state dict. Tensors that get the same name, such as branches, are joined."""
     parts = defaultdict(list)
     for name, tensor in distinct(state).items():
         if f"{name.removesuffix('bias')}hypernet.0.bias" in state:
             name = name.replace(".bias", ".hypernet.bias")
         for pattern, replacement in _WITHIN_BODY:
             name = re.sub(pattern, replacement, name)
-        for beginning, place in _PLACES[kind].items():
-            if found := re.match(beginning, name):
+        for prefix, place in _PLACES[kind].items():
+            if found := re.match(prefix, name):
                 parts[place + name[found.end() :]].append(tensor)
                 break
     return {name: torch.cat(part) if len(part) > 1 else part[0] for name, part in parts.items()}
 
 
 def _twins(state: Tensors) -> Tensors:
-    """Our twins share one encoder. Where that has weights, only Q1's layers can read it."""
+    """Stack both Q networks. Ours share an encoder, so if it has weights, both start from Q1."""
     first, second = _renamed(state, "q1"), _renamed(state, "q2")
     encoder = {name: first.pop(name) for name in list(first) if name.startswith("encoder.")}
-    if encoder:  # equal twins would get equal gradients, and never part
+    if encoder:  # equal twins would get equal gradients, and never diverge
         second = {name: t * (1 + 0.01 * torch.randn_like(t)) for name, t in first.items()}
     stacked = {
         name: torch.stack([torch.atleast_2d(twin[name]) for twin in (first, second)])

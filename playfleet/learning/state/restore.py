@@ -1,4 +1,4 @@
-"""Puts a checkpoint into an algorithm: all of it for a resume, and otherwise what fits."""
+"""Loads a checkpoint into an algorithm: all of it for a resume, and otherwise what fits."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import SensorSpec
 from playfleet.learning.backend.adam import Adam
-from playfleet.learning.state.format import POLICY, LearnerCheckpoint
+from playfleet.learning.state.format import POLICY_PREFIX, LearnerCheckpoint
 from playfleet.policy.header import Header
 from playfleet.policy.layers import Dense, TwinDense
 
@@ -16,6 +16,7 @@ _SENSOR = re.compile(r"(?<=sensors\.)\d+")
 
 
 def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
+    """Map each weight that reads several inputs to their labels and widths, for the header."""
     return {
         f"{name}.weight": layer.columns
         for name, layer in module.named_modules()
@@ -23,21 +24,23 @@ def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
     }
 
 
-def resume(module: nn.Module, now: Header, saved: LearnerCheckpoint, source: str) -> list[str]:
+def resume(module: nn.Module, current: Header, saved: LearnerCheckpoint, source: str) -> list[str]:
     """Load everything. Parts that the settings have added since start fresh, with a notice."""
-    _check_same_game(now, saved.header, source)
+    _check_same_game(current, saved.header, source)
     state = module.state_dict()
     fresh = [name for name in state if not _copy(state[name], saved.tensors.get(name))]
-    if any(name.startswith(POLICY) for name in fresh):
+    if any(name.startswith(POLICY_PREFIX) for name in fresh):
         raise PlayfleetError(f"{source} lacks a part of its policy. Use another checkpoint.")
     moments = _optimizer_state(module)
     fresh = [name for name in fresh if name not in moments]
-    return [f"{now.spec.name}: new since the checkpoint: {_layers(fresh)}."] if fresh else []
+    return [f"{current.spec.name}: new since the checkpoint: {_layers(fresh)}."] if fresh else []
 
 
-def initialize(module: nn.Module, now: Header, saved: LearnerCheckpoint, source: str) -> list[str]:
+def initialize(
+    module: nn.Module, current: Header, saved: LearnerCheckpoint, source: str
+) -> list[str]:
     """Load the weights and normalizers that fit, wherever their sensors have moved."""
-    places = _match_sensors(saved.header.spec.sensors, now.spec.sensors)
+    places = _match_sensors(saved.header.spec.sensors, current.spec.sensors)
 
     def moved(name: str) -> str:
         return _SENSOR.sub(lambda index: str(places.get(int(index[0]), f"gone{index[0]}")), name)
@@ -53,19 +56,19 @@ def initialize(module: nn.Module, now: Header, saved: LearnerCheckpoint, source:
     for name, tensor in module.state_dict().items():
         if name in skipped:
             continue
-        if name in columns and name in now.columns:
-            fits = _copy_columns(tensor, now.columns[name], tensors[name], columns[name])
+        if name in columns and name in current.columns:
+            fits = _copy_columns(tensor, current.columns[name], tensors[name], columns[name])
         else:
             fits = _copy(tensor, tensors.get(name))
         (loaded if fits else fresh).append(name)
 
-    behavior = now.spec.name
-    if not any(name.startswith(POLICY) for name in loaded):
+    behavior = current.spec.name
+    if not any(name.startswith(POLICY_PREFIX) for name in loaded):
         return [f"{behavior}: no part of the policy in {source} fits, so it starts fresh."]
     notices = [f"{behavior}: starts from the weights in {source}."]
     notices += [
         f"{behavior}: sensor {index} ('{sensor.name}') is new, and its weights start fresh."
-        for index, sensor in enumerate(now.spec.sensors)
+        for index, sensor in enumerate(current.spec.sensors)
         if index not in places.values()
     ]
     if fresh:
@@ -74,22 +77,22 @@ def initialize(module: nn.Module, now: Header, saved: LearnerCheckpoint, source:
 
 
 def without_optimizers(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Of the module's tensors, those that `initialize` takes: about a third of their size."""
+    """Drop the optimizers' tensors, which leaves about a third of the size."""
     skipped = _optimizer_state(module)
     return {name: tensor for name, tensor in tensors.items() if name not in skipped}
 
 
-def _check_same_game(now: Header, saved: Header, source: str) -> None:
-    if not now.spec.fits(saved.spec):
+def _check_same_game(current: Header, saved: Header, source: str) -> None:
+    if not current.spec.fits(saved.spec):
         raise PlayfleetError(
-            f"{now.spec.name}: the game has {now.spec.describe()}, and {source} has "
+            f"{current.spec.name}: the game has {current.spec.describe()}, and {source} has "
             f"{saved.spec.describe()}. Use the build that it was trained with, "
             "or start a new run from its weights with --initialize-from."
         )
 
 
 def _match_sensors(old: Sequence[SensorSpec], new: Sequence[SensorSpec]) -> dict[int, int]:
-    """Old index -> new index: by name and shape, and then among the rest by shape, in order."""
+    """Map old sensor indices to new: by name and shape, and then the rest by shape, in order."""
     places: dict[int, int] = {}
     for by_name in (True, False):
         for index, sensor in enumerate(old):
@@ -115,7 +118,7 @@ def _copy(target: Tensor, source: Tensor | None) -> bool:
 def _copy_columns(
     target: Tensor, layout: Mapping[str, int], source: Tensor, source_layout: Mapping[str, int]
 ) -> bool:
-    """New columns start at zero, so that the network at first acts as the saved one did."""
+    """Copy input columns by label. New ones start at zero, so the output is at first the same."""
     blocks = dict(zip(source_layout, source.split(list(source_layout.values()), -1), strict=True))
     targets = dict(zip(layout, target.split(list(layout.values()), -1), strict=True))
     copied = [label for label in layout if _copy(targets[label], blocks.get(label))]
@@ -131,7 +134,7 @@ def _optimizer_state(module: nn.Module) -> set[str]:
 
 
 def _layers(tensor_names: Iterable[str]) -> str:
-    """The layers that hold these tensors: the first few, since a large network has hundreds."""
+    """List these tensors' layers for a message: the first eight, since there can be hundreds."""
     paths = (re.sub(r"^model\.|\.(weight|bias)$", "", name) for name in tensor_names)
     layers = list(dict.fromkeys(paths))
     return ", ".join(layers[:8]) + (f" and {len(layers) - 8} more" if len(layers) > 8 else "")

@@ -7,7 +7,10 @@ Schema = dict[str, Any]
 
 
 class ActionHead(NamedTuple):
-    """Columns of the three vectors. A choice has several of each, and the others one."""
+    """One head's columns in the parameter, action and modifier vectors.
+
+    An exclusive choice has several columns in each, and every other head has one.
+    """
 
     parameters: range  # of the distribution: the mean or the logits
     actions: range
@@ -27,6 +30,8 @@ _ORIGIN = _Place(0, 0, 0)
 
 @dataclass(slots=True)
 class Heads:
+    """A schema's heads by distribution: normal, Bernoulli (switches) and categorical (choices)."""
+
     normal: list[ActionHead] = field(default_factory=list)
     switches: list[ActionHead] = field(default_factory=list)
     choices: list[ActionHead] = field(default_factory=list)
@@ -34,13 +39,13 @@ class Heads:
 
     @staticmethod
     def of(schema: Schema) -> "Heads":
-        """Raises ValueError or KeyError for a schema that is not understood."""
+        """Flatten a schema. Raises ValueError or KeyError for one that is not understood."""
         heads = Heads()
         heads.widths = heads._add(schema, _ORIGIN, ())
         return heads
 
     def _add(self, node: Schema, start: _Place, needs: tuple[int, ...]) -> _Place:
-        """Returns where the node ends."""
+        """Add the heads of a node and its children, and return the columns after it."""
         kind, size = node["Type"].removeprefix("Named"), node["VectorSize"]
         at = start._replace(modifier=start.modifier + 1)  # past the flag that says "modified"
         if kind == "Continuous":
@@ -76,7 +81,7 @@ class Heads:
 
 
 def describe(node: Schema) -> str:
-    """For messages: `And(Continuous 2, 3 x DiscreteExclusive 4)`."""
+    """Summarize a schema for messages: `And(Continuous 2, 3 x DiscreteExclusive 4)`."""
     if node["Type"] == "Array":
         return f"{node['Num']} x {describe(node['Element'])}"
     if "Element" in node or "Elements" in node:

@@ -13,7 +13,7 @@ _LOG_STD_RANGE = -20.0, 10.0  # the upper one is the engine's; the lower keeps d
 
 
 class Columns(nn.Module):
-    """Of all heads of one kind, end to end."""
+    """The column indices of all heads of one kind, as tensors."""
 
     parameter: Tensor
     log_std: Tensor
@@ -37,14 +37,17 @@ class Columns(nn.Module):
         self.register_buffer("needs", needs, persistent=False)
 
     def free(self, modifiers: Tensor) -> Tensor:
+        """Return which columns are not masked by the action modifiers."""
         return modifiers[:, self.mask] < 0.5
 
     def reached(self, actions: Tensor) -> Tensor:
-        """[row, head]: no Or above the head went another way."""
+        """Return [row, head]: whether every Or above the head chose the branch that holds it."""
         return (actions < 0.5).float() @ self.needs == 0
 
 
 class ActionSpace(nn.Module):
+    """Interprets the decoder's output as a distribution, by the game's action schema."""
+
     def __init__(self, heads: Heads) -> None:
         super().__init__()
         self._modifiers, actions = heads.widths.modifier, heads.widths.action
@@ -55,18 +58,21 @@ class ActionSpace(nn.Module):
             self.branches = Branches(tuple(len(head.actions) for head in heads.choices))
 
     def forward(self, parameters: Tensor, modifiers: Tensor) -> "UnrealDistribution":
+        """Return the distribution for these parameters and action modifiers."""
         missing = self._modifiers - modifiers.shape[1]  # 5.5 has none
         return UnrealDistribution(self, parameters, functional.pad(modifiers, (0, missing)))
 
 
 @dataclass(frozen=True, slots=True)
 class UnrealDistribution:
+    """A batch of action distributions, with the methods of `Distribution` that PPO uses."""
+
     space: ActionSpace
     parameters: Tensor
     modifiers: Tensor
 
     def log_probs(self, actions: Tensor, _discrete: Tensor | None = None) -> Tensor:
-        """[row, head] of whole action vectors; 0 for a head that was not sampled."""
+        """Return log-probabilities [row, head] of action vectors; 0 for an unsampled head."""
         normal, switches, choices = self.space.normal, self.space.switches, self.space.choices
         both = [
             (normal, self._gaussian().log_probs(actions[:, normal.action])),
@@ -82,10 +88,10 @@ class UnrealDistribution:
         return torch.cat(heads, 1)
 
     def entropy(self) -> Tensor:
-        """[row]: as for our own policies, the mean over normal heads plus the sum of the rest."""
+        """Return [row]: the mean over normal heads plus the sum of the rest, as for our own."""
         switches = self.space.switches
-        chances = self.parameters[:, switches.parameter].sigmoid()
-        total = -(self._switch_log_probs(chances) * switches.free(self.modifiers)).sum(1)
+        probs = self.parameters[:, switches.parameter].sigmoid()
+        total = -(self._switch_log_probs(probs) * switches.free(self.modifiers)).sum(1)
         if self.space.normal.count:
             total = total + self._gaussian().entropy()
         if self.space.choices.count:

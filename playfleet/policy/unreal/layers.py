@@ -15,7 +15,7 @@ _UNTRAINED = ("Normalize", "Clamp")
 
 
 class Node(nn.Module):
-    """A layer's numbers, arrays and nested layers, as attributes under the snapshot's names."""
+    """One layer of a snapshot as a torch module, with attributes under the snapshot's names."""
 
     def __init__(self, layer: Layer, snapshot: bytes) -> None:
         super().__init__()
@@ -35,10 +35,11 @@ class Node(nn.Module):
                 self.add_module(name, Node(nested, snapshot))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Apply the formula of this layer's kind."""
         return _FORMULAS[self.kind](self, x)
 
     def write(self, snapshot: bytearray) -> None:
-        """Put the arrays of this layer, and of all within it, where they came from."""
+        """Write the arrays of this layer and its nested ones back to their places in a snapshot."""
         for node in self.modules():
             if isinstance(node, Node):
                 for name, span in node.spans.items():
@@ -94,7 +95,7 @@ def _array(layer: Any, x: Tensor) -> Tensor:
 
 
 def _attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, flags: Tensor) -> Tensor:
-    """No ordinary softmax: the 1 in its denominator is not shifted with the scores."""
+    """Pool by attention. Unlike a softmax, the denominator has a 1 that is not shifted."""
     shape = len(flags), layer.n, layer.heads
     scores = (query * key).reshape(*shape, layer.a).sum(3) / math.sqrt(layer.a)
     scores = scores.masked_fill(flags.unsqueeze(2) < 0.5, -math.inf)

@@ -26,10 +26,12 @@ from playfleet.policy.unreal.distribution import ActionSpace, UnrealDistribution
 from playfleet.policy.unreal.layers import Node
 from playfleet.settings.behavior import BehaviorSettings
 
-_ROWS_AT_ONCE = 2048
+_ROW_CHUNK = 2048
 
 
 class Networks(nn.Module):
+    """The policy, critic, encoder and decoder, parsed from their concatenated snapshots."""
+
     def __init__(self, joined: bytes) -> None:
         super().__init__()
         self._snapshots = list(snapshot.split(joined))
@@ -39,19 +41,20 @@ class Networks(nn.Module):
             for network, each in zip(self.parsed, self._snapshots, strict=True)
         )
         self.memory_size = self.parsed[0].inputs - self.parsed[2].outputs
-        # Layers that only hand the memory on need not wait for it, and take all steps at once.
+        # Layers that only pass the memory through can process all steps at once.
         layers: list[Any] = [self.policy]
         if self.policy.kind == "Sequence":
             layers = list(self.policy.get_submodule("parts").children())
-        self._before = list(takewhile(self._hands_memory_on, layers))
+        self._before = list(takewhile(self._passes_memory_through, layers))
         layers = layers[len(self._before) :]
-        self._after = list(takewhile(self._hands_memory_on, layers[::-1]))[::-1]
+        self._after = list(takewhile(self._passes_memory_through, layers[::-1]))[::-1]
         self._recurrent = layers[: len(layers) - len(self._after)]
 
     def unroll(self, encoded: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The distribution's parameters, and the memory before each row.
+        """Run the policy and decoder. Returns distribution parameters, and each row's memory.
 
-        The rows are equally long sequences end to end, and `memory` is that before each.
+        The rows are equally long sequences end to end. `memory` is the state before each sequence,
+        and the result has the state before each row.
         """
         size = self.memory_size
         if memory is None or not size:
@@ -66,13 +69,14 @@ class Networks(nn.Module):
         return self.decoder(actions), torch.stack(memories, 1).flatten(0, 1)
 
     def to_bytes(self) -> bytes:
+        """Return the four snapshots with the current weights, concatenated."""
         copies = [bytearray(each) for each in self._snapshots]
         nodes = self.policy, self.critic, self.encoder, self.decoder
         for node, copy in zip(nodes, copies, strict=True):
             node.write(copy)
         return b"".join(copies)
 
-    def _hands_memory_on(self, layer: Any) -> bool:
+    def _passes_memory_through(self, layer: Any) -> bool:
         ends_in_a_copy = layer.kind == "Concat" and layer.n and layer.parts[-1].kind == "Copy"
         return bool(ends_in_a_copy and layer.ins[-1] == self.memory_size)
 
@@ -84,6 +88,8 @@ def _through(layers: Iterable[Node], x: Tensor) -> Tensor:
 
 
 class UnrealPolicy(nn.Module):
+    """The game's networks, with the methods of a `Policy` and of an `ExternalPolicy`."""
+
     squash = "clip"  # only reward signals would use it; the engine takes samples as they are
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
@@ -96,23 +102,28 @@ class UnrealPolicy(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the weights."""
         return next(self.parameters()).device
 
     def forward(
-        self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor
+        self, observations: Sequence[Tensor], memory: Tensor | None, _action_mask: Tensor
     ) -> UnrealDistribution:
+        """Return the action distribution. Action masks come in the second observation."""
         parameters, _ = self.networks.unroll(self.networks.encoder(observations[0]), memory)
         distribution: UnrealDistribution = self.actions(parameters, observations[1])
         return distribution
 
     @torch.no_grad()
     def log_probs(self, batch: Batch) -> Floats:
-        """Each row starts from its recorded memory, just as it did in the engine."""
+        """Compute log-probabilities [step, head] under the weights that played the batch.
+
+        Each row starts from its recorded memory, just as it did in the engine.
+        """
         with torch.device(self.device):
             played, steps, parts = Networks(batch.played_with), batch.steps, []
-        for start in range(0, len(steps), _ROWS_AT_ONCE):
+        for start in range(0, len(steps), _ROW_CHUNK):
             observations, modifiers, memory, actions = (
-                torch.tensor(column[start : start + _ROWS_AT_ONCE], device=self.device)
+                torch.tensor(column[start : start + _ROW_CHUNK], device=self.device)
                 for column in (*steps.observations, steps.memory, steps.continuous)
             )
             parameters, _ = played.unroll(played.encoder(observations), memory)
@@ -120,9 +131,10 @@ class UnrealPolicy(nn.Module):
         return torch.cat(parts).numpy(force=True)
 
     def load(self, networks: bytes, source: str) -> None:
-        given = Networks(networks)
+        """Load weights from snapshots. Raises PlayfleetError if their layers differ."""
+        loaded = Networks(networks)
         for role, ours, theirs in zip(
-            snapshot.ROLES, self.networks.parsed, given.parsed, strict=True
+            snapshot.ROLES, self.networks.parsed, loaded.parsed, strict=True
         ):
             if ours != theirs:
                 raise PlayfleetError(
@@ -130,20 +142,24 @@ class UnrealPolicy(nn.Module):
                     f"{theirs.outputs} outputs) has other layers than the game's ({ours.inputs} "
                     f"inputs, {ours.outputs} outputs). Use snapshots of this game as it is now."
                 )
-        self.networks.load_state_dict(given.state_dict(), strict=False)
+        self.networks.load_state_dict(loaded.state_dict(), strict=False)
 
     def weights(self, version: int) -> Weights:
+        """Serialize the current weights in the engine's own format."""
         networks = self.networks
         return Weights(self.spec, version, networks.to_bytes(), "clip", networks.memory_size, False)
 
     def probe(self) -> ReferenceOutputs:
-        """Empty: the model files are these very weights, with no translation to check."""
+        """Return empty outputs, since the model files are these weights and need no check."""
         nothing = np.zeros((0, 0), np.float32)
         return ReferenceOutputs([], nothing, nothing, nothing.astype(np.int64), nothing)
 
 
 class UnrealModel(nn.Module):
-    """The critic reads the encoding and the memory, but does not train what makes them."""
+    """The game's networks as an actor-critic.
+
+    The critic reads the encoding and the memory, but no gradient flows back into them.
+    """
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
@@ -156,8 +172,12 @@ class UnrealModel(nn.Module):
         return self.policy.networks.critic.parameters()
 
     def forward(
-        self, observations: Sequence[Tensor], memory: Tensor | None, _allowed: Tensor | None = None
+        self,
+        observations: Sequence[Tensor],
+        memory: Tensor | None,
+        _action_mask: Tensor | None = None,
     ) -> tuple[UnrealDistribution, Tensor]:
+        """Return the action distribution, and values [row, 1]."""
         networks = self.policy.networks
         encoded = networks.encoder(observations[0])
         parameters, memories = networks.unroll(encoded, memory)
@@ -165,4 +185,5 @@ class UnrealModel(nn.Module):
         return self.policy.actions(parameters, observations[1]), values
 
     def values(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        """Return values [row, 1] alone."""
         return self.forward(observations, memory)[1]

@@ -1,4 +1,4 @@
-"""Where everything lies in a snapshot, which is how one network is sent and stored.
+"""Parses a snapshot, the binary format in which Unreal sends and stores one network.
 
 Nothing here writes the format. New weights go into a copy of the engine's own bytes, so that its
 sizes and its compatibility hash stay as they were.
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROLES = ("policy", "critic", "encoder", "decoder")  # by network id
-DEEPEST = 100
+MAX_DEPTH = 100
 
 _HEADER = struct.Struct("<6I")  # magic, version, inputs, outputs, hash, the model's length
 _MAGIC, _MODEL_MAGIC = 0x1E9B0C80, 0x0BA51C01
@@ -75,23 +75,27 @@ _FIELD = re.compile(r"(<)?(\w+)>?(\*n)?(?:\[(.+)\])?(?::(\w+))?")
 
 
 class BadSnapshot(ValueError):
-    """Its text completes the sentence "The snapshot ..."."""
+    """Raised for bytes that cannot be parsed. Its text completes "The snapshot ..."."""
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """The place, shape and type of one array within a snapshot."""
+
     offset: int
     shape: tuple[int, ...]
     dtype: str
 
     def of(self, snapshot: bytes | bytearray) -> NDArray[Any]:
-        """A view, which can be written to if the snapshot can."""
+        """Return a view of the array, which is writable if the snapshot is."""
         count = math.prod(self.shape)
         return np.frombuffer(snapshot, self.dtype, count, self.offset).reshape(self.shape)
 
 
 @dataclass(slots=True)
 class Layer:
+    """One parsed layer: its sizes, the places of its arrays, and its nested layers."""
+
     kind: str
     numbers: dict[str, Any] = field(default_factory=dict)  # scalars, and lists of sizes
     arrays: dict[str, Span] = field(default_factory=dict)
@@ -100,13 +104,15 @@ class Layer:
 
 @dataclass(frozen=True, slots=True)
 class Network:
+    """A parsed snapshot. Two are equal if their layers match, whatever their weights."""
+
     inputs: int
     outputs: int
     root: Layer
 
 
 def split(joined: bytes) -> Iterator[bytes]:
-    """Snapshots that lie end to end, as in `Weights.graph`."""
+    """Split concatenated snapshots, as in `Weights.graph`."""
     start = 0
     while start < len(joined):
         end = start + _HEADER.size + _HEADER.unpack_from(joined, start)[-1]
@@ -115,6 +121,7 @@ def split(joined: bytes) -> Iterator[bytes]:
 
 
 def parse(snapshot: bytes) -> Network:
+    """Read a snapshot's structure. Raises BadSnapshot."""
     if len(snapshot) < _HEADER.size or _HEADER.unpack_from(snapshot)[0] != _MAGIC:
         raise BadSnapshot("is not one of Learning Agents")
     _, version, inputs, outputs, _, length = _HEADER.unpack_from(snapshot)
@@ -123,7 +130,7 @@ def parse(snapshot: bytes) -> Network:
     reader = _Reader(snapshot)
     if (version, reader.scalar(), reader.scalar()) != (1, _MODEL_MAGIC, 1):
         raise BadSnapshot("has a newer format than that of Unreal 5.5 to 5.8")
-    root = reader.layer(DEEPEST)
+    root = reader.layer(MAX_DEPTH)
     if reader.place != len(snapshot):
         raise BadSnapshot("goes on after its last layer")
     return Network(inputs, outputs, root)
@@ -135,7 +142,7 @@ class _Reader:
 
     def layer(self, depth: int) -> Layer:
         if not depth:
-            raise BadSnapshot(f"nests its layers more than {DEEPEST} deep")
+            raise BadSnapshot(f"nests its layers more than {MAX_DEPTH} deep")
         if (number := self.scalar()) not in _LAYERS:
             raise BadSnapshot(f"has a layer of type {number}, which this playfleet does not know")
         kind, fields = _LAYERS[number]

@@ -26,7 +26,7 @@ def test_quick_products_agree_with_plain_ones_and_leave_no_trace(trainer, monkey
     threads = torch.get_num_threads()
     quick, _ = updated(trainer)
     assert (torch.get_float32_matmul_precision(), torch.get_num_threads()) == ("highest", threads)
-    monkeypatch.setattr(cpu_matmul, "LEAST_WORK", 2**60)
+    monkeypatch.setattr(cpu_matmul, "MIN_WORK", 2**60)
     plain, _ = updated(trainer)
     assert "Losses/Policy Loss" in plain
     assert quick == pytest.approx(plain, rel=1e-4, abs=1e-5)
@@ -38,25 +38,25 @@ def test_a_processor_that_would_round_is_not_let_to(rounds, monkeypatch):
         return torch.mm((a.bfloat16() if rounds else a).double(), b.double()).float()
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", product)
-    monkeypatch.setattr(cpu_matmul, "_exact", cpu_matmul._exact.__wrapped__)
-    with cpu_matmul.CpuMatmul("cpu", None).quick(updated("ppo")[1].settings):
+    monkeypatch.setattr(cpu_matmul, "_onednn_is_exact", cpu_matmul._onednn_is_exact.__wrapped__)
+    with cpu_matmul.CpuMatmul("cpu", None).accelerated(updated("ppo")[1].settings):
         assert torch.get_float32_matmul_precision() == ("highest" if rounds else "medium")
 
 
 def test_the_learner_takes_the_cores_that_others_leave():
     now = used = 0.0
     threads = Threads(2, 6, cores=8, clock=lambda: now, used=lambda: used)
-    taken = [threads.affordable()]
+    taken = [threads.available()]
     for seconds, load in [(1, 4.2), (0.05, 8), (1, 8), (1, 4.3), (1, 0)]:
         now, used = now + seconds, used + seconds * load
-        taken.append(threads.affordable())
+        taken.append(threads.available())
     assert taken == [2, 4, 4, 2, 3, 6]
 
 
 def test_threads_follow_the_load_within_an_update_and_only_there():
     before, counts = torch.get_num_threads(), iter([3, 1, 4])
-    large = cpu_matmul.CpuMatmul("cpu", SimpleNamespace(affordable=lambda: next(counts)))
-    with large.quick(updated("ppo")[1].settings):
+    large = cpu_matmul.CpuMatmul("cpu", SimpleNamespace(available=lambda: next(counts)))
+    with large.accelerated(updated("ppo")[1].settings):
         taken = [torch.get_num_threads()]
         for _ in range(2):
             large.follow_load()

@@ -5,13 +5,10 @@ second memory has to be carried from update to update.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import ClassVar
 
 from torch import Tensor, nn
 
-from playfleet.core import registry
-from playfleet.core.arrays import Floats
-from playfleet.core.fragment import Batch
 from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.body import Body
@@ -20,38 +17,24 @@ from playfleet.policy.layers import join
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings
 
-OWN_MODELS = {"unreal": "playfleet.policy.unreal.model:UnrealModel"}
-
 
 class Model(nn.Module):
+    """A policy, to which subclasses add the critics that their algorithm trains."""
+
     squash: ClassVar[Squash] = "clip"
+    critic_learning_rate_scale = 1.0  # for `separate_critic_parameters`, relative to the policy's
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
         self.policy = Policy(spec, settings.network_settings, self.squash)
 
-
-@runtime_checkable
-class ExternalPolicy(Protocol):
-    """The `policy` of a model that a game brings. It holds every network, the critic too."""
-
-    def load(self, networks: bytes, source: str) -> None:
-        """Take the weights from the game's own format. Raises PlayfleetError."""
-
-    def log_probs(self, batch: Batch) -> Floats:
-        """[step, head], under the weights that played."""
-
-    def critic_parameters(self) -> Iterable[Tensor]: ...
-
-
-def own_model(spec: BehaviorSpec, settings: BehaviorSettings) -> Any:
-    """The game's own networks, with the methods of an ActorCritic."""
-    assert spec.own
-    return registry.load("models", spec.own.engine, OWN_MODELS)(spec, settings)
+    def separate_critic_parameters(self) -> Iterable[Tensor]:
+        """Return the critic's parameters if PPO is to give them an optimizer of their own."""
+        return ()
 
 
 class ValueHeads(nn.ModuleDict):
-    """[row, feature] to [row, signal]. Kept by name, so that a resume can add or drop a signal."""
+    """One value head for each reward signal, by name so that a resume can add or drop one."""
 
     def __init__(self, inputs: int, signals: Iterable[str]) -> None:
         super().__init__()
@@ -61,11 +44,12 @@ class ValueHeads(nn.ModuleDict):
             nn.init.zeros_(head.bias)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Map features [row, feature] to values [row, signal]."""
         return join([head(features) for head in self.values()])
 
 
 class ActorCritic(Model):
-    """Its methods take normalized observations."""
+    """PPO's model: a policy and a state-value critic. It takes normalized observations."""
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__(spec, settings)
@@ -74,15 +58,17 @@ class ActorCritic(Model):
         self.value_heads = ValueHeads(self.policy.body.size, settings.reward_signals)
 
     def forward(
-        self, observations: Sequence[Tensor], memory: Tensor | None, allowed: Tensor
+        self, observations: Sequence[Tensor], memory: Tensor | None, action_mask: Tensor
     ) -> tuple[Distribution, Tensor]:
+        """Return the action distribution, and values [row, signal]."""
         features, _ = self.policy.body(observations, memory)
-        distribution = self.policy.distribution(features, allowed)
+        distribution = self.policy.distribution(features, action_mask)
         if self.critic is not None:
             features, _ = self.critic(observations, memory)
         return distribution, self.value_heads(features)
 
     def values(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        """Return values [row, signal] alone."""
         features, _ = (self.critic or self.policy.body)(observations, memory)
         values: Tensor = self.value_heads(features)
         return values

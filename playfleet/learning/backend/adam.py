@@ -1,9 +1,11 @@
-"""Adam, as one fused kernel call."""
+"""The Adam optimizer, as one fused kernel call."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+
+from playfleet.policy import torch_compat
 
 
 class Adam(nn.Module):
@@ -28,25 +30,21 @@ class Adam(nn.Module):
         self.register_buffer("steps", torch.zeros((), device=self._trained[0].device))
 
     def minimize(self, loss: Tensor, learning_rate: float | Tensor, max_norm: float = 0) -> None:
-        """One step. Gradients are computed for this optimizer's parameters alone."""
+        """Take one gradient step on this optimizer's parameters alone.
+
+        The gradient's norm is clipped to `max_norm`, unless that is 0.
+        """
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         if max_norm:
-            norm = torch.stack(torch._foreach_norm(gradients)).norm()
-            gradients = tuple(torch._foreach_div(gradients, (norm / max_norm).clamp(min=1)))
+            norm = torch.stack(torch_compat.norm_each(gradients)).norm()
+            gradients = torch_compat.divide_each(gradients, (norm / max_norm).clamp(min=1))
         with torch.no_grad():
             self.steps += 1
-            torch._fused_adam_(
+            torch_compat.adam_step(
                 self._trained,
                 [gradient.contiguous() for gradient in gradients],
                 self._first,
                 self._second,
-                [],
-                [self.steps] * len(gradients),
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
+                self.steps,
+                learning_rate,
             )

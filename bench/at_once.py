@@ -10,7 +10,7 @@ from playfleet.core.engine import Actions
 from playfleet.core.specs import ActionSpec
 from playfleet.engines.unity.actions import ActionWriter
 from playfleet.engines.unity.listener import Listener
-from playfleet.engines.unity.messages import CARRY_ON, Message
+from playfleet.engines.unity.messages import STATUS_OK, Message
 
 AGENTS = 12
 
@@ -24,11 +24,11 @@ def _serve(arguments: list[str]) -> None:
     zeros = Actions(np.zeros((AGENTS, 2), np.float32), np.zeros((AGENTS, 0), np.int64))
     actions = {"key": "3DBall?team=0", "value": ActionWriter(ActionSpec(2), False).encode(zeros)}
     answer = {"hello": {"capabilities": {"hybrid": True}}, "step": {"behaviors": [actions]}}
-    reply = Message(header={"status": CARRY_ON}, input=answer).SerializeToString()
+    reply = Message(header={"status": STATUS_OK}, input=answer).SerializeToString()
     flags = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
     for _ in range(int(flags["--num-envs"])):
         listener = Listener("127.0.0.1", 0)
-        listener.hand_to(lambda *_: reply)
+        listener.set_handler(lambda *_: reply)
         game = arguments[arguments.index("--env-args") + 1 :]
         subprocess.Popen([flags["--env"], *game, "--mlagents-port", str(listener.port)])
     time.sleep(3600)

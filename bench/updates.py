@@ -58,7 +58,7 @@ def measure(device: str = "cpu") -> None:
 
 def _both(work: Work, device: str) -> tuple[float, float]:
     recorded = _seconds(work, device)
-    with mock.patch.object(capture, "MOST_BYTES", {}):
+    with mock.patch.object(capture, "MAX_RECORDING_BYTES", {}):
         return recorded, _seconds(work, device)
 
 
@@ -97,18 +97,18 @@ def _fragment(work: Work) -> Fragment:
 
     return Fragment(
         observations=observe(steps),
-        successors=observe(work.agents),
+        bootstrap_observations=observe(work.agents),
         continuous=sample,
         discrete=np.zeros((steps, 0), np.int64),
         log_probs=-0.5 * sample**2 - np.float32(0.919),
-        allowed=np.ones((steps, 0), bool),
-        successor_allowed=np.ones((work.agents, 0), bool),
+        action_mask=np.ones((steps, 0), bool),
+        bootstrap_action_mask=np.ones((work.agents, 0), bool),
         memory=np.zeros((steps, 0), np.float32),
         rewards=rng.random(steps, np.float32),
         group_rewards=np.zeros(steps, np.float32),
         ends=np.where(rows % each == each - 1, End.OPEN, End.NONE).astype(np.uint8),
         streams=rows // each,
-        ages=rows % each,
+        timesteps=rows % each,
         exchanges=rows % each,
         teams=zeros,
         groups=zeros,

@@ -28,7 +28,7 @@ class LearnerActor(BaseActor):
         import torch  # here, so that the driver, which imports this module, does without it
 
         from playfleet.learning.backend.device import choose_device
-        from playfleet.learning.backend.threads import Threads
+        from playfleet.learning.backend.threads import ThreadBudget
         from playfleet.learning.learner import Learner
 
         torch.set_num_threads(threads[0])
@@ -36,7 +36,7 @@ class LearnerActor(BaseActor):
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # before CUDA starts
             torch.set_deterministic_debug_mode("warn")
         device, warnings = choose_device(settings.torch_settings.device)
-        self._learner = Learner(settings, device, self._report_progress, Threads(*threads))
+        self._learner = Learner(settings, device, self._report_progress, ThreadBudget(*threads))
         return device, warnings
 
     @ray.method(num_returns=2)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.engines.launch import name_editor_port
+from playfleet.engines.launch import editor_port_hint
 from playfleet.runs import files, replacement
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
@@ -121,11 +121,11 @@ def _infer(settings: RunSettings) -> int:
     """`train --inference`: an evaluation that is recorded like a run, without checkpoints."""
     settings = settings.model_copy(update={"torch_settings": TorchSettings()})  # no learner
     settings = keep_results_out_of_the_job(resolve(settings))
-    inference.act_as_shipped(settings)
+    inference.use_engine_action_mode(settings)
     env = settings.env_settings.env_path
-    task = EvalTask(inference.policy_of(settings), env, settings, episodes=None)
+    task = EvalTask(inference.load_policy(settings), env, settings, episodes=None)
     sinks, _ = _sinks(settings), task.build  # either may be refused, before anything is changed
-    with inference.records_folder(settings) as folder:
+    with inference.open_records_folder(settings) as folder:
         interruptions = Interruptions(folder.stop_request)
         with interruptions.caught():
             summary = open_for_inference(folder, settings)
@@ -150,7 +150,7 @@ def _run_on_ray(workload: Workload, interruptions: Interruptions) -> RunResult:
     logger.publish()
     try:
         if not settings.env_settings.env_path:
-            port = name_editor_port(settings)
+            port = editor_port_hint(settings)
             log.info("No --env was given. Press Play in the Editor when it is awaited.%s", port)
         with (
             console.live(lambda: logger.published),

@@ -29,18 +29,18 @@ class Fragment:
     """
 
     observations: Observations  # [step, ...]; raw
-    successors: Observations  # [piece, ...]; the observation after each piece
+    bootstrap_observations: Observations  # [piece, ...]; the observation after each piece
     continuous: Floats  # [step, size]; as sampled, before it is squashed for the game
     discrete: Ints  # [step, branch]
     log_probs: Floats  # [step, head]; under the weights that acted, before squashing
-    allowed: Bools  # [step, sum of branches]
-    successor_allowed: Bools  # [piece, sum of branches]; all true after an episode's end
+    action_mask: Bools  # [step, sum of branches]
+    bootstrap_action_mask: Bools  # [piece, sum of branches]; all true after an episode's end
     memory: Floats  # [step, memory size]; before the step
     rewards: Floats  # [step]
     group_rewards: Floats  # [step]
     ends: Bytes  # [step]; End
     streams: Ints  # [step]
-    ages: Ints  # [step]; how many steps of its stream came before
+    timesteps: Ints  # [step]; how many steps of its stream came before
     exchanges: Ints  # [step]; its engine's exchange in which the action was asked for
     teams: Ints  # [step]
     groups: Ints  # [step]; 0 for none
@@ -53,19 +53,23 @@ class Fragment:
         """Return the first `steps` rows. A piece that is split bootstraps from its next row."""
         if steps >= len(self):
             return self
-        by_piece = ("observations", "successors", "successor_allowed")
+        by_piece = ("observations", "bootstrap_observations", "bootstrap_action_mask")
         names = [field.name for field in fields(self) if field.name not in by_piece]
         rows = {name: getattr(self, name)[:steps].copy() for name in names}
         pieces, splits_piece = np.count_nonzero(rows["ends"]), int(rows["ends"][-1] == End.NONE)
         rows["ends"][steps - splits_piece :] = End.OPEN
 
-        def successors(old: Any, column: Any) -> Any:
+        def bootstrap_observations(old: Any, column: Any) -> Any:
             return np.concatenate([old[:pieces], column[steps : steps + splits_piece]])
 
         return Fragment(
             observations=[column[:steps] for column in self.observations],
-            successors=list(map(successors, self.successors, self.observations)),
-            successor_allowed=successors(self.successor_allowed, self.allowed),
+            bootstrap_observations=list(
+                map(bootstrap_observations, self.bootstrap_observations, self.observations)
+            ),
+            bootstrap_action_mask=bootstrap_observations(
+                self.bootstrap_action_mask, self.action_mask
+            ),
             **rows,
         )
 

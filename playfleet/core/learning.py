@@ -15,7 +15,7 @@ class InitialState:
     state: bytes
     resume: bool  # load all of it; otherwise take the weights that fit, at step 0
     replay: bytes | None = None
-    own: bool = False  # `state` is no checkpoint but a game's own networks, as in `Weights.graph`
+    in_game_format: bool = False  # `state` is not a checkpoint, but a `Weights.graph`
 
 
 Demonstrations = Mapping[str, Sequence[Demonstration]]

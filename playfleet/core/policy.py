@@ -40,5 +40,5 @@ class Snapshot:
     steps: int
     state: bytes  # a checkpoint file: finite, and read back once to verify it
     weights: Weights
-    probe: ReferenceOutputs
+    reference_outputs: ReferenceOutputs
     replay: bytes | None = None  # a replay buffer, where one was asked for

@@ -18,7 +18,7 @@ from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.system import native
 
 AMPLE_BYTES = 256 * 2**20
-LEAST_BYTES = 16 * 2**20
+MIN_FREE_BYTES = 16 * 2**20
 RELEASE_SECONDS = 5.0  # on Windows a process that was just killed still holds its files
 
 _PREFIX, _LOCK, _DISPOSABLE = "pf-", ".owner", ".disposable"
@@ -29,7 +29,9 @@ class Scratch:
 
     def __init__(self, parent: Path | None = None) -> None:
         remove_abandoned()
-        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent or with_room(temp_folders())))
+        self.path = Path(
+            tempfile.mkdtemp(prefix=_PREFIX, dir=parent or first_with_space(temp_folders()))
+        )
         self._lock = FileLock(self.path / _LOCK, thread_local=False)
         self._lock.acquire()
         (self.path / _DISPOSABLE).touch()  # only now, or it could pass for abandoned
@@ -67,7 +69,7 @@ def temp_folders() -> list[Path]:
     return list(dict.fromkeys([*own, *native.other_temp_folders()]))
 
 
-def with_room(folders: Iterable[Path]) -> Path:
+def first_with_space(folders: Iterable[Path]) -> Path:
     """Return the first folder with ample free space, or else the one with the most.
 
     Raises UsageError if even that has too little.
@@ -77,7 +79,7 @@ def with_room(folders: Iterable[Path]) -> Path:
         room[folder] = free_bytes(folder) if _is_writable(folder) else 0
         if room[folder] >= AMPLE_BYTES:
             return folder
-    if max(room.values(), default=0) < LEAST_BYTES:
+    if max(room.values(), default=0) < MIN_FREE_BYTES:
         found = ", ".join(f"{folder} has {free / 2**20:.0f} MB" for folder, free in room.items())
         raise UsageError(
             f"No temporary folder has room: {found}. Free {AMPLE_BYTES >> 20} MB, or set TMPDIR to "

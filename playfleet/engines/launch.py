@@ -37,7 +37,7 @@ class Launch:
         return 0 if fixed is None else fixed + self.index
 
 
-def name_editor_port(settings: RunSettings) -> str:
+def editor_port_hint(settings: RunSettings) -> str:
     """Return a sentence that names the editor's port, to follow a request to press Play.
 
     An editor that uses another port never connects, and nothing else would show why.

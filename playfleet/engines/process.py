@@ -44,7 +44,7 @@ class GameProcess:
         output.write_bytes(b"")
         with native.open_for_appending(output) as file:
             self._group = native.ProcessGroup(command, _environment(), file)
-        self.pid = self._group.head.pid
+        self.pid = self._group.leader.pid
         self._logs = {output: LiveLog(output, appended=True)}
         if log and log.parent.absolute() == output.parent.absolute():
             self._logs[log] = LiveLog(log, appended=False)
@@ -58,8 +58,8 @@ class GameProcess:
         """Return the exit code, or None if the game is still running after `wait` seconds."""
         if wait:
             with suppress(subprocess.TimeoutExpired):
-                self._group.head.wait(wait)
-        return self._group.head.poll()
+                self._group.leader.wait(wait)
+        return self._group.leader.poll()
 
     def usage(self, routine: bool = False) -> Usage:
         """Measure the game and its descendants.

@@ -14,10 +14,10 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, UpdateResult
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.algorithms.base import ALGORITHMS, Algorithm, AlgorithmInputs
-from playfleet.learning.algorithms.cloning import BehavioralCloning
+from playfleet.learning.algorithm import ALGORITHMS, Algorithm, AlgorithmInputs
 from playfleet.learning.backend.cpu_matmul import CpuMatmul
-from playfleet.learning.backend.threads import Threads
+from playfleet.learning.backend.threads import ThreadBudget
+from playfleet.learning.cloning import BehavioralCloning
 from playfleet.learning.data.demonstrations import mismatch_notices
 from playfleet.learning.data.steps import stitch
 from playfleet.learning.memory import MemoryNeed, check_fits, estimate_needs, explain_out_of_memory
@@ -49,7 +49,7 @@ class _Behavior:
     past: dict[int, LearnerCheckpoint] = field(default_factory=dict)  # by steps
 
     @property
-    def own_policy(self) -> ExternalPolicy:
+    def external_policy(self) -> ExternalPolicy:
         policy = self.algorithm.model.policy
         assert isinstance(policy, ExternalPolicy)
         return policy
@@ -86,7 +86,7 @@ class Learner:
         settings: RunSettings,
         device: str,
         on_progress: Callable[[], None],
-        threads: Threads | None = None,
+        threads: ThreadBudget | None = None,
     ) -> None:
         self._settings, self._device, self._on_progress = settings, device, on_progress
         self._matmul = CpuMatmul(device, threads)
@@ -115,10 +115,10 @@ class Learner:
         """Buffer steps for the behavior's next update."""
         state = self._behaviors[behavior]
         if isinstance(fragment, Batch):
-            fragment = replace(fragment.steps, log_probs=state.own_policy.log_probs(fragment))
+            fragment = replace(fragment.steps, log_probs=state.external_policy.log_probs(fragment))
         if len(fragment):
             state.pending.append(fragment)
-        if not state.algorithm.model.policy.spec.masked and not fragment.allowed.all():
+        if not state.algorithm.model.policy.spec.masked and not fragment.action_mask.all():
             state.mark_masked()
 
     def update(self, behavior: str, keep: Collection[int] = ()) -> UpdateResult:
@@ -171,7 +171,7 @@ class Learner:
             steps=state.steps,
             state=content,
             weights=self.weights(behavior),
-            probe=state.algorithm.model.policy.probe(),
+            reference_outputs=state.algorithm.model.policy.reference_outputs(),
             replay=replay,
         )
 
@@ -208,8 +208,8 @@ class Learner:
 def _load(behavior: _Behavior, initial: InitialState) -> list[str]:
     """Load a behavior's initial state into its algorithm. Returns notices for the user."""
     algorithm, current = behavior.algorithm, behavior.header()
-    if initial.own:
-        behavior.own_policy.load(initial.state, initial.source)
+    if initial.in_game_format:
+        behavior.external_policy.load(initial.state, initial.source)
         return [f"{current.spec.name}: starts from the weights in {initial.source}."]
     notices: list[str] = []
     try:
@@ -228,7 +228,7 @@ def _load(behavior: _Behavior, initial: InitialState) -> list[str]:
 
 def _rejection(behavior: str, steps: int, non_finite: str, fragment: Fragment) -> Incident:
     reward = max(np.abs(column).max() for column in (fragment.rewards, fragment.group_rewards))
-    sensors = [*fragment.observations, *fragment.successors]
+    sensors = [*fragment.observations, *fragment.bootstrap_observations]
     observation = max(np.abs(values).max(initial=0) for values in sensors)
     return Incident(
         Kind.BAD_UPDATE,

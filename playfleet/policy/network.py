@@ -76,7 +76,7 @@ class Policy(nn.Module):
         )
 
     @torch.no_grad()
-    def probe(self) -> ReferenceOutputs:
+    def reference_outputs(self) -> ReferenceOutputs:
         """Compute deterministic outputs for typical observations, to check an export against."""
         observations, memory = self._examples(_REFERENCE_ROWS)
         with torch.backends.cudnn.flags(enabled=False):  # its TF32 is too coarse to check against

@@ -107,9 +107,9 @@ class BehaviorRollout:
         self._tables.clear()
         self._slots.reset()
 
-    def change_lesson(self) -> None:
+    def begin_generation(self) -> None:
         """Note a new curriculum lesson. The episodes under way count for the old one."""
-        self._slots.change_lesson()
+        self._slots.begin_generation()
 
     def take_fragment(self, quota: int, epoch: int) -> tuple[FragmentInfo, Fragment | None]:
         """Remove up to `quota` steps. Returns their summary, and the fragment if there are any."""

@@ -20,7 +20,7 @@ from playfleet.core.lease import EnvConfig, Lease, RolloutResult
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.rollout.behavior_rollout import BehaviorRollout, Request, TeamPolicy
-from playfleet.rollout.model_file import InferencePolicy, actor_for
+from playfleet.rollout.model_file import InferencePolicy, open_policy
 from playfleet.rollout.nan_filter import NanFilter
 
 IDS_PER_WORKER = 2**40
@@ -125,7 +125,7 @@ class EngineCollector:
             answer.actions.append(self._rollouts[name].act(request, team_policy, self._exchanges))
         if self._env_config.epoch != before.epoch and not answer.reset:
             for rollout in self._rollouts.values():
-                rollout.change_lesson()
+                rollout.begin_generation()
         self._result.times.game -= perf_counter() - started
         return answer
 
@@ -181,7 +181,8 @@ class EngineCollector:
         """Open a policy for each of the lease's weights, reusing those that are unchanged."""
         tables: list[Mapping[str, Weights]] = [self._lease.weights, self._lease.opponents]
         self._policies = {
-            id(weights): self._policies.get(id(weights)) or (weights, actor_for(weights, self._rng))
+            id(weights): self._policies.get(id(weights))
+            or (weights, open_policy(weights, self._rng))
             for table in tables
             for weights in table.values()
         }

@@ -29,7 +29,7 @@ class ActionRows(NamedTuple):
 
     streams: Ints
     observations: Observations
-    allowed: Bools
+    action_mask: Bools
     memory: Floats
     continuous: Floats
     discrete: Ints
@@ -45,7 +45,7 @@ class OutcomeRows(NamedTuple):
 
     streams: Ints
     observations: Observations
-    allowed: Bools
+    action_mask: Bools
     rewards: Floats
     group_rewards: Floats
     ends: Bytes
@@ -130,17 +130,17 @@ class FragmentBuilder:
         self, steps: ActionRows, outcomes: OutcomeRows, rows: Ints, places: Ints
     ) -> Fragment:
         last = np.append(places[1:] == 0, True)
-        ends, successors = outcomes.ends[rows], _select(outcomes, rows[last])
+        ends, bootstrap = outcomes.ends[rows], _select(outcomes, rows[last])
         ends[last & (ends == End.NONE)] = End.OPEN
-        ages = self._totals_of(successors.streams)[:, 0].astype(np.int64)
+        timesteps = self._totals_of(bootstrap.streams)[:, 0].astype(np.int64)
         return Fragment(
             **steps._asdict(),
-            successors=successors.observations,
-            successor_allowed=successors.allowed,
+            bootstrap_observations=bootstrap.observations,
+            bootstrap_action_mask=bootstrap.action_mask,
             rewards=outcomes.rewards[rows],
             group_rewards=outcomes.group_rewards[rows],
             ends=ends,
-            ages=ages.repeat(places[last] + 1) + places,
+            timesteps=timesteps.repeat(places[last] + 1) + places,
         )
 
     def _finished_episodes(self, fragment: Fragment, numbers: Ints) -> list[Episode]:
@@ -151,7 +151,7 @@ class FragmentBuilder:
         last = np.flatnonzero(fragment.ends)
         streams, pieces = fragment.streams[last], np.searchsorted(last, np.arange(len(fragment)))
         sums = self._totals_of(streams)  # steps, rewards, group rewards and versions
-        sums[:, 0] = fragment.ages[last] + 1
+        sums[:, 0] = fragment.timesteps[last] + 1
         summed = np.array([fragment.rewards, fragment.group_rewards, fragment.versions], float)
         for column, values in enumerate(summed, 1):  # in order, so lease boundaries do not matter
             np.add.at(sums[:, column], pieces, values)

@@ -30,10 +30,10 @@ class ModelFile(Weights, ABC):
     """
 
     @abstractmethod
-    def actor(self, rng: np.random.Generator) -> InferencePolicy:
+    def open_policy(self, rng: np.random.Generator) -> InferencePolicy:
         """Open the file as a policy that draws any noise from `rng`."""
 
 
-def actor_for(weights: Weights, rng: np.random.Generator) -> InferencePolicy:
+def open_policy(weights: Weights, rng: np.random.Generator) -> InferencePolicy:
     """Open the policy that runs these weights."""
-    return weights.actor(rng) if isinstance(weights, ModelFile) else OnnxPolicy(weights, rng)
+    return weights.open_policy(rng) if isinstance(weights, ModelFile) else OnnxPolicy(weights, rng)

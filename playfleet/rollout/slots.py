@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from playfleet.core.lease import Episode, EpisodeStart
 
-DESERTED_AFTER = 20  # episodes for every slot, after which an empty slot's share goes to another
+SLOT_IDLE_LIMIT = 20  # episodes for every slot, after which an empty slot's share goes to another
 
 
 def share(total: int, parts: int, index: int) -> int:
@@ -70,7 +70,7 @@ class Slots:
         self._empty[slot] = self._begun
         return start
 
-    def change_lesson(self) -> None:
+    def begin_generation(self) -> None:
         """Begin a generation. The episodes under way stay in the last one."""
         self.generation += 1
 
@@ -170,7 +170,7 @@ class QuotaSlots(Slots):
         own = self._slot_of.get(agent)
         if own is None or self._has_share(own):
             return super()._choose_slot(agent)
-        long_ago = self._begun - DESERTED_AFTER * len(self._slots)
+        long_ago = self._begun - SLOT_IDLE_LIMIT * len(self._slots)
         deserted = takewhile(lambda each: self._empty[each] <= long_ago, self._empty)
         own.agent = None
         return next(filter(self._has_share, deserted), own)

@@ -33,7 +33,7 @@ class ProcessGroup:
     """A process and its descendants, in a process group that does not outlive us."""
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]):
-        self.head = subprocess.Popen(
+        self.leader = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "sh", *command],
             env=env,
             stdin=subprocess.PIPE,
@@ -45,9 +45,9 @@ class ProcessGroup:
     def kill(self) -> None:
         """Kill the process and all its descendants."""
         with suppress(ProcessLookupError, PermissionError):  # macOS: only zombies are left
-            os.killpg(self.head.pid, signal.SIGKILL)
-        assert self.head.stdin is not None
-        self.head.stdin.close()
+            os.killpg(self.leader.pid, signal.SIGKILL)
+        assert self.leader.stdin is not None
+        self.leader.stdin.close()
 
 
 def mark_descendants(variable: str) -> None:

@@ -105,7 +105,7 @@ class ProcessGroup:
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]):
         # Suspended, so that it starts no child before it is in the job.
-        self.head = subprocess.Popen(
+        self.leader = subprocess.Popen(
             command,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -114,10 +114,10 @@ class ProcessGroup:
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED,
         )
         try:
-            self._job = _job_with(self.head.pid)
-            psutil.Process(self.head.pid).resume()
+            self._job = _job_with(self.leader.pid)
+            psutil.Process(self.leader.pid).resume()
         except BaseException:
-            self.head.kill()
+            self.leader.kill()
             raise
 
     def kill(self) -> None:

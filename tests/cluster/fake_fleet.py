@@ -229,8 +229,8 @@ class FakeBuildSync:
     def is_outdated(self, _revision):
         return False
 
-    def played(self, _revision):
+    def mark_played(self, _revision):
         pass
 
-    def keep_logs(self, _logs):
+    def store_logs(self, _logs):
         pass

@@ -34,7 +34,7 @@ SPEC = BehaviorSpec("a", (SensorSpec("nothing", (1,)),), ActionSpec(1))
 class Skill(ModelFile):
     skill: float = 0.0
 
-    def actor(self, rng):
+    def open_policy(self, rng):
         return Skilled(self.skill)
 
 

@@ -134,7 +134,7 @@ def test_all_nodes_get_one_version_of_the_build_from_one_walk_off_the_event_loop
         asyncio.run(run())
     assert threading.current_thread() not in walks
     assert not build_sync.is_outdated(0)
-    build_sync.played(1)
+    build_sync.mark_played(1)
     assert (build_sync.is_outdated(0), build_sync.is_outdated(1)) == (True, False)
 
 

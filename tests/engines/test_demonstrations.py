@@ -51,10 +51,10 @@ def test_each_observation_is_paired_with_the_action_taken_from_it(tmp_path, data
     assert steps.discrete.ravel().tolist() == [1, 2, 1]
     assert steps.rewards.tolist() == [1, 2, 3]
     assert steps.ends.tolist() == [End.NONE, End.TERMINATED, End.OPEN]
-    assert steps.successors[0].ravel().tolist() == [12, 21]
-    assert (steps.streams.tolist(), steps.ages.tolist()) == ([0, 0, 1], [0, 1, 0])
-    assert steps.allowed[:, 0].tolist() == [True, False, True]
-    assert steps.successor_allowed.all()
+    assert steps.bootstrap_observations[0].ravel().tolist() == [12, 21]
+    assert (steps.streams.tolist(), steps.timesteps.tolist()) == ([0, 0, 1], [0, 1, 0])
+    assert steps.action_mask[:, 0].tolist() == [True, False, True]
+    assert steps.bootstrap_action_mask.all()
 
 
 unusable = pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_an_odd_file_gives_its_good_steps(tmp_path, caplog, data, seen, successo
     steps = read(str(tmp_path / "odd.demo"))[0].steps
     assert steps.observations[0].ravel().tolist() == seen
     assert steps.discrete.ravel().tolist() == [(n + 1) % 3 for n in seen]
-    assert steps.successors[0].ravel().tolist() == successors
-    assert steps.allowed.all()
+    assert steps.bootstrap_observations[0].ravel().tolist() == successors
+    assert steps.action_mask.all()
     (warning,) = caplog.messages
     assert "odd.demo" in warning and words in warning
 

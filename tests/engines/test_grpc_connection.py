@@ -16,7 +16,7 @@ from playfleet.engines.unity.listener import Listener
 @pytest.fixture
 def port():
     listener = Listener("127.0.0.1", 0)
-    listener.hand_to(lambda body, _: bytes(body[grpc_connection.PREFIX.size :][: 2**22]))
+    listener.set_handler(lambda body, _: bytes(body[grpc_connection.PREFIX.size :][: 2**22]))
     yield listener.port
     listener.close()
 

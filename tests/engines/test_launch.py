@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from playfleet.engines import engine_kind
-from playfleet.engines.launch import Launch, name_editor_port
+from playfleet.engines.launch import Launch, editor_port_hint
 from playfleet.settings.loading import dump
 from playfleet_cluster.cli.options import settings_for
 from playfleet_cluster.cli.parser import parse
@@ -31,7 +31,7 @@ def test_only_the_flag_moves_an_editors_port(tmp_path, engine, usual, config, fl
         assert Launch(settings, 0, 0, Path(), {}).port(engine_kind(engine).editor_port) == (
             moved or usual
         )
-        told = name_editor_port(settings)
+        told = editor_port_hint(settings)
         assert f"port {moved or usual}" in told
         assert ("base_port is for builds" in told) == ("6000" in config and not flags)
 

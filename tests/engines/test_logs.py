@@ -100,14 +100,14 @@ def test_what_comes_back_from_a_node_is_bounded_and_ends_as_the_log_does(tmp_pat
     game, path = chatty(folder, "stdout")
     for burst in range(3):
         wait_until((folder / f"wrote-{burst}").exists)
-        build_sync.keep_logs(node_setup.logs())
+        build_sync.store_logs(node_setup.logs())
         (folder / f"go-{burst}").touch()
     game.end(60)
-    build_sync.keep_logs(node_setup.logs(last=True))
+    build_sync.store_logs(node_setup.logs(last=True))
     copy = tmp_path / path.name
     assert copy.read_bytes().endswith(b"burst 2\nlast line\n")
 
     for number in range(40):
-        build_sync.keep_logs([LogPiece(path.name, False, b"x" * MB + b"%d" % number)])
+        build_sync.store_logs([LogPiece(path.name, False, b"x" * MB + b"%d" % number)])
         assert copy.stat().st_size <= logs.MAX_BYTES
     assert copy.read_bytes().endswith(b"x39")

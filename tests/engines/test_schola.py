@@ -141,7 +141,7 @@ def test_the_game_is_kept_alive_between_leases_and_those_steps_are_not_learned(
     assert result.engine_ended != survives
     if survives:
         tank = fragments["Tank"]
-        assert tank.ages[0] == 0  # a new stream, not the second step of the one before the gap
+        assert tank.timesteps[0] == 0  # a new stream, not the second step of the one before the gap
         assert {episode.length for episode in result.fragment_infos["Tank"].episodes} == {3}
         following = tank.observations[1][1:][tank.ends[:-1] == End.NONE]
         chosen = tank.continuous[:-1][tank.ends[:-1] == End.NONE].clip(-3, 3) / 3

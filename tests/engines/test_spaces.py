@@ -40,7 +40,7 @@ def export(engine, spaces, squash="clip", **network):
     policy = Policy(spaces.spec, NetworkSettings.model_validate(network), squash)
     disturb(policy)
     weights = replace(policy.weights(0), deterministic=True)
-    content = engine_kind(engine).export_model(weights, policy.probe(), {"step": "5"})
+    content = engine_kind(engine).export_model(weights, policy.reference_outputs(), {"step": "5"})
     onnx.checker.check_model(content, full_check=True)
     return policy, OnnxPolicy(weights, np.random.default_rng(0)), open_session(content), content
 
@@ -128,6 +128,8 @@ def test_a_godot_policy_that_the_plugin_cannot_run_still_gets_a_model():
 @pytest.mark.parametrize("engine", ["godot", "schola"])
 def test_a_model_that_misses_the_probe_is_refused(engine):
     policy = export(engine, Spaces("A", [Box("obs", (3,))], [Box("turn", (1,))]))[0]
-    probe = replace(policy.probe(), continuous=policy.probe().continuous + 0.01)
+    probe = replace(
+        policy.reference_outputs(), continuous=policy.reference_outputs().continuous + 0.01
+    )
     with pytest.raises(PlayfleetError, match=r"continuous action is 0\.01 away"):
         engine_kind(engine).export_model(policy.weights(0), probe, {})

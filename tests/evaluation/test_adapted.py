@@ -8,7 +8,7 @@ import pytest
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines.spaces import Box, Choices, Spaces
-from playfleet.rollout.model_file import actor_for
+from playfleet.rollout.model_file import open_policy
 from playfleet_cluster.evaluation.policies import resolve
 from tests.engines.test_spaces import ACTED, CAMERA, OBSERVED, export
 from tests.policy.kinds import observations
@@ -32,7 +32,7 @@ def test_a_model_file_acts_as_its_checkpoint_does(tmp_path, engine, spaces, netw
     trained = replace(policy.weights(0), deterministic=deterministic)
     seen, memory = observations(spaces.spec, 9), np.full((9, trained.memory_size), 0.1, np.float32)
     files, ours = (
-        actor_for(weights, np.random.default_rng(1)).act(seen, None, memory)
+        open_policy(weights, np.random.default_rng(1)).act(seen, None, memory)
         for weights in (played, trained)
     )
     assert files.actions.continuous.tolist() == ours.actions.continuous.tolist()

@@ -11,7 +11,7 @@ from playfleet.engines import engine_kind
 from playfleet.engines.godot.plugins import NEW, OLD
 from playfleet.engines.spaces import Box, Choices, Spaces
 from playfleet.policy.graph import open_session
-from playfleet.rollout.model_file import actor_for
+from playfleet.rollout.model_file import open_policy
 from playfleet_cluster.evaluation.policies import resolve
 from tests.engines.test_spaces import export
 from tests.evaluation.onnx_files import model_file
@@ -33,13 +33,13 @@ def ours(folder, heads, plugin):
             policy.logits.bias -= 50
     weights = replace(policy.weights(0), spec=game(heads, plugin), deterministic=True)
     (path := folder / "A.onnx").write_bytes(
-        engine_kind("godot").export_model(weights, policy.probe(), {})
+        engine_kind("godot").export_model(weights, policy.reference_outputs(), {})
     )
     return path, decide(weights, SEEN)
 
 
 def decide(weights, seen):
-    actor = actor_for(weights, np.random.default_rng(0))
+    actor = open_policy(weights, np.random.default_rng(0))
     return actor.act([np.float32(seen)], None, np.zeros((len(seen), 0), np.float32)).actions
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec
-from playfleet.rollout.model_file import actor_for
+from playfleet.rollout.model_file import open_policy
 from playfleet_cluster.evaluation.policies import resolve
 from tests.evaluation.onnx_files import model_file
 from tests.evaluation.test_policies import spec
@@ -19,7 +19,7 @@ def says(continuous, size, memory=0):
 
 
 def actor(path, game, deterministic):
-    return actor_for(resolve(path).weights(game, deterministic), np.random.default_rng(0))
+    return open_policy(resolve(path).weights(game, deterministic), np.random.default_rng(0))
 
 
 def decide(actor, *observations, allowed=None):

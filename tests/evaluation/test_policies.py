@@ -10,12 +10,12 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines.unity.model import export_model
 from playfleet.engines.unity.playing import UnityModel
-from playfleet.rollout.model_file import actor_for
+from playfleet.rollout.model_file import open_policy
 from playfleet.settings.loading import dump
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
-from playfleet_cluster.evaluation.inference import policy_of, records_folder
+from playfleet_cluster.evaluation.inference import load_policy, open_records_folder
 from playfleet_cluster.evaluation.policies import resolve
 from playfleet_cluster.evaluation.tasks import make_task
 from tests.policy.kinds import make_policy, masks, observations
@@ -28,7 +28,7 @@ def spec(actions, *shapes):
 
 def act(weights, seed=0, allowed=None):
     memory = np.full((40, weights.memory_size), 0.1, np.float32)
-    actor = actor_for(weights, np.random.default_rng(seed))
+    actor = open_policy(weights, np.random.default_rng(seed))
     return actor.act(observations(weights.spec, 40), allowed, memory)
 
 
@@ -36,7 +36,7 @@ def act(weights, seed=0, allowed=None):
 def test_our_model_file_acts_as_its_checkpoint_does(kind):
     policy = make_policy(kind)
     weights, allowed = replace(policy.weights(0), deterministic=True), masks(policy.spec, 40)
-    model = UnityModel(export_model(weights, policy.probe(), {}), "file")
+    model = UnityModel(export_model(weights, policy.reference_outputs(), {}), "file")
     assert model.fits(policy.spec)
     ours, files = (act(w, 0, allowed) for w in (weights, model.weights(policy.spec, True)))
     assert files.actions.continuous == pytest.approx(ours.actions.continuous, abs=1e-5)
@@ -84,7 +84,9 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder, policy = tmp_path / "results" / "my run", make_policy("continuous")
     folder.mkdir(parents=True)
-    (folder / "Kind.onnx").write_bytes(export_model(policy.weights(0), policy.probe(), {}))
+    (folder / "Kind.onnx").write_bytes(
+        export_model(policy.weights(0), policy.reference_outputs(), {})
+    )
     game = {"env_path": str(standin("player.x86_64")), "env_args": ["a"], "seed": 5, "num_envs": 9}
     settings = {"env_settings": game, "environment_parameters": {"prize": 2}}
     (folder / "configuration.yaml").write_text(dump(RunSettings.model_validate(settings)))
@@ -117,8 +119,8 @@ def test_inference_takes_init_path_and_keeps_out_of_a_trained_run(run):
             "checkpoint_settings": {"run_id": "my run", "initialize_from": "my run", "force": True},
         }
     )
-    assert list(policy_of(settings).networks) == ["Kind", "Second"]
-    with records_folder(settings) as folder:
+    assert list(load_policy(settings).networks) == ["Kind", "Second"]
+    with open_records_folder(settings) as folder:
         assert folder.path.name == "my run-inference"
 
 

@@ -133,7 +133,7 @@ def test_an_episode_that_was_set_up_before_a_new_lesson_belongs_to_the_old_one()
     slots = Slots(generation=0)
     slots.begin("a", whole=True, exchange=1)
     slots.end("a", whole=True)
-    slots.change_lesson()
+    slots.begin_generation()
     starts = []
     for exchange in (5, 6):
         slots.begin("a", whole=True, exchange=exchange)

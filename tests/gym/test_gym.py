@@ -56,7 +56,7 @@ def test_nested_spaces_bounds_and_both_kinds_of_end(start):
 
     learner, _ = start_learner(first.spec)
     snapshot = learner.snapshot(first.spec.name)
-    session = open_session(GYM.export_model(snapshot.weights, snapshot.probe, {}))
+    session = open_session(GYM.export_model(snapshot.weights, snapshot.reference_outputs, {}))
     assert {each.name for each in session.get_inputs()} == {"push", "key", "screen"}
 
 

@@ -62,7 +62,7 @@ def test_it_gives_the_game_what_the_policy_gave_it(scale):
     policy.mean.weight.data *= scale
     weights = replace(policy.weights(0), deterministic=True)
     actor = OnnxPolicy(weights, np.random.default_rng(0))
-    session = open_session(engine_kind("gym").export_model(weights, policy.probe(), {}))
+    session = open_session(engine_kind("gym").export_model(weights, policy.reference_outputs(), {}))
     for observation in (observed.sample() for _ in range(20)):
         decided = actor.act(kind.observations([observation]), None, np.zeros((1, 0)))
         (trained,), modelled = kind.actions(decided.actions), answers(session, observation)
@@ -121,7 +121,7 @@ def test_a_policy_of_the_first_release_takes_a_mask_if_it_is_given_one():
     )
     spec = BehaviorSpec("A", (SensorSpec("obs", (2,)),), ActionSpec(0, (3,)), layout)
     snapshot = start_learner(spec)[0].snapshot("A")
-    content = engine_kind("gym").export_model(snapshot.weights, snapshot.probe, {})
+    content = engine_kind("gym").export_model(snapshot.weights, snapshot.reference_outputs, {})
     session, seen = open_session(content), {"obs": np.zeros((3, 2), np.float32)}
     assert len(set(session.run(None, seen)[0])) == 1
     assert session.run(None, seen | {"action_mask": np.eye(3, dtype=bool)})[0].tolist() == [0, 1, 2]
@@ -133,7 +133,7 @@ def test_masks_that_first_come_in_mid_run_reach_the_model_and_survive_a_resume()
     learner, _ = start_learner(spec)
 
     def steps(*masks):
-        given = {"allowed": masks, "successor_allowed": [[1, 1]], "discrete": [[0], [0]]}
+        given = {"action_mask": masks, "bootstrap_action_mask": [[1, 1]], "discrete": [[0], [0]]}
         return fragment((1, 0, 2, 1), continuous=np.zeros((2, 0)), **given)
 
     learner.accept("A", steps([1, 1], [1, 1]))
@@ -143,5 +143,7 @@ def test_masks_that_first_come_in_mid_run_reach_the_model_and_survive_a_resume()
     assert LearnerCheckpoint.from_bytes(learner.past("A", 0), "the best").header.spec.masked
     learner.add(spec, InitialState("the checkpoint", learner.snapshot("A").state, True), {})
     snapshot = learner.snapshot("A")
-    session = open_session(engine_kind("gym").export_model(snapshot.weights, snapshot.probe, {}))
+    session = open_session(
+        engine_kind("gym").export_model(snapshot.weights, snapshot.reference_outputs, {})
+    )
     assert [i.name for i in session.get_inputs()] == ["obs", "action_mask"]

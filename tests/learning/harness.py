@@ -65,7 +65,7 @@ class Player:
         columns = {}
         for field in fields(Fragment):
             parts = [row[field.name] for row in rows]
-            kept = pieces if field.name.startswith("successor") else order
+            kept = pieces if field.name.startswith("bootstrap") else order
             if isinstance(parts[0], list):
                 columns[field.name] = [column(sensor)[kept] for sensor in zip(*parts, strict=True)]
             else:
@@ -82,18 +82,18 @@ class Player:
         ends = (ends * same).astype(np.uint8)
         row = {
             "observations": observations,
-            "successors": game.observe(),
+            "bootstrap_observations": game.observe(),
             "continuous": decisions.continuous,
             "discrete": decisions.discrete,
             "log_probs": decisions.log_probs,
-            "allowed": allowed,
-            "successor_allowed": game.allowed() | (ends != End.NONE)[:, None],
+            "action_mask": allowed,
+            "bootstrap_action_mask": game.allowed() | (ends != End.NONE)[:, None],
             "memory": self.memory,
             "rewards": (rewards * same).astype(np.float32),
             "group_rewards": game.group_rewards.astype(np.float32),
             "ends": ends,
             "streams": self.streams.copy(),
-            "ages": ages,
+            "timesteps": ages,
             "exchanges": self.exchange * same,
             "teams": 0 * same,
             "groups": groups,

@@ -160,7 +160,7 @@ def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypat
     )
     recorded = train()
     assert repeats
-    monkeypatch.setattr(capture, "MOST_BYTES", {})
+    monkeypatch.setattr(capture, "MAX_RECORDING_BYTES", {})
     torch.testing.assert_close(recorded, train(), rtol=1e-4, atol=1e-5)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from playfleet.learning.backend import cpu_matmul
-from playfleet.learning.backend.threads import Threads
+from playfleet.learning.backend.threads import ThreadBudget
 from tests.learning import games
 from tests.learning.harness import Player, algorithm_of, start
 
@@ -45,7 +45,7 @@ def test_a_processor_that_would_round_is_not_let_to(rounds, monkeypatch):
 
 def test_the_learner_takes_the_cores_that_others_leave():
     now = used = 0.0
-    threads = Threads(2, 6, cores=8, clock=lambda: now, used=lambda: used)
+    threads = ThreadBudget(2, 6, cores=8, clock=lambda: now, used=lambda: used)
     taken = [threads.available()]
     for seconds, load in [(1, 4.2), (0.05, 8), (1, 8), (1, 4.3), (1, 0)]:
         now, used = now + seconds, used + seconds * load

@@ -95,7 +95,7 @@ def test_every_algorithm_trains_every_weight_of_every_network_and_exports_it(tra
     snapshot = learner.snapshot("Game")
     weights, probe = restore_policy(snapshot.state, "test")
     assert weights == snapshot.weights
-    assert export_model(weights, snapshot.probe, {}) == export_model(weights, probe, {})
+    assert export_model(weights, snapshot.reference_outputs, {}) == export_model(weights, probe, {})
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)

@@ -65,7 +65,7 @@ def test_streams_are_joined_except_across_lost_steps():
     )
     assert joined.observations[0].ravel().tolist() == [100, 101, 102, 200, 201, 205, 306]
     assert joined.ends.tolist() == [0, 0, End.TERMINATED, 0, End.OPEN, End.OPEN, End.TRUNCATED]
-    assert joined.successors[0].ravel().tolist() == [103, 202, 206, 307]
+    assert joined.bootstrap_observations[0].ravel().tolist() == [103, 202, 206, 307]
 
 
 def estimated_returns(steps, heads, weights=None, **behavior):

@@ -214,7 +214,7 @@ def test_q_converges_to_the_return_and_time_limits_are_bootstrapped():
             continuous=np.linspace(-3, 3, 18)[:, None],
         )
         same = [np.zeros((18, 1), np.float32)]
-        learner.accept("Game", replace(steps, observations=same, successors=same))
+        learner.accept("Game", replace(steps, observations=same, bootstrap_observations=same))
         learner.update("Game")
         return (
             algorithm_of(learner, SPEC).model.q(torch.zeros(1, 1), torch.zeros(1, 1)).mean().item()

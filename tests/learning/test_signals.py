@@ -14,7 +14,7 @@ from playfleet.core.fragment import Demonstration
 from playfleet.core.learning import InitialState
 from playfleet.core.specs import ActionSpec, SensorSpec
 from playfleet.engines.unity.demonstrations import read_demonstrations
-from playfleet.learning.algorithms.cloning import cloning_losses
+from playfleet.learning.cloning import cloning_losses
 from playfleet.learning.data.demonstrations import demonstrated_steps
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals import curiosity, gail, rnd
@@ -197,7 +197,9 @@ def test_cloning_carries_memory_within_an_episode_only():
 
 
 def test_cloning_bears_a_recorded_action_that_was_masked():
-    masked = record(Noise(PLAIN), lambda steps: {"allowed": steps.allowed & [1, 0, 0, 1, 0] == 1})
+    masked = record(
+        Noise(PLAIN), lambda steps: {"action_mask": steps.action_mask & [1, 0, 0, 1, 0] == 1}
+    )
     learner, _ = start(PLAIN, None, masked, **everything())
     assert learn(learner, PLAIN).metrics["Losses/Pretraining Loss"] < 5
 
@@ -206,9 +208,12 @@ def test_files_stay_apart_and_may_store_images_differently():
     spec = SPECS["discrete"]
     [in_bytes] = record(Noise(spec), exchanges=2)["demo"]
     steps = in_bytes.steps
-    floats = [[(v[0] / 255).astype(np.float32)] for v in (steps.observations, steps.successors)]
+    floats = [
+        [(v[0] / 255).astype(np.float32)]
+        for v in (steps.observations, steps.bootstrap_observations)
+    ]
     in_floats = Demonstration(
-        "b", spec, replace(steps, observations=floats[0], successors=floats[1])
+        "b", spec, replace(steps, observations=floats[0], bootstrap_observations=floats[1])
     )
     assert demonstrated_steps(spec, [in_bytes] * 2).observations[0].dtype == torch.uint8
     joined = demonstrated_steps(spec, [in_bytes, in_floats])

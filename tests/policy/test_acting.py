@@ -63,7 +63,7 @@ def test_samples_follow_the_distribution_and_the_mask():
 
 def test_a_deterministic_policy_takes_the_likeliest_action():
     policy = make_policy("memory", deterministic=True)
-    reference = policy.probe()
+    reference = policy.reference_outputs()
     decisions = actor_of(policy).act(reference.observations, None, reference.memory)
     assert_allclose(decisions.actions.continuous, reference.continuous, atol=1e-5)
     assert (decisions.discrete == reference.discrete).all()

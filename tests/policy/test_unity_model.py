@@ -25,7 +25,7 @@ UNITY_OPERATORS = {
 
 
 def exported(policy, **metadata):
-    return export_model(policy.weights(0), policy.probe(), metadata)
+    return export_model(policy.weights(0), policy.reference_outputs(), metadata)
 
 
 def run(content, feed):
@@ -45,7 +45,11 @@ def tensors(values):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_network_meets_the_contract(kind):
     policy = make_policy(kind)
-    content, reference, actions = exported(policy, step="7"), policy.probe(), policy.spec.actions
+    content, reference, actions = (
+        exported(policy, step="7"),
+        policy.reference_outputs(),
+        policy.spec.actions,
+    )
     model = onnx.load_from_string(content)
     onnx.checker.check_model(model, full_check=True)
     assert [opset.version for opset in model.opset_import] == [9]
@@ -85,7 +89,7 @@ def test_the_model_never_takes_a_masked_action():
 @pytest.mark.parametrize("field", ["continuous", "discrete", "next_memory"])
 def test_a_model_that_differs_from_the_policy_is_refused(field):
     policy = make_policy("memory")
-    reference = policy.probe()
+    reference = policy.reference_outputs()
     right = getattr(reference, field)
     wrong = (right + 1) % 2 if field == "discrete" else right + 2e-4
     with pytest.raises(PlayfleetError, match="away from the policy's"):
@@ -97,7 +101,7 @@ def test_a_tie_between_actions_is_no_difference():
     with torch.no_grad():
         policy.logits.weight.zero_()
         policy.logits.bias.zero_()
-    reference = policy.probe()
+    reference = policy.reference_outputs()
     assert export_model(policy.weights(0), replace(reference, discrete=reference.discrete + 1), {})
 
 

@@ -22,7 +22,9 @@ PAIR = SensorSpec("pair", (2,))
 
 def exported(policy, package):
     weights = policy.weights(0)
-    return export_model(replace(weights, spec=game(policy, package)), policy.probe(), {})
+    return export_model(
+        replace(weights, spec=game(policy, package)), policy.reference_outputs(), {}
+    )
 
 
 def game(policy, package):
@@ -38,7 +40,7 @@ def policy_of(sensors, actions, **network):
 @pytest.mark.parametrize("package", ["1.9.1-preview", "2.0.1", "2.3.0-exp.3", "3.0.0", ""])
 def test_entities_are_read_as_the_package_writes_them(package):
     policy = make_policy("entities alone")
-    reference = policy.probe()
+    reference = policy.reference_outputs()
     (seen,) = reference.observations
     if package[:1] in ("1", "2"):  # Barracuda's [feature, entity] tensor is filled by flat index
         flat = seen.reshape(len(seen), 12)
@@ -50,7 +52,10 @@ def test_entities_are_read_as_the_package_writes_them(package):
 @pytest.mark.parametrize("package", ["1.0.8", "1.7.2-preview"])
 def test_version_2_joins_vectors_and_gives_log_probabilities(package):
     policy = policy_of((PAIR, CAMERA, VECTOR), ActionSpec(0, (3, 2)))
-    content, (pair, image, vector) = exported(policy, package), policy.probe().observations
+    content, (pair, image, vector) = (
+        exported(policy, package),
+        policy.reference_outputs().observations,
+    )
     assert tensors(onnx.load_from_string(content).graph.input) == {
         "vector_observation": (1, [7]),
         "visual_observation_0": (1, [3, 38, 36]),

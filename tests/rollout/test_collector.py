@@ -104,7 +104,7 @@ def lease(quota, seconds=999, **keys):
 
 def rows_of(fragment):
     """(agent, tick) -> (choice, reward, next tick, end), as the game keeps them."""
-    (seen,), successors, rows = fragment.observations, iter(fragment.successors[0]), {}
+    (seen,), successors, rows = fragment.observations, iter(fragment.bootstrap_observations[0]), {}
     for row, end in enumerate(fragment.ends):
         following = seen[row + 1] if end == End.NONE else next(successors)
         assert following[0] == seen[row, 0]
@@ -128,10 +128,10 @@ def test_fragments_hold_exactly_the_steps_that_the_game_took(seed):
         if fragment := fragments.get("a"):
             assert not rows.keys() & rows_of(fragment).keys()
             rows |= rows_of(fragment)
-            assert (fragment.memory.any(axis=1) == (fragment.ages > 0)).all()
+            assert (fragment.memory.any(axis=1) == (fragment.timesteps > 0)).all()
             assert (fragment.exchanges == fragment.observations[0][:, 1]).all()
             assert set(fragment.versions) == {7}
-            for stream, age in zip(fragment.streams, fragment.ages, strict=True):
+            for stream, age in zip(fragment.streams, fragment.timesteps, strict=True):
                 ages.setdefault(stream, []).append(age)
         assert game.actions <= len(rows) + 2 * game.agents
 
@@ -152,7 +152,7 @@ def test_a_bad_number_reaches_no_row_memory_or_return(what):
     assert not {7, 8} & {following for _, _, following, _ in rows.values()}
     assert ((0, 8) in rows) == (what == "reward")
     first_after = fragment.observations[0][:, 1] == (8 if what == "reward" else 9)
-    assert fragment.ages[first_after].tolist() == [0]
+    assert fragment.timesteps[first_after].tolist() == [0]
     assert not fragment.memory[first_after].any()
     assert [incident.kind for incident in result.incidents] == [Kind(f"bad_{what}")]
     assert result.discarded == {Kind(f"bad_{what}"): 2}
@@ -218,19 +218,19 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
             rollout.act(request, team_policy, exchange)
     (first, opening), (second, closing) = rollout.take_fragment(1, 0), rollout.take_fragment(9, 0)
 
-    assert (first.episodes, opening.successor_allowed.tolist()) == ([], mask.tolist())
+    assert (first.episodes, opening.bootstrap_action_mask.tolist()) == ([], mask.tolist())
     assert second.episodes == [
         (2, 5, 1, 2, True, None, 7, (1, 100, 0)),
         (3, 10, 0, 2, False, 1, 7, (0, 100, 0)),
     ]
     assert closing.streams.tolist() == [100, 100, 101]
-    assert closing.ages.tolist() == [0, 1, 1]
+    assert closing.timesteps.tolist() == [0, 1, 1]
     assert closing.exchanges.tolist() == [0, 2, 1]
     assert closing.ends.tolist() == [End.NONE, End.TERMINATED, End.TRUNCATED]
     assert closing.groups.tolist() == [0, 0, 105]
     assert closing.group_rewards.tolist() == [0, 0, 0.5]
-    assert closing.allowed.sum(1).tolist() == [3, 3, 1]
-    assert closing.successor_allowed.all()
+    assert closing.action_mask.sum(1).tolist() == [3, 3, 1]
+    assert closing.bootstrap_action_mask.all()
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")

@@ -62,6 +62,6 @@ def test_a_folder_without_room_is_passed_over(tmp_path, monkeypatch, megabytes, 
     monkeypatch.setattr(scratch, "free_bytes", lambda folder: room[folder] * 2**20)
     if chosen is None:
         with pytest.raises(UsageError, match=r"a has 1 MB, .*b has 2 MB\. Free 256 MB"):
-            scratch.with_room(folders)
+            scratch.first_with_space(folders)
     else:
-        assert scratch.with_room([tmp_path / "absent", *folders]) == folders[chosen]
+        assert scratch.first_with_space([tmp_path / "absent", *folders]) == folders[chosen]

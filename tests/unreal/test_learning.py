@@ -76,7 +76,7 @@ def test_real_snapshots_are_rewritten_byte_for_byte_and_train():
     after = learner.weights("Agent").graph
     for old, new in zip(files, split(after), strict=True):
         assert (old[:32], len(old), old != new) == (new[:32], len(new), True)
-    policy = learner._behaviors["Agent"].own_policy
+    policy = learner._behaviors["Agent"].external_policy
     gain = policy.log_probs(Batch(steps, after)) - policy.log_probs(Batch(steps, before.graph))
     assert np.corrcoef(gain[:, 0], steps.rewards)[0, 1] > 0  # what paid has become more likely
 
@@ -85,7 +85,7 @@ def test_a_full_batchs_last_episode_is_not_trusted_and_the_limit_cuts_a_batch():
     batch, episodes = play(*standin()[:2])
     steps = batch.steps
     assert (len(steps), len(episodes), episodes[-1].step) == (402, 100, 400)
-    assert (steps.successors[0][-1] == steps.observations[0][-1]).all()
+    assert (steps.bootstrap_observations[0][-1] == steps.observations[0][-1]).all()
 
     ledger = Ledger()
     ledger.open("A", limit=408, learned=0)
@@ -93,9 +93,12 @@ def test_a_full_batchs_last_episode_is_not_trusted_and_the_limit_cuts_a_batch():
     assert [ledger.extend(lease, "A", 402) for lease in leases] == [402, 6, 0]
     cut = batch.head(6).steps
     assert cut.ends.tolist() == [0, 0, 0, End.TERMINATED, 0, End.OPEN]
-    assert (cut.successors[0] == [steps.successors[0][0], steps.observations[0][6]]).all()
+    assert (
+        cut.bootstrap_observations[0]
+        == [steps.bootstrap_observations[0][0], steps.observations[0][6]]
+    ).all()
     assert batch.head(4).steps.ends[-1] == End.TERMINATED
-    assert len(batch.head(4).steps.successors[0]) == 1
+    assert len(batch.head(4).steps.bootstrap_observations[0]) == 1
 
 
 @pytest.mark.parametrize("memory", [0, 4])

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 RUN_ID_SUFFIX = "-inference"
 
 
-def act_as_shipped(settings: RunSettings) -> None:
+def use_engine_action_mode(settings: RunSettings) -> None:
     """Make every behavior deterministic if the engine plays an exported model that way."""
     if samples_actions(settings.fleet_settings.engine):
         return
@@ -33,7 +33,7 @@ def act_as_shipped(settings: RunSettings) -> None:
         behavior.network_settings.deterministic = True
 
 
-def policy_of(settings: RunSettings) -> EvalPolicy:
+def load_policy(settings: RunSettings) -> EvalPolicy:
     """Load the policy to act with. A resume wins over `init_path`, then `--initialize-from`."""
     options = settings.checkpoint_settings
     results = parse_location(options.results_dir)
@@ -63,7 +63,7 @@ def policy_of(settings: RunSettings) -> EvalPolicy:
 
 
 @contextmanager
-def records_folder(settings: RunSettings) -> Iterator[RunFolder]:
+def open_records_folder(settings: RunSettings) -> Iterator[RunFolder]:
     """Open and lock the folder for the records.
 
     That is the run id's folder, unless it holds a trained run. A trained run is never written to,

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from playfleet.core.scratch import Scratch
-from playfleet.engines.launch import name_editor_port
+from playfleet.engines.launch import editor_port_hint
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.summary import Summary
@@ -57,7 +57,7 @@ def _play_all(tasks: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
 def _play(session: RaySession, task: EvalTask, folder: RunFolder) -> tuple[Evaluation, RunResult]:
     folder.logs.mkdir(parents=True)
     if not task.env:
-        port = name_editor_port(task.settings)
+        port = editor_port_hint(task.settings)
         log.info("There is no build. Press Play in the Editor when it is awaited.%s", port)
     with closing(RunWriter(folder, CheckpointStore(folder), task.settings)) as writer:
         evaluation = Evaluation(task, RunLogger(folder, writer, Summary()), recorded=False)

@@ -8,7 +8,7 @@ from playfleet.engines import engine_kind
 from playfleet.engines.builds.build import is_archive, locate
 from playfleet.engines.builds.chunks import ChunkRef, index_files
 from playfleet.engines.builds.files import shipped_files
-from playfleet.runs.checkpoints.initial import own_origin, read_checkpoint
+from playfleet.runs.checkpoints.initial import read_checkpoint, read_external_state
 from playfleet.runs.names import check_run_id
 from playfleet.runs.references import Reference
 from playfleet.settings.behavior import BehaviorSettings, GAILSettings
@@ -43,7 +43,7 @@ class JobBundle:
         fleet.statistics_sinks = list(map(self._add_class, fleet.statistics_sinks))
         fleet.address = "auto"
 
-    def cut(self) -> tuple[JobManifest, dict[str, ChunkRef]]:
+    def make_manifest(self) -> tuple[JobManifest, dict[str, ChunkRef]]:
         """Hash the files. Returns the job's manifest, and where each chunk lies, by its name."""
         try:
             files, chunks = index_files(self._files)
@@ -83,7 +83,7 @@ class JobBundle:
 
     def _add_init_path(self, path: Path, behavior: str) -> str:
         kind = engine_kind(self.settings.fleet_settings.engine)
-        if not own_origin(path, kind.read_model):
+        if not read_external_state(path, kind.read_model):
             checkpoint = self._scratch / f"init-{len(self._job_paths)}.pt"
             checkpoint.write_bytes(read_checkpoint(Reference.at(path), behavior).state)
             return self.add(checkpoint)

@@ -50,7 +50,7 @@ class JobState:
     exit_code: int | None  # Ray keeps none for a job that was stopped
 
     @property
-    def over(self) -> bool:
+    def has_ended(self) -> bool:
         """Whether the job has ended, in any way."""
         return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
 

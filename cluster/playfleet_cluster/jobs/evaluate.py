@@ -88,6 +88,6 @@ def _send(api: JobsApi, task: EvalTask) -> str:
             path = Path(scratch, f"{number}{network.suffix}")
             path.write_bytes(network.content)
             files[behavior] = bundle.add(path)
-        manifest, pieces = bundle.cut()
+        manifest, pieces = bundle.make_manifest()
         manifest.flags = [EvalJobSpec.from_task(task, files).model_dump_json()]
         return send(api, manifest, pieces)

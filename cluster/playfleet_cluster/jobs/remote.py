@@ -45,19 +45,19 @@ class RemoteCall:
         """Print the job's output until it ends. A second call prints only what is new."""
         while True:
             state, output = self._api.state(self.id), self._api.output(self.id)
-            complete = output if state.over else output[: output.rfind("\n") + 1]
+            complete = output if state.has_ended else output[: output.rfind("\n") + 1]
             new_text = complete[len(self.output) :]
             self.output += new_text
             sys.stdout.write(_visible_lines(new_text))
             sys.stdout.flush()
-            if state.over:
+            if state.has_ended:
                 return state
             time.sleep(POLL_SECONDS + len(output) / POLLED_BYTES_PER_SECOND)
 
-    def answer(self) -> Any:
+    def run(self) -> Any:
         """Run the job silently to its end, and return its result."""
         self.start()
-        while not (state := self._api.state(self.id)).over:
+        while not (state := self._api.state(self.id)).has_ended:
             time.sleep(POLL_SECONDS)
         value = self.parse_result(self._api.output(self.id), state)
         self._api.delete(self.id)
@@ -73,13 +73,13 @@ class RemoteCall:
                 f"{reason}\nThe `python` on the PATH that Ray was started with needs playfleet "
                 f"{__version__}, and room in its user's home."
             )
-        answer = json.loads(rest.partition("\n")[0])
-        if answer["version"] != __version__:
+        run = json.loads(rest.partition("\n")[0])
+        if run["version"] != __version__:
             raise UsageError(
-                f"The cluster has playfleet {answer['version']}, and this machine {__version__}. "
+                f"The cluster has playfleet {run['version']}, and this machine {__version__}. "
                 "Install the same version on both."
             )
-        return answer["value"]
+        return run["value"]
 
 
 def _visible_lines(text: str) -> str:

@@ -40,7 +40,7 @@ def submit(settings: RunSettings, notes: list[str]) -> int:
             bundle = JobBundle(settings, Path(scratch))
             _warn_of_local_run(bundle)
             api = JobsApi(str(settings.fleet_settings.address))
-            manifest = send(api, *bundle.cut())
+            manifest = send(api, *bundle.make_manifest())
         code = _train(api, manifest)
         if code != UsageError.exit_code:
             _download_models(api, bundle)
@@ -65,7 +65,7 @@ def send(api: JobsApi, manifest: JobManifest, chunks: dict[str, ChunkRef]) -> st
     """Upload the manifest and the chunks that the head lacks. Returns the manifest's name."""
     content = manifest.model_dump_json().encode()
     name, uploads, last_missing = chunk_name(content), [_upload(api, [content])], None
-    while missing := RemoteCall(api, "receive", name, *uploads).answer():
+    while missing := RemoteCall(api, "receive", name, *uploads).run():
         if missing == last_missing:
             raise PlayfleetError(
                 f"Uploads to {api.address} expire before they are complete. Put the build at a "
@@ -142,7 +142,7 @@ def _download_models(api: JobsApi, bundle: JobBundle) -> None:
         log.warning("%s Nothing was copied, since %s holds a run itself.", there, here.path)
         return
     try:
-        copies = RemoteCall(api, "collect", run.results_dir, run.run_id).answer()
+        copies = RemoteCall(api, "collect", run.results_dir, run.run_id).run()
         _keep_copies(
             here, {Path(n).name: base64.b64decode(c) for n, c in copies.items()}, run.force
         )

@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from playfleet.core.lease import Episode, FragmentInfo
-from playfleet.rollout.slots import DESERTED_AFTER
+from playfleet.rollout.slots import SLOT_IDLE_LIMIT
 
 # The window is the last tenth of the episodes, within these bounds. It grows because the highest
 # of many means is too high by a few of their standard errors, and a long run makes many.
@@ -169,7 +169,7 @@ class Scoreboard:
 
     def _overdue(self, table: _EngineHistory, slot: _SlotHistory) -> bool:
         """Whether it is stuck in an episode, or has been empty for long."""
-        lengths = PATIENCE if slot.playing else DESERTED_AFTER
+        lengths = PATIENCE if slot.playing else SLOT_IDLE_LIMIT
         return table.clock - slot.since > lengths * self._mean_length
 
     def _live_slots(self) -> Iterator[_SlotHistory]:

@@ -84,7 +84,7 @@ def _python() -> str:
 def _temp_folder() -> Path:
     folders = scratch.temp_folders()
     if usable := list(filter(None, map(native.temp_for_ray, folders))):
-        return scratch.with_room(usable)
+        return scratch.first_with_space(usable)
     raise UsageError(
         f"Ray needs a temporary folder whose path {native.RAY_TEMP_RULE}, and there is only "
         f"{', '.join(map(str, folders))}. Set TMPDIR to such a folder."
@@ -132,7 +132,7 @@ class LocalRay:
     def shortage(self) -> str | None:
         """A sentence that names a folder of Ray's that has filled up."""
         for folder in self._folders:
-            if scratch.free_bytes(folder) < scratch.LEAST_BYTES:
+            if scratch.free_bytes(folder) < scratch.MIN_FREE_BYTES:
                 return f"{folder} is full, and Ray keeps its files there. Free some room in it."
         return None
 

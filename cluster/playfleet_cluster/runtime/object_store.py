@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.scratch import LEAST_BYTES, free_bytes
+from playfleet.core.scratch import MIN_FREE_BYTES, free_bytes
 from playfleet.system import SYSTEM
 from playfleet_cluster.runtime import compat
 
@@ -30,7 +30,7 @@ def plan(folder: Path) -> dict[str, Any]:
     """Arguments of `ray.init` for a small store, or none where Ray's own will do."""
     if SYSTEM != "Linux" or free_bytes(SHARED_MEMORY) >= wanted_shared_memory():
         return {}
-    needed = SMALL_BYTES + LEAST_BYTES
+    needed = SMALL_BYTES + MIN_FREE_BYTES
     room = {place: free_bytes(place) for place in (SHARED_MEMORY, folder)}
     place = next((place for place, free in room.items() if free >= needed), None)
     if place is None:

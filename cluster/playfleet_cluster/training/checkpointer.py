@@ -99,7 +99,7 @@ class Checkpointer:
         return models
 
     def _export(self, snapshot: Snapshot, score: float | None) -> Export:
-        policy = snapshot.weights, snapshot.probe
+        policy = snapshot.weights, snapshot.reference_outputs
         return partial(make_model, self._state.settings, *policy, snapshot.steps, score)
 
     async def _wait_for_writer(self) -> None:

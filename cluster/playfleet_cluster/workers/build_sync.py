@@ -53,7 +53,7 @@ class BuildSync:
         """How many times the build has been seen to change."""
         return self._build.revision
 
-    def played(self, revision: int) -> None:
+    def mark_played(self, revision: int) -> None:
         """Note that an engine has taken steps in this revision of the build."""
         self._latest_played = max(self._latest_played, revision)
 
@@ -90,7 +90,7 @@ class BuildSync:
         env = settings.env_settings.model_copy(update={"env_path": program})
         return settings.model_copy(update={"env_settings": env})
 
-    def keep_logs(self, pieces: Sequence[LogPiece]) -> None:
+    def store_logs(self, pieces: Sequence[LogPiece]) -> None:
         """Append what games have logged on their nodes to the files in the run's folder."""
         for piece in pieces:
             if piece.first:

@@ -224,7 +224,7 @@ class WorkerManager:
         self.phase = EnginePhase.CLOSING
         call = worker.actor.stop_engine.remote(self._workload.final_weights)
         last_logs, incident = await worker.wait(call, self._call_timeout)
-        self._build_sync.keep_logs(last_logs)
+        self._build_sync.store_logs(last_logs)
         if incident:
             self._logger.incident(incident)
         self.phase = EnginePhase.DOWN
@@ -244,7 +244,7 @@ class WorkerManager:
         for incident in result.incidents:
             self._logger.incident(incident)
         self._logger.count_discarded(result.discarded)
-        self._build_sync.keep_logs(result.logs)
+        self._build_sync.store_logs(result.logs)
         self._follow_engine(result)
         workload.changed()
         for spec, team in result.new_behaviors:
@@ -269,7 +269,7 @@ class WorkerManager:
         if steps := sum(info.steps for info in result.fragment_infos.values()):
             attempt.steps += steps
             self._statistics = {}
-            self._build_sync.played(attempt.revision)
+            self._build_sync.mark_played(attempt.revision)
 
     def _follow_engine(self, result: RolloutResult) -> None:
         """Move to the phase that the worker's report calls for."""

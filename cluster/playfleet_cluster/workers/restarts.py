@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from playfleet.core.engine import EngineStatus
-from playfleet.engines.support.logs import UNBOUNDED_BYTES
+from playfleet.engines.support.logs import MAX_UNTRUNCATED_BYTES
 from playfleet.settings.schema import FleetSettings
 
 MAX_ATTEMPTS_WITHOUT_PROGRESS = 4  # in a row, whatever the budget, so nothing is retried for ever
@@ -63,6 +63,6 @@ def recycle_reason(fleet: FleetSettings, status: EngineStatus, steps: int) -> st
         return f"after {steps} steps"
     if fleet.recycle_above_mb and megabytes > fleet.recycle_above_mb:
         return f"at {megabytes:.0f} MB"
-    if status.log_bytes > UNBOUNDED_BYTES:
+    if status.log_bytes > MAX_UNTRUNCATED_BYTES:
         return f"to shorten its log of {status.log_bytes >> 20} MB"
     return None

@@ -13,7 +13,7 @@ from playfleet.core.incident import Incident, Kind
 from playfleet.core.scratch import Scratch
 from playfleet.engines import engine_kind
 from playfleet.engines.diagnostics.action_log import ActionLog, checksum, read_action_log
-from playfleet.engines.launch import Launch, name_editor_port
+from playfleet.engines.launch import Launch, editor_port_hint
 from playfleet.engines.support.guard import start_engine
 
 Say = Callable[[str], None]
@@ -31,7 +31,7 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
         say(f"The incident: {action_log.message}")
         if action_log.is_truncated:
             say(f"Its record was cut by its size limit, after {action_log.kept:,} exchanges.")
-        game = f"the Editor: press Play.{name_editor_port(launch.settings)}"
+        game = f"the Editor: press Play.{editor_port_hint(launch.settings)}"
         if env.env_path is not None:
             game = shlex.join([env.env_path, *(env.env_args or ())])
         say(f"Replaying {action_log.kept:,} exchanges with seed {launch.seed} to {game}")

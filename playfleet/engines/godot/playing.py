@@ -135,7 +135,7 @@ class GodotWeights(ModelFile):
 
     width: int  # of its output
 
-    def actor(self, rng: np.random.Generator) -> "_GodotInference":
+    def open_policy(self, rng: np.random.Generator) -> "_GodotInference":
         """Make the policy that runs the model as the plugin does."""
         return _GodotInference(self, rng)
 

@@ -19,7 +19,9 @@ from playfleet.system import native
 MAX_BYTES = 16 * 2**20
 START_BYTES, END_BYTES = 2**18, 2**20
 EVIDENCE_BYTES = 2**16
-UNBOUNDED_BYTES = 256 * 2**20  # a game whose log cannot be truncated is restarted at this size
+MAX_UNTRUNCATED_BYTES = (
+    256 * 2**20
+)  # a game whose log cannot be truncated is restarted at this size
 OMISSION = b"\n[playfleet has left out a part of this log.]\n"
 
 _MAX_READS = 10

@@ -54,8 +54,10 @@ class Recording(Demonstration):
                 for i, images in enumerate(observations)
             ]
 
-        observations, successors = map(as_written, (self.steps.observations, self.steps.successors))
-        return replace(self.steps, observations=observations, successors=successors)
+        observations, successors = map(
+            as_written, (self.steps.observations, self.steps.bootstrap_observations)
+        )
+        return replace(self.steps, observations=observations, bootstrap_observations=successors)
 
 
 def read_demonstrations(path: str) -> list[Demonstration]:
@@ -192,18 +194,18 @@ def _steps(behavior: UnityBehavior, records: list[Proto], notify: Notify) -> Fra
     allowed, zeros = _allowed(behavior, agents), np.zeros(len(rows), np.int64)
     return Fragment(
         observations=[values[rows] for values in observations],
-        successors=[values[successors] for values in observations],
+        bootstrap_observations=[values[successors] for values in observations],
         continuous=continuous[rows + 1],
         discrete=discrete[rows + 1].astype(np.int64),
         log_probs=np.zeros((len(rows), spec.heads), np.float32),
-        allowed=allowed[rows],
-        successor_allowed=allowed[successors],
+        action_mask=allowed[rows],
+        bootstrap_action_mask=allowed[successors],
         memory=np.zeros((len(rows), 0), np.float32),
         rewards=rewards[rows + 1, 0],
         group_rewards=rewards[rows + 1, 1],
         ends=ends,
         streams=streams,
-        ages=np.arange(len(rows)) - np.append(0, last_rows + 1)[streams],
+        timesteps=np.arange(len(rows)) - np.append(0, last_rows + 1)[streams],
         exchanges=rows.astype(np.int64),
         teams=zeros + behavior.team,
         groups=zeros,

@@ -18,7 +18,7 @@ from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.grpc_connection import PREFIX
 from playfleet.engines.unity.handoff import Handoff
 from playfleet.engines.unity.listener import GOODBYE, MAX_MESSAGE_BYTES, Listener, listen
-from playfleet.engines.unity.messages import CARRY_ON, Message
+from playfleet.engines.unity.messages import STATUS_OK, Message
 from playfleet.engines.unity.protocol import UnityProtocol
 from playfleet.engines.watch import Watch
 
@@ -53,7 +53,7 @@ class UnityEngine:
             self._listener.close()
             raise
         self._watch = Watch(launch, process, _START_HINT)
-        self._listener.hand_to(self._call)
+        self._listener.set_handler(self._call)
 
     def play(self, driver: Driver, seconds: float) -> None:
         """Let the driver play for about `seconds`, or until it declines. Raises EngineGone."""
@@ -90,7 +90,7 @@ class UnityEngine:
                 return None
             if not self._greeted and not self._launched and not _is_greeting(message):
                 return GOODBYE  # this Play began with an earlier trainer
-            if message.header.status != CARRY_ON:
+            if message.header.status != STATUS_OK:
                 raise Disconnected
             if not self._in_call.acquire(blocking=False):
                 raise BadMessage("a message before the last one was answered.")

@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from playfleet.engines.unity.grpc_connection import GrpcConnection, Hangup
-from playfleet.engines.unity.messages import CLOSING, Message
+from playfleet.engines.unity.messages import STATUS_CLOSING, Message
 
-GOODBYE: bytes = Message(header={"status": CLOSING}).SerializeToString()
+GOODBYE: bytes = Message(header={"status": STATUS_CLOSING}).SerializeToString()
 MAX_MESSAGE_BYTES = 256 << 20
 
 _FLUSH_SECONDS = 1.0
@@ -43,7 +43,7 @@ class Listener(socketserver.ThreadingTCPServer):
         self._answering: dict[socket.socket, threading.Lock] = {}
         threading.Thread(target=self.serve_forever, args=[0.25], daemon=True).start()
 
-    def hand_to(self, handler: Handler | None) -> None:
+    def set_handler(self, handler: Handler | None) -> None:
         """Set the handler of all calls, including those that are waiting for one."""
         with self._handler_changed:
             self._handler = handler
@@ -51,7 +51,7 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def keep(self) -> None:
         """Stay open for a while, for the next `listen` on this port: a player dials only once."""
-        self.hand_to(None)
+        self.set_handler(None)
         _kept[self.port] = self
         self._expiry = threading.Timer(_KEPT_SECONDS, self._expire)
         self._expiry.daemon = True
@@ -59,7 +59,7 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def close(self) -> None:
         """Say goodbye to waiting calls, and disconnect. The port is free when this returns."""
-        self.hand_to(lambda *_: GOODBYE)
+        self.set_handler(lambda *_: GOODBYE)
         self.shutdown()
         self.server_close()
         for connection, answering in list(self._answering.items()):

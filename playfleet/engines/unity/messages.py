@@ -9,7 +9,7 @@ import re
 from playfleet.engines.support.protos import declare
 
 SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
-CARRY_ON, CLOSING = 200, 400
+STATUS_OK, STATUS_CLOSING = 200, 400
 STEP, RESET = 0, 1
 CAPABILITIES = ("base", "png_series", "mapping", "hybrid", "analytics", "entities", "groups")
 

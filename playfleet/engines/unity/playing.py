@@ -158,7 +158,7 @@ class UnityWeights(ModelFile):
     discrete: str
     notices: tuple[str, ...]
 
-    def actor(self, rng: np.random.Generator) -> "_UnityInference":
+    def open_policy(self, rng: np.random.Generator) -> "_UnityInference":
         """Make the policy that runs the model as the game's package does."""
         return _UnityInference(self, rng)
 

@@ -61,7 +61,7 @@ class UnityProtocol:
             "capabilities": dict.fromkeys(messages.CAPABILITIES, True),
             "areas": self._launch.settings.env_settings.num_areas,
         }
-        reply = Message(header={"status": messages.CARRY_ON}, input={"hello": greeting})
+        reply = Message(header={"status": messages.STATUS_OK}, input={"hello": greeting})
         return bytes(reply.SerializeToString())
 
     def begin(self) -> bytes:
@@ -100,7 +100,7 @@ class UnityProtocol:
     def write(self, answer: Answer, side_data: bytes = b"") -> bytes:
         """Encode the answer to the last `read`, with any side channels' messages."""
         reply = Message()
-        reply.header.status = messages.CARRY_ON
+        reply.header.status = messages.STATUS_OK
         step = reply.input.step
         # Setting it also marks an empty step as present, without which Unity misaligns actions.
         step.command = messages.RESET if answer.reset else messages.STEP

@@ -1,1 +1,1 @@
-"""PPO, SAC, POCA and behavioral cloning."""
+"""PPO, SAC and POCA."""

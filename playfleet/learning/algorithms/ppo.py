@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from playfleet.core.fragment import Fragment
-from playfleet.learning.algorithms.base import Algorithm, AlgorithmInputs
+from playfleet.learning.algorithm import Algorithm, AlgorithmInputs
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.backend.capture import CapturedStep
 from playfleet.learning.data.rollout_buffer import Minibatch, RolloutBuffer

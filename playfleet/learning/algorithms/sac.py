@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.fragment import Fragment
-from playfleet.learning.algorithms.base import Algorithm, AlgorithmInputs
+from playfleet.learning.algorithm import Algorithm, AlgorithmInputs
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.backend.capture import CapturedStep
 from playfleet.learning.data.replay_buffer import ReplayBuffer

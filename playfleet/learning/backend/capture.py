@@ -25,7 +25,7 @@ from playfleet.learning.metrics import Metrics
 from playfleet.policy import torch_compat
 
 # A recording keeps all of a step's tensors. Once they outgrow a CPU's caches, it is slower.
-MOST_BYTES = {"cpu": 24 << 20, "cuda": 1 << 30}
+MAX_RECORDING_BYTES = {"cpu": 24 << 20, "cuda": 1 << 30}
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
 _FILLS = ("ones_like", "zeros_like", "full_like", "zeros", "new_zeros", "scalar_tensor")
@@ -61,7 +61,10 @@ class CapturedStep(Generic[Inputs]):
                 return self._step(inputs, metrics)
             return metrics.add_all(recording.tags, recording.values.clone())
         self._shape_counts[shapes] += 1
-        if self._shape_counts[shapes] < RECORD_AFTER or tensors[0].device.type not in MOST_BYTES:
+        if (
+            self._shape_counts[shapes] < RECORD_AFTER
+            or tensors[0].device.type not in MAX_RECORDING_BYTES
+        ):
             return self._step(inputs, metrics)
         self._shape_counts.clear()
         if len(self._recordings) == MAX_RECORDINGS:
@@ -159,7 +162,7 @@ class _KernelRecorder:
         elif {*map(_storage, outputs)} - {*map(_storage, arguments)}:
             self._calls.append(_writing_into(result, func, args, kwargs))
             self._bytes += sum(tensor.nbytes for tensor in outputs)
-            if self._bytes > MOST_BYTES[self._device.type]:
+            if self._bytes > MAX_RECORDING_BYTES[self._device.type]:
                 self._give_up("the batch is too large to gain from one")
 
     def _give_up(self, obstacle: str) -> None:

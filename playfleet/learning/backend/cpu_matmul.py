@@ -11,7 +11,7 @@ from functools import cache
 
 import torch
 
-from playfleet.learning.backend.threads import Threads
+from playfleet.learning.backend.threads import ThreadBudget
 from playfleet.settings.behavior import BehaviorSettings
 
 MIN_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhead outweighs this
@@ -20,7 +20,7 @@ MIN_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhe
 class CpuMatmul:
     """Turns on oneDNN and extra threads during updates whose matrices are large enough."""
 
-    def __init__(self, device: str, threads: Threads | None) -> None:
+    def __init__(self, device: str, threads: ThreadBudget | None) -> None:
         self._device, self._threads = device, threads
         self._large = False
 

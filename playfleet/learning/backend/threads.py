@@ -17,7 +17,7 @@ def others_seconds() -> float:
 
 
 @dataclass(slots=True)
-class Threads:
+class ThreadBudget:
     """A thread count between two limits, which follows the number of idle cores.
 
     Games that wait for the learner leave their cores idle. Threads beyond those cores only spin.

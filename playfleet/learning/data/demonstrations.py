@@ -44,7 +44,7 @@ def demonstrated_steps(
         replace(
             steps,
             observations=with_common_dtypes(steps.observations),
-            successors=with_common_dtypes(steps.successors),
+            bootstrap_observations=with_common_dtypes(steps.bootstrap_observations),
             continuous=steps.continuous.clip(-1, 1),  # a Heuristic() can go where no policy can
             streams=steps.streams * len(recorded) + number,
         )

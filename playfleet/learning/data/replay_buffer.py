@@ -47,7 +47,9 @@ class ReplayBuffer:
         first = np.concatenate([[0], last[:-1] + 1])
         oldest = self._written + len(steps.valid) - self.capacity
         self._open = {key: n for key, n in self._open.items() if n >= oldest}
-        keys = zip(fragment.streams[first].tolist(), fragment.ages[first].tolist(), strict=True)
+        keys = zip(
+            fragment.streams[first].tolist(), fragment.timesteps[first].tolist(), strict=True
+        )
         waiting = np.array([self._open.pop(key, -1) for key in keys])
         joined = first[waiting >= 0]
 
@@ -59,7 +61,7 @@ class ReplayBuffer:
         positions[joined] = waiting[waiting >= 0]
 
         sequence_start = np.zeros(len(positions), bool)
-        sequence_start[: len(fragment)] = fragment.ages % self._length == 0
+        sequence_start[: len(fragment)] = fragment.timesteps % self._length == 0
         sequence_start[first[waiting < 0]] = True
         device = steps.valid.device
         self._write(
@@ -70,7 +72,9 @@ class ReplayBuffer:
 
         is_open = fragment.ends[last] == End.OPEN
         rows = last[is_open]
-        keys = zip(fragment.streams[rows].tolist(), (fragment.ages[rows] + 1).tolist(), strict=True)
+        keys = zip(
+            fragment.streams[rows].tolist(), (fragment.timesteps[rows] + 1).tolist(), strict=True
+        )
         self._open.update(zip(keys, positions[len(fragment) :][is_open].tolist(), strict=True))
 
     def starts(self) -> Tensor:

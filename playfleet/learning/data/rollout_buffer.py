@@ -74,7 +74,7 @@ class RolloutBuffer:
 
     def traces(self, weights: Tensor) -> Tensor:
         """Return the next step's weight [step, 1], or 0 where a trajectory or a horizon ends."""
-        within = (self.fragment.ages + 1) % self._settings.time_horizon != 0
+        within = (self.fragment.timesteps + 1) % self._settings.time_horizon != 0
         continues = torch.from_numpy(within & (self.fragment.ends == End.NONE)).to(weights.device)
         return weights[1 : self.count + 1] * continues.unsqueeze(1)
 

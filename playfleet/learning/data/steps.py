@@ -28,18 +28,20 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
     def by_sensor(name: str) -> Iterator[Sequence[NDArray[Any]]]:
         return zip(*(getattr(fragment, name) for fragment in fragments), strict=True)
 
-    order = np.lexsort((joined("ages"), joined("streams")))
-    special = ("observations", "successors", "successor_allowed")
+    order = np.lexsort((joined("timesteps"), joined("streams")))
+    special = ("observations", "bootstrap_observations", "bootstrap_action_mask")
     rows = {f.name: joined(f.name)[order] for f in fields(Fragment) if f.name not in special}
     ends = rows["ends"]
-    continued = (np.diff(rows["streams"]) == 0) & (np.diff(rows["ages"]) == 1)
+    continued = (np.diff(rows["streams"]) == 0) & (np.diff(rows["timesteps"]) == 1)
     ends[:-1][continued & (ends[:-1] == End.OPEN)] = End.NONE
     piece_of_row = np.cumsum(joined("ends") != End.NONE) - 1
     pieces = piece_of_row[order][ends != End.NONE]
     return Fragment(
         observations=[_reordered(parts, order) for parts in by_sensor("observations")],
-        successors=[np.concatenate(parts)[pieces] for parts in by_sensor("successors")],
-        successor_allowed=joined("successor_allowed")[pieces],
+        bootstrap_observations=[
+            np.concatenate(parts)[pieces] for parts in by_sensor("bootstrap_observations")
+        ],
+        bootstrap_action_mask=joined("bootstrap_action_mask")[pieces],
         **rows,
     )
 
@@ -93,18 +95,18 @@ class StepTable:
         next_index[:count] += 1
         next_index[last] = next_index[count:]
 
-        def column(rows: NDArray[Any], successors: NDArray[Any] | None = None) -> Tensor:
+        def column(rows: NDArray[Any], bootstrap: NDArray[Any] | None = None) -> Tensor:
             source = torch.from_numpy(rows)
             joined = source.new_zeros((len(next_index), *rows.shape[1:]), device=device)
             pinned = device.type == "cuda" and source.dtype == torch.uint8  # images
             joined[:count].copy_(source.pin_memory() if pinned else source, non_blocking=pinned)
-            if successors is not None:
-                joined[count:].copy_(torch.from_numpy(successors))
+            if bootstrap is not None:
+                joined[count:].copy_(torch.from_numpy(bootstrap))
             return joined
 
         return StepTable(
-            observations=list(map(column, fragment.observations, fragment.successors)),
-            action_mask=column(fragment.allowed, fragment.successor_allowed),
+            observations=list(map(column, fragment.observations, fragment.bootstrap_observations)),
+            action_mask=column(fragment.action_mask, fragment.bootstrap_action_mask),
             memory=column(fragment.memory),
             continuous=column(fragment.continuous),
             discrete=column(fragment.discrete),

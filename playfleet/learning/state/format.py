@@ -63,7 +63,7 @@ def restore_policy(state: bytes, source: str) -> tuple[Weights, ReferenceOutputs
         policy.load_state_dict(tensors)
     except RuntimeError as error:
         raise damaged(source, "its weights are not those of the network it describes") from error
-    return policy.weights(header.updates), policy.probe()
+    return policy.weights(header.updates), policy.reference_outputs()
 
 
 def pack(tensors: Mapping[str, Tensor], **data: str | int) -> bytes:

@@ -149,7 +149,7 @@ class UnrealPolicy(nn.Module):
         networks = self.networks
         return Weights(self.spec, version, networks.to_bytes(), "clip", networks.memory_size, False)
 
-    def probe(self) -> ReferenceOutputs:
+    def reference_outputs(self) -> ReferenceOutputs:
         """Return empty outputs, since the model files are these weights and need no check."""
         nothing = np.zeros((0, 0), np.float32)
         return ReferenceOutputs([], nothing, nothing, nothing.astype(np.int64), nothing)

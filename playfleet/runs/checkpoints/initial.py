@@ -75,17 +75,19 @@ class InitialStates:
 
 
 def _external_state(source: Reference, read_external: ReadExternal) -> InitialState | None:
-    return None if source.has_selector else own_origin(source.location, read_external)
+    return None if source.has_selector else read_external_state(source.location, read_external)
 
 
-def own_origin(path: Location, read_external: ReadExternal) -> InitialState | None:
+def read_external_state(path: Location, read_external: ReadExternal) -> InitialState | None:
     """Read a game's own model files. Inside a run this gives None, as its checkpoints hold more."""
     if isinstance(path, str):
         return None
     if path.is_dir() and any((run / "checkpoints").is_dir() for run in (path, path / "..")):
         return None
     networks = read_external(path)
-    return InitialState(str(path), networks, resume=False, own=True) if networks else None
+    return (
+        InitialState(str(path), networks, resume=False, in_game_format=True) if networks else None
+    )
 
 
 def _key(behavior: str, settings: RunSettings) -> str:

@@ -17,7 +17,7 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.scratch import Scratch
 from playfleet.engines.builds.build import Build, locate
 from playfleet.engines.diagnostics.survey import starter_config, survey
-from playfleet.engines.launch import Launch, name_editor_port
+from playfleet.engines.launch import Launch, editor_port_hint
 from playfleet.settings.schema import RunSettings
 from playfleet.system import VISUAL_CPP, missing_runtime
 from playfleet_cluster.cli.options import settings_for
@@ -122,7 +122,7 @@ def _gpu(requested: str | None) -> str:
 
 def _game(settings: RunSettings) -> str:
     if not settings.env_settings.env_path:
-        print(f"Press Play in the Editor.{name_editor_port(settings)}", flush=True)
+        print(f"Press Play in the Editor.{editor_port_hint(settings)}", flush=True)
     with Scratch() as logs:
         seen = survey(Launch(settings, 0, 0, logs, {}), SURVEY_SECONDS)
     lines = [f"{seen.steps_per_second:,.0f} steps/s with random actions, in one engine."]

@@ -12,10 +12,10 @@ from playfleet.core.arrays import Floats
 from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.demo.game import EPISODE_STEPS, Hover
 from playfleet.engines.unity.messages import (
-    CARRY_ON,
     METHOD,
     RESET,
     SERVICE,
+    STATUS_OK,
     Actions,
     Message,
 )
@@ -74,8 +74,8 @@ def _records(game: Hover, rewards: Floats) -> list[dict[str, Any]]:
 
 
 def _exchange(call: Call, **output: Any) -> Proto:
-    reply = call(Message(header={"status": CARRY_ON}, output=output or None))
-    if reply.header.status != CARRY_ON:
+    reply = call(Message(header={"status": STATUS_OK}, output=output or None))
+    if reply.header.status != STATUS_OK:
         raise SystemExit
     return reply.input
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from playfleet.core.fragment import Fragment
-from playfleet.learning.algorithms.cloning import BehavioralCloning
+from playfleet.learning.cloning import BehavioralCloning
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.signals.base import Signals
 from playfleet.policy.models import Model

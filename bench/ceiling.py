@@ -38,7 +38,9 @@ def measure(engines: int = 1000, warm_up: float = 10, duration: float = 20) -> N
                 return None
             began.append(now := time.monotonic())
             if now - began[0] > warm_up and not state.result:
-                readings.append((now, sum(psutil.Process().cpu_times()[:2]), state.ledger.granted))
+                readings.append(
+                    (now, sum(psutil.Process().cpu_times()[:2]), state.ledger.last_lease_id)
+                )
             return RunResult("finished", 0) if now - began[0] > warm_up + duration else None
 
         with (

@@ -24,7 +24,7 @@ class LearnerActor(BaseActor):
     """
 
     def start(self, settings: RunSettings, threads: tuple[int, int]) -> tuple[str, list[str]]:
-        """Choose the device, and set the least and the most threads. Returns it, with warnings."""
+        """Set up torch with the least and the most threads. Returns (device, warnings)."""
         import torch  # here, so that the driver, which imports this module, does without it
 
         from playfleet.learning.backend.device import choose_device
@@ -65,7 +65,7 @@ class LearnerActor(BaseActor):
         return self._learner.snapshot(behavior, with_replay)
 
     def past(self, behavior: str, steps: int, state: bytes) -> Snapshot:
-        """An earlier policy, ready for export: from its `state`, or without one as it was kept."""
+        """Return an earlier policy for export: from `state`, or else the one kept at `steps`."""
         from playfleet.learning.state.format import restore_policy
 
         state = state or self._learner.past(behavior, steps)

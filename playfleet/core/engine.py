@@ -73,7 +73,7 @@ class Exchange:
 
     reports: list[Reports]  # ends of episodes come before requests for decisions
     statistics: Sequence[Statistic] = ()
-    after_gap: bool = False  # to keep the game alive, the engine has stepped it without the driver
+    after_gap: bool = False  # to keep the game alive, the engine has stepped it without the handler
 
 
 @dataclass(slots=True)
@@ -93,7 +93,7 @@ class Answer:
     reset: bool = False  # in place of actions: start every episode anew, reporting no ends
 
 
-class Driver(Protocol):
+class ExchangeHandler(Protocol):
     """Our side of the exchanges. The two calls alternate, on a thread of the engine's choice."""
 
     def observe(self, exchange: Exchange) -> bool:
@@ -146,11 +146,11 @@ class BadMessage(Exception):
 class Engine(Protocol):
     """One game process, from its launch to its end. A restart makes a new Engine."""
 
-    def play(self, driver: Driver, seconds: float) -> None:
-        """Run exchanges until the driver declines, or for `seconds`, even if the game is silent.
+    def play(self, handler: ExchangeHandler, seconds: float) -> None:
+        """Run exchanges until the handler declines, or for `seconds`, even if the game is silent.
 
-        It begins with `driver.act()` if the last call left the game waiting, unless a gap has
-        come between. The driver is never called after the return, and its exceptions come out of
+        It begins with `handler.act()` if the last call left the game waiting, unless a gap has
+        come between. The handler is never called after the return, and its exceptions come out of
         this call. Raises EngineGone and NeedsRestart.
         """
 

@@ -58,7 +58,7 @@ class Episode(NamedTuple):
     start: EpisodeStart = EpisodeStart()
 
     @property
-    def paid(self) -> float:
+    def total_return(self) -> float:
         """The agent's own return plus its group's."""
         return self.total + self.group_total
 

@@ -9,10 +9,10 @@ import numpy as np
 from playfleet.core.engine import (
     Actions,
     Answer,
-    Driver,
     EngineGone,
     EngineStatus,
     Exchange,
+    ExchangeHandler,
     Parameters,
     Reports,
     Sampler,
@@ -45,7 +45,7 @@ class Game(Protocol):
 
 
 class SteppedEngine:
-    """Steps a Game. The game's exceptions become incidents, and the driver's are passed on."""
+    """Steps a Game. The game's exceptions become incidents, and the handler's are passed on."""
 
     def __init__(self, game: Game, watch: Watch, notices: Notices) -> None:
         self._game, self._watch, self._notices = game, watch, notices
@@ -60,13 +60,13 @@ class SteppedEngine:
             pause = game.longest_pause
             threading.Thread(target=self._keep_alive, args=[pause], daemon=True).start()
 
-    def play(self, driver: Driver, seconds: float) -> None:
-        """Step for about `seconds`, or until the driver declines. Raises EngineGone."""
+    def play(self, handler: ExchangeHandler, seconds: float) -> None:
+        """Step for about `seconds`, or until the handler declines. Raises EngineGone."""
         with self._lock:
             try:
                 if self._fault:
                     raise self._fault
-                self._play(driver, time.monotonic() + seconds)
+                self._play(handler, time.monotonic() + seconds)
             finally:
                 self._idle_since = time.monotonic()
 
@@ -90,16 +90,16 @@ class SteppedEngine:
                 finally:
                     self._watch.close()
 
-    def _play(self, driver: Driver, deadline: float) -> None:
+    def _play(self, handler: ExchangeHandler, deadline: float) -> None:
         check_due = time.monotonic() + CHECK_INTERVAL
         while True:
             if self._unanswered is not None:
-                self._answer(driver.act())
+                self._answer(handler.act())
             exchange = self._receive()
             if exchange is not None:
                 exchange.after_gap |= self._after_gap
                 self._after_gap = False
-                if not driver.observe(exchange):
+                if not handler.observe(exchange):
                     return
             now = time.monotonic()
             if exchange is None or now >= check_due:

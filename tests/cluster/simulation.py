@@ -149,7 +149,7 @@ class Simulation:
                 PendingRollout(lease, engine, collector.collect(lease)[0].fragment_infos, {}, None)
             )
             run.accept(lease.id)
-        self.kept = run.prepare_update("a") & {*self.kept, account.learned}
+        self.kept = run.add_best_candidate("a") & {*self.kept, account.learned}
         version = self.versions[account.accepted] = run.behaviors["a"].version + 1
         run.on_updated("a", UpdateResult(account.accepted, {}), self.weights(version))
 

@@ -72,9 +72,9 @@ def test_pending_fragments_are_awaited_once_they_complete_an_update_or_the_run(l
     meet(run, "a", team=0, steps=0)
     collect(run, a=30)
     deliver(run, a=enough - 31)
-    assert not run.pending_awaited()
+    assert not run.fetch_is_urgent()
     run.save_requested = True
-    assert run.pending_awaited()
+    assert run.fetch_is_urgent()
     run.save_requested = False
     deliver(run, a=1)
-    assert run.pending_awaited()
+    assert run.fetch_is_urgent()

@@ -47,7 +47,7 @@ class Game(gymnasium.Wrapper):
             order = (self.notes / "order").rename(self.notes / "taken").read_text()
         except FileNotFoundError:
             return super().step(action)
-        ctypes.PyDLL(None).sleep(int(order))  # with Python's lock; or it raises ValueError
+        ctypes.PyDLL(None).sleep(int(order))  # with the GIL; or it raises ValueError
         (self.notes / "taken").unlink()
         return super().step(action)
 """

@@ -109,7 +109,7 @@ class Evaluation(Workload):
     def game_paused(self) -> None:
         """Say so, and wait on."""
         seconds = self.settings.hang_timeout
-        log.warning("The game has been silent for %g s. It may be paused. Waiting on.", seconds)
+        log.warning("The game has been silent for %g s. Is it paused?", seconds)
 
     def game_changed(self) -> None:
         """Fail, since the results would mix two games."""

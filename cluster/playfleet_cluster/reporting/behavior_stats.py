@@ -67,7 +67,7 @@ class BehaviorStats:
         """Take an update's metrics, and note the score that a checkpoint will now store."""
         self.board.refresh()
         if window := self.board.window:
-            recent = tuple(sample.paid for sample in window.samples[:MAX_WINDOW])
+            recent = tuple(sample.total_return for sample in window.samples[:MAX_WINDOW])
             self.score = replace(self.score, mean_return=window.mean, recent=recent)
         self.learned_score, self.policy_lag = self.score, metrics.get("Policy/Lag", 0.0)
         for tag, value in metrics.items():

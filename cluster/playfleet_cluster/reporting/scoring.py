@@ -1,4 +1,4 @@
-"""A behavior's score in training: the mean of what its agents were paid in recent episodes.
+"""A behavior's score in training: the mean of own plus group returns in recent episodes.
 
 The episodes that finish first are the short ones, so a plain mean of the latest is biased. Here
 every slot (see `playfleet.rollout.slots`) has the same weight, as in an evaluation, and the score
@@ -27,7 +27,7 @@ UNKNOWN_VERSION = -1.0
 class Sample(NamedTuple):
     """One episode's part in a score."""
 
-    paid: float
+    total_return: float  # its own rewards and its group's
     own: float = 0.0  # without the group's rewards
     version: float = UNKNOWN_VERSION  # of the weights that played it
 
@@ -73,7 +73,7 @@ class Scoreboard:
         """
         self.count = 0  # episodes that were added
         self.window: Window | None = None
-        self._carried, self._earlier = [Sample(paid) for paid in carried], earlier
+        self._carried, self._earlier = [Sample(each) for each in carried], earlier
         self._keep = max(keep, MAX_WINDOW)
         self._engines: dict[int, _EngineHistory] = {}
         self._deliveries = self._slot_count = self._refreshed_at = 0
@@ -131,16 +131,16 @@ class Scoreboard:
         turns = zip_longest(*map(reversed, slots))
         samples = [sample for turn in turns for sample in turn if sample is not None]
         size = len(slots) ** 2 / sum(1 / len(latest) for latest in slots)
-        total = size * fmean(fmean(sample.paid for sample in latest) for latest in slots)
+        total = size * fmean(fmean(sample.total_return for sample in latest) for latest in slots)
         self._carried = carried = self._carried[: max(0, math.ceil(episodes - size))]
-        total, size = total + sum(sample.paid for sample in carried), size + len(carried)
+        total, size = total + sum(sample.total_return for sample in carried), size + len(carried)
         return Window(total / size, samples + carried, size)
 
     def _count(self, episode: Episode, table: _EngineHistory) -> None:
         self.count += 1
         slot = self._slot(table, episode.start.slot)
         slot.since = table.clock
-        slot.held.append(Sample(episode.paid, episode.total, episode.version))
+        slot.held.append(Sample(episode.total_return, episode.total, episode.version))
         mean = self._mean_length if self.count > 1 else 0.0
         self._mean_length = mean + (episode.length - mean) / min(self.count, MAX_WINDOW)
 

@@ -20,16 +20,21 @@ HEARTBEAT_AFTER = 0.2  # of a call's timeout; most calls end sooner, and so need
 
 
 class ActorLost(Exception):
-    """An actor has died or stalled. The message completes the sentence "The learner ..."."""
+    """An actor has died or stalled. The message follows the actor's name, as in "died"."""
+
+    @property
+    def died(self) -> bool:
+        """Whether Ray has reported its death. Otherwise it has only timed out."""
+        return self.__cause__ is not None
 
     @property
     def evidence(self) -> dict[str, bytes]:
         """Files for the incident's folder, with Ray's account if there is one."""
-        return {"ray.txt": str(self.__cause__).encode()} if self.__cause__ else {}
+        return {"ray.txt": str(self.__cause__).encode()} if self.died else {}
 
 
 class Unreachable(ActorLost):
-    """An actor's heartbeat has timed out: its process is frozen, or holds Python's lock."""
+    """An actor's heartbeat has timed out: its process is frozen, or holds the GIL."""
 
 
 class NodeLost(Unreachable):
@@ -124,7 +129,7 @@ class MonitoredActor:
     ) -> Any:
         """Return a call's result. Raises ActorLost if the heartbeat or the progress times out.
 
-        No heartbeat is expected of an actor that is `starting`, since imports hold Python's lock.
+        No heartbeat is expected of an actor that is `starting`, since imports hold the GIL.
         """
         future, heartbeat, progress = as_future(call), None, None
         stalled = silent = 0.0

@@ -93,7 +93,7 @@ class ActorPlacer:
         """Start a rollout worker, spread over the nodes, once the learner has its place."""
         await self._learner_placed.wait()
         assert self._request
-        # Beside a second thread, Ray takes Python's lock 100 times a second to look for signals,
+        # Beside a second thread, Ray takes the GIL 100 times a second to look for signals,
         # which costs a worker an eighth of its time. The thread is needed to notice a lost node
         # in mid-lease, and where a user's code may make a call long.
         fleet = self._settings.fleet_settings

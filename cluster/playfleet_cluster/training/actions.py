@@ -71,7 +71,7 @@ def next_action(state: TrainingState, now: float) -> Action:
     pausing = state.save_requested and not state.lockstep and not state.pending
     if name := state.update_due(partial=stopping or pausing):
         return Update(name)
-    if state.pending and (now >= state.next_fetch_at or state.pending_awaited()):
+    if state.pending and (now >= state.next_fetch_at or state.fetch_is_urgent()):
         return Fetch(state.leases_to_fetch())
 
     if stopping or (state.finished and not state.interactive):

@@ -27,7 +27,9 @@ def version_behind(window: Window, newest: bool) -> float:
     """
     samples = sorted(window.samples, key=lambda sample: sample.version, reverse=True)
     quarters = [samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4] for n in range(4)]
-    chosen = quarters[0] if newest else max(quarters, key=lambda q: fmean(s.paid for s in q))
+    chosen = (
+        quarters[0] if newest else max(quarters, key=lambda q: fmean(s.total_return for s in q))
+    )
     return median_low(sample.version for sample in chosen)
 
 

@@ -44,14 +44,14 @@ class Checkpointer:
         unsaved, saved = state.unsaved(), state.checkpoint.behaviors
         numbered = [
             name
-            for name in state.trained
+            for name in state.on_learner
             if name in unsaved or name in saved
             if state.numbered_checkpoint_due(name) or (everything and not self._is_numbered(name))
         ]
         if not (unsaved or numbered):
             return
         # One that has yet to learn may have started from weights that a resume could not find.
-        wanted = {*unsaved, *numbered, *(state.trained - saved.keys())}
+        wanted = {*unsaved, *numbered, *(state.on_learner - saved.keys())}
         latest = {name: await self._snapshot(name, name in numbered) for name in sorted(wanted)}
         past = {
             (name, best.steps): await self._past_snapshot(name, best)
@@ -77,7 +77,7 @@ class Checkpointer:
     def _unexported_bests(self) -> list[tuple[str, Best]]:
         """The best and retired policies whose model files have yet to be written."""
         due: dict[tuple[str, int], Best] = {}
-        for name in sorted({*self._state.trained, *self._state.checkpoint.behaviors}):
+        for name in sorted({*self._state.on_learner, *self._state.checkpoint.behaviors}):
             best, retired = self._state.best_and_retired(name)
             due |= {(name, each.steps): each for each in retired}
             if best and best is not self._exported.get(name):

@@ -51,13 +51,13 @@ class LearnerManager:
                 try:
                     await self._run_learner()
                 except ActorLost as lost:
-                    await self._restart_after(lost, made_progress=state.checkpoint is not before)
+                    await self._recover_from(lost, made_progress=state.checkpoint is not before)
             await self._checkpointer.wait_until_written()
         except Exception:
             state.roll_back()  # so that the records end where the last checkpoint does
             raise
 
-    async def _restart_after(self, lost: ActorLost, made_progress: bool) -> None:
+    async def _recover_from(self, lost: ActorLost, made_progress: bool) -> None:
         """Roll back, record the incident and wait out the back-off, or fail the run."""
         state = self._state
         steps = ", ".join(f"{name} to step {n}" for name, n in state.checkpoint.steps.items())
@@ -163,7 +163,7 @@ class LearnerManager:
     async def _update(self, name: str) -> None:
         state = self._state
         before = state.ledger.accounts[name].learned
-        call, weights = self._learner.actor.update.remote(name, state.prepare_update(name))
+        call, weights = self._learner.actor.update.remote(name, state.add_best_candidate(name))
         result: UpdateResult = await self._wait(call)
         await self._offer_as_opponent(name, weights, before, result.steps)
         state.on_updated(name, result, weights)

@@ -48,7 +48,7 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
         self._leased: dict[int, Mapping[str, int]] = {}
         self._delivered: dict[int, Mapping[str, int]] = {}
-        self.granted = 0  # leases, and so the id of the last
+        self.last_lease_id = 0
 
     @property
     def settled(self) -> bool:
@@ -65,10 +65,10 @@ class Ledger:
             account = self.accounts[behavior]
             if not 0 < quota <= account.available_steps(account.limit):
                 raise ValueError(f"A lease of {quota} steps does not fit {behavior}: {account}")
-        self.granted += 1
-        self._leased[self.granted] = dict(quotas)
+        self.last_lease_id += 1
+        self._leased[self.last_lease_id] = dict(quotas)
         self._count_in_flight(quotas, 1)
-        return self.granted
+        return self.last_lease_id
 
     def extend(self, lease: int, behavior: str, steps: int) -> int:
         """Enlarge a lease for a batch that came whole. Returns how many of its steps fit."""

@@ -65,13 +65,13 @@ class TrainingState(Workload):
         self.save_requested = False  # because the editor has stopped or paused
         self.next_fetch_at = -math.inf
         self._saved_at = -math.inf  # so that the first update is saved at once
-        self._epoch = self._revision = self._seconds = 0
+        self._score_epoch = self._build_revision = self._seconds = 0
         self._editor_was_stopped = False
 
     # Questions. None of these changes anything.
 
     @property
-    def trained(self) -> set[str]:
+    def on_learner(self) -> set[str]:
         """The behaviors that the learner has."""
         return {name for name, each in self.behaviors.items() if each.weights is not None}
 
@@ -81,34 +81,34 @@ class TrainingState(Workload):
         return [name for name, each in self.behaviors.items() if each.weights is None]
 
     @property
-    def awaited(self) -> set[str]:
-        """The unfinished behaviors that the ledger has no account for yet."""
+    def not_yet_added(self) -> set[str]:
+        """The unfinished behaviors that the learner has yet to add, announced or not."""
         return (self.run_plan.unfinished | self.behaviors.keys()) - self.ledger.accounts.keys()
 
     @property
     def finished(self) -> bool:
         """Whether every behavior has learned from exactly its `max_steps`."""
         accounts = self.ledger.accounts.values()
-        return bool(accounts) and not self.awaited and all(each.finished for each in accounts)
+        return bool(accounts) and not self.not_yet_added and all(each.finished for each in accounts)
 
     @property
     def wants_play(self) -> bool:
         """Whether the games should go on. An interactive one plays past the limit, uncounted."""
         plays_on = self.interactive and self.finished
-        return bool(self.available_steps() or self.awaited or not self.behaviors or plays_on)
+        return bool(self.available_steps() or self.not_yet_added or not self.behaviors or plays_on)
 
     @property
     def target_met(self) -> RunResult | None:
         """The run's result if the best policies meet the target, be they on disk or not."""
         bests = dict.fromkeys(self.behaviors) | self.run_plan.bests_in(self.checkpoint)
-        bests |= {name: self.behaviors[name].bests.best for name in self.trained}
+        bests |= {name: self.behaviors[name].bests.best for name in self.on_learner}
         return limits.at_target(self.settings, bests)
 
     @property
     def env_config(self) -> EnvConfig:
         """The present lessons' parameters, and the counters that order a reset."""
         resets = self.curriculum.resets + self.league.resets
-        return EnvConfig(self.curriculum.parameters, resets, self._epoch)
+        return EnvConfig(self.curriculum.parameters, resets, self._score_epoch)
 
     @property
     def seed_suffix(self) -> Sequence[int]:
@@ -137,7 +137,7 @@ class TrainingState(Workload):
                 return name
         return None
 
-    def pending_awaited(self) -> bool:
+    def fetch_is_urgent(self) -> bool:
         """Whether an update, a save or the run's end waits for the pending fragments."""
         if self.result or self.save_requested:
             return True
@@ -171,7 +171,7 @@ class TrainingState(Workload):
         saved, accounts = self.checkpoint.steps, self.ledger.accounts
         return {
             name
-            for name in self.trained
+            for name in self.on_learner
             if accounts[name].learned != saved.get(name, self.behaviors[name].numbered_at)
         }
 
@@ -190,7 +190,9 @@ class TrainingState(Workload):
     def best_and_retired(self, name: str) -> tuple[Best | None, tuple[Best, ...]]:
         """A behavior's best and retired policies; the checkpoint's, until the learner has it."""
         holder: BestTracker | BehaviorCheckpoint = (
-            self.behaviors[name].bests if name in self.trained else self.checkpoint.behaviors[name]
+            self.behaviors[name].bests
+            if name in self.on_learner
+            else self.checkpoint.behaviors[name]
         )
         return holder.best, holder.retired
 
@@ -259,7 +261,7 @@ class TrainingState(Workload):
         """Enter a lease's steps in the ledger, and queue its fragments for the learner."""
         if self._editor_was_stopped and any(info.steps for info in rollout.fragment_infos.values()):
             self._editor_was_stopped = False
-            self._leave_game("The game may have been edited since it was stopped")
+            self._reset_scores_for_new_game("The game may have been edited since it was stopped")
         infos = rollout.fragment_infos = {
             name: self._fit_to_limit(name, info, rollout.lease.id)
             for name, info in rollout.fragment_infos.items()
@@ -293,16 +295,16 @@ class TrainingState(Workload):
     def game_paused(self) -> None:
         """Ask for a save, in case the editor never comes back."""
         log.warning(
-            "The game has been silent for %g s: playfleet is waiting for it, not it for "
-            "playfleet. It may be paused or at a breakpoint. Saving, and waiting on.",
+            "The game has been silent for %g s, and playfleet is waiting for it. It may be paused "
+            "or at a breakpoint. A checkpoint is saved meanwhile.",
             self.settings.hang_timeout,
         )
         self.save_requested = True
 
     def game_changed(self) -> None:
         """Score from scratch, and leave out the engines that still run the old build."""
-        self._revision += 1
-        self._leave_game("The build has changed")
+        self._build_revision += 1
+        self._reset_scores_for_new_game("The build has changed")
 
     # Events from the learner.
 
@@ -323,7 +325,7 @@ class TrainingState(Workload):
             infos = {name: old.fragment_infos[name]}
             lease = replace(old.lease, id=self.ledger.grant({name: infos[name].steps}))
             self.deliver(PendingRollout(lease, old.engine, infos, {}, old.fragments, True))
-        self._pass_turn()
+        self._rotate_learning_team()
 
     def on_fetched(self, leases: Sequence[int], fetched: Mapping[int, bool], now: float) -> None:
         """Take the learner's answer: True for a lease that it has, False for one that is lost.
@@ -351,7 +353,7 @@ class TrainingState(Workload):
             }
             if name in self.league.members:
                 latest |= self._rate_matches(name, rollout)
-            scored = (info.epoch, rollout.revision) == (self._epoch, self._revision)
+            scored = (info.epoch, rollout.revision) == (self._score_epoch, self._build_revision)
             self.logger.add_steps(name, before, rollout.engine, info, latest, scored)
             board = self.logger.behaviors[name].board
             if announcements := self.curriculum.observe(
@@ -361,10 +363,13 @@ class TrainingState(Workload):
                     log.info("%s", line)
                 self._reset_scores()
         self.logger.add_game_statistics(rollout.statistics)
-        self._pass_turn()
+        self._rotate_learning_team()
 
-    def prepare_update(self, name: str) -> set[int]:
-        """Make the present weights a candidate for the best. Returns the steps of all to keep."""
+    def add_best_candidate(self, name: str) -> set[int]:
+        """Before an update, make the present weights a candidate for the best policy.
+
+        Returns the step counts of all past policies that the learner must keep.
+        """
         behavior, learned = self.behaviors[name], self.ledger.accounts[name].learned
         window = self.logger.behaviors[name].board.window
         behavior.bests.add_candidate(Candidate(behavior.version, learned), window)
@@ -404,7 +409,7 @@ class TrainingState(Workload):
         """Go back to the checkpoint. No lease is granted until a learner is there too."""
         self.ledger.roll_back(self.checkpoint.steps)
         self.pending.clear()
-        self._epoch += 1  # the episodes under way were played by weights that are gone
+        self._score_epoch += 1  # the episodes under way were played by weights that are gone
         self._saved_at = -math.inf
         self.logger.restore(self.checkpoint)
         self.curriculum.go_to(self.checkpoint.lessons)
@@ -426,7 +431,7 @@ class TrainingState(Workload):
         `latest` has the behaviors that have changed, and `past` the best policies, by their steps.
         """
         behaviors = dict(self.checkpoint.behaviors)
-        for name in sorted(self.trained):
+        for name in sorted(self.on_learner):
             behavior = self.behaviors[name]
             behavior.bests.fill_in({n: each.state for (of, n), each in past.items() if of == name})
             if snapshot := latest.get(name):
@@ -484,7 +489,7 @@ class TrainingState(Workload):
     def every_second(self) -> None:
         """Now and then, name a behavior that the run waits for and that takes no steps."""
         self._seconds += 1
-        wanted = {*self.available_steps(), *self.awaited}
+        wanted = {*self.available_steps(), *self.not_yet_added}
         if self._seconds % REMINDER_SECONDS or wanted >= self.behaviors.keys():
             return
         for name in wanted:
@@ -520,7 +525,7 @@ class TrainingState(Workload):
         return available, {name: self.behaviors[name].update_size for name in available}
 
     def _fit_update_to(self, name: str, agents: int) -> None:
-        """Enlarge an update that would hold too few steps of each agent to see any future."""
+        """Enlarge an update that would hold too few steps of each agent to estimate returns."""
         behavior = self.behaviors[name]
         if agents * behavior.steps_per_agent > behavior.update_size:
             behavior.update_size = agents * behavior.steps_per_agent
@@ -548,14 +553,14 @@ class TrainingState(Workload):
             return
         if rating is not None and self.league.members[name].matches < MIN_WINDOW:
             return
-        # Where the sides differ, a rating falls as the other side learns, and as the game favors
-        # it. It then tells strength only within a turn, against opponents that stand still.
+        # In an asymmetric game a rating also moves as the other side learns. So ratings are
+        # compared only within one turn, while the opponents are frozen.
         one_sided = rating is not None and len(behavior.teams) == 1
         turn = self.league.resets if one_sided and not self.result else None
         if behavior.bests.consider(window, rating, self.curriculum.lessons, turn):
             self.logger.set_best(name, behavior.bests.best)
 
-    def _leave_game(self, why: str) -> None:
+    def _reset_scores_for_new_game(self, why: str) -> None:
         """Score from scratch, also after a rollback. A run that has ended keeps its scores."""
         if not self.result:
             log.info("%s, so scores start anew. %s", why, BEST_IS_KEPT)
@@ -564,12 +569,14 @@ class TrainingState(Workload):
 
     def _reset_scores(self) -> None:
         """Begin to score another lesson or game. Each best policy is retired."""
-        self._epoch += 1
+        self._score_epoch += 1
         self.logger.reset_scores()
         self.league.forget_matches()
-        for name in self.trained:
+        for name in self.on_learner:
             self.behaviors[name].bests.retire()
-        self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors.keys() - self.trained)
+        self.checkpoint = self.checkpoint.unscored(
+            self.checkpoint.behaviors.keys() - self.on_learner
+        )
 
     def _rate_matches(self, name: str, rollout: PendingRollout) -> dict[str, float]:
         """Count a self-play behavior's matches. Returns any rating, as a statistic."""
@@ -584,8 +591,8 @@ class TrainingState(Workload):
         )
         return {}
 
-    def _pass_turn(self) -> None:
-        if self.league.rotate({*self.available_steps(), *self.awaited}):
+    def _rotate_learning_team(self) -> None:
+        if self.league.rotate({*self.available_steps(), *self.not_yet_added}):
             log.info("Self-play: team %d learns now.", self.league.learning_team)
 
     def _opponent(self, name: str) -> Any:

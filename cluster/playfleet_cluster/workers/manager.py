@@ -97,7 +97,7 @@ class WorkerManager:
                 except ActorLost as lost:
                     fault = self._on_worker_lost(lost)
                 if fault:
-                    await self._restart_after(fault)
+                    await self._recover_from(fault)
         finally:
             self._stop_worker()
 
@@ -120,10 +120,13 @@ class WorkerManager:
             worker_pid=self._worker.location.pid if self._worker else None,
         )
 
-    # Faults. Every one becomes an Incident, and reaches its restart through `_restart_after`.
+    # Faults. Every one becomes an Incident, and reaches its restart through `_recover_from`.
 
-    async def _restart_after(self, fault: Incident) -> None:
-        """Record a fault and wait out the back-off, or raise EngineRetired."""
+    async def _recover_from(self, fault: Incident) -> None:
+        """Record a fault and wait out the back-off, after which `run` launches again.
+
+        Raises EngineRetired if the restart policy gives up.
+        """
         self._unrecovered.append(self._logger.incident(fault))
         engine_failed = fault.kind is not Kind.WORKER_LOST
         policy = self._engine_restarts if engine_failed else self._worker_restarts
@@ -131,7 +134,7 @@ class WorkerManager:
         if isinstance(decision, GiveUp):
             self.phase = EnginePhase.RETIRED
             raise EngineRetired(f"{fault.message} It is not restarted: {decision.reason}.")
-        self._attempt.steps = 0  # should the next worker be lost before it launches anything
+        self._attempt.steps = 0  # so that a fault before the next launch counts as no progress
         await asyncio.sleep(decision.delay)
         if not self._workload.result:
             self._logger.count_restart(engine=engine_failed, worker=self._worker is None)
@@ -146,7 +149,7 @@ class WorkerManager:
         self._stop_worker(lost)
         self.phase = EnginePhase.DOWN
         if runs_in_worker(self._workload.settings) and not isinstance(lost, NodeLost):
-            kind = Kind.ENGINE_CRASH if lost.__cause__ else Kind.ENGINE_HANG
+            kind = Kind.ENGINE_CRASH if lost.died else Kind.ENGINE_HANG
             message = f"Engine {self.index} {lost}, and with it the worker that it runs in."
             return Incident(kind, message, lost.evidence)
         message = f"The worker of engine {self.index} {lost}."
@@ -189,7 +192,9 @@ class WorkerManager:
         await self._check_build()
         if self._attempt.revision != build_sync.revision and runs_in_worker(workload.settings):
             self._stop_worker()  # it has imported the old code
-        worker = self._worker = self._worker or await self._start_worker()
+        if self._worker is None:  # at the start, and after a worker was lost
+            self._worker = await self._start_worker()
+        worker = self._worker
 
         self.phase, self._attempt = EnginePhase.PREPARING, _Attempt(build_sync.revision)
         self._build_check_due = True

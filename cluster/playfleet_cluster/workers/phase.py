@@ -14,7 +14,7 @@ class EnginePhase(Enum):
 
     # The game runs, and its worker reports which of these holds.
     STARTING = EngineState.STARTING.value
-    AWAITED = EngineState.AWAITED.value
+    WAITING_FOR_PLAY = EngineState.AWAITED.value
     PLAYING = EngineState.PLAYING.value
     SILENT = EngineState.SILENT.value
 
@@ -33,4 +33,9 @@ class EnginePhase(Enum):
         return self.takes_leases or self in (EnginePhase.LAUNCHING, EnginePhase.CLOSING)
 
 
-_RUNNING = (EnginePhase.STARTING, EnginePhase.AWAITED, EnginePhase.PLAYING, EnginePhase.SILENT)
+_RUNNING = (
+    EnginePhase.STARTING,
+    EnginePhase.WAITING_FOR_PLAY,
+    EnginePhase.PLAYING,
+    EnginePhase.SILENT,
+)

@@ -8,7 +8,7 @@ from playfleet.core.specs import BehaviorSpec
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
 LEASES_A_SECOND = 250  # in all; well under what `python -m bench ceiling` finds
-SHORTEST, LONGEST = 0.125, 1.25  # of the usual; shorter leases tell too little about speed
+MIN_LEASE_RATIO, MAX_LEASE_RATIO = 0.125, 1.25  # to `lease_seconds`; shorter ones measure badly
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
 ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are rare or gone
@@ -73,8 +73,8 @@ def plan(
     """Yield the leases to grant now, as (position in `throughputs`, quotas).
 
     `available` has the behaviors that still want steps. A worker plays all of its behaviors at
-    once, so it needs steps in each. Idle workers go first, but get a second lease last, or it would
-    be another's share. Ties go to the longest wait.
+    once, so it needs steps in each. Each idle worker gets one lease. Second leases are then queued,
+    first at the workers that were busy already. Ties go to the longest wait.
     """
     available, sizes = (
         dict(available),
@@ -83,7 +83,7 @@ def plan(
     queue = sorted(range(len(throughputs)), key=lambda position: throughputs[position].last_lease)
 
     def rest_of_update(name: str) -> int:
-        """A lease across two updates would swell the first, and leave none to play during it."""
+        """The steps left before the next update. No lease crosses that boundary."""
         return available[name] % update_sizes[name] or available[name]
 
     for depth in range(QUEUE_DEPTH):
@@ -112,9 +112,9 @@ def _sizes(throughputs: Sequence[Throughput], behavior: str, update: int) -> lis
         for throughput in throughputs
     ]
     total = max(sum(wanted), 1)
-    if update < SHORTEST * total:
+    if update < MIN_LEASE_RATIO * total:
         return [min(steps, -(-update // len(throughputs))) for steps in wanted]
-    leases = math.ceil(update / total / LONGEST)
+    leases = math.ceil(update / total / MAX_LEASE_RATIO)
     # With one lease for each update, all available steps are handed out at once. With two, half
     # go to whoever is ready, so an engine that turns slow holds less and delays no update.
     if update / total * seconds >= 2 * _affordable_seconds(len(throughputs)):
@@ -137,5 +137,5 @@ def plan_round(
             share, rest = divmod(min(available[name], update_sizes[name]), len(players))
             quotas[position][name] = share + (rank < rest)
     leases = [(position, each) for position, each in enumerate(quotas) if all(each.values())]
-    # A worker with nothing to count only keeps the others company, or looks for new behaviors.
+    # A lease without quota is granted only beside one that has some, or to find new behaviors.
     return leases if any(each for _, each in leases) or not any(quotas) else []

@@ -36,18 +36,18 @@ def replay(incident_dir: Path, *, env_path: str | None, editor: bool, say: Say) 
             game = shlex.join([env.env_path, *(env.env_args or ())])
         say(f"Replaying {action_log.kept:,} exchanges with seed {launch.seed} to {game}")
         try:
-            return _play(launch, _ReplayDriver(action_log, say), action_log, say)
+            return _play(launch, _ReplayHandler(action_log, say), action_log, say)
         except (
             NeedsRestart
         ):  # the original game was not restarted, so it never got these parameters
             say("The game takes parameters only at launch. Starting again, without the later ones.")
             return _play(
-                launch, _ReplayDriver(action_log, say, sends_parameters=False), action_log, say
+                launch, _ReplayHandler(action_log, say, sends_parameters=False), action_log, say
             )
 
 
-class _ReplayDriver:
-    """A driver that answers from the log for as long as the game's requests fit it."""
+class _ReplayHandler:
+    """A handler that answers from the log for as long as the game's requests fit it."""
 
     def __init__(self, action_log: ActionLog, say: Say, sends_parameters: bool = True) -> None:
         self._entries, self._say, self._sends_parameters = (
@@ -105,43 +105,45 @@ def _launch(action_log: ActionLog, env_path: str | None, editor: bool, logs: Pat
     return Launch(settings, index, action_log.seed, logs, action_log.parameters)
 
 
-def _play(launch: Launch, driver: _ReplayDriver, action_log: ActionLog, say: Say) -> bool:
+def _play(launch: Launch, handler: _ReplayHandler, action_log: ActionLog, say: Say) -> bool:
     try:
         engine = start_engine(launch)
     except EngineGone as gone:
         raise PlayfleetError(str(gone)) from None
     with closing(engine):
-        return _follow(engine, driver, action_log, say)
+        return _follow(engine, handler, action_log, say)
 
 
-def _follow(engine: Engine, driver: _ReplayDriver, action_log: ActionLog, say: Say) -> bool:
+def _follow(engine: Engine, handler: _ReplayHandler, action_log: ActionLog, say: Say) -> bool:
     try:
-        while not driver.finished:
-            engine.play(driver, 0.25)
+        while not handler.finished:
+            engine.play(handler, 0.25)
             silent = engine.status().state == EngineState.SILENT
-            if silent and not _wait_for_editor(engine, driver, say):
+            if silent and not _wait_for_editor(engine, handler, say):
                 return action_log.kind == Kind.ENGINE_HANG
     except EngineGone as gone:
         if gone.incident is None:
-            say(f"The game was stopped after {driver.answered:,} exchanges.")
+            say(f"The game was stopped after {handler.answered:,} exchanges.")
             return False
-        return _report_incident(gone.incident, driver, action_log, say)
-    if not driver.diverged:
-        say(f"The game matched the record for all {driver.answered:,} exchanges.")
-    if driver.answered < action_log.answers:
-        say(f"The replay ends {action_log.answers - driver.answered:,} exchanges before the fault.")
+        return _report_incident(gone.incident, handler, action_log, say)
+    if not handler.diverged:
+        say(f"The game matched the record for all {handler.answered:,} exchanges.")
+    if handler.answered < action_log.answers:
+        say(
+            f"The replay ends {action_log.answers - handler.answered:,} exchanges before the fault."
+        )
     else:
         say("The fault did not come again: the game went on.")
     return False
 
 
 def _report_incident(
-    incident: Incident, driver: _ReplayDriver, action_log: ActionLog, say: Say
+    incident: Incident, handler: _ReplayHandler, action_log: ActionLog, say: Say
 ) -> bool:
     again = incident.kind == action_log.kind
     place = "at the same exchange"
-    if driver.answered != action_log.answers:
-        place = f"after {driver.answered:,} exchanges, not {action_log.answers:,}"
+    if handler.answered != action_log.answers:
+        place = f"after {handler.answered:,} exchanges, not {action_log.answers:,}"
     verdict = f"It came again, {place}" if again else "Another fault came"
     say(f"{verdict}: {incident.message}")
     log = incident.evidence.get("log.txt") or incident.evidence.get("output.txt")
@@ -152,17 +154,17 @@ def _report_incident(
     return again
 
 
-def _wait_for_editor(engine: Engine, driver: _ReplayDriver, say: Say) -> bool:
+def _wait_for_editor(engine: Engine, handler: _ReplayHandler, say: Say) -> bool:
     """On a terminal, wait for a silent Editor, which may only be at a breakpoint.
 
     Returns whether it went on.
     """
-    say(f"The Editor has gone silent after {driver.answered:,} exchanges.")
+    say(f"The Editor has gone silent after {handler.answered:,} exchanges.")
     if _on_terminal():
         with suppress(KeyboardInterrupt):
             say("The replay goes on when it does. Press Ctrl-C when you are done.")
             while engine.status().state == EngineState.SILENT:
-                engine.play(driver, 0.25)
+                engine.play(handler, 0.25)
             return True
     return False
 

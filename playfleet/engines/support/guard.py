@@ -5,12 +5,12 @@ from typing import Any, cast
 
 from playfleet.core.engine import (
     Answer,
-    Driver,
     Engine,
     EngineGone,
     EngineState,
     EngineStatus,
     Exchange,
+    ExchangeHandler,
 )
 from playfleet.core.incident import Incident
 from playfleet.engines import engine_kind
@@ -58,11 +58,11 @@ class GuardedEngine:
         self._gone: EngineGone | None = None
         self.closing_incident: Incident | None = None
 
-    def play(self, driver: Driver, seconds: float) -> None:
-        """Play, and raise EngineGone for any unforeseen exception that is not the driver's."""
+    def play(self, handler: ExchangeHandler, seconds: float) -> None:
+        """Play, and raise EngineGone for any unforeseen exception that is not the handler's."""
         if self._gone:
             raise self._gone
-        tracked = _TrackedDriver(driver)
+        tracked = _TrackedHandler(handler)
         try:
             self._engine.play(tracked, seconds)
         except EngineGone as gone:
@@ -95,25 +95,25 @@ class GuardedEngine:
                 self.closing_incident = fault.incident(self._index, self._playing)
 
 
-class _TrackedDriver:
-    """Wraps a driver to remember its exception, which must not be blamed on the engine."""
+class _TrackedHandler:
+    """Wraps a handler to remember its exception, which must not be blamed on the engine."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, handler: ExchangeHandler) -> None:
+        self._handler = handler
         self.asked = False  # whether the game has asked for a decision
         self.error: BaseException | None = None
 
     def observe(self, exchange: Exchange) -> bool:
         self.asked = self.asked or any(reports.deciding for reports in exchange.reports)
         try:
-            return self._driver.observe(exchange)
+            return self._handler.observe(exchange)
         except CAUGHT as error:
             self.error = error
             raise
 
     def act(self) -> Answer:
         try:
-            return self._driver.act()
+            return self._handler.act()
         except CAUGHT as error:
             self.error = error
             raise

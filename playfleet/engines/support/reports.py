@@ -1,4 +1,4 @@
-"""Brings the rewards and action masks that a game reports into the form that a driver needs."""
+"""Brings the rewards and action masks that a game reports into the form that a handler needs."""
 
 from itertools import accumulate, pairwise
 from typing import Any

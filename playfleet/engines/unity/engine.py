@@ -6,7 +6,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from playfleet.core.engine import BadMessage, Driver, EngineGone, EngineStatus
+from playfleet.core.engine import BadMessage, EngineGone, EngineStatus, ExchangeHandler
 from playfleet.core.errors import UsageError
 from playfleet.engines.builds.programs import find_build
 from playfleet.engines.diagnostics.faults import Disconnected, raise_as_incident
@@ -26,7 +26,7 @@ _START_HINT = "check that the build's first scene has an ML-Agents agent"
 
 
 class _ConnectionFailed(Exception):
-    """Carries the connection thread's exception to `play`, distinct from the driver's own."""
+    """Carries the connection thread's exception to `play`, distinct from the handler's own."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
@@ -36,7 +36,7 @@ class UnityEngine:
     """The Engine for Unity.
 
     The player calls us, so exchanges arrive on its connection's thread. `UnityProtocol` decodes
-    them, and `Handoff` passes them to the driver.
+    them, and `Handoff` passes them to the handler.
     """
 
     def __init__(self, launch: Launch, port: int) -> None:
@@ -55,10 +55,10 @@ class UnityEngine:
         self._watch = Watch(launch, process, _START_HINT)
         self._listener.set_handler(self._call)
 
-    def play(self, driver: Driver, seconds: float) -> None:
-        """Let the driver play for about `seconds`, or until it declines. Raises EngineGone."""
+    def play(self, handler: ExchangeHandler, seconds: float) -> None:
+        """Let the handler play for about `seconds`, or until it declines. Raises EngineGone."""
         try:
-            self._handoff.play(driver, seconds, self._watch.check)
+            self._handoff.play(handler, seconds, self._watch.check)
         except _ConnectionFailed as failed:
             raise_as_incident(failed.error, self._watch)
 

@@ -107,7 +107,7 @@ class PPO(Algorithm):
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(inputs.settings.network_settings))
         self._schedule = torch.zeros(3)  # learning rate, epsilon and beta
-        self._step = CapturedStep(self._gradient_step, self.recordable)
+        self._run_gradient_step = CapturedStep(self._gradient_step, self.recordable)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         """Run `num_epoch` epochs of minibatch gradient steps on the fragment."""
@@ -131,7 +131,7 @@ class PPO(Algorithm):
                 taken = steps.continuous, steps.discrete
                 columns = (*taken, proximal, included, advantages, buffer.pad_to_table(returns))
             targets = Targets(*(column.index_select(0, batch.indices) for column in columns))
-            self._step((batch, targets), metrics)
+            self._run_gradient_step((batch, targets), metrics)
             if self.signals.learns:
                 learnable = batch.indices if batch.valid is None else batch.indices[batch.valid]
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)

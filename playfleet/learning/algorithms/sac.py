@@ -106,7 +106,7 @@ class SAC(Algorithm):
         self._warm_up = max(config.batch_size, config.buffer_init_steps)
         self.update_size = self._update_size()
         self._learning_rate = torch.zeros(())
-        self._step = CapturedStep(self._gradient_step, not self.signals.learns)
+        self._run_gradient_step = CapturedStep(self._gradient_step, not self.signals.learns)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         """Add the fragment to the replay buffer, and take the gradient steps that are now due."""
@@ -137,7 +137,7 @@ class SAC(Algorithm):
                 self.on_progress()
         due = updates_between(begin, end, config.steps_per_update)
         for starts in draw(max(due, 1) if last else due):
-            self._step(starts, metrics)
+            self._run_gradient_step(starts, metrics)
             self.on_progress()
             self.train_cloning(learned, metrics)
         self._report_temperatures(metrics)

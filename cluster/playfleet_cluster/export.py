@@ -65,7 +65,8 @@ def export_run(
             for_plugin(settings, weights, plugin, _game_plugin(latest, name)),
             reference_outputs,
         )
-        model = make_model(settings, *policy, saved.steps, saved.score.mean_return)
+        token = checkpoints.run_token if out else None
+        model = make_model(settings, *policy, saved.steps, saved.score.mean_return, token)
         is_best = selector.best and saved.best
         stem = folder.best_model(name, "") if is_best else folder.model(name, "")
         _write(folder, stem, out, model, overwrite=force or not out)
@@ -91,7 +92,8 @@ def _export_file(
         reference_outputs,
     )
     steps = re.search(r"-(\d+)$", path.stem)
-    model = make_model(settings, *policy, int(steps[1]) if steps else None, None)
+    token = checkpoints.run_token if out else None
+    model = make_model(settings, *policy, int(steps[1]) if steps else None, None, token)
     _write(folder, path.with_suffix(""), out, model, overwrite=force or bool(latest and not out))
 
 
@@ -116,7 +118,7 @@ def _write(
     for path, content in contents.items():
         if not overwrite and _would_be_lost(folder, path, content):
             raise UsageError(
-                f"{folder.show(path)} is there already, and was not exported from this run. "
+                f"{folder.show(path)} is there already, and no --out of this run has written it. "
                 "Give another --out, or replace it with --force."
             )
     for path, content in contents.items():

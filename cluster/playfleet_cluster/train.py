@@ -88,7 +88,7 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
             if old_configuration and _steps_taken(logger).items() <= plan.checkpoint.steps.items():
                 # The resume got nowhere. Evaluation takes its game from this file.
                 logger.writer.replace_configuration(old_configuration)
-                logger.show(plan.on_disk or plan.checkpoint)
+                logger.revert(plan.on_disk or plan.checkpoint)
             return _conclude(result, logger, settings)
 
 
@@ -96,6 +96,7 @@ def _run_training(plan: RunPlan, logger: RunLogger, interruptions: Interruptions
     """Train from the plan's checkpoint. No process is started if a limit is reached already."""
     settings = plan.settings
     logger.restore(plan.checkpoint)
+    logger.start_new_game(plan.changed_games)
     for name in plan.checkpoint.behaviors:
         with suppress(PlayfleetError):  # the config may have dropped it
             logger.set_max_steps(name, settings.behavior(name).max_steps)
@@ -146,7 +147,7 @@ def _run_on_ray(workload: Workload, interruptions: Interruptions) -> RunResult:
             return RunResult.failure(error)
         return limits.out_of_time(settings, logger.seconds)
 
-    logger.watch_build(build_hash := workload.build.hash())
+    logger.watch_build(workload.build.hash)
     logger.publish()
     try:
         if not settings.env_settings.env_path:
@@ -159,7 +160,7 @@ def _run_on_ray(workload: Workload, interruptions: Interruptions) -> RunResult:
             result = session.run(workload, stop_check)
             logger.publish()  # the last reading, before Ray's shutdown can pass for idle time
         if result.status == "finished":  # whoever stops a run wants no wait
-            build_hash.result()
+            workload.build.hash().result()
         return result
     except KeyboardInterrupt:
         return RunResult("interrupted", 130, "Stopped by a second Ctrl-C, without saving.")

@@ -43,7 +43,7 @@ def compare(
     """Rank runs at equal steps. Returns a row for each behavior and group of seeds, best first.
 
     `runs` are grouped by their settings, and `groups` as given. `metric` is a TensorBoard tag to
-    rank by in location of the score. `report` names an HTML file, and `out` a file for the rows.
+    rank by in place of the score. `report` names an HTML file, and `out` a file for the rows.
     """
     outputs = RankingFiles(report, out)
     rankings = rankings_of(runs, groups or {}, steps and int(steps), metric, str(results_dir))

@@ -90,6 +90,14 @@ class Curve:
         seconds = np.cumsum((times - np.maximum(before, resumed)).clip(0))
         return cls(steps, seconds, times, values, max(last_step, int(steps[-1])), lessons, averaged)
 
+    def after(self, step: int) -> "Curve":
+        """Return it without the points up to `step`. If no others are left, it has no score."""
+        first = int(np.searchsorted(self.steps, step, "right"))
+        kept = slice(min(first, len(self.steps) - 1), None)
+        values = self.values[kept] if first < len(self.steps) else np.array([math.nan])
+        columns = self.steps[kept], self.seconds[kept], self.times[kept], values
+        return Curve(*columns, self.last_step, self.lessons[kept], self.averaged)
+
     def score(self, step: int) -> float:
         """Return the score at a step, or NaN before the first point."""
         return float(self.scores(self.steps, float(step)))

@@ -140,6 +140,8 @@ def _read(run: RunFolder, name: str, metric: str | None) -> History:
         behavior, scalars = behaviors.get(folder, folder), _scalars(run, run.path / folder)
         tags |= scalars.points.keys()
         if curve := curve_of(scalars, episodes.get(behavior), metric, reached.get(behavior, 0)):
+            if behavior in summary.behaviors and not metric:  # an earlier game's scores are void
+                curve = curve.after(summary.behaviors[behavior].game_start)
             curves[behavior] = curve
     return History(
         name=name,

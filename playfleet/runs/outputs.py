@@ -5,11 +5,13 @@ import io
 import json
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs import files
+from playfleet.runs.folder import REPLACING, SWEEP
 from playfleet.settings import uris
 
 Rows = Sequence[dict[str, Any]]
@@ -64,11 +66,39 @@ class TableFile:
 
     def __init__(self, target: str | Path) -> None:
         self._file = OutputFile(target, _FORMATS)
+        if _belongs_to_a_run(uris.parse_location(target)):
+            raise UsageError(f"{self._file} is among a run's own files. Choose another path.")
 
     def write(self, rows: Rows) -> None:
         """Replace the file with these rows. A column that a row lacks is written as null."""
         columns = dict.fromkeys(column for row in rows for column in row)
         self._file.write(_FORMATS[self._file.suffix]([columns | row for row in rows]))
+
+
+def _belongs_to_a_run(location: Path | str) -> bool:
+    """Whether a run or a sweep keeps its summary, its manifests or its datasets there."""
+    folder, name = uris.parent_and_name(location)
+    above, folder_name = uris.parent_and_name(folder)
+    if folder_name.casefold() in ("checkpoints", "episodes", "metrics"):
+        return _exists(above, "configuration.yaml")
+    if name.casefold() == SWEEP:
+        return b'"trials"' in _content(location)
+    return name.casefold() in ("summary.json", REPLACING) and _exists(folder, "configuration.yaml")
+
+
+def _exists(folder: Path | str, name: str) -> bool:
+    return bool(_content(uris.join_location(folder, name)))
+
+
+def _content(location: Path | str) -> bytes:
+    """A file's content, or nothing if it cannot be read."""
+    with suppress(OSError):
+        if isinstance(location, Path):
+            return files.read(location)
+        from playfleet.runs.remote.store import ObjectStore
+
+        return ObjectStore(location).read()
+    return b""
 
 
 def _json(rows: Rows) -> bytes:

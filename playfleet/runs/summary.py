@@ -36,6 +36,7 @@ class BehaviorSummary(BaseModel):
     elo: float | None = None  # in self-play
     steps_per_second: float = 0.0
     best: BestSummary | None = None
+    game_start: int = 0  # the step at which its game or its rewards last changed
 
     @computed_field  # type: ignore[prop-decorator]
     @property

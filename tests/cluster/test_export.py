@@ -22,9 +22,7 @@ MIXED = Spaces("A", [Box("obs", (3,))], [Box("turn", (1,)), Choices("gear", (3,)
 
 def save(folder, spec, engine="unity", steps=5):
     saved = BehaviorCheckpoint(steps, start(spec)[0].snapshot("A").state)
-    settings = RunSettings.model_validate(
-        {"fleet_settings": {"engine": engine}, "checkpoint_settings": {"run_id": folder.name}}
-    )
+    settings = RunSettings.model_validate({"fleet_settings": {"engine": engine}})
     checkpoints = CheckpointStore(RunFolder(folder))
     checkpoints.load()
     checkpoints.save(Checkpoint({"A": saved}), ["A"], settings)
@@ -128,7 +126,7 @@ def test_only_an_earlier_export_of_the_same_run_is_replaced_without_force(tmp_pa
         assert "--force" in capsys.readouterr().err
         assert out.read_bytes() == before
     assert export("two", model, "--force") == 0
-    assert ("run_id", "two") in [(p.key, p.value) for p in onnx.load(model).metadata_props]
+    assert ("step", "5") in [(p.key, p.value) for p in onnx.load(model).metadata_props]
 
 
 def test_a_model_beside_a_loose_checkpoint_is_not_replaced(tmp_path):

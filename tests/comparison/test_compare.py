@@ -14,7 +14,7 @@ from playfleet.comparison.report import MINUTES, STEPS, figure
 from playfleet.core.errors import UsageError
 from playfleet.core.tags import ELO, GROUP_RETURN
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.summary import IncidentSummary
+from playfleet.runs.summary import BehaviorSummary, IncidentSummary
 from playfleet_cluster.cli import main
 from tests.comparison.runs import DAWN, write_mlagents_events, write_run
 from tests.runs.minio import SECRET, serving
@@ -33,6 +33,29 @@ def pick(rows, *columns):
 
 def crash(seconds, message="It crashed."):
     return IncidentSummary(kind="engine_crash", message=message, time=DAWN + seconds, folder="")
+
+
+@pytest.mark.parametrize("later", [{}, {1500: -1}])
+def test_scores_from_before_the_game_changed_are_not_ranked(results, later):
+    changed = BehaviorSummary(steps=1500, max_steps=1500, game_start=1000)
+    write_run(results / "changed", {500: 19, 1000: 20, **later}, behaviors={"Ball": changed})
+    write_run(results / "fresh", {1000: -2}, beta=0.2)
+    rows = compare(["changed", "fresh"])
+    assert pick(rows, "group", "rank", "iqm") == [("fresh", 1, -2), ("changed", None, None)]
+    if later:
+        assert pick(compare(["changed"]), "iqm", "seconds") == [(-1, approx(15))]
+
+
+@pytest.mark.parametrize(
+    "name", ["summary.json", "checkpoints/00000001.json", "episodes/part-000000.parquet"]
+)
+def test_rows_are_not_written_over_a_runs_own_files(results, name, capsys):
+    run = write_run(results / "a", {1000: 1})
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    assert main(["compare", "a", f"--out={run / name}"]) == 2
+    assert "a run's own files" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+    assert main(["compare", "a", "--out=summary.json"]) == 0
 
 
 def test_seeds_are_grouped_and_ranked_at_equal_steps(results, capsys):

@@ -26,7 +26,7 @@ def test_heavy_sac_with_curiosity_hangs_no_engine_and_outlives_its_learner(fleet
     fleet.until_steps(2500)
     assert "replay buffer is empty" not in fleet.output
     kill(fleet.summary["learner_pid"])
-    assert "replay buffer is empty" in fleet.wait()
+    assert "replay buffer is empty" not in fleet.wait()
     assert (fleet.steps(), fleet.incidents) == (4000, ["learner_lost"])
     fleet.assert_clean_actions("3DBall?team=0")
     fleet.assert_books_agree()

@@ -29,7 +29,9 @@ def test_a_run_stops_at_exactly_its_limit(fleet, engines):
     fleet.assert_books_agree()
     metadata = {p.key: p.value for p in onnx.load(fleet.run / "3DBall.onnx").metadata_props}
     assert (metadata["run_id"], metadata["step"]) == ("run", "10007")
-    assert float(metadata["mean_return"]) == fleet.summary["behaviors"]["3DBall"]["mean_return"]
+    score = fleet.summary["behaviors"]["3DBall"]["mean_return"]
+    assert metadata.get("mean_return") == (None if score is None else str(score))
+    assert score or engines > 1  # a late engine's agents may have yet to finish an episode
 
 
 def test_each_signal_saves_first_and_the_limit_holds_across_resumes(fleet):

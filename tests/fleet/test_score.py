@@ -57,7 +57,7 @@ def train(fleet, steps, *flags, expect=0):
 def test_a_fixed_reward_starts_the_score_anew_and_keeps_the_old_best(fleet):
     (fleet.folder / "game.py").write_text(GAME.format(pay=9))
     old = train(fleet, 2000)[1]["best"]
-    model = (fleet.run / "a" / "best.onnx").read_bytes()
+    model, old_hash = (fleet.run / "a" / "best.onnx").read_bytes(), fleet.summary["build_hash"]
     assert old["score"] == old["mean_return"] == 9
 
     (fleet.folder / "game.py").write_text(GAME.format(pay=1))
@@ -69,6 +69,8 @@ def test_a_fixed_reward_starts_the_score_anew_and_keeps_the_old_best(fleet):
     assert (fleet.run / "a" / "best.onnx").read_bytes() != model
     fleet.command("compare", "run", "--out=ranks.json")
     assert json.loads((fleet.folder / "ranks.json").read_bytes())[0]["iqm"] == 1
+    assert entry["game_start"] == 2000
+    assert fleet.summary["build_hash"] != old_hash
 
 
 @pytest.mark.slow
@@ -77,7 +79,7 @@ def test_a_resume_that_gets_nowhere_leaves_the_best_as_it_was(fleet):
     before = train(fleet, 2000)[1]
     (fleet.folder / "game.py").write_text(GAME.format(pay="1 / 0"))
     after = train(fleet, 4000, "--resume", expect=1)[1]
-    assert (after["score"], after["best"]) == (9, before["best"])
+    assert (after["score"], after["best"], after["game_start"]) == (9, before["best"], 0)
     (fleet.folder / "game.py").write_text(GAME.format(pay=9))
     assert train(fleet, 4000, "--resume", "--target-return=5")[1]["steps"] == 2000
 

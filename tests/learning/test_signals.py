@@ -105,7 +105,7 @@ def test_only_a_slope_above_one_is_penalised():
 
 
 def test_beta_follows_the_divergence_and_stays_positive():
-    bottleneck, means = gail.Bottleneck(1), torch.zeros(1, gail.LATENTS)
+    bottleneck, means = gail.VariationalBottleneck(1), torch.zeros(1, gail.LATENTS)
     assert bottleneck.constrain(means, Metrics()).item() == bottleneck.beta.item() == 0
     means[0, 0] = math.sqrt(100.5)
     assert bottleneck.constrain(means, Metrics()).item() == approx(0.05 * 100, rel=1e-4)

@@ -157,5 +157,5 @@ def test_a_run_on_a_read_only_disk_is_read_compared_and_exported(folder, tmp_pat
         assert main(["status", str(folder), "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["status"] == "finished"
         assert len(playfleet.load_run(folder.path).episodes) > 0
-        assert main(["compare", str(folder), f"--out={tmp_path / 'report.html'}"]) == 0
+        assert main(["compare", str(folder), f"--report={tmp_path / 'report.html'}"]) == 0
         assert main(["export", str(folder), f"--out={tmp_path / 'model.onnx'}"]) == 0

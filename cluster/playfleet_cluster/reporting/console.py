@@ -66,7 +66,7 @@ def on_screen() -> Iterator[None]:
     if isinstance(sys.stdout, printer.QueuedStream):
         yield
         return
-    printer.OUT.submit(partial(setattr, _console, "file", sys.stdout), droppable=False)
+    _console.file = sys.stdout
     try:
         with (
             _logging_to(_Screen()),

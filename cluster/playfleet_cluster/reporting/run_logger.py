@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 
 from playfleet.core.incident import Incident, Kind
@@ -42,13 +42,14 @@ class RunLogger:
         self._initial, self._activity, self._started = initial, activity, time.monotonic()
         self._checkpoint = Checkpoint()  # stands for the behaviors that are not in `behaviors`
         self._max_steps = {name: entry.max_steps for name, entry in initial.behaviors.items()}
+        self._game_starts = _game_starts_in(initial)
         self._incidents = list(initial.incidents)
         self._restarts = Counter(initial.restarts.model_dump())
         self._recycled, self._discarded = initial.recycled, Counter(initial.discarded)
         self._engines: Callable[[], list[EngineSummary]] = list
         self._device: str | None = None
         self._learner_pid: int | None = None
-        self._build_hash: Future[str | None] | None = None
+        self._build_hash: Callable[[], Future[str | None]] | None = None
         self._time_shares: dict[str, float] = {}
         self._lines: Counter[int] = Counter()  # on the console, in the present second
         self._warned: set[str] = set()
@@ -74,9 +75,11 @@ class RunLogger:
             for name, each in self._checkpoint.behaviors.items()
         }
         behaviors |= {name: stats.summary() for name, stats in self.behaviors.items()}
+        for name, entry in behaviors.items():
+            entry.game_start = self._game_starts.get(name, 0)
         build_hash = self._initial.build_hash
         if self._build_hash:
-            build_hash = self._build_hash.result() if self._build_hash.done() else None
+            build_hash = future.result() if (future := self._build_hash()).done() else None
         return self._initial.model_copy(
             update={
                 "seconds": round(self.seconds, 3),
@@ -107,8 +110,8 @@ class RunLogger:
         """Have the summary ask this function how the engines are."""
         self._engines = engines
 
-    def watch_build(self, build_hash: "Future[str | None]") -> None:
-        """Have the summary show this hash of the build, once it has been computed."""
+    def watch_build(self, build_hash: Callable[[], "Future[str | None]"]) -> None:
+        """Have the summary ask this function for the build's hash, and show it once computed."""
         self._build_hash = build_hash
 
     def learner_started(self, device: str, pid: int) -> None:
@@ -124,12 +127,22 @@ class RunLogger:
     def restore(self, checkpoint: Checkpoint) -> None:
         """Cut the records back to a checkpoint: at the start, and after a rollback."""
         self.writer.truncate(checkpoint.steps)
-        self.show(checkpoint)
-
-    def show(self, checkpoint: Checkpoint) -> None:
-        """Have the summary show a checkpoint's counts, scores and best policies."""
         self.behaviors.clear()
         self._checkpoint = checkpoint
+        self._game_starts = {
+            name: min(start, checkpoint.steps.get(name, 0))
+            for name, start in self._game_starts.items()
+        }
+
+    def revert(self, checkpoint: Checkpoint) -> None:
+        """Have the summary show the run as it was before a resume that got nowhere."""
+        self.behaviors.clear()
+        self._checkpoint, self._game_starts = checkpoint, _game_starts_in(self._initial)
+
+    def start_new_game(self, names: Iterable[str]) -> None:
+        """Note that these behaviors play another game from their present steps on."""
+        steps = self._checkpoint.steps | {name: s.steps for name, s in self.behaviors.items()}
+        self._game_starts |= {name: steps.get(name, 0) for name in names}
 
     def set_max_steps(self, name: str, max_steps: int) -> None:
         """Show this limit for a resumed behavior, before any game has announced it."""
@@ -257,3 +270,7 @@ class RunLogger:
             self._lines = Counter({int(elapsed): self._lines[int(elapsed)] + 1})
             if self._lines.total() <= MAX_LINES_PER_SECOND:
                 log.info("%s", console_line(name, period, elapsed, self._activity))
+
+
+def _game_starts_in(summary: Summary) -> dict[str, int]:
+    return {name: entry.game_start for name, entry in summary.behaviors.items()}

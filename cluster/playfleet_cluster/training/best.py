@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, median_low
 from typing import NamedTuple
 
-from playfleet.runs.checkpoints.state import NOT_FETCHED, Best
+from playfleet.runs.checkpoints.state import NOT_FETCHED, BehaviorCheckpoint, Best
 from playfleet_cluster.reporting.scoring import UNKNOWN_VERSION, Window
 
 MAX_CANDIDATES = 8  # the learner holds a copy of the networks for each
@@ -41,6 +41,11 @@ class BestTracker:
     retired: tuple[Best, ...] = ()  # bests of other lessons or games, until the next save
     _candidates: list[Candidate] = field(default_factory=list)  # oldest first
     _turn: int | None = 0  # self-play: the turn in which the best was rated
+
+    def restore(self, saved: BehaviorCheckpoint | None) -> None:
+        """Go back to a checkpoint's best. A new learner has none of the candidates."""
+        self.best, self.retired = (saved.best, saved.retired) if saved else (None, ())
+        self._candidates = []
 
     def add_candidate(self, candidate: Candidate, window: Window | None) -> None:
         """Add the present weights. Drop those from before the window, and thin the rest evenly."""

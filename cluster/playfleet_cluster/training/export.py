@@ -45,14 +45,17 @@ def make_model(
     probe: ReferenceOutputs,
     steps: int | None,
     score: float | None,
+    run_token: str | None = None,
 ) -> dict[str, bytes]:
     """Export a model. Returns its files, by the endings of their names.
 
-    `settings` is None for a checkpoint outside any run.
+    `settings` is None for a checkpoint outside any run. With a `run_token`, a later export of the
+    same run recognizes the file.
     """
     kind = engine_kind(_engine_of(settings, weights.spec))
     fields = {
         "run_id": settings and settings.checkpoint_settings.run_id,
+        "run_token": run_token,
         "behavior": weights.spec.name,
         "plugin": weights.spec.plugin or None,
         "step": steps,
@@ -72,7 +75,7 @@ def is_from_the_same_run(model: bytes, other: bytes) -> bool:
         )
     except DecodeError:
         return False
-    return all(key in first and first[key] == second.get(key) for key in ("run_id", "behavior"))
+    return all(key in first and first[key] == second.get(key) for key in ("run_token", "behavior"))
 
 
 def _engine_of(settings: RunSettings | None, spec: BehaviorSpec) -> str:

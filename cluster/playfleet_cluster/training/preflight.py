@@ -49,6 +49,7 @@ class RunPlan:
     checkpoint: Checkpoint  # empty, unless one of ours is resumed
     initial_states: InitialStates
     on_disk: Checkpoint | None = None  # `checkpoint` before any outdated scores were reset
+    changed_games: tuple[str, ...] = ()  # the behaviors whose scores those were
 
     @cached_property
     def unfinished(self) -> set[str]:
@@ -170,7 +171,8 @@ def _without_old_scores(plan: RunPlan, before: RunSettings, folder: RunFolder) -
         if why := changed or reward_change(before, plan.settings, name):
             log.info("%s: %s, so its score starts anew. %s", name, why, BEST_IS_KEPT)
             outdated.append(name)
-    return replace(plan, checkpoint=checkpoint.unscored(outdated), on_disk=checkpoint)
+    unscored = checkpoint.unscored(outdated)
+    return replace(plan, checkpoint=unscored, on_disk=checkpoint, changed_games=tuple(outdated))
 
 
 def _resume(

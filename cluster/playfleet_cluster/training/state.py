@@ -314,7 +314,7 @@ class TrainingState(Workload):
         behavior.weights, behavior.version, behavior.numbered_at = weights, info.version, info.steps
         behavior.update_size = max(behavior.update_size, info.update_size)
         behavior.steps_per_agent = info.steps_per_agent
-        behavior.bests = BestTracker(saved.best, saved.retired) if saved else BestTracker()
+        behavior.bests.restore(saved)
         self.ledger.open(name, behavior.settings.max_steps, info.steps)
         lesson_length = self.curriculum.watched().get(name, 0)
         self.logger.open(name, info.steps, behavior.settings, saved, lesson_length)
@@ -565,6 +565,7 @@ class TrainingState(Workload):
         if not self.result:
             log.info("%s, so scores start anew. %s", why, BEST_IS_KEPT)
             self.checkpoint = self.checkpoint.unscored(self.checkpoint.behaviors)
+            self.logger.start_new_game({*self.behaviors, *self.checkpoint.behaviors})
             self._reset_scores()
 
     def _reset_scores(self) -> None:

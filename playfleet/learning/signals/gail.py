@@ -50,7 +50,7 @@ def divergence(means: Tensor, deviation: Tensor) -> Tensor:
     return (means.square() + variance - variance.log() - 1).sum(1).mean()
 
 
-class Bottleneck(nn.Module):
+class VariationalBottleneck(nn.Module):
     """VAIL's variational bottleneck: a noisy latent layer whose KL divergence is constrained."""
 
     beta: Tensor  # the divergence's weight, which rises while that is above its target
@@ -89,7 +89,7 @@ class GAIL(LearnedSignal):
         if settings.use_actions:
             sensors.append(SensorSpec("action", (self.action_width + 1,)))  # and the end flag
         self.body = self.new_body(sensors)
-        self.bottleneck = Bottleneck(self.body.size) if settings.use_vail else None
+        self.bottleneck = VariationalBottleneck(self.body.size) if settings.use_vail else None
         self.head = Dense(LATENTS if settings.use_vail else self.body.size, 1, gain=0.28)
         self.optimizer = Adam(self.named_parameters())
 

@@ -81,6 +81,7 @@ class Manifest(Versioned):
     settings: dict[str, Any]
     build_fingerprint: str | None = None
     build_hash: str | None = None
+    run_token: str | None = None  # random, and the same in all checkpoints of one run
 
     def files(self, with_replay: bool = True) -> Iterator[FileRef]:
         """Yield the files that a resume from this checkpoint reads."""

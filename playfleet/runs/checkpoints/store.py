@@ -2,6 +2,7 @@
 
 import logging
 import re
+import secrets
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,11 @@ class CheckpointStore:
     def settings(self) -> dict[str, Any]:
         """The settings under which the checkpoint in use was made."""
         return self._newest.settings if self._newest else {}
+
+    @property
+    def run_token(self) -> str | None:
+        """What tells this run from all others of the same id. Format 1 has none."""
+        return self._newest.run_token if self._newest else None
 
     @property
     def in_use(self) -> bool:
@@ -141,6 +147,7 @@ class CheckpointStore:
             settings=settings.model_dump(mode="json"),
             build_fingerprint=checkpoint.build.fingerprint,
             build_hash=checkpoint.build.hash,
+            run_token=self.run_token or secrets.token_hex(8),
         )
         path = self._folder.checkpoints / f"{self.last_number + 1:08}.json"
         files.write(path, manifest.model_dump_json(indent=1).encode())

@@ -125,6 +125,7 @@ def raylets(head):
     return raylets(head)
 
 
+@pytest.mark.slow
 def test_a_run_brings_up_a_gpu_node_and_engine_nodes_from_none(head):
     output, run = head.folder / "train.txt", head.folder / "results" / "run"
     command = head.start(output, *training(head, 3001, "--timeout-wait=10"))

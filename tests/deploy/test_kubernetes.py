@@ -96,6 +96,7 @@ def ask_the_server(cases, folder):
     return {name: (folder / f"{n}.yaml.said").read_text().strip() for n, name in enumerate(cases)}
 
 
+@pytest.mark.slow
 def test_the_server_accepts_every_overlay_and_refuses_broken_ones(tmp_path):
     """One test, so that one server serves all cases however the suite is spread."""
     good = {name: rendered(name) + as_pods(rendered(name)) for name in OVERLAYS}

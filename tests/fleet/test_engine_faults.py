@@ -35,6 +35,7 @@ def test_a_crashed_engine_is_replaced_alone_and_its_crash_can_be_replayed(fleet)
     assert "diverged" not in replayed
 
 
+@pytest.mark.slow
 def test_a_frozen_engine_is_replaced_and_a_long_update_is_no_hang(fleet):
     slow = {"batch_size": 2, "buffer_size": 3000, "num_epoch": 20}
     config = fleet.config(3100, hyperparameters=slow, top={"fleet_settings": {"max_lag": 0}})
@@ -58,6 +59,7 @@ def test_bad_numbers_cost_one_agent_its_episode(fleet):
     fleet.assert_books_agree()
 
 
+@pytest.mark.slow
 def test_a_game_that_sends_mostly_bad_data_ends_the_run_with_a_checkpoint(fleet):
     game = ("--agents", 1, "--nan-at", 50, "--fault-exchanges", 10**9)
     output = fleet.train(fleet.config(5000), game=game, expect=1)
@@ -76,6 +78,7 @@ def test_an_update_on_rewards_of_1e38_is_undone(fleet):
     fleet.assert_clean_actions("3DBall?team=0")
 
 
+@pytest.mark.slow
 def test_engines_that_spend_their_budget_are_retired_until_none_is_left(fleet):
     flags = ("--max-lifetime-restarts=1", "--restarts-rate-limit-n=-1")
     output = fleet.train(fleet.config(10**6), *flags, game=("--crash-at", 40), engines=2, expect=1)
@@ -88,6 +91,7 @@ def test_engines_that_spend_their_budget_are_retired_until_none_is_left(fleet):
     assert (fleet.run / "3DBall" / f"3DBall-{fleet.steps()}.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_game_that_never_starts_is_not_retried_for_ever_nor_blocks_its_run_id(fleet):
     output = fleet.train(fleet.config(100), *NO_BUDGET, game=("--agents", 0), expect=1)
     assert fleet.incidents == ["engine_start"] * 4

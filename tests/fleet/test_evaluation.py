@@ -57,6 +57,7 @@ def evidence_stays_with_the_test(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
+@pytest.mark.slow
 def test_two_policies_on_two_builds_and_then_inference_leave_the_runs_alone(fleet):
     save_a_run(fleet.run)
     twin = shutil.copytree(fleet.run, fleet.run.with_name("=1+1"))

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,8 +45,12 @@ def start(fleet):
     return start
 
 
+def temp_of(fleet):
+    return Path(f"/proc/{fleet.process.pid}/root/mnt")
+
+
 def fill(fleet):
-    temp = Path(f"/proc/{fleet.process.pid}/root/mnt")
+    temp = temp_of(fleet)
     assert list(temp.glob("pf-*/session_*")), "Ray's folder is elsewhere"
     with suppress(OSError), (temp / "filler").open("wb", buffering=0) as filler:
         while True:
@@ -63,11 +68,16 @@ def test_a_run_goes_on_to_its_limit_if_its_steps_fit_the_reserved_store(fleet, s
     assert (fleet.steps("Camera"), fleet.incidents) == (30_000, [])
 
 
+@pytest.mark.slow
 def test_a_run_whose_steps_need_the_disk_ends_saved_and_with_a_sentence(fleet, start):
     fleet.config(10**9, "Camera", hyperparameters={"batch_size": 256, "buffer_size": 2048})
     start([*PLAYFLEET, *TRAIN, "--env-args", "size=100"])  # 80 MB in a buffer
     fleet.until_steps(5000, "Camera")
     fill(fleet)
+    while fleet.process.poll() is None:  # Ray frees the files of steps that have been learned
+        with suppress(OSError), (temp_of(fleet) / "filler").open("ab", buffering=0) as filler:
+            filler.write(bytes(2**24))
+        time.sleep(0.05)
     last = fleet.wait(1).splitlines()[-1]
     assert last.startswith("playfleet: /mnt is full") and "--resume" in last
     assert fleet.summary["status"] == "failed"
@@ -104,6 +114,7 @@ def test_a_sweep_and_an_evaluation_from_python_outlast_a_full_folder(fleet, star
     assert [row["episodes"] for row in rows] == [1000, 1000]
 
 
+@pytest.mark.slow
 def test_what_a_game_prints_inside_its_worker_is_bounded(fleet):
     chatty = CAMERA.replace("self.left -= 1", "self.left -= 1; print('x' * 50_000)")
     (fleet.folder / "camera.py").write_text(chatty)

@@ -81,6 +81,7 @@ def test_a_summary_at_every_step_is_right_with_many_engines(fleet, trainer):
     fleet.assert_books_agree()
 
 
+@pytest.mark.slow
 def test_training_through_32_bit_boundaries_is_uneventful(fleet):
     fleet.train(fleet.config(1024))
     for boundary in (2**31, 2**32):

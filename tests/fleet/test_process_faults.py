@@ -108,6 +108,7 @@ def test_a_hard_stop_while_ray_starts_leaves_nothing_either(fleet):
     assert fleet.steps() == 500
 
 
+@pytest.mark.slow
 def test_one_command_writes_a_run_and_another_can_watch_and_stop_it(fleet):
     config = fleet.config(10**9)
     fleet.start(config, game=SLOW)
@@ -122,6 +123,7 @@ def test_one_command_writes_a_run_and_another_can_watch_and_stop_it(fleet):
 
 
 @pytest.mark.parametrize("command", [["train"], ["sweep", "--grid=beta=0.1", "--seeds=1"]])
+@pytest.mark.slow
 def test_the_environment_does_not_grow_under_other_threads(fleet, command):
     """The C library then frees a list that their `getenv` may be reading, and the command dies."""
     script = (

@@ -51,6 +51,7 @@ def standin_config(fleet, name, **top):
     return fleet.folder / "config.yaml"
 
 
+@pytest.mark.slow
 def test_two_behaviors_and_a_curriculum_repeat(fleet):
     criteria = {"behavior": "Judge", "measure": "progress", "threshold": 0.3, "require_reset": True}
     lessons = [

@@ -46,6 +46,7 @@ def test_checkpoints_rotate_survive_damage_and_export_again(fleet):
     assert contents(fleet.run) == before
 
 
+@pytest.mark.slow
 def test_usual_mistakes_are_named_and_change_nothing(fleet):
     config = fleet.config(300)
     assert "no run to resume" in fleet.train(config, "--resume", expect=2)

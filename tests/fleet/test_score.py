@@ -54,6 +54,7 @@ def train(fleet, steps, *flags, expect=0):
     return fleet.wait(expect), fleet.summary["behaviors"]["a"]
 
 
+@pytest.mark.slow
 def test_a_fixed_reward_starts_the_score_anew_and_keeps_the_old_best(fleet):
     (fleet.folder / "game.py").write_text(GAME.format(pay=9))
     old = train(fleet, 2000)[1]["best"]

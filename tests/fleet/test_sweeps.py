@@ -38,6 +38,7 @@ def rows(fleet):
     return json.loads((fleet.folder / "rows.json").read_bytes())
 
 
+@pytest.mark.slow
 def test_a_trial_whose_game_always_crashes_is_marked_and_the_rest_are_ranked(fleet, monkeypatch):
     monkeypatch.setenv("TEST_LOT", str(fleet.folder / "lot"))
     flags = "--grid=learning_rate=1e-3,1e-4", "--seeds=2", "--parallel=2"

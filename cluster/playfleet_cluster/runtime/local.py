@@ -130,11 +130,15 @@ class LocalRay:
         return next((f"process {daemon.pid}" for daemon in dead), None)
 
     def shortage(self) -> str | None:
-        """A sentence that names a folder of Ray's that has filled up."""
-        for folder in self._folders:
-            if scratch.free_bytes(folder) < scratch.MIN_FREE_BYTES:
-                return f"{folder} is full, and Ray keeps its files there. Free some room in it."
-        return None
+        """A sentence that names a folder of Ray's that has filled up.
+
+        Ray's own errors count too, since a raylet that dies of a full disk frees its files.
+        """
+        full = [each for each in self._folders if scratch.free_bytes(each) < scratch.MIN_FREE_BYTES]
+        if not full and b"No space left on device" not in self._errors():
+            return None
+        folder = (full or self._folders)[0]
+        return f"{folder} is full, and Ray keeps its files there. Free some room in it."
 
     def close(self) -> None:
         """Kill Ray and every process that it started, and delete its folder."""
@@ -180,11 +184,15 @@ class LocalRay:
                 **native.DETACHED,
             )
 
-    def _keep_errors(self) -> str:
-        """Add the ends of Ray's own error files to the log, since its folder will be deleted."""
+    def _errors(self) -> bytes:
+        """The ends of Ray's own error files, each under its name."""
         logs = sorted(self._scratch.path.glob("session_2*/logs/*"), reverse=True)
         ends = {path.name: end_of(path) for path in logs if _ERROR_FILES.fullmatch(path.name)}
-        errors = b"".join(b"\n==> %s <==\n%s" % (n.encode(), e) for n, e in ends.items() if e)
+        return b"".join(b"\n==> %s <==\n%s" % (n.encode(), e) for n, e in ends.items() if e)
+
+    def _keep_errors(self) -> str:
+        """Add Ray's errors to the log, since its folder will be deleted."""
+        errors = self._errors()
         with suppress(OSError), self._log.open("ab") as log:
             log.write(errors)
         return errors.decode(errors="replace")

@@ -38,6 +38,15 @@ def test_the_others_fall_back_to_public_behavior(monkeypatch):
     assert "GPU" not in asyncio.run(capacity.wait_for_resources(settings)).learner
 
 
+def test_tune_puts_no_keys_into_its_actors_runtime_environment(monkeypatch):
+    from ray.tune.execution.class_cache import _ActorClassCache
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    monkeypatch.setattr(ray, "remote", lambda **options: lambda _: options)
+    compat.keep_credentials_from_tune()
+    assert "secret" not in _ActorClassCache().get(object)["runtime_env"]["env_vars"].values()
+
+
 def test_a_module_that_is_kept_from_a_library_can_be_imported_by_another_thread(
     tmp_path, monkeypatch
 ):

@@ -16,7 +16,7 @@ from tests.shared import standin
 COMMANDS = ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
 THREE_AT_ONCE = """
 import asyncio, ray
-from playfleet_cluster.runtime.capacity import await_room
+from playfleet_cluster.runtime.capacity import wait_for_resources
 from playfleet.settings.schema import RunSettings
 
 async def main():
@@ -25,7 +25,7 @@ async def main():
         torch_settings={"device": "cuda"},
         env_settings={"timeout_wait": 1},
     )
-    rooms = await asyncio.gather(*(await_room(run) for _ in range(3)))
+    rooms = await asyncio.gather(*(wait_for_resources(run) for _ in range(3)))
     print([needs.learner["GPU"] for needs in rooms])
 
 ray.init("127.0.0.1:6379", log_to_driver=False)

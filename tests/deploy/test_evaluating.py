@@ -21,5 +21,5 @@ def test_an_engine_without_a_cpu_leaves_its_share_to_the_others(head, tmp_path):
     assert (row["policy"], row["episodes"], row["error"]) == (str(ball), 20, None)
     episodes = json.loads((tmp_path / "episodes.json").read_bytes())
     assert len({episode["engine"] for episode in episodes}) == 2
-    assert "Copying the build" in output
+    assert "left to send" in output
     assert "format_version" not in output

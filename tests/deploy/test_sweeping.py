@@ -37,7 +37,8 @@ def holders_of(secret, head, clients):
     found, stores = set(), 0
     for process in head.processes():
         with suppress(psutil.Error, OSError):
-            places = {"a command line": " ".join(process.cmdline()).encode()}
+            line = " ".join(process.cmdline())
+            places = {f"the command line {line[:150]}": line.encode()}
             if process.name() == "raylet":
                 home = Path(process.environ()["RAY_TMPDIR"])
                 files = [*filter(Path.is_file, home.rglob("*")), *clients.rglob("pf-*/*.*")]

@@ -214,6 +214,19 @@ def tune_environment() -> dict[str, str]:
     }
 
 
+def keep_credentials_from_tune() -> None:
+    """Stop Tune from copying the AWS keys into its actors' runtime environment.
+
+    That is stored in the cluster, and shows on the actors' command lines. If Tune has changed, it
+    may do so again; a test of a real sweep looks for them.
+    """
+    with suppress(*_CHANGED):
+        from ray.tune.execution import class_cache
+
+        copied = class_cache.ENV_VARS_TO_PROPAGATE
+        copied -= {name for name in copied if name.startswith("AWS_")}
+
+
 def cpu_limit_environment(cpus: int) -> dict[str, str]:
     """Return the variables that limit a new Ray to `cpus`. If Ray ignores them, it sees all."""
     return {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": cpus})}

@@ -13,7 +13,12 @@ from ray.tune.schedulers import ASHAScheduler
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.opening import open_run
-from playfleet_cluster.runtime.compat import cpu_limit_environment, quiet_tune, trial_error
+from playfleet_cluster.runtime.compat import (
+    cpu_limit_environment,
+    keep_credentials_from_tune,
+    quiet_tune,
+    trial_error,
+)
 from playfleet_cluster.sweeps.handover import serve_value
 from playfleet_cluster.sweeps.plan import Trial
 from playfleet_cluster.sweeps.trainable import TrialContext, TrialTrainable
@@ -52,6 +57,7 @@ class SweepCallback(tune.Callback):
         """Run the context's trials to their end, `parallel` at a time."""
         self._trials, self._ended = context.trials, 0
         scheduler = ASHAScheduler("quarter", "score", "max", max_t=4, reduction_factor=2)
+        keep_credentials_from_tune()
         with quiet_tune(), serve_value(context) as ticket:
             tune.run(
                 tune.with_parameters(TrialTrainable, ticket=ticket),

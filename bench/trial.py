@@ -53,7 +53,8 @@ class Trial:
     ) -> None:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
         command = [*trainer, "config.yaml", "--run-id=bench", *flags]
-        ours = {"STANDIN_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
+        packages = os.pathsep.join(str(ROOT / folder) for folder in ("", "cluster", "actors"))
+        ours = {"STANDIN_PYTHON": sys.executable, "PYTHONPATH": packages}
         self.started_at = time.time()
         with (self.folder / "output.txt").open("wb") as output:
             self.process = subprocess.Popen(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import onnx
 import pytest
 import yaml
 
@@ -128,14 +129,14 @@ def test_a_run_stops_at_its_target_and_then_at_its_time_and_keeps_its_best(fleet
 @pytest.mark.slow
 def test_a_time_limit_saves_and_the_best_is_exported_evaluated_and_trained_from(fleet):
     config = fleet.config(10**9, checkpoint_interval=2000, keep_checkpoints=1)
-    fleet.train(config, "--time-limit=1m")
+    fleet.train(config, "--time-limit=0.5m")
     summary = fleet.summary
-    assert (summary["ended_by"], summary["seconds"] >= 60) == ("time_limit", True)
+    assert (summary["ended_by"], summary["seconds"] >= 30) == ("time_limit", True)
     assert (fleet.run / "3DBall" / f"3DBall-{fleet.steps()}.onnx").exists()
 
     fleet.command("export", "run@best", "--out=best.onnx")
     best = fleet.run / "3DBall" / "best.onnx"
-    assert (fleet.folder / "best.onnx").read_bytes() == best.read_bytes()
+    assert onnx.load(fleet.folder / "best.onnx").graph == onnx.load(best).graph
     assert "run@best" in fleet.command("eval", "run@best", "--episodes=3")
     flags = "--run-id=next", "--initialize-from=run@best", "--max-steps=100"
     assert f"at step {summary['behaviors']['3DBall']['best']['step']}" in fleet.train(

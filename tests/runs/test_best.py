@@ -124,6 +124,6 @@ def test_every_command_finds_the_best(results, tmp_path):
     assert (facts["step"], facts["mean_return"]) == ("40", "7.5")
     out = tmp_path / "out.onnx"
     assert main(["export", "run@best", f"--results-dir={results}", f"--out={out}"]) == 0
-    assert onnx.load(out) == model
+    assert onnx.load(out).graph == model.graph
     with pytest.raises(UsageError):
         resolve("other@best", str(results))

@@ -48,6 +48,20 @@ def test_a_resumed_team_with_nothing_left_to_learn_gives_up_its_turn():
     assert run.league.learning_team == 1
 
 
+def test_steps_that_never_reach_the_learner_end_the_run():
+    def fetch(arrives):
+        lease = deliver(run, a=1)
+        run.on_fetched([lease], {lease: arrives}, now=0)
+
+    run = begin({"a": {}}, Checkpoint())
+    meet(run, "a", team=0, steps=0)
+    for arrives in [False] * 9 + [True] + [False] * 9:
+        fetch(arrives)
+    assert not run.result
+    fetch(False)
+    assert "10 leases in a row were lost" in run.result.message
+
+
 def test_a_new_learner_is_given_the_steps_that_the_last_had_not_learned():
     run = begin({"a": {}, "b": {}}, Checkpoint())
     for name in "ab":

@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 
 FETCH_INTERVAL_SECONDS = 0.25  # fragments that no update waits for share a call to the learner
 MAX_REJECTED_UPDATES = 10  # in a row
+MAX_LOST_PER_ENGINE = 10  # leases in a row; a lost node takes only a few of each engine with it
 REMINDER_SECONDS = 60
 
 
@@ -67,6 +68,7 @@ class TrainingState(Workload):
         self._saved_at = -math.inf  # so that the first update is saved at once
         self._score_epoch = self._build_revision = self._seconds = 0
         self._editor_was_stopped = False
+        self._lost_in_a_row = 0  # leases whose fragments the learner could not fetch
 
     # Questions. None of these changes anything.
 
@@ -337,10 +339,18 @@ class TrainingState(Workload):
         for lease in leases:
             if fetched.get(lease):
                 self.accept(lease)
+                self._lost_in_a_row = 0
             elif lease in fetched or self.pending[lease].last_attempt:
                 self.cancel_lease(lease)
+                self._lost_in_a_row += 1
             elif not self.lockstep:  # it goes to the back, so that it holds up no other
                 self.pending[lease] = self.pending.pop(lease)
+        if self._lost_in_a_row >= MAX_LOST_PER_ENGINE * self.settings.env_settings.num_envs:
+            self._fail(
+                f"The steps of {self._lost_in_a_row} leases in a row were lost before they reached "
+                "the learner. Ray's object store may have no room for them: check the disks of "
+                "its nodes, or lower buffer_size."
+            )
 
     def accept(self, lease: int) -> None:
         """Count a lease's steps and episodes, now that they are in the learner's buffers."""

@@ -130,7 +130,7 @@ def test_the_environment_does_not_grow_under_other_threads(fleet, command):
         "import os, sys, threading\n"
         "def watch(event, given):\n"
         "    if event == 'os.putenv' and given[0] not in os.environb:\n"
-        "        print('added with threads:', threading.active_count(), given[0])\n"
+        "        os.write(1, b'added with threads: %d\\n' % threading.active_count())\n"
         "sys.addaudithook(watch)\n"
         "from playfleet_cluster.cli import main\n"
         "sys.exit(main())"

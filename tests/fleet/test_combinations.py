@@ -18,7 +18,7 @@ from tests.fleet.harness import NO_BUDGET, kill
 from tests.shared import standin
 
 TESTS = Path(__file__).parents[1]
-SEED, MIXES = int(os.environ.get("PLAYFLEET_TEST_SEED", "1")), 20
+SEED, MIXES = int(os.environ.get("PLAYFLEET_TEST_SEED", "1")), 13  # one for each game
 NETWORKS = {
     "plain": {},
     "normalized": {"normalize": True, "num_layers": 2, "vis_encode_type": "match3"},

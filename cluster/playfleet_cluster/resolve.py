@@ -12,7 +12,8 @@ from playfleet.settings.flags import DEPRECATED, FLAGS
 from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.runtime.ray_job import inside_a_job, is_jobs_api
+from playfleet_cluster.runtime.compat import inside_a_job
+from playfleet_cluster.runtime.ray_job import is_jobs_api
 
 GivenFlags = Sequence[tuple[str, Any]]
 """Flags with their values, in the order given: `[("--seed", "3"), ("--resume", True)]`."""

@@ -180,7 +180,7 @@ class RunLogger:
             stats.board.add(engine, info)
         if episodes := stats.add_steps(before, info, latest):
             lessons = sum(int(n) for tag, n in latest.items() if tag.startswith(LESSON))
-            self.writer.episodes(name, engine, episodes, stats.summary().score, lessons)
+            self.writer.episodes(name, engine, episodes, stats.score.value, lessons)
         self._report(name, stats.metrics.take())
 
     def add_game_statistics(self, statistics: Statistics) -> None:

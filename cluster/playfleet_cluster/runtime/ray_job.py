@@ -5,7 +5,7 @@ from pathlib import Path
 
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import parse_location
-from playfleet_cluster.runtime import compat
+from playfleet_cluster.runtime.compat import inside_a_job
 
 log = logging.getLogger(__name__)
 
@@ -13,11 +13,6 @@ log = logging.getLogger(__name__)
 def is_jobs_api(address: str | None) -> bool:
     """Whether an `--address` names Ray's Jobs API, so that the work is submitted as a job."""
     return (address or "").lower().startswith(("http://", "https://"))
-
-
-def inside_a_job() -> bool:
-    """Whether this process runs as a Ray job."""
-    return compat.inside_a_job()
 
 
 def keep_results_out_of_the_job(settings: RunSettings) -> RunSettings:

@@ -16,6 +16,11 @@ class ReturnWindow:
     earlier: int = 0  # how many of the episodes belong to other lessons or games
     rating: float | None = None  # in self-play, where it is the score
 
+    @property
+    def value(self) -> float | None:
+        """The score: the ELO in self-play, and otherwise the mean return."""
+        return self.mean_return if self.rating is None else self.rating
+
     def anew(self) -> "ReturnWindow":
         """Return one without a score, for another lesson or game."""
         return ReturnWindow(self.episodes, earlier=self.episodes)

@@ -89,7 +89,7 @@ class Dataset:
     def truncate(self, steps: Mapping[str, int]) -> None:
         """Drop the rows past each behavior's count, at the next `flush`. Precedes any append."""
         self._unwritten = [row for row in self._unwritten if row[1] <= steps.get(row[0], 0)]
-        self._truncation_due = _lowest(steps, self._truncation_due)
+        self._truncation_due = combine_truncations(steps, self._truncation_due)
 
     def _add(self, rows: Any) -> None:
         if len(self._tail) < self._rows_in_a_file:
@@ -107,11 +107,13 @@ class Dataset:
         last = None
         for number in numbers:
             try:
-                table = self._truncate_file(number, _lowest(steps, self._held.get(number)))
+                table = self._truncate_file(
+                    number, combine_truncations(steps, self._held.get(number))
+                )
                 last = last if table is None else (number, table)
                 self._held.pop(number, None)
             except PermissionError:  # new rows go into a later file, and do not wait for this one
-                self._held[number], last = _lowest(steps, self._held.get(number)), None
+                self._held[number], last = combine_truncations(steps, self._held.get(number)), None
         self._number, self._tail = last or (
             max(numbers, default=-1) + 1,
             self._schema.empty_table(),
@@ -186,7 +188,9 @@ class WriteOnceDataset(Dataset):
         return path.with_name(f"_{path.name}")
 
 
-def _lowest(steps: Mapping[str, int], earlier: Mapping[str, int] | None) -> Mapping[str, int]:
+def combine_truncations(
+    steps: Mapping[str, int], earlier: Mapping[str, int] | None
+) -> Mapping[str, int]:
     """Combine a truncation with an earlier one that has yet to be carried out."""
     if earlier is None:
         return steps

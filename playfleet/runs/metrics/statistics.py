@@ -7,7 +7,13 @@ from typing import Any
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.metrics import tensorboard
 from playfleet.runs.metrics.aggregate import Period
-from playfleet.runs.metrics.parquet import EPISODES, METRICS, Dataset, WriteOnceDataset
+from playfleet.runs.metrics.parquet import (
+    EPISODES,
+    METRICS,
+    Dataset,
+    WriteOnceDataset,
+    combine_truncations,
+)
 from playfleet.runs.names import file_name
 
 STORED_EVENT_BYTES = 2**20  # a store cannot append, so a file that grows is sent whole each time
@@ -30,10 +36,7 @@ class Statistics:
         self._metrics.truncate(steps)
         for behavior, each in self._events:
             each.forget_after(steps.get(behavior, 0))
-        before = steps if self._events_truncation_due is None else self._events_truncation_due
-        self._events_truncation_due = {
-            name: min(n, before.get(name, 0)) for name, n in steps.items()
-        }
+        self._events_truncation_due = combine_truncations(steps, self._events_truncation_due)
 
     def begin(self, behavior: str, steps: int, settings: str) -> None:
         """Start a new event file for a behavior, which shows its `settings` as text."""

@@ -29,11 +29,12 @@ UPDATE_SIZE = 300
 class Clock(selectors.SelectSelector):
     """Time jumps ahead whenever the event loop would sleep."""
 
-    now = 0.0
+    now, turns = 0.0, 0
 
     def select(self, timeout=None):
         assert timeout is not None, "Every task waits for ever."
-        self.now += timeout
+        self.now, self.turns = self.now + timeout, 0 if timeout else self.turns + 1
+        assert self.turns < 10_000, "A task spins."
         return super().select(0)
 
 

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from random import Random
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
@@ -116,6 +117,12 @@ def test_every_history_ends_at_exactly_the_limits_with_no_step_twice(state_type,
     assert {incident.kind for command, _ in commands for incident in command.summary.incidents} == {
         *("engine_start", "engine_crash", "worker_lost", "learner_lost")
     }
+
+
+def test_the_coordinator_does_not_spin_on_a_clock_as_coarse_as_that_of_windows(monkeypatch):
+    monkeypatch.setattr(time, "get_clock_info", lambda _: SimpleNamespace(resolution=1 / 64))
+    command = Command(FakeFleet(Random(0), faulty=False), TrainingState, seconds=10**6)
+    assert command.run(monkeypatch).exit_code == 0
 
 
 def test_without_faults_nothing_is_restarted_and_a_stop_loses_no_step(monkeypatch):

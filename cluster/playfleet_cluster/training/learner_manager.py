@@ -176,7 +176,9 @@ class LearnerManager:
 
     async def _idle(self, seconds: float | None) -> None:
         loop = asyncio.get_running_loop()
-        timer = None if seconds is None else loop.call_later(seconds, self._changed.set)
+        # A timer may fire one tick early, 16 ms on Windows, and the main loop would spin meanwhile.
+        tick = time.get_clock_info("monotonic").resolution
+        timer = None if seconds is None else loop.call_later(seconds + tick, self._changed.set)
         try:
             await self._learner.idle(until=self._changed)
         finally:

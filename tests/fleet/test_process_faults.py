@@ -79,9 +79,8 @@ def test_after_a_hard_stop_nothing_is_left_and_the_run_resumes(fleet, victim):
     fleet.start(fleet.config(10**6, top=OFTEN), engines=2, game=SLOW)
     fleet.until(lambda: fleet.steps() > 3000 and any(fleet.run.glob("checkpoints/*.json")))
     victim_named(fleet, victim).kill()
-    fleet.until(lambda: not fleet.processes(), seconds=15, alive=False)
+    fleet.wait(KILLED if victim == "command" else 1)  # and then for every other process
 
-    assert fleet.process.wait() == (KILLED if victim == "command" else 1)
     assert json.loads(fleet.command("status", "run", "--json"))["status"] == "failed"
     assert fleet.table("episodes")
     if victim != "command":  # which then lived to say so, and to leave a model

@@ -54,7 +54,9 @@ def main(folder: str) -> None:
     finally:
         kill_tagged_processes(os.environ[RUN_TAG_VARIABLE])
         scratch.remove_abandoned()  # with Ray's own folder, if the driver is gone
-        os._exit(0)  # Ray's own exit handlers would wait for what is already gone
+        # Ray's exit handlers would wait for what is already gone. On Windows even `os._exit`
+        # runs those of its compiled library.
+        psutil.Process().kill()
 
 
 def _say(line: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 _HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("PLAYFLEET_PEERS", _HERE / ".peers"))
+RELEASED, _RELEASED_COMMIT = PEERS / "released", "35a1230"
 
 _MLAGENTS_NEEDS = [
     *("numpy==1.23.5", "protobuf==3.20.3", "grpcio", "h5py", "Pillow", "pyyaml", "six", "attrs"),
@@ -52,6 +53,16 @@ def mlagents() -> list[str]:
         subprocess.run([python, "-c", check], check=True)
         launcher.write_text(_MLAGENTS_LAUNCHER)
     return [str(python), str(launcher)]
+
+
+def released() -> list[str]:
+    """The command of playfleet 0.1.0, from this clone's history, with this Python's packages."""
+    if not RELEASED.exists():
+        git = ["git", "-C", _HERE.parent, "archive", _RELEASED_COMMIT]
+        archive = subprocess.run(git, check=True, capture_output=True).stdout
+        RELEASED.mkdir(parents=True)
+        subprocess.run(["tar", "-xC", RELEASED], input=archive, check=True)
+    return ["env", f"PYTHONPATH={RELEASED}", sys.executable, "-m", "cluster", "train"]
 
 
 def stable_baselines() -> list[str]:

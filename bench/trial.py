@@ -52,7 +52,9 @@ class Trial:
         self, trainer: Sequence[str], config: dict[str, Any], flags: Sequence[object]
     ) -> None:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
-        command = [*trainer, "config.yaml", "--run-id=bench", *flags]
+        self.call([*trainer, "config.yaml", "--run-id=bench", *flags])
+
+    def call(self, command: Sequence[object]) -> None:
         packages = os.pathsep.join(str(ROOT / folder) for folder in ("", "cluster", "actors"))
         ours = {"STANDIN_PYTHON": sys.executable, "PYTHONPATH": packages}
         self.started_at = time.time()

@@ -1,4 +1,5 @@
-# PPO, the trainer to try first. It suits games that produce steps quickly.
+# PPO, the trainer to try first. It needs no tuning: set max_steps, and memory if the agent
+# must remember. If the game's steps are slow to get, sac.yaml needs far fewer of them.
 #
 #   playfleet train configs/ppo.yaml --env Build/game --num-envs 4 --run-id first
 #
@@ -10,19 +11,21 @@ default_settings:
   time_horizon: 128         # long enough to hold an action and the reward that it earns
   summary_freq: 20000
   hyperparameters:
-    buffer_size: 10240      # steps for each update; more is steadier and slower
-    batch_size: 512         # 32 to 256 is usual for discrete actions
-    learning_rate: 3e-4
+    buffer_size: 512        # steps for each update; it grows by itself with the number of agents
+    buffers_per_update: 12  # so each step is learned from in this many updates
+    batch_size: 256
+    num_epoch: 2            # `auto` fits it to the time that the games leave the learner
+    learning_rate: 1e-3
     learning_rate_schedule: linear
-    beta: 5e-3              # raise it if the entropy collapses before the return rises
+    beta: 3e-3
     epsilon: 0.2
     lambd: 0.95
-    num_epoch: 3
   network_settings:
-    normalize: true         # for observations that are not already near [-1, 1]
-    hidden_units: 128
+    normalize: true
+    hidden_units: 64
     num_layers: 2
+    # memory: {sequence_length: 64, memory_size: 128}
   reward_signals:
     extrinsic:
-      gamma: 0.99           # looks about 1 / (1 - gamma) steps ahead
+      gamma: 0.995          # looks about 1 / (1 - gamma) steps ahead
       strength: 1.0

@@ -24,7 +24,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def values(schema: dict[str, Any]) -> str:
     """Describe the values that a setting's JSON schema allows."""
-    schema = schema.get("anyOf", [schema])[0]
+    schema, *others = schema.get("anyOf", [schema])
     if "enum" in schema:
         return ", ".join(f"`{choice}`" for choice in schema["enum"])
     kind = schema.get("type", "object")
@@ -34,6 +34,7 @@ def values(schema: dict[str, Any]) -> str:
             words.append(f"{sign} {schema[key]:g}")
     if schema.get("multipleOf") == 2:
         words.append("even")
+    words += [f"or `{other['const']}`" for other in others if "const" in other]
     return ", ".join(words)
 
 

@@ -20,7 +20,7 @@ __all__ = [
     "sweep",
     "train",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # onnxruntime reports to its makers unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

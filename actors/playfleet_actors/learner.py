@@ -7,7 +7,13 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, UpdateResult
+from playfleet.core.learning import (
+    BehaviorInfo,
+    Demonstrations,
+    InitialState,
+    PlaySpeed,
+    UpdateResult,
+)
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.schema import RunSettings
@@ -56,9 +62,11 @@ class LearnerActor(BaseActor):
         return {lease: self._take(*each) for lease, each in leases.items() if each[0] in here}
 
     @ray.method(num_returns=2)
-    def update(self, behavior: str, keep: Collection[int]) -> tuple[UpdateResult, Weights]:
+    def update(
+        self, behavior: str, keep: Collection[int], play: PlaySpeed | None
+    ) -> tuple[UpdateResult, Weights]:
         """Learn from a behavior's buffered steps. Past weights at the steps in `keep` are kept."""
-        return self._learner.update(behavior, keep), self._learner.weights(behavior)
+        return self._learner.update(behavior, keep, play), self._learner.weights(behavior)
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
         """Return a behavior's present state, for a checkpoint and its model."""

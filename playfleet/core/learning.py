@@ -16,10 +16,19 @@ class InitialState:
     resume: bool  # load all of it; otherwise take the weights that fit, at step 0
     replay: bytes | None = None
     in_game_format: bool = False  # `state` is not a checkpoint, but a `Weights.graph`
+    game_changed: bool = False  # since the checkpoint, so its rewards may have another size
 
 
 Demonstrations = Mapping[str, Sequence[Demonstration]]
 """By `demo_path`, as the config spells it."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlaySpeed:
+    """How fast all games together play a behavior, while they do not wait for the learner."""
+
+    steps_per_second: float
+    agents: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +40,7 @@ class BehaviorInfo:
     steps_per_agent: int  # how many of those each live agent should have; 0 if it does not matter
     notices: list[str] = field(default_factory=list)
     version: int = 0  # of its weights; each update adds one
+    reuse: float | None = None  # what `auto` stands for, if that is settled already
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +51,4 @@ class UpdateResult:
     metrics: dict[str, float]  # by TensorBoard tag
     rejected: Incident | None = None  # the update was not finite, and was undone
     notices: list[str] = field(default_factory=list)
+    reuse: float | None = None  # what `auto` stands for, if this update has settled it

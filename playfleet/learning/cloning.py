@@ -54,6 +54,8 @@ class BehavioralCloning(nn.Module):
         self._config = config = settings.behavioral_cloning
         self._learning_rate = settings.hyperparameters.learning_rate * config.strength
         self.optimizer = Adam(policy.named_parameters())
+        if policy.spec.actions.continuous and isinstance(policy.log_std, nn.Parameter):
+            nn.init.zeros_(policy.log_std)  # with demonstrations it needs less exploration
 
         length = sequence_length(policy.settings)
         self._steps = steps = demonstrated_steps(

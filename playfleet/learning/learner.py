@@ -1,6 +1,7 @@
 """The learner: trains every behavior of a run, and rolls back updates that are not finite."""
 
 import math
+import time
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -11,9 +12,16 @@ import torch
 from playfleet.core import registry
 from playfleet.core.fragment import Batch, Fragment
 from playfleet.core.incident import Incident, Kind
-from playfleet.core.learning import BehaviorInfo, Demonstrations, InitialState, UpdateResult
+from playfleet.core.learning import (
+    BehaviorInfo,
+    Demonstrations,
+    InitialState,
+    PlaySpeed,
+    UpdateResult,
+)
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
+from playfleet.learning import reuse
 from playfleet.learning.algorithm import ALGORITHMS, Algorithm, AlgorithmInputs
 from playfleet.learning.backend.cpu_matmul import CpuMatmul
 from playfleet.learning.backend.threads import ThreadBudget
@@ -47,6 +55,8 @@ class _Behavior:
     updates: int = 0
     pending: list[Fragment] = field(default_factory=list)
     past: dict[int, LearnerCheckpoint] = field(default_factory=dict)  # by steps
+    settled_reuse: float | None = None  # what `auto` stands for
+    timings: list[float] = field(default_factory=list)  # seconds for each step, until then
 
     @property
     def external_policy(self) -> ExternalPolicy:
@@ -61,6 +71,21 @@ class _Behavior:
         for kept in self.past.values():
             kept.header.spec = replace(kept.header.spec, masked=True)
 
+    def time_update(self, seconds_per_step: float, play: PlaySpeed) -> float | None:
+        """Note how long an update took. Returns the reuse, if that settles `auto`."""
+        config = self.algorithm.settings.hyperparameters
+        if config.reuse is not None or self.settled_reuse is not None:
+            return None
+        self.timings.append(seconds_per_step)
+        if len(self.timings) >= reuse.TIMED_UPDATES:
+            self.settle(reuse.settle(config.reuse_key, min(self.timings), play))
+        return self.settled_reuse
+
+    def settle(self, value: float) -> None:
+        """Fix what `auto` stands for, unless the config has a number of its own."""
+        if self.algorithm.settings.hyperparameters.reuse is None:
+            self.algorithm.reuse = self.settled_reuse = value
+
     def header(self) -> Header:
         policy, settings = self.algorithm.model.policy, self.algorithm.settings
         return Header(
@@ -72,6 +97,9 @@ class _Behavior:
             steps=self.steps,
             updates=self.updates,
             columns=restore.columns_of(self.algorithm),
+            normalized_critics=self.algorithm.model.normalized_critics,
+            target_networks=getattr(settings.hyperparameters, "target_networks", True),
+            reuse=self.settled_reuse or settings.hyperparameters.reuse,
         )
 
 
@@ -92,6 +120,7 @@ class Learner:
         self._matmul = CpuMatmul(device, threads)
         self._behaviors: dict[str, _Behavior] = {}
         self._needs: dict[str, list[MemoryNeed]] = {}
+        self._progressed = False  # in the present update
 
     def add(
         self, spec: BehaviorSpec, initial: InitialState | None, demonstrations: Demonstrations
@@ -108,8 +137,12 @@ class Learner:
         self._behaviors[spec.name] = behavior
         self._needs |= needs
         algorithm = behavior.algorithm
+        if self._settings.fleet_settings.reproducible:  # so no timing may decide it
+            behavior.settle(algorithm.reuse)
         sizes = algorithm.update_size, algorithm.steps_per_agent
-        return BehaviorInfo(behavior.steps, *sizes, notices, behavior.updates)
+        return BehaviorInfo(
+            behavior.steps, *sizes, notices, behavior.updates, behavior.settled_reuse
+        )
 
     def accept(self, behavior: str, fragment: Fragment | Batch) -> None:
         """Buffer steps for the behavior's next update."""
@@ -121,11 +154,13 @@ class Learner:
         if not state.algorithm.model.policy.spec.masked and not fragment.action_mask.all():
             state.mark_masked()
 
-    def update(self, behavior: str, keep: Collection[int] = ()) -> UpdateResult:
+    def update(
+        self, behavior: str, keep: Collection[int] = (), play: PlaySpeed | None = None
+    ) -> UpdateResult:
         """Train on all buffered steps. An update that is not finite is rolled back.
 
         `keep` has the step counts of the policies that `past` may be asked for later. It can
-        include the policy from just before this update.
+        include the policy from just before this update. `play` is needed to settle `auto`.
         """
         state = self._behaviors[behavior]
         if not state.pending:
@@ -140,6 +175,7 @@ class Learner:
         )
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
+        started, self._progressed = time.perf_counter(), False
         with explain_out_of_memory(behavior), self._matmul.accelerated(state.algorithm.settings):
             state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
@@ -153,7 +189,10 @@ class Learner:
             return UpdateResult(
                 state.steps, {}, _rejection(behavior, state.steps, non_finite, fragment)
             )
-        return UpdateResult(state.steps, means, notices=metrics.notices)
+        settled = None
+        if play and self._progressed:  # SAC takes no gradient step while it fills its buffer
+            settled = state.time_update((time.perf_counter() - started) / len(fragment), play)
+        return UpdateResult(state.steps, means, notices=metrics.notices, reuse=settled)
 
     def weights(self, behavior: str) -> Weights:
         """Serialize the behavior's current policy, for the workers."""
@@ -196,6 +235,7 @@ class Learner:
         return algorithm_type(inputs)
 
     def _progress(self) -> None:
+        self._progressed = True
         self._matmul.follow_load()
         self._on_progress()
 
@@ -216,11 +256,17 @@ def _load(behavior: _Behavior, initial: InitialState) -> list[str]:
         saved = LearnerCheckpoint.from_bytes(initial.state, initial.source)
     except MLAgentsCheckpoint as theirs:
         saved, notices = mlagents.convert(theirs.content, initial, current, algorithm.state_dict())
+    if initial.resume:
+        saved.header.check_resumable_with(algorithm.settings)
+    restore.adopt_critics(algorithm.model, current, saved)
     if not initial.resume:
         return notices + restore.initialize(algorithm, current, saved, initial.source)
-    saved.header.check_resumable_with(algorithm.settings)
     notices += restore.resume(algorithm, current, saved, initial.source)
     behavior.steps, behavior.updates = saved.header.steps, saved.header.updates
+    if saved.header.reuse:
+        behavior.settle(saved.header.reuse)
+    if initial.game_changed:
+        restore.forget_rewards(algorithm)
     if saved.header.spec.masked:
         behavior.mark_masked()
     return notices + algorithm.resume(behavior.steps, initial.replay)

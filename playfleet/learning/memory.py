@@ -37,7 +37,7 @@ def estimate_needs(spec: BehaviorSpec, settings: BehaviorSettings, device: str) 
     """Estimate the least memory that a behavior's buffer and networks take."""
     config, network = settings.hyperparameters, settings.network_settings
     columns = StepTable.empty(spec, memory_size(network), torch.device("cpu")).columns()
-    steps = min(config.buffer_size, settings.max_steps)
+    steps = min(config.buffer_size * getattr(config, "buffers_per_update", 1), settings.max_steps)
     buffer = steps * sum(column.element_size() * column.shape[1:].numel() for column in columns)
     # The host holds two more copies: the fragments and their stitched form, or a file being saved.
     device_only = isinstance(config, SACHyperparameters) and not config.save_replay_buffer

@@ -9,7 +9,7 @@ from torch.nn import functional
 from playfleet.core.specs import SensorSpec
 from playfleet.policy.attention import AttentionPool, absent_entities, embedding
 from playfleet.policy.images import ImageEncoder
-from playfleet.policy.layers import Dense, HyperDense, Recurrent, as_floats, join, width
+from playfleet.policy.layers import CriticNorm, Dense, HyperDense, Recurrent, as_floats, join, width
 from playfleet.settings.behavior import NetworkSettings
 
 ENTITY_SIZE = 128
@@ -77,9 +77,12 @@ class Encoder(nn.Module):
 class Body(nn.Module):
     """The encoder, dense layers, and an optional LSTM. A goal generates the last dense layer."""
 
-    def __init__(self, sensors: Sequence[SensorSpec], settings: NetworkSettings) -> None:
+    def __init__(
+        self, sensors: Sequence[SensorSpec], settings: NetworkSettings, critic: bool = False
+    ) -> None:
         super().__init__()
         self.encoder = Encoder(sensors, settings)
+        self.norm = CriticNorm(settings.hidden_units) if critic else nn.Identity()
         units = settings.hidden_units
         inputs: list[int | dict[str, int]] = [self.encoder.columns]
         inputs += [units] * (settings.num_layers - 1)
@@ -100,7 +103,7 @@ class Body(nn.Module):
         """
         x, goals = self.encoder(observations)
         for layer in self.layers:
-            x = functional.silu(layer(x))
+            x = functional.silu(self.norm(layer(x)))
         if self.hyper is not None:
             x = functional.silu(self.hyper(x, join(goals)))
         if self.recurrent is not None:

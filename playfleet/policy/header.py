@@ -11,7 +11,7 @@ from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.behavior import BehaviorSettings, NetworkSettings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_FILE_BYTES = 4 * 2**30
 _MAX_OUTLINE_BYTES = 2**24  # it holds the tensors' names and shapes, and none of their values
 
@@ -31,6 +31,9 @@ class Header(BaseModel):
     steps: _Counter
     updates: _Counter
     columns: dict[str, dict[str, int]]  # a weight's name -> what its columns read, as in Dense
+    normalized_critics: bool = False  # see `Model`
+    target_networks: bool = True  # of SAC's critics
+    reuse: float | None = Field(None, gt=0, allow_inf_nan=False)  # what a resume takes `auto` for
 
     @classmethod
     def of(cls, content: dict[str, Any], source: str) -> "Header":
@@ -47,6 +50,8 @@ class Header(BaseModel):
         new = self._structural_settings(
             settings.trainer_type, shared_critic, settings.network_settings
         )
+        old["target_networks"] = self.target_networks
+        new["target_networks"] = getattr(settings.hyperparameters, "target_networks", True)
         if changes := [f"{key}: {old[key]} -> {new[key]}" for key in old if old[key] != new[key]]:
             raise UsageError(
                 f"{self.spec.name} cannot be resumed with another network ({'; '.join(changes)}). "

@@ -37,6 +37,30 @@ class TwinDense(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight.mT)
 
 
+class CriticNorm(nn.Module):
+    """The layer norm before each of a critic's activations. It has no weights.
+
+    It bounds a critic's estimates far from its data, and keeps it able to fit moving targets (Ball
+    et al. 2023; Lyle et al. 2024). Critics that were trained without it have it switched off.
+    """
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.enabled = True
+        # Constants, since torch's kernel for a CPU takes almost twice as long without them.
+        self.register_buffer("gain", torch.ones(size), persistent=False)
+        self.register_buffer("offset", torch.zeros(size), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Normalize the last axis, if enabled."""
+        if not self.enabled:
+            return x
+        return functional.layer_norm(x, self.gain.shape, self.gain, self.offset)
+
+
 class HyperDense(nn.Module):
     """A dense layer whose weights a hypernetwork generates from the goal (Ha et al. 2017)."""
 

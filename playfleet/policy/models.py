@@ -13,7 +13,7 @@ from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.body import Body
 from playfleet.policy.distributions import Distribution
-from playfleet.policy.layers import join
+from playfleet.policy.layers import CriticNorm, join
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -23,6 +23,7 @@ class Model(nn.Module):
 
     squash: ClassVar[Squash] = "clip"
     critic_learning_rate_scale = 1.0  # for `separate_critic_parameters`, relative to the policy's
+    normalized_critics = True  # they have layer norms, and learn in a unit of their own
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
@@ -32,6 +33,18 @@ class Model(nn.Module):
         """Return the critic's parameters if PPO is to give them an optimizer of their own."""
         return ()
 
+    def value_head_parameters(self) -> Iterable[Tensor]:
+        """Return the weights and biases of every layer that puts out values."""
+        heads = (module for module in self.modules() if isinstance(module, ValueHeads))
+        return (parameter for each in heads for parameter in each.parameters())
+
+    def use_plain_critics(self) -> None:
+        """Switch to critics with no layer norms, in the game's units, as a checkpoint's were."""
+        self.normalized_critics = False
+        for module in self.modules():
+            if isinstance(module, CriticNorm):
+                module.enabled = False
+
 
 class ValueHeads(nn.ModuleDict):
     """One value head for each reward signal, by name so that a resume can add or drop one."""
@@ -40,7 +53,7 @@ class ValueHeads(nn.ModuleDict):
         super().__init__()
         for signal in signals:
             self[signal] = head = nn.Linear(inputs, 1)
-            nn.init.xavier_uniform_(head.weight)
+            nn.init.xavier_uniform_(head.weight, gain=0.1)
             nn.init.zeros_(head.bias)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -54,7 +67,7 @@ class ActorCritic(Model):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__(spec, settings)
         shared = getattr(settings.hyperparameters, "shared_critic", False)
-        self.critic = None if shared else Body(spec.sensors, settings.network_settings)
+        self.critic = None if shared else Body(spec.sensors, settings.network_settings, critic=True)
         self.value_heads = ValueHeads(self.policy.body.size, settings.reward_signals)
 
     def forward(

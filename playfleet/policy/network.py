@@ -1,5 +1,6 @@
 """The policy: one definition for training, for acting and for every export."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -15,6 +16,8 @@ from playfleet.policy.layers import Dense
 from playfleet.policy.lowering import EXAMPLE_ROWS, LoweredGraph
 from playfleet.policy.normalizer import Normalizer
 from playfleet.settings.behavior import NetworkSettings
+
+INITIAL_DEVIATION = 0.6  # of clipped actions, in the game's units, which run from -1 to 1
 
 _REFERENCE_ROWS = 8
 
@@ -34,10 +37,11 @@ class Policy(nn.Module):
         size, actions = self.body.size, spec.actions
         if actions.continuous:
             self.mean = Dense(size, actions.continuous, gain=0.2)
+            initial = math.log(INITIAL_DEVIATION * graph.CLIP_RANGE)
             self.log_std: Dense | nn.Parameter = (
                 Dense(size, actions.continuous, gain=0.2)
                 if squash == "tanh"
-                else nn.Parameter(torch.zeros(1, actions.continuous))
+                else nn.Parameter(torch.full((1, actions.continuous), initial))
             )
         if actions.branches:
             self.logits = Dense(size, sum(actions.branches), gain=0.1)

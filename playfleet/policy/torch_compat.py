@@ -29,6 +29,7 @@ def adam_step(
     second_moments: list[Tensor],
     step: Tensor,
     learning_rate: float | Tensor,
+    beta1: float = ADAM_BETA1,
 ) -> None:
     """Update parameters and moments in place by Adam's rule. `step` counts from 1."""
     try:
@@ -40,7 +41,7 @@ def adam_step(
             [],
             [step] * len(gradients),
             lr=learning_rate,
-            beta1=ADAM_BETA1,
+            beta1=beta1,
             beta2=ADAM_BETA2,
             weight_decay=0.0,
             eps=ADAM_EPSILON,
@@ -48,12 +49,12 @@ def adam_step(
             maximize=False,
         )
     except _UNAVAILABLE:
-        step_size = learning_rate / (1 - ADAM_BETA1 ** step.double())
+        step_size = learning_rate / (1 - beta1 ** step.double())
         correction = (1 - ADAM_BETA2 ** step.double()).sqrt()
         for parameter, gradient, first, second in zip(
             parameters, gradients, first_moments, second_moments, strict=True
         ):
-            first.lerp_(gradient, 1 - ADAM_BETA1)
+            first.lerp_(gradient, 1 - beta1)
             second.mul_(ADAM_BETA2).addcmul_(gradient, gradient, value=1 - ADAM_BETA2)
             parameter.sub_(step_size * first / (second.sqrt() / correction + ADAM_EPSILON))
 

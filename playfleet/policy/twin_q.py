@@ -1,8 +1,8 @@
-"""SAC's model: the policy, two Q networks that run as one batched product, and their targets."""
+"""SAC's model: the policy, two Q networks that run as one batched product, and any targets."""
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +11,49 @@ from torch.nn import functional
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy import torch_compat
 from playfleet.policy.body import Body, Encoder, is_conditioned
-from playfleet.policy.layers import TwinDense
+from playfleet.policy.layers import CriticNorm, TwinDense
 from playfleet.policy.models import Model
-from playfleet.settings.behavior import BehaviorSettings
+from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
+
+
+class TwinBatchNorm(nn.Module):
+    """Batch normalization of [twin, row, unit], for each twin on its own."""
+
+    MOMENTUM, EPSILON = 0.01, 1e-3
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(2 * units))
+        self.bias = nn.Parameter(torch.zeros(2 * units))
+        self.register_buffer("mean", torch.zeros(2 * units))
+        self.register_buffer("variance", torch.ones(2 * units))
+
+    def forward(self, x: Tensor, training: bool) -> Tensor:
+        """Normalize by the batch's moments and follow them if `training`, or else by those."""
+        if not training:
+            gain = self.weight * self.variance.rsqrt()
+            return (self.bias - self.mean * gain).view(2, 1, -1).addcmul(x, gain.view(2, 1, -1))
+        # The running moments are moved here, since a recording does not see the kernel do so.
+        normalized, mean, inverse_deviation = torch.native_batch_norm(
+            x.transpose(0, 1).flatten(1), self.weight, self.bias, None, None, True, 0, self.EPSILON
+        )
+        self.mean.lerp_(mean.detach(), self.MOMENTUM)
+        self.variance.lerp_(inverse_deviation.detach().pow(-2), self.MOMENTUM)
+        return normalized.unflatten(1, (2, -1)).transpose(0, 1)
 
 
 class TwinQ(nn.Module):
     """Two Q networks that share an encoder, or with an LSTM or goals a whole body."""
 
-    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, batch_norm: bool) -> None:
         super().__init__()
         network, units = settings.network_settings, settings.network_settings.hidden_units
         self.body: Body | None = None
         if network.memory or is_conditioned(spec.sensors, network):
-            self.body = Body(spec.sensors, network)
+            self.body = Body(spec.sensors, network, critic=True)
             columns = {"features": self.body.size}
         else:
             self.encoder = Encoder(spec.sensors, network)
@@ -33,10 +62,12 @@ class TwinQ(nn.Module):
             [TwinDense({**columns, "actions": spec.actions.continuous}, units)]
         )
         self.layers.extend(TwinDense(units, units) for _ in range(network.num_layers - 1))
+        self.norm = CriticNorm(units)
+        self.batch_norms = nn.ModuleList(TwinBatchNorm(units) for _ in self.layers if batch_norm)
         outputs = sum(spec.actions.branches) or 1
-        xavier = math.sqrt(2 * units / (units + outputs))
+        gain = 0.1 * math.sqrt(2 * units / (units + outputs))
         self.heads = nn.ModuleDict(
-            {signal: TwinDense(units, outputs, xavier) for signal in settings.reward_signals}
+            {signal: TwinDense(units, outputs, gain) for signal in settings.reward_signals}
         )
 
     def encode(self, normalized: Sequence[Tensor], memory: Tensor | None) -> Tensor:
@@ -46,31 +77,46 @@ class TwinQ(nn.Module):
         )[0]
         return features
 
-    def forward(self, features: Tensor, continuous: Tensor) -> Tensor:
-        """Return Q [twin, row, signal, discrete action or 1]. Actions are in the game's units."""
+    def forward(self, features: Tensor, continuous: Tensor, training: bool = False) -> Tensor:
+        """Return Q [twin, row, signal, discrete action or 1]. Actions are in the game's units.
+
+        Batch norms use and follow the moments of these rows if `training`.
+        """
         x = torch.cat([features, continuous], 1).expand(2, -1, -1)
-        for layer in self.layers:
-            x = functional.silu(layer(x))
+        for index, layer in enumerate(self.layers):
+            if self.batch_norms:
+                x = functional.relu(self.batch_norms[index](layer(x), training))
+            else:
+                x = functional.silu(self.norm(layer(x)))
         return torch.stack([head(x) for head in self.heads.values()], 2)
 
 
 class SoftActorCritic(Model):
-    """A tanh-squashed policy, twin Q networks, and a target copy of those."""
+    """A tanh-squashed policy, and twin Q networks with either a target copy or batch norms."""
 
     squash = "tanh"
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__(spec, settings)
-        self.q = TwinQ(spec, settings)
-        self.target = copy.deepcopy(self.q).requires_grad_(False)
-        if self.target.body and self.target.body.recurrent:
-            self.target.body.recurrent.lstm.flatten_parameters()  # cuDNN wants them contiguous
-        self._pairs: tuple[list[Tensor], list[Tensor]] = (
-            list(self.target.parameters()),
-            list(self.q.parameters()),
-        )
+        config = settings.hyperparameters
+        assert isinstance(config, SACHyperparameters)
+        self.q = TwinQ(spec, settings, batch_norm=not config.target_networks)
+        self.target: TwinQ | None = None
+        if config.target_networks:
+            self.target = copy.deepcopy(self.q).requires_grad_(False)
+            if self.target.body and self.target.body.recurrent:
+                self.target.body.recurrent.lstm.flatten_parameters()  # cuDNN wants them contiguous
+            self._pairs: tuple[list[Tensor], list[Tensor]] = (
+                list(self.target.parameters()),
+                list(self.q.parameters()),
+            )
+
+    def value_head_parameters(self) -> Iterable[Tensor]:
+        """Return the weights and biases of the Q heads, and of any targets."""
+        return [p for critic in (self.q, self.target) if critic for p in critic.heads.parameters()]
 
     @torch.no_grad()
     def update_target(self, tau: float) -> None:
-        """Move the target networks towards Q by Polyak averaging."""
-        torch_compat.lerp_each(*self._pairs, tau)
+        """Move any target networks towards Q by Polyak averaging."""
+        if self.target:
+            torch_compat.lerp_each(*self._pairs, tau)

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 from playfleet.core.errors import UsageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Versioned(BaseModel):

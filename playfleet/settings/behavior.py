@@ -1,7 +1,7 @@
 """The settings of one behavior: its trainer, networks and reward signals."""
 
 from importlib.metadata import entry_points
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     ConfigDict,
@@ -22,8 +22,9 @@ from playfleet.settings.values import (
     Name,
     NotNegative,
     Place,
-    Positive,
+    PositiveOrAuto,
     Size,
+    SizeOrAuto,
     SizeOrZero,
     refusal,
     setting,
@@ -32,17 +33,47 @@ from playfleet.settings.values import (
 Schedule = Annotated[Literal["linear", "constant"], AnyCase]
 Encoder = Annotated[Literal["simple", "nature_cnn", "match3", "fully_connected", "resnet"], AnyCase]
 
+_OWN_KEYS = {"buffers_per_update", "max_grad_norm", "target_networks"}  # not ML-Agents'
 
-class PPOHyperparameters(Block):
+
+class Hyperparameters(Block):
+    """The base of each trainer's `hyperparameters` block."""
+
+    reuse_key: ClassVar[str]  # the key that says how much is learned from each step
+
+    @property
+    def reuse(self) -> float | None:
+        """The value of that key, or None for `auto`."""
+        value = getattr(self, self.reuse_key)
+        return None if value == "auto" else float(value)
+
+    @model_serializer(mode="wrap")
+    def _keep_to_mlagents_keys(self, dump: Any) -> Any:
+        """Omit our own keys from dumps unless they are used, since mlagents-learn refuses them."""
+        keys, fields = dump(self), type(self).model_fields
+        for key in (_OWN_KEYS & keys.keys()) - self.model_fields_set:
+            if keys[key] == fields[key].default:
+                del keys[key]
+        return keys
+
+
+class PPOHyperparameters(Hyperparameters):
     """The `hyperparameters` block for `trainer_type: ppo`."""
+
+    reuse_key = "num_epoch"
 
     batch_size: Size = setting(1024, "Steps in each gradient step.")
     buffer_size: Size = setting(10240, "Steps gathered for each update, over all engines.")
+    buffers_per_update: Size = setting(
+        1, "Each update trains on this many of the latest buffers, its own included."
+    )
     learning_rate: NotNegative = setting(3e-4, "Adam's step size.")
     beta: NotNegative = setting(5e-3, "Weight of the entropy bonus.")
     epsilon: NotNegative = setting(0.2, "Clip range of the probability ratio.")
     lambd: Fraction = setting(0.95, "Lambda of the advantage estimate.")
-    num_epoch: Size = setting(3, "Passes over the buffer in each update.")
+    num_epoch: SizeOrAuto = setting(
+        3, "Passes over the buffer in each update. `auto` fills the learner's idle time."
+    )
     max_grad_norm: NotNegative = setting(
         0.0, "Longer gradients are cut to this length; 0 for never."
     )
@@ -60,14 +91,6 @@ class PPOHyperparameters(Block):
         for key in {"beta_schedule", "epsilon_schedule"} - self.model_fields_set:
             setattr(self, key, self.learning_rate_schedule)
         return self
-
-    @model_serializer(mode="wrap")
-    def _keep_to_mlagents_keys(self, dump: Any) -> Any:
-        """Omit `max_grad_norm` from dumps unless it is used, since mlagents-learn refuses it."""
-        keys = dump(self)
-        if not (self.max_grad_norm or "max_grad_norm" in self.model_fields_set):
-            keys.pop("max_grad_norm", None)
-        return keys
 
 
 class POCAHyperparameters(PPOHyperparameters):
@@ -88,9 +111,13 @@ class PluginHyperparameters(PPOHyperparameters):
 
     model_config = ConfigDict(extra="allow")
 
+    num_epoch: Size = setting(3, "Passes over the buffer in each update.")
 
-class SACHyperparameters(Block):
+
+class SACHyperparameters(Hyperparameters):
     """The `hyperparameters` block for `trainer_type: sac`."""
+
+    reuse_key = "steps_per_update"
 
     batch_size: Size = setting(128, "Steps in each gradient step.")
     buffer_size: Size = setting(50000, "Capacity of the replay buffer.")
@@ -98,10 +125,17 @@ class SACHyperparameters(Block):
     learning_rate_schedule: Schedule = setting("constant", "Linear falls to 1e-10 at `max_steps`.")
     buffer_init_steps: CountOrZero = setting(0, "Steps gathered before the first update.")
     tau: Fraction = setting(0.005, "How far the target networks move after each update.")
-    steps_per_update: Positive = setting(1.0, "Steps for each gradient step.")
+    target_networks: Flag = setting(
+        True, "If false, the critics have batch norms in their place (CrossQ), and `tau` is unused."
+    )
+    steps_per_update: PositiveOrAuto = setting(
+        1.0, "Steps for each gradient step. `auto` fills the learner's idle time."
+    )
     save_replay_buffer: Flag = setting(False, "Save the replay buffer, and load it on a resume.")
-    init_entcoef: NotNegative = setting(1.0, "The entropy temperature at the start.")
-    reward_signal_steps_per_update: Positive = setting(
+    init_entcoef: NotNegative = setting(
+        1.0, "The entropy temperature at the start, relative to a typical step's reward."
+    )
+    reward_signal_steps_per_update: PositiveOrAuto = setting(
         1.0, "The same for curiosity, RND and GAIL. Follows `steps_per_update` unless given."
     )
 
@@ -256,6 +290,13 @@ class BehaviorSettings(Block):
         if self.even_checkpoints and self.keep_checkpoints:
             return max(1, self.max_steps // self.keep_checkpoints)
         return self.checkpoint_interval
+
+    def with_reuse(self, value: float) -> "BehaviorSettings":
+        """Return a copy in which `value` stands wherever the hyperparameters say `auto`."""
+        config = self.hyperparameters
+        number = int(value) if config.reuse_key == "num_epoch" else value
+        settled = config.model_copy(update={key: number for key, old in config if old == "auto"})
+        return self.model_copy(update={"hyperparameters": settled})
 
     @model_validator(mode="after")
     def _apply_even_checkpoints(self) -> "BehaviorSettings":

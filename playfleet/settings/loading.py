@@ -25,14 +25,16 @@ class Loaded(NamedTuple):
     notes: list[str]  # for the user: what was translated, ignored or overruled
 
 
-def load(path: Path | None, overrides: Sequence[Override] = ()) -> Loaded:
-    """Read and check a config. Without one, every behavior gets PPO's defaults."""
+def load(config: Path | dict[str, Any] | None, overrides: Sequence[Override] = ()) -> Loaded:
+    """Check a config's file or its keys. Without either, behaviors get ML-Agents' defaults."""
     notes: list[str] = []
-    data: dict[str, Any] = {"default_settings": {}}
-    if path is not None:
-        data = legacy.translate(document.read(path, notes), str(path), notes)
+    if isinstance(config, Path):
+        source = str(config)
+        data = legacy.translate(document.read(config, notes), source, notes)
+    else:
+        source, data = "command line", config or {"default_settings": {}}
     apply(data, overrides)
-    settings = check(ConfigDocument(data, str(path or "command line")), notes)
+    settings = check(ConfigDocument(data, source), notes)
     flags = {override.key.removeprefix("checkpoint_settings.") for override in overrides}
     notes += _resolve_start_mode(settings.checkpoint_settings, flags)
     return Loaded(settings, list(dict.fromkeys(notes)))

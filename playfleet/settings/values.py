@@ -2,9 +2,18 @@
 
 import re
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+)
 from pydantic_core import PydanticCustomError
 
 from playfleet.settings.uris import without_credentials
@@ -62,6 +71,14 @@ def _false_if_empty(value: Any) -> Any:
     return False if value is None else value
 
 
+def _or_auto(number: Any) -> WrapValidator:
+    """Accept `auto`. Anything else gets the errors of a `number` alone, and not a union's two."""
+    numbers = TypeAdapter(number, config=ConfigDict(allow_inf_nan=False))
+    return WrapValidator(
+        lambda value, _union: "auto" if _lower(value) == "auto" else numbers.validate_python(value)
+    )
+
+
 AnyCase = BeforeValidator(_lower)
 Exact = BeforeValidator(_whole)
 
@@ -77,3 +94,5 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 NotNegative = Annotated[float, Field(ge=0)]
+SizeOrAuto = Annotated[Size | Literal["auto"], _or_auto(Size)]
+PositiveOrAuto = Annotated[Positive | Literal["auto"], _or_auto(Positive)]

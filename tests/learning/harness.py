@@ -46,7 +46,7 @@ class Player:
         self.game, self.rng = game, np.random.default_rng(1)
         self.streams = np.arange(game.agents)
         self.totals, self.memory, self.exchange = np.zeros(game.agents), None, 0
-        self.returns, self.lengths = [], []
+        self.returns, self.lengths, self.ended, self.ended_at = [], [], [], []
         game.begin(np.arange(game.agents))
 
     def play(self, weights, exchanges):
@@ -104,6 +104,8 @@ class Player:
         self.memory = decisions.memory.copy()
         over = np.flatnonzero(ends != End.NONE)
         self.returns += self.totals[over].tolist()
+        self.ended += over.tolist()
+        self.ended_at += [self.exchange * game.agents] * len(over)
         self.lengths += game.age[over].tolist()
         self.streams[over] = self.streams.max() + 1 + np.arange(len(over))
         self.totals[over], self.memory[over], game.age[over] = 0, 0, 0

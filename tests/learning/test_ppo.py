@@ -143,7 +143,7 @@ def test_schedules_use_the_count_at_the_start_and_no_step_is_dropped():
         assert metrics["Policy/Beta"] == approx(0.1 * share, abs=1e-5)
         assert metrics["Policy/Epsilon"] == approx(0.1 + 0.2 * share)
     assert metrics["Policy/Lag"] == 1
-    assert metrics["Policy/Entropy"] == approx(1.419, abs=0.1)
+    assert metrics["Policy/Entropy"] == approx(0.5 + math.log(1.8 * math.tau**0.5), abs=0.1)
 
     buffer = algorithm_of(learner, SPEC).prepare(fragment((1, 0, 10, End.OPEN)))
     batches = [batch.indices.tolist() for batch in buffer.minibatches(1)]

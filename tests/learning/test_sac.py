@@ -28,9 +28,10 @@ from tests.learning.harness import algorithm_of, start
 SPEC, CPU = spec_of(ActionSpec(1), (1,)), torch.device("cpu")
 
 
-def test_soft_values_take_the_lesser_twin_and_add_entropy():
+def test_soft_values_add_entropy_to_each_twin():
     q = tensor([[[3.0, 1.0]], [[2.0, 5.0]]])
-    assert soft_values(q, tensor([[1.0, 2.0]]), tensor([0.5, 0.25])).tolist() == [[3, 2]]
+    values = soft_values(q, tensor([[1.0, 2.0]]), tensor([0.5, 0.25]))
+    assert values.tolist() == [[[4, 2]], [[3, 6]]]
 
 
 def test_targets_look_ahead_as_far_as_the_episode_goes():
@@ -216,9 +217,9 @@ def test_q_converges_to_the_return_and_time_limits_are_bootstrapped():
         same = [np.zeros((18, 1), np.float32)]
         learner.accept("Game", replace(steps, observations=same, bootstrap_observations=same))
         learner.update("Game")
-        return (
-            algorithm_of(learner, SPEC).model.q(torch.zeros(1, 1), torch.zeros(1, 1)).mean().item()
-        )
+        algorithm = algorithm_of(learner, SPEC)
+        q = algorithm.model.q(torch.zeros(1, 1), torch.zeros(1, 1))
+        return (q.mean() * algorithm.signals.unit).item()
 
     assert value(End.TERMINATED) == approx(1, abs=0.1)
     assert value(End.TRUNCATED) == approx(2, abs=0.2)

@@ -137,7 +137,7 @@ def _add_results_dir(command: Parser) -> None:
 
 
 def _add_config(command: Parser) -> None:
-    help_text = "a trainer config; without one, every behavior gets PPO's defaults"
+    help_text = "a trainer config; without one, a new run gets the settings of configs/ppo.yaml"
     command.add_argument("config", metavar="CONFIG", nargs="?", type=Path, help=help_text)
 
 

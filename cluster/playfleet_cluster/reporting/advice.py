@@ -5,9 +5,11 @@ from enum import Enum
 
 from playfleet.engines import engine_kind
 from playfleet.runs.summary import Summary
+from playfleet.settings.behavior import TRAINERS, BehaviorSettings
 from playfleet.settings.schema import RunSettings
 
 MIN_WAITING_SHARE = 0.2  # of the workers' time
+MAX_IDLE_LEARNER_SHARE = 0.35  # of its time; below it, twice the reuse would still not fill it
 
 
 class Bottleneck(Enum):
@@ -55,15 +57,35 @@ def advise(summary: Summary, settings: RunSettings, cores: int) -> str:
         return f"{limit.verdict} {_for_the_learner(summary, settings)}"
     if limit is Bottleneck.NETWORK:
         return f"{limit.verdict} {_for_the_network(settings, cores)}"
-    return f"{limit.verdict} {_for_the_workers(limit, settings, cores)}"
+    sentences = [limit.verdict, _for_the_workers(limit, settings, cores)]
+    if limit is Bottleneck.GAME and summary.time_shares["learning"] < MAX_IDLE_LEARNER_SHARE:
+        sentences += _for_fewer_steps(settings)
+    return " ".join(sentences)
+
+
+def _behaviors(settings: RunSettings) -> list[BehaviorSettings]:
+    configured = filter(None, [*settings.behaviors.values(), settings.default_settings])
+    return list(configured) or [BehaviorSettings()]
+
+
+def _for_fewer_steps(settings: RunSettings) -> list[str]:
+    """Say how an idle learner could learn more from each step, if it can."""
+    behaviors, remedies = _behaviors(settings), []
+    has_sac = not engine_kind(settings.fleet_settings.engine).runs_policy
+    if has_sac and any(each.trainer_type == "ppo" and not each.self_play for each in behaviors):
+        remedies.append("SAC (configs/sac.yaml)")
+    tunings = (each.hyperparameters for each in behaviors if each.trainer_type in TRAINERS)
+    remedies += sorted({f"{each.reuse_key}: auto" for each in tunings if each.reuse is not None})
+    if not remedies:
+        return []
+    return [f"The learner is mostly idle, so {' or '.join(remedies)} may need fewer steps."]
 
 
 def _for_the_learner(summary: Summary, settings: RunSettings) -> str:
     if not settings.fleet_settings.max_lag:
         return "Set max_lag to 1, so that the games play while it learns."
     remedy = "Raise batch_size or lower num_epoch"
-    configured = filter(None, [*settings.behaviors.values(), settings.default_settings])
-    if any(behavior.trainer_type == "sac" for behavior in configured):
+    if any(behavior.trainer_type == "sac" for behavior in _behaviors(settings)):
         remedy = "Raise steps_per_update"
     if summary.device == "cpu":
         remedy += ", or try a GPU (--torch-device cuda)"

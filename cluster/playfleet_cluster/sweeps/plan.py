@@ -75,6 +75,8 @@ class SweepPlan:
     """The settings that all trials share (`base`), and those of each combination by its name."""
 
     def __init__(self, config: Path | None, overrides: Sequence[Override]) -> None:
+        if config is None:  # a resume then looks for its settings in the sweep's folder
+            overrides = [Override("checkpoint_settings.run_id", "sweep"), *overrides]
         self._config, self._overrides = config, overrides
         base, self.notes = load_settings(config, overrides)
         if "run_id" not in base.checkpoint_settings.model_fields_set:

@@ -163,7 +163,8 @@ class LearnerManager:
     async def _update(self, name: str) -> None:
         state = self._state
         before = state.ledger.accounts[name].learned
-        call, weights = self._learner.actor.update.remote(name, state.add_best_candidate(name))
+        keep, play = state.add_best_candidate(name), state.play_speed(name)
+        call, weights = self._learner.actor.update.remote(name, keep, play)
         result: UpdateResult = await self._wait(call)
         await self._offer_as_opponent(name, weights, before, result.steps)
         state.on_updated(name, result, weights)

@@ -87,7 +87,9 @@ class RunPlan:
     def initial_state(self, behavior: str, checkpoint: Checkpoint) -> InitialState | None:
         """Return the state that a behavior's learner starts from, or None for new weights."""
         if saved := checkpoint.behaviors.get(behavior):
-            return InitialState(f"the checkpoint at step {saved.steps}", saved.state, resume=True)
+            changed = behavior in self.changed_games and checkpoint.steps == self.checkpoint.steps
+            source = f"the checkpoint at step {saved.steps}"
+            return InitialState(source, saved.state, resume=True, game_changed=changed)
         return self.initial_states.find(behavior, self.settings)
 
 

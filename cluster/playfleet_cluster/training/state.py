@@ -9,7 +9,7 @@ from random import Random
 from typing import Any
 
 from playfleet.core.errors import PlayfleetError
-from playfleet.core.learning import BehaviorInfo, UpdateResult
+from playfleet.core.learning import BehaviorInfo, PlaySpeed, UpdateResult
 from playfleet.core.lease import EnvConfig, FragmentInfo, Lease
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
@@ -69,6 +69,7 @@ class TrainingState(Workload):
         self._score_epoch = self._build_revision = self._seconds = 0
         self._editor_was_stopped = False
         self._lost_in_a_row = 0  # leases whose fragments the learner could not fetch
+        self._throughputs: list[Throughput] = []  # of the engines in service
 
     # Questions. None of these changes anything.
 
@@ -130,6 +131,18 @@ class TrainingState(Workload):
             for name, account in self.ledger.accounts.items()
             if not account.collected
         }
+
+    def play_speed(self, name: str) -> PlaySpeed | None:
+        """How fast the games play, once that is measured.
+
+        Every behavior's steps count, since they share the learner.
+        """
+        playing = [each for each in self._throughputs if name in each.rates]
+        rates = [rate for each in playing for rate in each.rates.values()]
+        if not sum(rates):
+            return None
+        steps_per_second = sum(rates) * len(self._throughputs) / len(playing)  # some start late
+        return PlaySpeed(steps_per_second, sum(each.agents.get(name, 1) for each in playing))
 
     def update_due(self, partial: bool) -> str | None:
         """A behavior whose buffer is full, or holds its last steps. If `partial`, any will do."""
@@ -208,6 +221,7 @@ class TrainingState(Workload):
     def next_leases(self, engines: Sequence[ManagedEngine]) -> list[tuple[int, Lease[Any]]]:
         """Share the available steps among the engines that are ready."""
         in_service = [each for each in engines if each.phase is not EnginePhase.RETIRED]
+        self._throughputs = [each.throughput for each in in_service]
         ready = [e for e in in_service if e.phase.takes_leases and self.can_play(e.throughput)]
         planned = self.plan([each.throughput for each in ready], len(ready) == len(in_service))
         return [
@@ -317,6 +331,7 @@ class TrainingState(Workload):
         behavior.update_size = max(behavior.update_size, info.update_size)
         behavior.steps_per_agent = info.steps_per_agent
         behavior.bests.restore(saved)
+        self._settle_reuse(name, info.reuse)
         self.ledger.open(name, behavior.settings.max_steps, info.steps)
         lesson_length = self.curriculum.watched().get(name, 0)
         self.logger.open(name, info.steps, behavior.settings, saved, lesson_length)
@@ -392,6 +407,7 @@ class TrainingState(Workload):
         behavior.weights, behavior.buffered, behavior.version = weights, [], behavior.version + 1
         self.logger.add_update(name, result.metrics)
         self._update_best(name)
+        self._settle_reuse(name, result.reuse)
         for notice in result.notices:
             self.logger.warn_once(notice)
         behavior.rejected_updates = behavior.rejected_updates + 1 if result.rejected else 0
@@ -526,6 +542,14 @@ class TrainingState(Workload):
         if spec.own:
             self.logger.warn_once(spec.own.notice)
             self.logger.writer.configuration(spec.name, settings)
+
+    def _settle_reuse(self, name: str, value: float | None) -> None:
+        """Write the number that `auto` stands for into configuration.yaml, if it is known now."""
+        if value is not None:
+            settings = self.behaviors[name].settings.with_reuse(value)
+            key = settings.hyperparameters.reuse_key
+            log.info("%s: %s is settled at %g.", name, key, value)
+            self.logger.writer.configuration(name, settings)
 
     def _demand(self, throughputs: Sequence[Throughput]) -> tuple[dict[str, int], dict[str, int]]:
         """The available steps, and the size of an update, of each behavior that wants steps."""

@@ -12,6 +12,7 @@ from playfleet.core.engine import Actions, Answer, Exchange, Reports
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.launch import Launch
 from playfleet.engines.support.guard import start_engine
+from playfleet.settings.recommended import recommended_behavior
 
 
 @dataclass(slots=True)
@@ -54,30 +55,17 @@ def survey(launch: Launch, seconds: float) -> Survey:
 
 
 def starter_config(survey: Survey) -> str:
-    """Write a YAML config for every behavior seen, with moderate values to tune from."""
+    """Write a YAML config for every behavior seen, with the recommended settings."""
     behaviors = {behavior.spec.name: _starter(behavior) for behavior in survey.behaviors}
     return yaml.safe_dump({"behaviors": behaviors}, sort_keys=False, allow_unicode=True)
 
 
 def _starter(behavior: SurveyedBehavior) -> dict[str, Any]:
-    continuous = behavior.spec.actions.continuous > 0
-    settings: dict[str, Any] = {
-        "trainer_type": "poca" if behavior.grouped else "ppo",
-        "max_steps": 1_000_000,
-        "time_horizon": 128,
-        "summary_freq": 20_000,
-        "hyperparameters": {
-            "batch_size": 512 if continuous else 128,
-            "buffer_size": 10_240 if continuous else 4096,
-            "learning_rate": 0.0003,
-        },
-        "network_settings": {
-            "normalize": any(len(sensor.shape) == 1 for sensor in behavior.spec.sensors),
-            "hidden_units": 128,
-            "num_layers": 2,
-        },
-        "reward_signals": {"extrinsic": {"gamma": 0.99, "strength": 1.0}},
-    }
+    settings = recommended_behavior()
+    if behavior.grouped:
+        settings["trainer_type"] = "poca"
+    has_vector = any(len(sensor.shape) == 1 for sensor in behavior.spec.sensors)
+    settings["network_settings"]["normalize"] = has_vector
     if len(behavior.teams) > 1:
         settings["self_play"] = {"save_steps": 20_000, "swap_steps": 10_000, "team_change": 100_000}
     return settings

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from playfleet.core.arrays import Ints
 from playfleet.core.fragment import End, Fragment
-from playfleet.learning.algorithms.ppo import PPO, discounted_sums
+from playfleet.learning.algorithms.ppo import ALL_ROWS, PPO, Rows, discounted_sums
 from playfleet.learning.data.rollout_buffer import Minibatch, RolloutBuffer
 from playfleet.learning.data.steps import squared_error
 from playfleet.learning.metrics import Metrics
@@ -45,7 +45,7 @@ class POCA(PPO):
     model_type = GroupActorCritic  # type: ignore[assignment]
     model: GroupActorCritic  # type: ignore[assignment]
 
-    def prepare(self, fragment: Fragment) -> RolloutBuffer:
+    def prepare(self, fragment: Fragment, new: Rows = ALL_ROWS) -> RolloutBuffer:
         """Build the buffer, with each group's rewards summed over its members.
 
         An agent that terminates while a groupmate lives on counts as truncated, so its value is
@@ -59,7 +59,7 @@ class POCA(PPO):
             rewards=np.where(present, fragment.rewards[members], 0).sum(1, np.float32),
             ends=np.where(terminated & surviving.any(1), np.uint8(End.TRUNCATED), fragment.ends),
         )
-        buffer = super().prepare(shared)
+        buffer = super().prepare(shared, new)
         self._steps = buffer.steps
 
         # A bootstrap row's group is the survivors' next observations: the posthumous credit.
@@ -90,8 +90,8 @@ class POCA(PPO):
         values, baselines = self._critic(batch).unbind(1)
         value_loss = squared_error(values, returns, batch.valid)
         baseline_loss = squared_error(baselines, returns, batch.valid)
-        metrics.add("Losses/Value Loss", value_loss)
-        metrics.add("Losses/Baseline Loss", baseline_loss)
+        self.signals.report_error(metrics, "Losses/Value Loss", value_loss)
+        self.signals.report_error(metrics, "Losses/Baseline Loss", baseline_loss)
         distribution = self.model.policy(batch.observations, batch.memory, batch.action_mask)
         return distribution, 0.5 * (value_loss + 0.5 * baseline_loss)
 

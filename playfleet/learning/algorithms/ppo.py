@@ -3,11 +3,15 @@
 Steps are collected while the previous update runs, so the behavior policy is slightly old. The clip
 is therefore centered on the proximal policy, the one at the start of the update. Samples are
 weighted by the truncated importance ratio min(1, proximal / behavior), both in the objective and in
-the GAE recursion, as in V-trace (Espeholt et al. 2018).
+the GAE recursion, as in V-trace (Espeholt et al. 2018). The same correction lets an update train
+on the last few buffers, and not only the newest, as in GePPO (Queeney et al. 2021).
 """
 
+import math
+from collections import deque
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +20,17 @@ from playfleet.learning.algorithm import Algorithm, AlgorithmInputs
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.backend.capture import CapturedStep
 from playfleet.learning.data.rollout_buffer import Minibatch, RolloutBuffer
-from playfleet.learning.data.steps import StepTable, masked_mean, squared_error
+from playfleet.learning.data.steps import (
+    StepTable,
+    masked_mean,
+    squared_error,
+    stitch,
+    stitched_order,
+)
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.body import sequence_length
 from playfleet.policy.distributions import Distribution
+from playfleet.policy.graph import CLIP_RANGE
 from playfleet.policy.models import ActorCritic
 from playfleet.settings.behavior import PPOHyperparameters
 
@@ -29,6 +40,16 @@ REESTIMATE_EVERY = 100
 # A step with a lower importance weight is left out. Its action lies so far in a tail that any
 # change of the policy would overflow its ratio, as in a restarted game's first batch.
 MIN_IMPORTANCE_WEIGHT = 1e-4
+# The clip moves on with each update, so steps that several updates train on would push the policy
+# ever further, long after it has made up for them. A KL penalty ties it to the policy that took
+# them. This is its weight for each of `buffers_per_update`.
+KL_WEIGHT = 0.02
+# Samples are divided by CLIP_RANGE on their way to the game, which slows their head by as much.
+GAUSSIAN_RATE = CLIP_RANGE
+MAX_DEVIATION = 1.0  # in the game's units; beyond it, more entropy is only more clipping
+
+Rows = Tensor | slice
+ALL_ROWS = slice(None)
 
 
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float | Tensor) -> Tensor:
@@ -76,12 +97,18 @@ def standardized(advantages: Tensor) -> Tensor:
     return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-10)
 
 
+def parameter_group(name: str) -> int:
+    """Sort a parameter into the critic (0), the policy (1), or the policy's Gaussian head (2)."""
+    return name.startswith("policy.") + name.startswith(("policy.mean.", "policy.log_std"))
+
+
 class Targets(NamedTuple):
     """The columns of a minibatch that the loss needs, beside the networks' inputs."""
 
     continuous: Tensor
     discrete: Tensor
     proximal: Tensor  # log-probabilities at the start of the update
+    behavior: Tensor  # and when the step was taken
     included: Tensor  # false for padding, and below MIN_IMPORTANCE_WEIGHT
     advantages: Tensor
     returns: Tensor
@@ -100,19 +127,22 @@ class PPO(Algorithm):
         self.hyperparameters = inputs.settings.hyperparameters
         separate = set(self.model.separate_critic_parameters())
         named = list(self.model.named_parameters())
-        self.optimizer = Adam((name, p) for name, p in named if p not in separate)
+        self.optimizer = Adam([(n, p) for n, p in named if p not in separate], parameter_group)
         self.critic_optimizer = None
         if separate:
             self.critic_optimizer = Adam((name, p) for name, p in named if p in separate)
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(inputs.settings.network_settings))
-        self._schedule = torch.zeros(3)  # learning rate, epsilon and beta
+        self._window: deque[Fragment] = deque(maxlen=self.hyperparameters.buffers_per_update)
+        self._log_std = [p for name, p in named if name == "policy.log_std"]  # if it has one
+        self._learning_rates = torch.zeros(3)  # by `parameter_group`
+        self._coefficients = torch.zeros(2)  # epsilon and beta
         self._run_gradient_step = CapturedStep(self._gradient_step, self.recordable)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
-        """Run `num_epoch` epochs of minibatch gradient steps on the fragment."""
-        self._schedule.copy_(torch.tensor(self._schedules(learned, metrics)))
-        buffer = self.prepare(fragment)
+        """Run `num_epoch` epochs of gradient steps on the fragment, and on any kept buffers."""
+        window, new = self._slide_window(fragment)
+        buffer = self.prepare(window, new)
         steps, squash = buffer.steps, self.model.policy.squash
         with torch.no_grad():
             log_probs = buffer.evaluate_all(lambda batch: self._log_probs(steps, batch))
@@ -121,15 +151,25 @@ class PPO(Algorithm):
             included = (weights >= MIN_IMPORTANCE_WEIGHT) & steps.valid.unsqueeze(1)
             decay = self.hyperparameters.lambd * self.signals.gammas * buffer.traces(weights)
             rewards = torch.cat([self.signals.rewards(t) for t in buffer.transitions(squash)])
+            self.observe_rewards(rewards[new], steps.terminated[: buffer.count][new])
+            rewards = rewards / self.signals.unit
+        self._set_schedules(learned, metrics)
 
-        for index, batch in enumerate(buffer.minibatches(self.hyperparameters.num_epoch)):
+        for index, batch in enumerate(buffer.minibatches(int(self.reuse))):
             if index % REESTIMATE_EVERY == 0:
                 with torch.no_grad():
                     advantages, returns = self.compute_gae(buffer, rewards, decay, metrics)
                     advantages = standardized(advantages.mean(1, keepdim=True))  # over signals
                     advantages = buffer.pad_to_table(advantages) * weights
                 taken = steps.continuous, steps.discrete
-                columns = (*taken, proximal, included, advantages, buffer.pad_to_table(returns))
+                columns = (
+                    *taken,
+                    proximal,
+                    steps.log_probs,
+                    included,
+                    advantages,
+                    buffer.pad_to_table(returns),
+                )
             targets = Targets(*(column.index_select(0, batch.indices) for column in columns))
             self._run_gradient_step((batch, targets), metrics)
             if self.signals.learns:
@@ -137,28 +177,46 @@ class PPO(Algorithm):
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)
             self.on_progress()
         self.train_cloning(learned, metrics)
+        for log_std in self._log_std:
+            log_std.detach().clamp_(max=math.log(MAX_DEVIATION * CLIP_RANGE))
+
+    def evict(self) -> None:
+        """Drop the kept buffers."""
+        self._window.clear()
+
+    def _slide_window(self, fragment: Fragment) -> tuple[Fragment, Rows]:
+        """Join the fragment to the kept buffers. Also returns which of the rows are its own."""
+        if self._window.maxlen == 1:
+            return fragment, ALL_ROWS
+        self._window.append(fragment)
+        order = stitched_order(self._window)
+        new = torch.from_numpy(np.flatnonzero(order >= len(order) - len(fragment)))
+        return stitch(self._window), new.to(self.model.policy.device)
 
     def _gradient_step(self, inputs: tuple[Minibatch, Targets], metrics: Metrics) -> None:
-        (batch, targets), (learning_rate, epsilon, beta) = inputs, self._schedule
+        (batch, targets), (epsilon, beta) = inputs, self._coefficients
         distribution, value_loss = self.evaluate(batch, targets.returns, metrics)
         log_probs = distribution.log_probs(targets.continuous, targets.discrete)
         log_ratio = (log_probs - targets.proximal) * targets.included
         surrogate = clipped_surrogate(log_ratio, targets.advantages, epsilon)
-        objective = masked_mean(surrogate - hinge_penalty(log_ratio, epsilon), batch.valid)
+        divergence = 0.5 * ((log_probs - targets.behavior) * targets.included).square()
+        kl_weight = KL_WEIGHT * self.hyperparameters.buffers_per_update
+        penalty = hinge_penalty(log_ratio, epsilon) + kl_weight * divergence
+        objective = masked_mean(surrogate - penalty, batch.valid)
         entropy = masked_mean(distribution.entropy(), batch.valid)
-        max_norm = self.hyperparameters.max_grad_norm
-        self.optimizer.minimize(value_loss - objective - beta * entropy, learning_rate, max_norm)
+        rates, max_norm = self._learning_rates, self.hyperparameters.max_grad_norm
+        self.optimizer.minimize(value_loss - objective - beta * entropy, rates, max_norm)
         if self.critic_optimizer:
-            critic_rate = learning_rate * self.model.critic_learning_rate_scale
+            critic_rate = rates[0] * self.model.critic_learning_rate_scale
             self.critic_optimizer.minimize(value_loss, critic_rate, max_norm)
         metrics.add("Losses/Policy Loss", objective.detach().abs())
         metrics.add("Policy/Entropy", entropy)
 
-    def prepare(self, fragment: Fragment) -> RolloutBuffer:
-        """Move the fragment to the device, update the normalizers, and build the buffer."""
+    def prepare(self, fragment: Fragment, new: Rows = ALL_ROWS) -> RolloutBuffer:
+        """Move the fragment to the device, observe its `new` rows, and build the buffer."""
         policy = self.model.policy
         raw = StepTable.from_fragment(fragment, sequence_length(policy.settings), policy.device)
-        self.observe([values[: len(fragment)] for values in raw.observations])
+        self.observe([values[: len(fragment)][new] for values in raw.observations])
         normalized = policy.normalizer(raw.observations)
         return RolloutBuffer(fragment, raw, normalized, self.settings, self.on_progress)
 
@@ -185,7 +243,7 @@ class PPO(Algorithm):
         """Return the policy's distribution, and the weighted value loss."""
         distribution, values = self.model(batch.observations, batch.memory, batch.action_mask)
         value_loss = squared_error(values, returns, batch.valid)
-        metrics.add("Losses/Value Loss", value_loss)
+        self.signals.report_error(metrics, "Losses/Value Loss", value_loss)
         return distribution, 0.5 * value_loss
 
     def _log_probs(self, steps: StepTable, batch: Minibatch) -> Tensor:
@@ -193,12 +251,18 @@ class PPO(Algorithm):
         distribution: Distribution = policy(batch.observations, batch.memory, batch.action_mask)
         return distribution.log_probs(steps.continuous[indices], steps.discrete[indices])
 
-    def _schedules(self, learned: int, metrics: Metrics) -> tuple[float, float, float]:
-        config = self.hyperparameters
-        learning_rate = self.learning_rate(learned)
+    def _set_schedules(self, learned: int, metrics: Metrics) -> None:
+        """Write this update's rates and coefficients into the tensors that a recording reads."""
+        config, learning_rate, pace = (
+            self.hyperparameters,
+            self.learning_rate(learned),
+            self.regret.pace(),
+        )
         epsilon = self.scheduled(config.epsilon_schedule, config.epsilon, 0.1, learned)
         beta = self.scheduled(config.beta_schedule, config.beta, 1e-5, learned)
+        self._learning_rates.copy_(learning_rate * torch.tensor([1, pace, pace * GAUSSIAN_RATE]))
+        self._coefficients.copy_(torch.tensor([epsilon, beta]))
         metrics.add("Policy/Learning Rate", learning_rate)
+        metrics.add("Policy/Pace", pace)
         metrics.add("Policy/Epsilon", epsilon)
         metrics.add("Policy/Beta", beta)
-        return learning_rate, epsilon, beta

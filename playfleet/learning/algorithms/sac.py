@@ -2,14 +2,14 @@
 
 Discrete branches use exact expectations (Christodoulou 2019), and have a temperature each.
 
-The Q targets are 3-step returns, as in DrQ-v2 (Yarats et al. 2021). With 1-step targets, small
-errors in Q are multiplied by 1 / (1 - gamma), and a policy that has solved a game can collapse. On
-`ball` it did so in most runs, with ML-Agents' formulation too.
+The critics have layer norms and target networks, or with `target_networks: false` batch norms and
+none, as in CrossQ (Bhatt et al. 2024). The policy takes one step for every two of theirs (Fujimoto
+et al. 2018), and follows the mean of the twins (Chen et al. 2021).
 """
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,20 +26,27 @@ from playfleet.policy.body import memory_size, sequence_length
 from playfleet.policy.distributions import Distribution
 from playfleet.policy.graph import FORBIDDEN
 from playfleet.policy.layers import join
-from playfleet.policy.twin_q import SoftActorCritic, TwinQ
+from playfleet.policy.torch_compat import ADAM_BETA1
+from playfleet.policy.twin_q import SoftActorCritic
 from playfleet.settings.behavior import SACHyperparameters
 
-N_STEPS = 3
+# Targets sum several steps' rewards, which spreads values faster but favors the older policies
+# that took those steps. With no target networks to wait for, fewer are enough.
+N_STEPS, CROSSQ_N_STEPS = 3, 2
+CROSSQ_BETA1 = 0.5  # Adam's momentum
+POLICY_DELAY = 2
+TARGET_ENTROPY = -0.5  # for each continuous dimension
 
+_ROW_CHUNK = 1024
 _WORK_PER_CALL = 4e9  # rows times weights; about a second on one core
 
 
 def soft_values(q: Tensor, entropies: Tensor, temperatures: Tensor) -> Tensor:
-    """Compute soft state values [row, signal]: the lesser Q plus the entropy bonus (eq. 3).
+    """Compute soft state values [twin, row, signal]: Q plus the entropy bonus (eq. 3).
 
     `q` is [twin, row, signal], and `entropies` is [row, temperature].
     """
-    return torch.minimum(*q) + (entropies * temperatures).sum(1, keepdim=True)
+    return q + (entropies * temperatures).sum(1, keepdim=True)
 
 
 def temperature_losses(log_temperatures: Tensor, entropies: Tensor, targets: Tensor) -> Tensor:
@@ -69,11 +76,21 @@ def updates_between(start: int, end: int, steps_per_update: float) -> int:
     return max(end // ratio - start // ratio, 0)
 
 
-@dataclass(frozen=True, slots=True)
-class _SoftValues:
-    values: Tensor  # [row, signal]
+class _Batch(NamedTuple):
+    """Sampled sequences, end to end. Without an LSTM, each is one step."""
+
+    indices: Tensor  # rows of the replay buffer
+    observations: list[Tensor]  # normalized
+    memory: Tensor | None  # before each sequence
+    valid: Tensor | None  # which rows are not padding; None without memory
+
+
+class _Choice(NamedTuple):
+    """What the policy does at some observations."""
+
+    distribution: Distribution
+    continuous: Tensor  # a sample, in the game's units
     entropies: Tensor  # [row, temperature]
-    targets: Tensor  # the target entropies, of the same shape
 
 
 class SAC(Algorithm):
@@ -81,6 +98,7 @@ class SAC(Algorithm):
 
     model_type = SoftActorCritic
     model: SoftActorCritic
+    typical_value = 10.0
     steps_per_agent = 0
 
     def __init__(self, inputs: AlgorithmInputs) -> None:
@@ -97,31 +115,33 @@ class SAC(Algorithm):
         self._entropy_weights = torch.tensor(entropy_weights)
         start = math.log(max(config.init_entcoef, 1e-10))
         self.log_temperatures = nn.Parameter(torch.full_like(self._entropy_weights, start))
-        self.critic_optimizer = Adam(self.model.q.named_parameters())
+        beta1 = ADAM_BETA1 if config.target_networks else CROSSQ_BETA1
+        self.critic_optimizer = Adam(self.model.q.named_parameters(), beta1=beta1)
         self.policy_optimizer = Adam(
-            [*policy.named_parameters(), ("log_temperatures", self.log_temperatures)]
+            [*policy.named_parameters(), ("log_temperatures", self.log_temperatures)], beta1=beta1
         )
         layout = StepTable.empty(policy.spec, memory_size(policy.settings), policy.device)
         self.replay = ReplayBuffer(layout, config.buffer_size, self._length)
         self._warm_up = max(config.batch_size, config.buffer_init_steps)
         self.update_size = self._update_size()
-        self._learning_rate = torch.zeros(())
-        self._run_gradient_step = CapturedStep(self._gradient_step, not self.signals.learns)
+        self._learning_rates = torch.zeros(2)  # the critics', and the policy's
+        self._temperature_unit = torch.ones(())  # a typical step's reward, in the critics' unit
+        self._run_critic_step = CapturedStep(self._critic_step, not self.signals.learns)
+        self._run_policy_step = CapturedStep(self._policy_step)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         """Add the fragment to the replay buffer, and take the gradient steps that are now due."""
-        config, policy = self.hyperparameters, self.model.policy
-        new = StepTable.from_fragment(fragment, self._length, policy.device)
-        self.observe([values[: len(fragment)] for values in new.observations])
-        self.replay.add(fragment, new)
+        config = self.hyperparameters
+        self._add(fragment)
         candidates, end = self.replay.starts(), learned + len(fragment)
         last = end >= self.settings.max_steps  # a run's last steps move the weights too
         if (self.replay.added < self._warm_up and not last) or not len(candidates):
             return
         begin = max(learned, end - (self.replay.added - self._warm_up))
-        learning_rate = self.learning_rate(learned)
-        self._learning_rate.fill_(learning_rate)
+        learning_rate, pace = self.learning_rate(learned), self.regret.pace()
+        self._learning_rates.copy_(torch.tensor([learning_rate, learning_rate * pace]))
         metrics.add("Policy/Learning Rate", learning_rate)
+        metrics.add("Policy/Pace", pace)
 
         def draw(batches: int) -> Tensor:
             """Sample the first index of each sequence, as [batch, sequence]."""
@@ -129,15 +149,18 @@ class SAC(Algorithm):
             return candidates[torch.randint(len(candidates), size, device=candidates.device)]
 
         if self.signals.learns:
-            steps = self.replay.steps
-            for starts in draw(updates_between(begin, end, config.reward_signal_steps_per_update)):
+            steps, given = self.replay.steps, config.reward_signal_steps_per_update
+            steps_per_update = self.reuse if given == "auto" else given
+            for starts in draw(updates_between(begin, end, steps_per_update)):
                 indices = steps.sequences(starts, self._length).flatten()
                 transitions = steps.transitions(indices[steps.valid[indices]], "tanh")
                 self.signals.learn(transitions, metrics)
                 self.on_progress()
-        due = updates_between(begin, end, config.steps_per_update)
-        for starts in draw(max(due, 1) if last else due):
-            self._run_gradient_step(starts, metrics)
+        due = max(updates_between(begin, end, self.reuse), int(last))
+        for count, starts in enumerate(draw(due), updates_between(0, begin, self.reuse)):
+            self._run_critic_step(starts, metrics)
+            if count % POLICY_DELAY == 0 or (last and due == 1):
+                self._run_policy_step(starts, metrics)
             self.on_progress()
             self.train_cloning(learned, metrics)
         self._report_temperatures(metrics)
@@ -168,78 +191,116 @@ class SAC(Algorithm):
         )
         return [*notices, f"{name}: {refilling}."]
 
-    def _gradient_step(self, starts: Tensor, metrics: Metrics) -> None:
-        model, steps, learning_rate = self.model, self.replay.steps, self._learning_rate
-        indices = steps.sequences(starts, self._length).flatten()
-        recurrent = model.policy.settings.memory is not None
-        memory, valid = (steps.memory[starts], steps.valid[indices]) if recurrent else (None, None)
-        observations = model.policy.normalizer(steps.observations_at(indices))
-        temperatures = self.log_temperatures.detach().exp() * self._entropy_weights
+    @torch.no_grad()
+    def _add(self, fragment: Fragment) -> None:
+        """Store new steps, and update all that is measured on them."""
+        count = len(fragment)
+        new = StepTable.from_fragment(fragment, self._length, self.model.policy.device)
+        self.observe([values[:count] for values in new.observations])
+        self.replay.add(fragment, new)
+        chunks = torch.arange(count, device=new.valid.device).split(_ROW_CHUNK)
+        rewards = torch.cat([self.signals.rewards(new.transitions(c, "tanh")) for c in chunks])
+        self._temperature_unit.fill_(self.observe_rewards(rewards, new.terminated[:count]))
+
+    def _critic_step(self, starts: Tensor, metrics: Metrics) -> None:
+        model, steps = self.model, self.replay.steps
+        batch = self._batch(starts, self._length)
+        taken, later = self._look_ahead(starts)
         with torch.no_grad():
-            targets = self._targets(starts, memory, temperatures)
+            choice = self._choose(later)
+            next_features = (model.target or model.q).encode(later.observations, later.memory)
 
-        features = model.q.encode(observations, memory)
-        q = model.q(features, steps.continuous[indices].tanh())
-        q = self._q_of_actions(q, steps.discrete[indices])
-        q1_loss, q2_loss = (0.5 * masked_mean(squares, valid) for squares in (q - targets).square())
-        self.critic_optimizer.minimize(q1_loss + q2_loss, learning_rate)
+        features = model.q.encode(batch.observations, batch.memory)
+        actions = steps.continuous[batch.indices].tanh()
+        if model.target:
+            q, next_q = model.q(features, actions), model.target(next_features, choice.continuous)
+        else:  # as one batch, so that the batch norms treat both alike
+            joint = torch.cat([features, next_features]), torch.cat([actions, choice.continuous])
+            q, next_q = model.q(*joint, training=True).tensor_split([len(features)], 1)
+        with torch.no_grad():
+            targets = self._targets(taken, torch.minimum(*self._values(next_q, choice)))
 
-        distribution = model.policy(observations, memory, steps.action_mask[indices])
-        now = self._soft_values(model.q, features.detach(), distribution, temperatures)
-        policy_loss = -masked_mean(now.values, valid)
-        temperature_loss = temperature_losses(self.log_temperatures, now.entropies, now.targets)
-        loss = policy_loss + masked_mean(temperature_loss, valid)
-        self.policy_optimizer.minimize(loss, learning_rate)
+        errors = self._q_of_actions(q, steps.discrete[batch.indices]) - targets
+        q1_loss, q2_loss = (0.5 * masked_mean(squares, batch.valid) for squares in errors.square())
+        self.critic_optimizer.minimize(q1_loss + q2_loss, self._learning_rates[0])
         model.update_target(self.hyperparameters.tau)
+        self.signals.report_error(metrics, "Losses/Q1 Loss", q1_loss)
+        self.signals.report_error(metrics, "Losses/Q2 Loss", q2_loss)
 
-        metrics.add("Losses/Q1 Loss", q1_loss)
-        metrics.add("Losses/Q2 Loss", q2_loss)
-        metrics.add("Losses/Policy Loss", policy_loss)
+    def _policy_step(self, starts: Tensor, metrics: Metrics) -> None:
+        batch, critics = self._batch(starts, self._length), self.model.q
         with torch.no_grad():
-            metrics.add("Policy/Entropy", masked_mean(distribution.entropy(), valid))
-            self.signals.report(metrics, "Value", now.values)
+            features = critics.encode(batch.observations, batch.memory)
+        choice = self._choose(batch)
+        values = self._values(critics(features, choice.continuous), choice).mean(0)
+        policy_loss = -masked_mean(values, batch.valid)
+        targets = self._target_entropies(choice)
+        temperature_loss = temperature_losses(self.log_temperatures, choice.entropies, targets)
+        loss = policy_loss + masked_mean(temperature_loss, batch.valid)
+        self.policy_optimizer.minimize(loss, self._learning_rates[1])
+        with torch.no_grad():
+            metrics.add("Losses/Policy Loss", policy_loss * self.signals.unit)
+            metrics.add("Policy/Entropy", masked_mean(choice.distribution.entropy(), batch.valid))
+            self.signals.report(metrics, "Value", values)
 
-    def _targets(self, starts: Tensor, memory: Tensor | None, temperatures: Tensor) -> Tensor:
-        """Compute Q targets [row, signal]: 3-step returns, or 1-step returns with an LSTM."""
-        steps = self.replay.steps
-        if memory is None:
-            paths = steps.sequences(starts, N_STEPS + 1)
-            taken, last = paths[:, :-1], self._values(paths[:, -1], None, temperatures)
-        else:
-            paths = steps.sequences(starts, self._length + 1)
-            values = self._values(paths.flatten(), memory, temperatures).unflatten(0, paths.shape)
-            taken, last = paths[:, :-1].reshape(-1, 1), values[:, 1:].flatten(0, 1)
+    def _batch(self, starts: Tensor, length: int) -> _Batch:
+        steps, policy = self.replay.steps, self.model.policy
+        indices = steps.sequences(starts, length).flatten()
+        observations = policy.normalizer(steps.observations_at(indices))
+        if policy.settings.memory is None:
+            return _Batch(indices, observations, None, None)
+        return _Batch(indices, observations, steps.memory[starts], steps.valid[indices])
+
+    def _look_ahead(self, starts: Tensor) -> tuple[Tensor, _Batch]:
+        """Return the steps [row, step] whose rewards make the targets, and where they lead.
+
+        An LSTM looks one step ahead, and needs its sequences from their starts.
+        """
+        if self.model.policy.settings.memory:
+            later = self._batch(starts, self._length + 1)
+            return later.indices.view(len(starts), -1)[:, :-1].reshape(-1, 1), later
+        count = N_STEPS if self.model.target else CROSSQ_N_STEPS
+        paths = self.replay.steps.sequences(starts, count + 1)
+        return paths[:, :-1], self._batch(paths[:, -1], 1)
+
+    def _targets(self, taken: Tensor, last: Tensor) -> Tensor:
+        """Compute Q targets [row, signal] from `_look_ahead`'s steps, and the values after them."""
+        steps, signals = self.replay.steps, self.signals
+        if self.model.policy.settings.memory:
+            last = last.unflatten(0, (-1, self._length + 1))[:, 1:].flatten(0, 1)
         transitions = steps.transitions(taken.flatten(), "tanh")
-        rewards = self.signals.rewards(transitions).unflatten(0, taken.shape)
-        discounts = self.signals.discounts(transitions.terminated).unflatten(0, taken.shape)
+        rewards = (signals.rewards(transitions) / signals.unit).unflatten(0, taken.shape)
+        discounts = signals.discounts(transitions.terminated).unflatten(0, taken.shape)
         return n_step_returns(rewards, discounts, steps.valid[taken].unsqueeze(2), last)
 
-    def _values(self, indices: Tensor, memory: Tensor | None, temperatures: Tensor) -> Tensor:
-        """Compute soft values [row, signal] with the target networks."""
-        policy, target, steps = self.model.policy, self.model.target, self.replay.steps
-        observations = policy.normalizer(steps.observations_at(indices))
-        distribution = policy(observations, memory, steps.action_mask[indices])
-        features = target.encode(observations, memory)
-        return self._soft_values(target, features, distribution, temperatures).values
-
-    def _soft_values(
-        self, critic: TwinQ, features: Tensor, distribution: Distribution, temperatures: Tensor
-    ) -> _SoftValues:
-        """Compute soft values, by sampling continuous actions and summing over discrete ones."""
-        continuous, entropies, targets = features[:, :0], [], []
-        if gaussian := distribution.gaussian:
-            continuous, log_density = gaussian.sample_tanh()
+    def _choose(self, batch: _Batch) -> _Choice:
+        action_mask = self.replay.steps.action_mask.index_select(0, batch.indices)
+        distribution = self.model.policy(batch.observations, batch.memory, action_mask)
+        continuous, entropies = self._entropy_weights.new_empty(len(action_mask), 0), []
+        if distribution.gaussian:
+            continuous, log_density = distribution.gaussian.sample_tanh()
             entropies.append(-log_density.unsqueeze(1))
-            targets.append(torch.full_like(entropies[0], -self._actions.continuous))
-        q = critic(features, continuous)
-        if categorical := distribution.categorical:
+        if distribution.categorical:
+            entropies.append(distribution.categorical.entropies())
+        return _Choice(distribution, continuous, join(entropies))
+
+    def _values(self, q: Tensor, choice: _Choice) -> Tensor:
+        """Compute soft values [twin, row, signal], by summing over any discrete actions."""
+        if categorical := choice.distribution.categorical:
             probs = categorical.table.exp().unsqueeze(1)
             q = (self.model.policy.branches.grid(q) * probs).sum(4)
-            entropies.append(categorical.entropies())
+        temperatures = self.log_temperatures.detach().exp() * self._temperature_unit
+        q = q.mean(3) if len(self._actions.branches) > 1 else q.squeeze(3)
+        return soft_values(q, choice.entropies, temperatures * self._entropy_weights)
+
+    def _target_entropies(self, choice: _Choice) -> Tensor:
+        targets = []
+        if size := self._actions.continuous:
+            targets.append(torch.full_like(choice.entropies[:, :1], TARGET_ENTROPY * size))
+        if categorical := choice.distribution.categorical:
             # Counting only allowed actions keeps the target within reach under any mask.
             targets.append(0.2 * (categorical.table > FORBIDDEN / 2).sum(2).log())
-        entropy = join(entropies)
-        return _SoftValues(soft_values(q.mean(3), entropy, temperatures), entropy, join(targets))
+        return join(targets)
 
     def _q_of_actions(self, q: Tensor, discrete: Tensor) -> Tensor:
         """Select Q [twin, row, signal] of the discrete actions that were taken."""
@@ -249,7 +310,8 @@ class SAC(Algorithm):
         return self.model.policy.branches.grid(q).take_along_dim(choices, 4).mean((3, 4))
 
     def _report_temperatures(self, metrics: Metrics) -> None:
-        temperatures = self.log_temperatures.detach().exp()
+        temperatures = self.log_temperatures.detach().exp() * self._temperature_unit
+        temperatures = temperatures * self.signals.unit
         if self._actions.continuous:
             metrics.add("Policy/Continuous Entropy Coeff", temperatures[0])
         if branches := len(self._actions.branches):
@@ -261,4 +323,4 @@ class SAC(Algorithm):
         reused = sum(math.prod(s.shape) for s in sensors if len(s.shape) > 1)  # pixels, entities
         work = config.batch_size * (sum(p.numel() for p in self.model.parameters()) + 300 * reused)
         gradient_steps = min(max(_WORK_PER_CALL / work, 8), 64)
-        return max(min(round(gradient_steps * config.steps_per_update), config.buffer_size // 2), 1)
+        return max(min(round(gradient_steps * self.reuse), config.buffer_size // 2), 1)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from playfleet.core.arrays import Ints
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
@@ -28,7 +29,7 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
     def by_sensor(name: str) -> Iterator[Sequence[NDArray[Any]]]:
         return zip(*(getattr(fragment, name) for fragment in fragments), strict=True)
 
-    order = np.lexsort((joined("timesteps"), joined("streams")))
+    order = stitched_order(fragments)
     special = ("observations", "bootstrap_observations", "bootstrap_action_mask")
     rows = {f.name: joined(f.name)[order] for f in fields(Fragment) if f.name not in special}
     ends = rows["ends"]
@@ -44,6 +45,12 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
         bootstrap_action_mask=joined("bootstrap_action_mask")[pieces],
         **rows,
     )
+
+
+def stitched_order(fragments: Sequence[Fragment]) -> Ints:
+    """Return, for each row that `stitch` makes, its position in the fragments end to end."""
+    timesteps = np.concatenate([fragment.timesteps for fragment in fragments])
+    return np.lexsort((timesteps, np.concatenate([fragment.streams for fragment in fragments])))
 
 
 def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[Any]:

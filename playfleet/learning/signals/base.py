@@ -9,6 +9,7 @@ from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec
 from playfleet.learning.data.steps import Transitions
 from playfleet.learning.metrics import Metrics
+from playfleet.learning.reward_statistics import RewardMoments
 from playfleet.settings.behavior import RewardSignalSettings
 
 
@@ -40,10 +41,15 @@ class RewardSignal(nn.Module):
 
 
 class Signals(nn.Module):
-    """A behavior's signals, in the order of its value heads."""
+    """A behavior's signals, in the order of its value heads.
+
+    The critics learn in a `unit` of their own. All signals share it, so `strength` still weighs
+    them against each other.
+    """
 
     gammas: Tensor
     episodic: Tensor
+    unit: Tensor  # the game's reward that counts as 1 for the critics
 
     def __init__(self, signals: Mapping[str, RewardSignal]) -> None:
         super().__init__()
@@ -55,6 +61,8 @@ class Signals(nn.Module):
         gammas, episodic = zip(*((s.gamma, s.episodic) for s in self._signals), strict=True)
         self.register_buffer("gammas", torch.tensor(gammas), persistent=False)
         self.register_buffer("episodic", torch.tensor(episodic), persistent=False)
+        self.register_buffer("unit", torch.ones(()))
+        self.moments = nn.ModuleDict({name: RewardMoments() for name in signals})
 
     def observe(self, observations: list[Tensor]) -> None:
         """Pass new raw observations to every signal."""
@@ -63,12 +71,25 @@ class Signals(nn.Module):
 
     @torch.no_grad()
     def rewards(self, transitions: Transitions) -> Tensor:
-        """Compute rewards [step, signal], each multiplied by its signal's `strength`."""
+        """Compute rewards [step, signal] in the game's units, each times its `strength`."""
         return torch.stack([s.rewards(transitions) * s.strength for s in self._signals], 1)
 
     def discounts(self, terminated: Tensor) -> Tensor:
         """Return discounts [step, signal]: gamma, or 0 where an episodic signal terminates."""
         return self.gammas * ~(terminated.unsqueeze(1) & self.episodic)
+
+    def measure(self, rewards: Tensor, terminated: Tensor) -> tuple[float, float]:
+        """Count new steps' rewards [step, signal]. Returns a typical reward, and a typical return.
+
+        Both are root mean squares, over all signals and all steps so far, in the game's units.
+        """
+        squares, discounts = [], self.discounts(terminated)
+        for index, moments in enumerate(self.moments.values()):
+            assert isinstance(moments, RewardMoments)
+            moments.update(rewards[:, index], discounts[:, index])
+            squares.append(moments.mean_squares())
+        reward, discounted_return = torch.stack(squares).sum(0).sqrt().tolist()
+        return reward, discounted_return
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
         """Take one gradient step for each signal that learns."""
@@ -76,7 +97,14 @@ class Signals(nn.Module):
             if signal.learns:
                 signal.learn(transitions, metrics)
 
+    def report_error(self, metrics: Metrics, tag: str, squared_error: Tensor) -> None:
+        """Record a critic's squared error, in the game's units."""
+        metrics.add(tag, squared_error.detach() * self.unit.square())
+
     def report(self, metrics: Metrics, quantity: str, values: Tensor) -> None:
-        """Record each signal's mean of `values` [step, signal] as `Policy/SIGNAL QUANTITY`."""
-        for title, mean in zip(self.titles, values.mean(0), strict=True):
+        """Record the critics' `values` [step, signal] as `Policy/SIGNAL QUANTITY`.
+
+        Each is a mean, in the game's units.
+        """
+        for title, mean in zip(self.titles, values.mean(0) * self.unit, strict=True):
             metrics.add(f"Policy/{title} {quantity}", mean)

@@ -66,7 +66,9 @@ def convert(
             f"{initial.source} cannot be loaded: {name} is not finite. Copy an earlier numbered "
             ".pt file of that run over it."
         )
-    header = current.model_copy(update={"steps": max(steps, 0), "updates": 0, "columns": {}})
+    counts = {"steps": max(steps, 0), "updates": 0, "columns": {}, "reuse": None}
+    critics = {"trainer_type": trainer, "normalized_critics": False, "target_networks": True}
+    header = current.model_copy(update=counts | critics)
     return LearnerCheckpoint(header, tensors), [
         f"{current.spec.name}: {notice}." for notice in notices
     ]

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import SensorSpec
 from playfleet.learning.backend.adam import Adam
+from playfleet.learning.reward_statistics import Regret, RewardMoments
 from playfleet.learning.state.format import POLICY_PREFIX, LearnerCheckpoint
 from playfleet.policy.header import Header
 from playfleet.policy.layers import Dense, TwinDense
+from playfleet.policy.models import Model
 
 _SENSOR = re.compile(r"(?<=sensors\.)\d+")
+_OF_CRITICS = re.compile(r"model\.(?!policy\.)|signals\.unit$|has_values$")
 
 
 def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
@@ -22,6 +26,29 @@ def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
         for name, layer in module.named_modules()
         if isinstance(layer, Dense | TwinDense) and layer.columns
     }
+
+
+def adopt_critics(model: Model, current: Header, saved: LearnerCheckpoint) -> None:
+    """Make the model's critics mean what the checkpoint's do, or else leave those out.
+
+    Critics of another trainer, or with and without target networks, have nothing in common.
+    """
+    header = saved.header
+    ours = current.trainer_type, current.target_networks
+    if (header.trainer_type, header.target_networks) != ours:
+        for name in [name for name in saved.tensors if _OF_CRITICS.match(name)]:
+            del saved.tensors[name]
+    elif not header.normalized_critics:
+        if model.normalized_critics:
+            model.use_plain_critics()
+        saved.tensors.update({"signals.unit": torch.ones(()), "has_values": torch.tensor(False)})
+
+
+def forget_rewards(module: nn.Module) -> None:
+    """Measure the rewards anew, as those of another game."""
+    for part in module.modules():
+        if isinstance(part, RewardMoments | Regret):
+            part.clear()
 
 
 def resume(module: nn.Module, current: Header, saved: LearnerCheckpoint, source: str) -> list[str]:
@@ -129,8 +156,10 @@ def _copy_columns(
 
 
 def _optimizer_state(module: nn.Module) -> set[str]:
-    optimizers = [(name, part) for name, part in module.named_modules() if isinstance(part, Adam)]
-    return {f"{name}.{key}" for name, part in optimizers for key in part.state_dict()}
+    """Name the running moments that only training needs, and that can start anew."""
+    kinds = Adam, RewardMoments, Regret
+    parts = [(name, part) for name, part in module.named_modules() if isinstance(part, kinds)]
+    return {f"{name}.{key}" for name, part in parts for key in part.state_dict()}
 
 
 def _layers(tensor_names: Iterable[str]) -> str:

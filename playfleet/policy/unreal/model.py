@@ -161,6 +161,8 @@ class UnrealModel(nn.Module):
     The critic reads the encoding and the memory, but no gradient flows back into them.
     """
 
+    normalized_critics = False  # the game defines the critic, and reads it in its own units
+
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
         assert spec.own

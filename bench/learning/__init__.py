@@ -1,0 +1,1 @@
+"""The learning suite: how good an agent is after a number of steps."""

@@ -1,4 +1,4 @@
-"""Keeps each finished run's figures in `results/`, and prints and draws them."""
+"""Keeps each finished run's figures in `measured/`, and prints and draws them."""
 
 import json
 from collections import defaultdict
@@ -11,7 +11,7 @@ from bench.learning import ablation, suite
 from bench.learning.tasks import TASKS
 from bench.trial import ROOT
 
-RESULTS = Path(__file__).with_name("results")
+RESULTS = Path(__file__).with_name("measured")
 _DRAWN = (
     "cheetah",
     "hopper",

@@ -11,7 +11,7 @@ AGENTS_PER_GRADIENT_STEP = 8  # SAC takes a gradient step for each exchange of t
 
 # By the config's key: the value until it is settled, and the choices from least reuse to most.
 _START = {"num_epoch": 6, "steps_per_update": 1.0}
-_CHOICES = {"num_epoch": (3, 6, 12), "steps_per_update": (4.0, 2.0, 1.0, 0.5, 0.25)}
+_CHOICES = {"num_epoch": (1, 2, 3, 6, 12), "steps_per_update": (4.0, 2.0, 1.0, 0.5, 0.25)}
 
 
 def at_the_start(settings: BehaviorSettings) -> float:
@@ -24,7 +24,7 @@ def settle(key: str, seconds_per_step: float, play: PlaySpeed) -> float:
     """Choose the most reuse that the learner has time for while the games play.
 
     `seconds_per_step` is how long it took to learn from one step, at the starting value. The
-    choices are a factor of two apart, so that similar machines settle on the same one.
+    choices are far apart, so that similar machines settle on the same one.
     """
     choices: tuple[float, ...] = _CHOICES[key]
     affordable = BUSY_SHARE / (play.steps_per_second * seconds_per_step)  # times the start's work

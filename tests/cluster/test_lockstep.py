@@ -192,6 +192,22 @@ def test_advice_names_the_limit_and_a_setting(shares, engines, fleet, words):
     assert advise(summary, settings(top=top, **fleet), cores=8).startswith(words)
 
 
+@pytest.mark.parametrize(
+    ("behavior", "learning", "words"),
+    [
+        ({}, 0.1, "so SAC (configs/sac.yaml) or num_epoch: auto may need fewer steps."),
+        ({"trainer_type": "poca"}, 0.1, "so num_epoch: auto may need fewer steps."),
+        ({"trainer_type": "sac"}, 0.1, "so steps_per_update: auto may need fewer steps."),
+        ({"trainer_type": "sac", "hyperparameters": {"steps_per_update": "auto"}}, 0.1, "cores."),
+        ({}, 0.6, "cores."),
+    ],
+)
+def test_advice_says_when_an_idle_learner_could_save_steps(behavior, learning, words):
+    summary = Summary(time_shares={"game": 0.9, "acting": 0.1, "waiting": 0, "learning": learning})
+    config = {"default_settings": behavior, "env_settings": {"env_path": "game"}}
+    assert advise(summary, RunSettings.model_validate(config), cores=8).endswith(words)
+
+
 def test_a_builds_hash_follows_its_content_alone(tmp_path):
     def build(name, level, log):
         (tmp_path / name / "game_Data").mkdir(parents=True)

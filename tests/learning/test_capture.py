@@ -130,12 +130,14 @@ class Noise(Game):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "crossq"])
 @pytest.mark.parametrize("kind", ["continuous", "discrete", "memory", "goal", "everything"])
 def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypatch):
     sensors, actions, network, _ = KINDS[kind]
     spec = BehaviorSpec("Kind", tuple(sensors), actions)
-    given = {"steps_per_update": 8} if trainer == "sac" else {"num_epoch": 1}
+    given = {"num_epoch": 1} if trainer == "ppo" else {"steps_per_update": 8}
+    if trainer == "crossq":
+        trainer, given["target_networks"] = "sac", False
     settings = run_settings(
         trainer_type=trainer,
         max_steps=200,

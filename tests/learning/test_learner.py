@@ -306,3 +306,12 @@ def test_counters_and_the_normalizer_pass_large_counts(trainer, boundary):
 def test_a_camera_too_small_for_its_encoder_is_refused():
     with pytest.raises(PlayfleetError, match=r"'eye' is 9x8.*needs 20.*match3, fully_connected"):
         small(spec=games.spec_of(SPEC.actions, SensorSpec("eye", (3, 8, 9))))
+
+
+def test_critics_with_and_without_targets_do_not_mix():
+    first, crossq = trained("sac"), {"target_networks": False}
+    with pytest.raises(PlayfleetError, match="target_networks: True -> False"):
+        small("sac", origin_of(first), given=crossq)
+    second, joined = small("sac", origin_of(first, resume=False), given=crossq)
+    assert "start fresh" in joined.notices[1] and "q.layers.0" in joined.notices[1]
+    assert second.weights("Game").graph == first.weights("Game").graph

@@ -56,6 +56,14 @@ def test_adam_agrees_with_torch():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_each_of_adams_groups_has_its_own_rate():
+    layer = torch.nn.Linear(1, 1)
+    before = [parameter.item() for parameter in layer.parameters()]
+    adam = Adam(layer.named_parameters(), lambda name: int(name == "bias"))
+    adam.minimize(layer(torch.ones(1)).sum(), tensor([0.1, 0.5]))
+    assert [layer.weight.item() + 0.1, layer.bias.item() + 0.5] == approx(before, abs=1e-6)
+
+
 def test_streams_are_joined_except_across_lost_steps():
     joined = stitch(
         [
@@ -133,6 +141,13 @@ def test_poca_shares_rewards_and_bootstraps_from_survivors():
     assert returns == [13 + 0.5 * 8, 13 + 0.5 * 4, 4]
 
 
+def test_a_game_first_sees_a_deviation_of_six_tenths():
+    learner, _ = start(SPEC, hyperparameters={"learning_rate": 0})
+    learner.accept("Game", fragment((1, 0, 10, End.OPEN)))
+    entropy = learner.update("Game").metrics["Policy/Entropy"]  # of samples, which are divided by 3
+    assert entropy == approx(0.5 + math.log(3 * 0.6 * math.tau**0.5))
+
+
 def test_schedules_use_the_count_at_the_start_and_no_step_is_dropped():
     given = {"batch_size": 4, "num_epoch": 2, "learning_rate": 0.01, "beta": 0.1, "epsilon": 0.3}
     learner, _ = start(SPEC, max_steps=20, hyperparameters=given)
@@ -143,7 +158,6 @@ def test_schedules_use_the_count_at_the_start_and_no_step_is_dropped():
         assert metrics["Policy/Beta"] == approx(0.1 * share, abs=1e-5)
         assert metrics["Policy/Epsilon"] == approx(0.1 + 0.2 * share)
     assert metrics["Policy/Lag"] == 1
-    assert metrics["Policy/Entropy"] == approx(0.5 + math.log(1.8 * math.tau**0.5), abs=0.1)
 
     buffer = algorithm_of(learner, SPEC).prepare(fragment((1, 0, 10, End.OPEN)))
     batches = [batch.indices.tolist() for batch in buffer.minibatches(1)]

@@ -201,7 +201,7 @@ def test_a_refill_that_was_interrupted_goes_on():
 
 def test_q_converges_to_the_return_and_time_limits_are_bootstrapped():
     def value(end):
-        given = {"batch_size": 8, "steps_per_update": 0.05, "learning_rate": 0.01, "tau": 0.5}
+        given = {"batch_size": 8, "steps_per_update": 0.02, "learning_rate": 0.01, "tau": 0.5}
         learner, _ = start(
             SPEC,
             device="cpu",

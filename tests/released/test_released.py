@@ -13,7 +13,7 @@ from tests.fleet.conftest import fleet  # noqa: F401
 from tests.shared import standin
 from tests.unreal.support import GAME
 
-RELEASES = ("0.1.0", "0.2.0")
+RELEASES = ("0.1.0", "0.2.0", "0.3.0")
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/summary.json"))
 STEPS = {"ppo": 4001, "sac": 601, "poca": 1201, "unreal": 2001}
 every_run = pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")

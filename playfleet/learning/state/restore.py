@@ -38,6 +38,7 @@ def adopt_critics(model: Model, current: Header, saved: LearnerCheckpoint) -> No
     if (header.trainer_type, header.target_networks) != ours:
         for name in [name for name in saved.tensors if _OF_CRITICS.match(name)]:
             del saved.tensors[name]
+            header.columns.pop(name, None)
     elif not header.normalized_critics:
         if model.normalized_critics:
             model.use_plain_critics()

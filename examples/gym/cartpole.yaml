@@ -14,7 +14,7 @@ behaviors:
       lambd: 0.95
     network_settings: {normalize: false, hidden_units: 64, num_layers: 2}
     reward_signals:
-      extrinsic: {gamma: 0.99, strength: 0.1}
+      extrinsic: {gamma: 0.99}
 env_settings:
   num_areas: 8
 fleet_settings:

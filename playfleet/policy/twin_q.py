@@ -35,14 +35,15 @@ class TwinBatchNorm(nn.Module):
         """Normalize by the batch's moments and follow them if `training`, or else by those."""
         if not training:
             gain = self.weight * self.variance.rsqrt()
-            return (self.bias - self.mean * gain).view(2, 1, -1).addcmul(x, gain.view(2, 1, -1))
+            offset = self.bias - self.mean * gain
+            return torch.addcmul(offset.view(2, 1, -1), x, gain.view(2, 1, -1))
         # The running moments are moved here, since a recording does not see the kernel do so.
         normalized, mean, inverse_deviation = torch.native_batch_norm(
             x.transpose(0, 1).flatten(1), self.weight, self.bias, None, None, True, 0, self.EPSILON
         )
         self.mean.lerp_(mean.detach(), self.MOMENTUM)
         self.variance.lerp_(inverse_deviation.detach().pow(-2), self.MOMENTUM)
-        return normalized.unflatten(1, (2, -1)).transpose(0, 1)
+        return torch.unflatten(normalized, 1, (2, -1)).transpose(0, 1)
 
 
 class TwinQ(nn.Module):

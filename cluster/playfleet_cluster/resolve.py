@@ -1,6 +1,5 @@
 """Resolves a run's settings from a config file and flags, for every way of starting a run."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +11,8 @@ from playfleet.engines.builds.recognition import engine_for_settings
 from playfleet.settings.flags import DEPRECATED, FLAGS
 from playfleet.settings.loading import Loaded, load
 from playfleet.settings.overrides import Override
-from playfleet.settings.recommended import recommended_behavior
 from playfleet.settings.schema import RunSettings
-from playfleet.settings.uris import join_location, parse_location
+from playfleet_cluster.no_config import behaviors_without_config
 from playfleet_cluster.runtime.compat import inside_a_job
 from playfleet_cluster.runtime.ray_job import is_jobs_api
 
@@ -43,42 +41,9 @@ def load_settings(config: Path | None, overrides: Sequence[Override]) -> Loaded:
     if len(modes) > 1:
         raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
     settings, notes = _with_engine(load(config, overrides))
-    if config is None and (behaviors := _behaviors_without_config(settings)):
+    if config is None and (behaviors := behaviors_without_config(settings)):
         return _with_engine(load(behaviors, overrides))
     return Loaded(settings, notes)
-
-
-def _behaviors_without_config(plain: RunSettings) -> dict[str, Any] | None:
-    """Choose what flags are laid over: a resumed run's own behaviors, or the recommended ones.
-
-    Returns None where the defaults stand: the game's own, or those of a trainer other than PPO's.
-    """
-    with suppress(UsageError):  # an engine that is not installed here is refused when it is needed
-        if engine_kind(plain.fleet_settings.engine).runs_policy:
-            return None
-    resumes = plain.checkpoint_settings.resume or plain.checkpoint_settings.auto_resume
-    if resumes and (stored := _stored_settings(plain)):
-        return {key: stored[key] for key in ("default_settings", "behaviors") if stored.get(key)}
-    if plain.default_settings and plain.default_settings.trainer_type not in ("ppo", "poca"):
-        return None
-    return {"default_settings": recommended_behavior()}
-
-
-def _stored_settings(settings: RunSettings) -> dict[str, Any] | None:
-    """Read the settings of the run or sweep in these settings' folder, if there is one."""
-    from playfleet.runs.folder import SWEEP  # here, since `check` must start quickly
-    from playfleet.runs.opening import open_run
-
-    where = settings.checkpoint_settings
-    with open_run(join_location(parse_location(where.results_dir), where.run_id)) as run:
-        run.list_remote()
-        if run.configuration.exists():
-            run.read(run.configuration)  # which fetches it from a store
-            return load(run.configuration).settings.model_dump(mode="json", exclude_unset=True)
-        if run.holds_a_sweep():
-            with suppress(ValueError, LookupError, TypeError):  # the sweep says if it is damaged
-                return dict(json.loads(run.read(run.path / SWEEP))["settings"])
-    return None
 
 
 def _with_engine(loaded: Loaded) -> Loaded:

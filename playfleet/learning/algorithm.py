@@ -48,6 +48,7 @@ class Algorithm(nn.Module):
     typical_value: ClassVar[float] = 5.0  # the size of returns, in the unit that the critics learn
     update_size: int  # how many new steps it wants for each update
     steps_per_agent: int  # how many of those each live agent should have; 0 if it does not matter
+    is_warmed_up = False  # its last update did as much work for each step as later ones will
     has_values: Tensor  # the critics have learned from a reward, so their estimates have a unit
 
     def __init__(self, inputs: AlgorithmInputs) -> None:

@@ -99,7 +99,7 @@ class _Behavior:
             columns=restore.columns_of(self.algorithm),
             normalized_critics=self.algorithm.model.normalized_critics,
             target_networks=getattr(settings.hyperparameters, "target_networks", True),
-            reuse=self.settled_reuse or settings.hyperparameters.reuse,
+            reuse=self.settled_reuse,
         )
 
 
@@ -120,7 +120,6 @@ class Learner:
         self._matmul = CpuMatmul(device, threads)
         self._behaviors: dict[str, _Behavior] = {}
         self._needs: dict[str, list[MemoryNeed]] = {}
-        self._progressed = False  # in the present update
 
     def add(
         self, spec: BehaviorSpec, initial: InitialState | None, demonstrations: Demonstrations
@@ -175,7 +174,7 @@ class Learner:
         )
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
-        started, self._progressed = time.perf_counter(), False
+        started = time.perf_counter()
         with explain_out_of_memory(behavior), self._matmul.accelerated(state.algorithm.settings):
             state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
@@ -190,7 +189,7 @@ class Learner:
                 state.steps, {}, _rejection(behavior, state.steps, non_finite, fragment)
             )
         settled = None
-        if play and self._progressed:  # SAC takes no gradient step while it fills its buffer
+        if play and state.algorithm.is_warmed_up:
             settled = state.time_update((time.perf_counter() - started) / len(fragment), play)
         return UpdateResult(state.steps, means, notices=metrics.notices, reuse=settled)
 
@@ -235,7 +234,6 @@ class Learner:
         return algorithm_type(inputs)
 
     def _progress(self) -> None:
-        self._progressed = True
         self._matmul.follow_load()
         self._on_progress()
 

@@ -73,7 +73,8 @@ class Regret(nn.Module):
         self.best.copy_(torch.maximum(self.best, rewards.max()))
         if self.best > 0:  # otherwise the best may be to end the episode
             below = rewards < self.best * (1 - 1e-4)  # beyond rounding
-            missed = below + terminated / (1 - gamma.clamp(max=MAX_DISCOUNT))
+            missed = (1 - rewards / self.best).clamp(min=1) * below  # a penalty counts in full
+            missed = missed + terminated / (1 - gamma.clamp(max=MAX_DISCOUNT))
             self.recent.lerp_(missed.mean().clamp(max=1), min(len(rewards) / REGRET_STEPS, 1))
 
     def clear(self) -> None:

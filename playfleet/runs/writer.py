@@ -84,6 +84,11 @@ class RunWriter:
         self._shown = self._shown.model_copy(update={"behaviors": behaviors})
         self.replace_configuration(dump(self._shown).encode())
 
+    def default_configuration(self, settings: BehaviorSettings) -> None:
+        """Rewrite configuration.yaml with these as its `default_settings`."""
+        self._shown = self._shown.model_copy(update={"default_settings": settings})
+        self.replace_configuration(dump(self._shown).encode())
+
     def replace_configuration(self, content: bytes) -> None:
         """Write this as configuration.yaml."""
         self._enqueue(self._write_configuration, content)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from playfleet.core.errors import UsageError
+from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.loading import load
 from playfleet_cluster.resolve import overrides_for, settings_from_flags
 from playfleet_cluster.sweeps.plan import SweepPlan
@@ -39,14 +40,19 @@ def test_sac_and_a_game_with_its_own_settings_get_none_of_them():
     assert settings.default_settings.model_fields_set == set()
 
 
-def test_a_resumed_run_or_sweep_keeps_its_own(tmp_path):
+def test_a_resumed_run_or_sweep_keeps_its_settings(tmp_path):
     for name in ("ppo", "sweep"):
         shutil.copytree(STORED / name, tmp_path / name)
     flags = [("--resume", True), ("--results-dir", str(tmp_path)), ("--max-steps", "9000")]
     resumed = behavior(*flags, ("--run-id", "ppo"))
     assert (resumed.network_settings.hidden_units, resumed.max_steps) == (8, 9000)
     sweep = SweepPlan(None, overrides_for([*flags, ("--env", "CartPole-v1")]))
-    assert sweep.base.behavior("CartPole").network_settings.hidden_units == 8
+    assert sweep.base.behavior("CartPole") == BehaviorSettings()  # as when 0.1.0 had no config
+
+
+def test_a_run_that_starts_from_anothers_weights_gets_its_network():
+    started = behavior(("--results-dir", str(STORED)), ("--initialize-from", "ppo"))
+    assert (started.network_settings.hidden_units, started.hyperparameters.buffer_size) == (8, 512)
 
 
 @pytest.mark.parametrize(("text", "value"), [("Auto", "auto"), ("4", 4)])

@@ -46,7 +46,7 @@ def answers(learner, play, updates=5):
 def test_auto_is_settled_once_and_a_resume_keeps_it(trainer, key, value):
     learner, joined = small(trainer, given={key: "auto"})
     assert joined.reuse is None
-    assert list(answers(learner, SLOW_GAME)) == [None, None, value, None, None]
+    assert [each for each in answers(learner, SLOW_GAME) if each] == [value]
 
     resumed, joined = small(trainer, origin_of(learner), given={key: "auto"})
     assert (joined.reuse, set(answers(resumed, FAST_GAME))) == (value, {None})
@@ -54,6 +54,20 @@ def test_auto_is_settled_once_and_a_resume_keeps_it(trainer, key, value):
 
     edited, joined = small(trainer, origin_of(learner), given={key: 2})
     assert (joined.reuse, algorithm_of(edited, SPEC).reuse) == (None, 2)
+
+
+def test_updates_are_timed_only_once_they_hold_all_of_their_buffers():
+    learner, _ = small(given={"num_epoch": "auto", "buffers_per_update": 3})
+    player, settled = Player(games.Aim()), []
+    for _ in range(5):
+        learner.accept("Game", player.play(learner.weights("Game"), 2))
+        settled.append(learner.update("Game", play=SLOW_GAME).reuse)
+    assert settled == [None, None, None, None, 12]
+
+
+def test_a_resume_that_changes_a_number_to_auto_measures():
+    _, joined = small(initial=origin_of(small()[0]), given={"num_epoch": "auto"})
+    assert joined.reuse is None
 
 
 def test_no_timing_decides_it_in_a_reproducible_run():

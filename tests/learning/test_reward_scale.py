@@ -9,6 +9,7 @@ from pytest import approx
 from torch import tensor
 
 from playfleet.core.fragment import End
+from playfleet.core.learning import InitialState
 from playfleet.learning.reward_statistics import Regret, RewardMoments
 from playfleet.learning.state.format import LearnerCheckpoint
 from tests.learning import games
@@ -106,6 +107,14 @@ def test_a_critic_from_before_the_norms_goes_on_without_them(trainer, resume):
     )
 
 
+def test_an_older_critic_that_does_not_fit_is_replaced_by_a_normalized_one():
+    saved = LearnerCheckpoint.from_bytes(small()[0].snapshot("Game").state, "old")
+    saved.header.normalized_critics = False
+    initial = InitialState("old.pt", saved.to_bytes(), resume=False)
+    learner, _ = small(initial=initial, network={"hidden_units": 9})
+    assert algorithm_of(learner, SPEC).model.normalized_critics
+
+
 def pace_after(rewards, terminations=0):
     regret, terminated = Regret(), torch.arange(len(rewards)) < terminations
     regret.update(tensor(rewards), terminated, tensor(0.99))
@@ -116,6 +125,7 @@ def test_only_a_policy_that_misses_next_to_nothing_is_slowed():
     assert pace_after([0.1] * 10_000) == 0
     assert pace_after([0.1] * 10_000, terminations=1) == approx(0.2, rel=1e-3)  # 100 steps lost
     assert pace_after([0.1] * 9_900 + [0.0999] * 100) == approx(0.2)
+    assert pace_after([1.0] * 9_990 + [-1000.0] * 10) == 1
     assert pace_after([0.1] + [0.0999] * 9_999) == 1
     assert pace_after([0.0] * 10_000) == pace_after([-1.0] * 10_000) == 1
 

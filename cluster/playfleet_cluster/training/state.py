@@ -545,11 +545,15 @@ class TrainingState(Workload):
 
     def _settle_reuse(self, name: str, value: float | None) -> None:
         """Write the number that `auto` stands for into configuration.yaml, if it is known now."""
-        if value is not None:
-            settings = self.behaviors[name].settings.with_reuse(value)
-            key = settings.hyperparameters.reuse_key
-            log.info("%s: %s is settled at %g.", name, key, value)
-            self.logger.writer.configuration(name, settings)
+        if value is None:
+            return
+        behavior, writer = self.behaviors[name], self.logger.writer
+        settings = behavior.settings.with_reuse(value)
+        log.info("%s: %s is settled at %g.", name, settings.hyperparameters.reuse_key, value)
+        if name in self.settings.behaviors or behavior.spec.own or len(self.behaviors) > 1:
+            writer.configuration(name, settings)
+        else:  # an entry of its own would hide later edits of `default_settings`
+            writer.default_configuration(settings)
 
     def _demand(self, throughputs: Sequence[Throughput]) -> tuple[dict[str, int], dict[str, int]]:
         """The available steps, and the size of an update, of each behavior that wants steps."""

@@ -187,8 +187,10 @@ class PPO(Algorithm):
     def _slide_window(self, fragment: Fragment) -> tuple[Fragment, Rows]:
         """Join the fragment to the kept buffers. Also returns which of the rows are its own."""
         if self._window.maxlen == 1:
+            self.is_warmed_up = True
             return fragment, ALL_ROWS
         self._window.append(fragment)
+        self.is_warmed_up = len(self._window) == self._window.maxlen
         order = stitched_order(self._window)
         new = torch.from_numpy(np.flatnonzero(order >= len(order) - len(fragment)))
         return stitch(self._window), new.to(self.model.policy.device)

@@ -138,6 +138,7 @@ class SAC(Algorithm):
         if (self.replay.added < self._warm_up and not last) or not len(candidates):
             return
         begin = max(learned, end - (self.replay.added - self._warm_up))
+        self.is_warmed_up = begin == learned
         learning_rate, pace = self.learning_rate(learned), self.regret.pace()
         self._learning_rates.copy_(torch.tensor([learning_rate, learning_rate * pace]))
         metrics.add("Policy/Learning Rate", learning_rate)

@@ -31,11 +31,17 @@ def columns_of(module: nn.Module) -> dict[str, dict[str, int]]:
 def adopt_critics(model: Model, current: Header, saved: LearnerCheckpoint) -> None:
     """Make the model's critics mean what the checkpoint's do, or else leave those out.
 
-    Critics of another trainer, or with and without target networks, have nothing in common.
+    Critics of another trainer or width, or with and without target networks, do not mix.
     """
     header = saved.header
     ours = current.trainer_type, current.target_networks
-    if (header.trainer_type, header.target_networks) != ours:
+    biases = {f"model.{name}": b for name, b in model.state_dict().items() if "bias" in name}
+    resized = any(
+        saved.tensors.get(name, bias).shape != bias.shape
+        for name, bias in biases.items()
+        if _OF_CRITICS.match(name)
+    )
+    if resized or (header.trainer_type, header.target_networks) != ours:
         for name in [name for name in saved.tensors if _OF_CRITICS.match(name)]:
             del saved.tensors[name]
             header.columns.pop(name, None)

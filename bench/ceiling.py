@@ -90,7 +90,9 @@ class _SharedActors:
                 return dict.fromkeys(references, True)
 
             @ray.method(num_returns=2)
-            def update(self, _behavior: str, _keep: object) -> tuple[UpdateResult, bytes]:
+            def update(
+                self, _behavior: str, _keep: object, _play: object
+            ) -> tuple[UpdateResult, bytes]:
                 self.learned, self.held = self.learned + self.held, 0
                 return UpdateResult(self.learned, {}), b"weights"
 

@@ -147,7 +147,7 @@ class FakeLearner(FakeActor):
                 self.buffered[name][fragment] = steps[name]
         return fetched
 
-    def update(self, name, _keep):
+    def update(self, name, _keep, _play):
         assert self.buffered[name], "There is nothing to learn from."
         self.learned[name], self.buffered[name] = self.learned[name] | self.buffered[name], {}
         return UpdateResult(self._steps(name), {}), "weights"

@@ -47,7 +47,7 @@ def test_a_resumed_run_or_sweep_keeps_its_settings(tmp_path):
     resumed = behavior(*flags, ("--run-id", "ppo"))
     assert (resumed.network_settings.hidden_units, resumed.max_steps) == (8, 9000)
     sweep = SweepPlan(None, overrides_for([*flags, ("--env", "CartPole-v1")]))
-    assert sweep.base.behavior("CartPole") == BehaviorSettings()  # as when 0.1.0 had no config
+    assert sweep.base.behavior("CartPole") == BehaviorSettings(max_steps=9000)  # as in 0.1.0
 
 
 def test_a_run_that_starts_from_anothers_weights_gets_its_network():

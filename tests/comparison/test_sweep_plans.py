@@ -108,7 +108,7 @@ def test_a_sweep_is_resumed_or_replaced_only_when_asked():
     trial = RunFolder(write_run(folder.path / "beta=0.1" / "seed-0", {100: 1}))
     with pytest.raises(UsageError, match="already holds a sweep"):
         start([])
-    with pytest.raises(UsageError, match="time_horizon: 64 -> 5"):
+    with pytest.raises(UsageError, match="time_horizon: 128 -> 5"):
         start(["resume"], default_settings__time_horizon=5)
     assert start(["resume"], default_settings__max_steps=10**6).stopped_early == ["beta=0.1"]
     assert trial.holds_a_run()

@@ -134,11 +134,6 @@ def test_the_newest_steps_include_one_that_continues_a_stream():
     assert held(replay) == [100, 101]
 
 
-def test_a_time_limit_is_no_termination():
-    assert not filled(20, fragment((1, 0, 2, End.TRUNCATED))).holds_terminations()
-    assert filled(20, fragment((1, 0, 2, End.TERMINATED))).holds_terminations()
-
-
 def test_a_buffer_that_cannot_fit_is_refused_by_name():
     camera = spec_of(ActionSpec(1), SensorSpec("", (3, 1000, 1000), "uint8"))
     with pytest.raises(PlayfleetError, match="Lower buffer_size"):

@@ -31,8 +31,7 @@ from playfleet.policy.twin_q import SoftActorCritic
 from playfleet.settings.behavior import SACHyperparameters
 
 # Targets sum several steps' rewards, which spreads values faster but favors the older policies
-# that took those steps. With no target networks to wait for, that pays only to carry news of
-# terminations back, and fewer steps are enough.
+# that took those steps. With no target networks to wait for, fewer are enough.
 N_STEPS, CROSSQ_N_STEPS = 3, 2
 CROSSQ_BETA1 = 0.5  # Adam's momentum
 POLICY_DELAY = 2
@@ -158,9 +157,9 @@ class SAC(Algorithm):
                 transitions = steps.transitions(indices[steps.valid[indices]], "tanh")
                 self.signals.learn(transitions, metrics)
                 self.on_progress()
-        due, length = max(updates_between(begin, end, self.reuse), int(last)), self._path_length()
+        due = max(updates_between(begin, end, self.reuse), int(last))
         for count, starts in enumerate(draw(due), updates_between(0, begin, self.reuse)):
-            self._run_critic_step(self.replay.steps.sequences(starts, length + 1), metrics)
+            self._run_critic_step(starts, metrics)
             if count % POLICY_DELAY == 0 or (last and due == 1):
                 self._run_policy_step(starts, metrics)
             self.on_progress()
@@ -204,10 +203,10 @@ class SAC(Algorithm):
         rewards = torch.cat([self.signals.rewards(new.transitions(c, "tanh")) for c in chunks])
         self._temperature_unit.fill_(self.observe_rewards(rewards, new.terminated[:count]))
 
-    def _critic_step(self, paths: Tensor, metrics: Metrics) -> None:
+    def _critic_step(self, starts: Tensor, metrics: Metrics) -> None:
         model, steps = self.model, self.replay.steps
-        batch = self._batch(paths[:, 0], self._length)
-        taken, later = self._look_ahead(paths)
+        batch = self._batch(starts, self._length)
+        taken, later = self._look_ahead(starts)
         with torch.no_grad():
             choice = self._choose(later)
             next_features = (model.target or model.q).encode(later.observations, later.memory)
@@ -253,18 +252,16 @@ class SAC(Algorithm):
             return _Batch(indices, observations, None, None)
         return _Batch(indices, observations, steps.memory[starts], steps.valid[indices])
 
-    def _path_length(self) -> int:
-        """Return how many steps a critic's sample spans. An LSTM's targets are of one step each."""
-        if self.model.policy.settings.memory:
-            return self._length
-        if self.model.target:
-            return N_STEPS
-        return CROSSQ_N_STEPS if self.replay.holds_terminations() else 1
+    def _look_ahead(self, starts: Tensor) -> tuple[Tensor, _Batch]:
+        """Return the steps [row, step] whose rewards make the targets, and where they lead.
 
-    def _look_ahead(self, paths: Tensor) -> tuple[Tensor, _Batch]:
-        """Return the steps [row, step] whose rewards make the targets, and where they lead."""
-        if self.model.policy.settings.memory:  # it needs its sequences from their starts
-            return paths[:, :-1].reshape(-1, 1), self._batch(paths[:, 0], self._length + 1)
+        An LSTM looks one step ahead, and needs its sequences from their starts.
+        """
+        if self.model.policy.settings.memory:
+            later = self._batch(starts, self._length + 1)
+            return later.indices.view(len(starts), -1)[:, :-1].reshape(-1, 1), later
+        count = N_STEPS if self.model.target else CROSSQ_N_STEPS
+        paths = self.replay.steps.sequences(starts, count + 1)
         return paths[:, :-1], self._batch(paths[:, -1], 1)
 
     def _targets(self, taken: Tensor, last: Tensor) -> Tensor:

@@ -81,10 +81,6 @@ class ReplayBuffer:
         """Return the indices at which a sampled sequence may start."""
         return self.steps.sequence_start[: self._written].nonzero().squeeze(1)
 
-    def holds_terminations(self) -> bool:
-        """Return whether any stored step ended its episode, other than by a time limit."""
-        return bool(self.steps.terminated[: self._written].any())
-
     def evict(self) -> None:
         """Drop steps that hold or lead to a value beyond OUTLIER_LIMIT, or else the newest."""
         stored = self.steps.map(lambda column: column[: self._written])

@@ -35,7 +35,8 @@ def measure(task: Task, trainer: str, seed: int) -> dict[str, Any]:
         figures = _until_good(run, task) if task.ends_at else _to_the_end(run, task, command)
         written = yaml.safe_load((run.run / "configuration.yaml").read_bytes())
     for settled in filter(None, [written["default_settings"], *written["behaviors"].values()]):
-        figures["steps_per_update"] = settled["hyperparameters"].get("steps_per_update")
+        if settled["trainer_type"] == "sac":
+            figures["steps_per_update"] = settled["hyperparameters"]["steps_per_update"]
     return figures
 
 

@@ -56,6 +56,7 @@ class RunFolder:
         self.path = path
         self.configuration = path / "configuration.yaml"
         self.summary = path / "summary.json"
+        self.distributions = path / "distributions.json"
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.metrics = path / "metrics"

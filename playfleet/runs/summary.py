@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
+from playfleet.core.findings import Finding
 from playfleet.runs.versioning import Versioned
 
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
@@ -79,6 +80,7 @@ class Summary(Versioned):
     ended_by: Limit | None = None  # once it has finished
     seconds: float = 0.0  # of wall-clock time, in all the commands that have trained it
     behaviors: dict[str, BehaviorSummary] = {}
+    findings: list[Finding] = []  # why it may not be learning; a healthy run has none
     saved: bool = False  # it has had a checkpoint
     restarts: Restarts = Restarts()
     recycled: int = 0
@@ -108,5 +110,5 @@ class Summary(Versioned):
     def carried_over(self) -> "Summary":
         """What a resume inherits: the run's history, and nothing of its last processes."""
         history = {"behaviors", "restarts", "recycled", "incidents", "incident_count", "discarded"}
-        history |= {"seconds", "build_hash"}
+        history |= {"seconds", "build_hash", "findings"}
         return Summary.model_validate(self.model_dump(include=history))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -16,6 +17,7 @@ from playfleet.core.learning import (
 )
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
+from playfleet.policy.embedded import embed_graph
 from playfleet.settings.schema import RunSettings
 from playfleet_actors.base import BaseActor
 
@@ -70,14 +72,15 @@ class LearnerActor(BaseActor):
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
         """Return a behavior's present state, for a checkpoint and its model."""
-        return self._learner.snapshot(behavior, with_replay)
+        return _playable(self._learner.snapshot(behavior, with_replay))
 
     def past(self, behavior: str, steps: int, state: bytes) -> Snapshot:
         """Return an earlier policy for export: from `state`, or else the one kept at `steps`."""
         from playfleet.learning.state.format import restore_policy
 
         state = state or self._learner.past(behavior, steps)
-        return Snapshot(steps, state, *restore_policy(state, f"{behavior} at step {steps}"))
+        policy = restore_policy(state, f"{behavior} at step {steps}")
+        return _playable(Snapshot(steps, state, *policy))
 
     def _take(self, reference: Any, steps: Mapping[str, int]) -> bool:
         try:
@@ -87,3 +90,7 @@ class LearnerActor(BaseActor):
         for behavior in fragments.keys() & steps.keys():
             self._learner.accept(behavior, fragments[behavior].head(steps[behavior]))
         return True
+
+
+def _playable(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, state=embed_graph(snapshot.state, snapshot.weights))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.inference import policies
 from playfleet.runs.outputs import TableFile
 from playfleet.settings.arguments import Names, names_in, plain
 from playfleet.settings.overrides import Override
-from playfleet_cluster.evaluation import policies
 from playfleet_cluster.evaluation.local import play_all
 from playfleet_cluster.evaluation.results import EvalResult, Row
 from playfleet_cluster.evaluation.tasks import EvalTask, make_task
@@ -53,9 +53,7 @@ def evaluate(
     if out and out == episodes_out:
         raise UsageError("--out and --episodes-out name the same file. Give each its own.")
     rows_file, episodes_file = (TableFile(path) if path else None for path in (out, episodes_out))
-    results = str(results_dir)
-    names = [n for each in names_in(runs_or_models) for n in policies.expand(each, results)]
-    found = [policies.resolve(name, results) for name in names]
+    found = policies.resolve_all(names_in(runs_or_models), str(results_dir))
     games: Sequence[str | None] = names_in(envs) or (None,)
     tasks = [make_task(policy, env, episodes, overrides) for policy in found for env in games]
     if not tasks:

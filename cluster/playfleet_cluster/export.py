@@ -1,17 +1,20 @@
 """Writes model files from checkpoints, for `playfleet export` and for a run without a learner."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.policy import ReferenceOutputs, Weights
 from playfleet.learning.learner import restore_policy
 from playfleet.learning.state.format import LearnerCheckpoint
+from playfleet.runs.checkpoints.history import history_steps
 from playfleet.runs.checkpoints.initial import read_checkpoint
 from playfleet.runs.checkpoints.state import Checkpoint
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.opening import open_run
-from playfleet.runs.references import LATEST, Reference, Selector
+from playfleet.runs.references import ALL, LATEST, Reference, Selector
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting import console
 from playfleet_cluster.training.export import for_plugin, is_from_the_same_run, make_model
@@ -34,8 +37,21 @@ def export(
             if not out and folder.is_live():
                 raise UsageError(f"{folder} is training, and writes its own models. Give --out.")
             folder.list_remote()
-            export_run(folder, behavior, out, source.selector, plugin, force)
+            for selector in _each_policy(folder, source.selector, out):
+                export_run(folder, behavior, out, selector, plugin, force)
     return 0
+
+
+def _each_policy(folder: RunFolder, selector: Selector, out: Path | None) -> list[Selector]:
+    """Split `@all` into its steps."""
+    if selector.text != ALL:
+        return [selector]
+    if out:
+        raise UsageError(
+            f"@{ALL} makes a model of each step, and --out names one file. Leave out --out, and "
+            "they are written into the behaviors' folders."
+        )
+    return [Selector(str(step)) for step in history_steps(folder)] or [LATEST]
 
 
 def export_run(
@@ -49,7 +65,7 @@ def export_run(
     """Export one behavior of a run, or all of them, to `out` or else into the run's folder."""
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
-    checkpoint = latest if selector == LATEST else selector.load(checkpoints)
+    checkpoint = latest if selector == LATEST else selector.load(folder)
     if checkpoint is None:
         folder.refuse_a_sweep()
         raise UsageError(f"{folder} holds no checkpoint of playfleet's. Name a run or a .pt file.")
@@ -60,15 +76,14 @@ def export_run(
     settings = RunSettings.model_validate(checkpoints.settings)
     for name in names:
         saved = checkpoint.behaviors[name]
-        weights, reference_outputs = restore_policy(saved.state, folder.show(folder.behavior(name)))
-        policy = (
-            for_plugin(settings, weights, plugin, _game_plugin(latest, name)),
-            reference_outputs,
-        )
+        policy = _restore(saved.state, folder.show(folder.behavior(name)), settings, latest, plugin)
         token = checkpoints.run_token if out else None
         model = make_model(settings, *policy, saved.steps, saved.score.mean_return, token)
-        is_best = selector.best and saved.best
-        stem = folder.best_model(name, "") if is_best else folder.model(name, "")
+        stem = folder.model(name, "")
+        if selector.best and saved.best:
+            stem = folder.best_model(name, "")
+        elif selector.step is not None:
+            stem = folder.numbered_model(name, saved.steps, "")
         _write(folder, stem, out, model, overwrite=force or not out)
         if not out and selector == LATEST and folder.numbered(name, saved.steps).exists():
             _write(folder, folder.numbered_model(name, saved.steps, ""), None, model, True)
@@ -83,26 +98,36 @@ def _export_file(
     force: bool,
 ) -> None:
     """Export one checkpoint file. `folder` is the run that the file at `path` may belong to."""
-    weights, reference_outputs = restore_policy(read_checkpoint(source).state, folder.show(path))
+    state = read_checkpoint(source).state
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     settings = RunSettings.model_validate(checkpoints.settings) if latest else None
-    policy = (
-        for_plugin(settings, weights, plugin, _game_plugin(latest, weights.spec.name)),
-        reference_outputs,
-    )
+    policy = _restore(state, folder.show(path), settings, latest, plugin)
     steps = re.search(r"-(\d+)$", path.stem)
     token = checkpoints.run_token if out else None
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None, token)
     _write(folder, path.with_suffix(""), out, model, overwrite=force or bool(latest and not out))
 
 
-def _game_plugin(latest: Checkpoint | None, behavior: str) -> str:
-    """Return the game's plugin version in the latest checkpoint. Older ones may lack it."""
-    if latest is None or behavior not in latest.behaviors:
-        return ""
-    state = latest.behaviors[behavior].state
-    return LearnerCheckpoint.from_bytes(state, behavior).header.spec.plugin
+def _restore(
+    state: bytes,
+    source: str,
+    settings: RunSettings | None,
+    latest: Checkpoint | None,
+    plugin: str | None,
+) -> tuple[Weights, ReferenceOutputs]:
+    """Load a policy for export, with what the run's `latest` checkpoint knows of the game.
+
+    An earlier one may lack the plugin's version, or be from before the first action mask.
+    """
+    weights, reference_outputs = restore_policy(state, source)
+    spec, announced = weights.spec, ""
+    if latest and spec.name in latest.behaviors:
+        game = LearnerCheckpoint.from_bytes(
+            latest.behaviors[spec.name].state, spec.name
+        ).header.spec
+        spec, announced = replace(spec, masked=spec.masked or game.masked), game.plugin
+    return for_plugin(settings, replace(weights, spec=spec), plugin, announced), reference_outputs
 
 
 def _write(

@@ -1,7 +1,8 @@
 """Turns what a user types for a run or a checkpoint into a `Reference`.
 
 The text may be a run id, a run's or a behavior's folder, a file or a URI. It may have wildcards,
-and may end in a selector, `@best`. Every command reads such text through this module.
+and may end in a selector: `@best`, `@STEP` or `@all`. Every command reads such text through
+this module.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from typing import TYPE_CHECKING
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import wildcards
+from playfleet.runs.checkpoints import history
+from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import Location, open_run
@@ -24,23 +27,47 @@ from playfleet.settings import uris
 
 if TYPE_CHECKING:
     from playfleet.runs.checkpoints.state import Checkpoint
-    from playfleet.runs.checkpoints.store import CheckpointStore
     from playfleet.runs.remote.store import ObjectStore
 
 POLICY_SUFFIXES = (".onnx", ".pt")
+ALL = "all"
 
 _CONFIGURATION = "configuration.yaml"  # which a run's folder has, and a behavior's does not
-_SELECTOR = re.compile(rf"(?<=[^/\\])(@|%40){BEST}/?(?=$|\?)", re.IGNORECASE)
+_SELECTOR = re.compile(
+    rf"(?<=[^/\\])(?:@|%40)({BEST}|{ALL}|[0-9]{{1,19}})/?(?=$|\?)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Selector:
-    """Which of a run's checkpoints is meant: the latest, or the best with `@best`."""
+    """Which of a run's policies is meant: the latest, `@best`, `@STEP`, or `@all` of them."""
 
-    best: bool = False
+    text: str = ""  # what follows the @, in lower case
+    folder: str = ""  # of the behavior whose steps are meant, if the name said so
 
-    def load(self, checkpoints: CheckpointStore) -> Checkpoint | None:
+    def __str__(self) -> str:
+        return f"@{self.text}" if self.text else ""
+
+    @property
+    def best(self) -> bool:
+        """Whether the best policy is meant."""
+        return self.text == BEST
+
+    @property
+    def step(self) -> int | None:
+        """The step that is meant, if one is."""
+        return int(self.text) if self.text.isdecimal() else None
+
+    def load(self, run: RunFolder) -> Checkpoint | None:
         """Load the selected checkpoint, or return None if the run has none."""
+        if self.text == ALL:
+            raise UsageError(
+                f"{run}@{ALL} names the run's whole history, and one policy is needed here. Leave "
+                f"out @{ALL}, or give @{BEST} or a step."
+            )
+        if self.step is not None:
+            return history.load_at(run, self.step, self.folder)
+        checkpoints = CheckpointStore(run)
         return checkpoints.load_best() if self.best else checkpoints.load()
 
 
@@ -67,12 +94,13 @@ class Reference:
 
     @classmethod
     def at(cls, location: Location, name: str = "") -> Reference:
-        """Parse a path or a URI. A folder whose own name ends in `@best` has no selector."""
+        """Parse a path or a URI. A folder whose own name ends like a selector has none."""
         name = uris.without_credentials(name or str(location))
-        bare = _SELECTOR.sub("", str(location))
-        if bare == str(location) or _exists_as_written(location):
+        selector = _SELECTOR.search(str(location))
+        if not selector or _exists_as_written(location):
             return cls(location, name)
-        return cls(uris.parse_location(bare), name, Selector(best=True))
+        bare = _SELECTOR.sub("", str(location), count=1)
+        return cls(uris.parse_location(bare), name, Selector(selector[1].lower()))
 
     @classmethod
     def in_results(cls, text: str, results_dir: str, name: str = "") -> Reference:
@@ -82,7 +110,7 @@ class Reference:
     @property
     def has_selector(self) -> bool:
         """Whether another checkpoint than the latest is meant."""
-        return self.selector != LATEST
+        return bool(self.selector.text)
 
     @property
     def base_name(self) -> str:
@@ -93,6 +121,11 @@ class Reference:
     def parent(self) -> Reference:
         """The folder above, with the same name and selector."""
         return replace(self, location=uris.parent_and_name(self.location)[0])
+
+    @property
+    def run_above(self) -> Reference:
+        """The run of this behavior's folder, with a selector that counts the behavior's steps."""
+        return replace(self.parent, selector=replace(self.selector, folder=self.base_name))
 
     @property
     def names_a_file(self) -> bool:
@@ -139,7 +172,9 @@ class Reference:
     def whole_run(self) -> Location:
         """Return the location, for a command that takes a run and not one of its checkpoints."""
         if self.has_selector:
-            raise UsageError(f"{self.name} names a checkpoint, not a run. Leave out @{BEST}.")
+            raise UsageError(
+                f"{self.name} names a checkpoint, not a run. Leave out {self.selector}."
+            )
         return self.location
 
     @contextmanager
@@ -167,6 +202,16 @@ def expand(text: str, results_dir: str, wanted: Callable[[Path], bool]) -> list[
     selector = _SELECTOR.search(text)
     end = selector.start() if selector and selector.end() == len(text) else len(text)
     return [name + text[end:] for name in wildcards.expand(text[:end], results_dir, wanted)]
+
+
+def expand_history(text: str, reference: Reference) -> list[str]:
+    """Expand `RUN@all`, which `reference` was parsed from, to `RUN@STEP` for each policy."""
+    if reference.selector.text != ALL:
+        return [text]
+    run = reference if reference.has_configuration() else reference.run_above
+    with run.open() as folder:
+        steps = history.history_steps(folder, run.selector.folder)
+    return [_SELECTOR.sub(f"@{step}", text, count=1) for step in steps] or [text]
 
 
 def candidates(text: str, results_dir: str) -> Iterator[Reference]:

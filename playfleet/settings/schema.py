@@ -128,6 +128,9 @@ class FleetSettings(Block):
     )
     max_lag: SizeOrZero = setting(1, "Buffers that collection may run ahead of learning.")
     recovery_interval: Positive = setting(30.0, "Seconds between the learner's recovery points.")
+    history_size: Annotated[Size, Field(ge=2)] = setting(
+        24, "The most policies of each behavior that `RUN@all` names, from first to last."
+    )
     recycle_after_steps: Count | None = setting(None, "Restart each game after this many steps.")
     recycle_above_mb: Positive | None = setting(None, "Restart a game that uses more memory.")
     address: Name | None = setting(

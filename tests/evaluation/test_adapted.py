@@ -8,8 +8,8 @@ import pytest
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines.spaces import Box, Choices, Spaces
+from playfleet.inference.policies import resolve
 from playfleet.rollout.model_file import open_policy
-from playfleet_cluster.evaluation.policies import resolve
 from tests.engines.test_spaces import ACTED, CAMERA, OBSERVED, export
 from tests.policy.kinds import observations
 

@@ -10,9 +10,9 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.engines import engine_kind
 from playfleet.engines.godot.plugins import NEW, OLD
 from playfleet.engines.spaces import Box, Choices, Spaces
+from playfleet.inference.policies import resolve
 from playfleet.policy.graph import open_session
 from playfleet.rollout.model_file import open_policy
-from playfleet_cluster.evaluation.policies import resolve
 from tests.engines.test_spaces import export
 from tests.evaluation.onnx_files import model_file
 

@@ -7,8 +7,8 @@ import pytest
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec
+from playfleet.inference.policies import resolve
 from playfleet.rollout.model_file import open_policy
-from playfleet_cluster.evaluation.policies import resolve
 from tests.evaluation.onnx_files import model_file
 from tests.evaluation.test_policies import spec
 

@@ -10,13 +10,13 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines.unity.model import export_model
 from playfleet.engines.unity.playing import UnityModel
+from playfleet.inference.policies import resolve
 from playfleet.rollout.model_file import open_policy
 from playfleet.settings.loading import dump
 from playfleet.settings.overrides import Override
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.cli import main
 from playfleet_cluster.evaluation.inference import load_policy, open_records_folder
-from playfleet_cluster.evaluation.policies import resolve
 from playfleet_cluster.evaluation.tasks import make_task
 from tests.policy.kinds import make_policy, masks, observations
 from tests.shared import shared, standin

@@ -7,6 +7,7 @@ import pytest
 
 from playfleet.core.errors import UsageError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.inference.policies import resolve
 from playfleet.runs.checkpoints.initial import InitialStates
 from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint, ReturnWindow
 from playfleet.runs.checkpoints.store import CheckpointStore
@@ -17,7 +18,6 @@ from playfleet.runs.remote.store import ObjectStore
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import join_location
 from playfleet_cluster.cli import main
-from playfleet_cluster.evaluation.policies import resolve
 from playfleet_cluster.export import export
 from tests.learning.harness import start
 from tests.runs.minio import serving

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.engines import samples_actions
+from playfleet.inference import policies
+from playfleet.inference.policies import EvalPolicy
 from playfleet.runs import contents, replacement
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
@@ -15,8 +17,6 @@ from playfleet.runs.opening import open_run
 from playfleet.runs.references import Reference, find_init_path
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import join_location, parse_location
-from playfleet_cluster.evaluation import policies
-from playfleet_cluster.evaluation.policies import EvalPolicy
 
 log = logging.getLogger(__name__)
 

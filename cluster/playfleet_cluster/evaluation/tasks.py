@@ -12,12 +12,12 @@ from playfleet.engines.builds.build import Build, locate
 from playfleet.engines.builds.recognition import engine_for_evaluation
 from playfleet.engines.support.images import keep_layouts
 from playfleet.engines.support.unused_settings import refusals
+from playfleet.inference.policies import EvalPolicy
 from playfleet.settings.checking import ConfigDocument, check
 from playfleet.settings.overrides import Override, apply
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
-from playfleet_cluster.evaluation.policies import EvalPolicy
 from playfleet_cluster.resolve import apply_engine_defaults, join_own_cluster
 from playfleet_cluster.training.curriculum import Curriculum
 
@@ -59,7 +59,8 @@ class EvalTask:
 
     def deterministic(self, behavior: str) -> bool:
         """Whether the behavior takes its most likely action instead of sampling one."""
-        return self.settings.behavior(behavior).network_settings.deterministic
+        wanted = self.settings.behavior(behavior).network_settings.deterministic
+        return wanted and not self.policy.is_random
 
     def __str__(self) -> str:
         return f"{self.policy.name} on {self.env or 'the Editor'}"

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.scratch import Scratch
 from playfleet.engines.builds.build import locate
+from playfleet.inference.policies import EvalPolicy, load_network
 from playfleet.runs.references import Reference
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.evaluation.policies import EvalPolicy, load_network
 from playfleet_cluster.evaluation.results import EvalResult, empty_result
 from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.jobs.bundle import JobBundle

@@ -4,13 +4,15 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.policy import Snapshot
-from playfleet.runs.checkpoints.state import Best, Checkpoint
+from playfleet.runs.checkpoints.state import Best, Checkpoint, PastPolicy
 from playfleet.runs.writer import Export, Models
 from playfleet_cluster.training.export import make_model
+from playfleet_cluster.training.history import PolicyHistory
 from playfleet_cluster.training.state import TrainingState
 
 MAX_FAILURES_IN_A_ROW = 10  # long enough for someone to free a disk; the state is in memory
@@ -25,7 +27,7 @@ class Checkpointer:
         self,
         state: TrainingState,
         snapshot: Callable[[str, bool], Awaitable[Snapshot]],
-        past_snapshot: Callable[[str, Best], Awaitable[Snapshot]],
+        past_snapshot: Callable[[str, Best | PastPolicy], Awaitable[Snapshot]],
     ) -> None:
         """The two functions ask the learner for a behavior as it is now, and as it was."""
         self._state, self._snapshot, self._past_snapshot = state, snapshot, past_snapshot
@@ -33,6 +35,15 @@ class Checkpointer:
         self._error: OSError | None = None
         self._failures = 0
         self._exported: dict[str, Best | None] = {}  # what the best model files are known to hold
+        self._histories: dict[str, PolicyHistory] = {}
+
+    def history(self, name: str) -> PolicyHistory:
+        """A behavior's past policies, which every checkpoint names."""
+        if name not in self._histories:
+            saved = self._state.run_plan.checkpoint.behaviors.get(name)
+            size = self._state.settings.fleet_settings.history_size
+            self._histories[name] = PolicyHistory(saved.history if saved else (), size)
+        return self._histories[name]
 
     async def save(self, everything: bool = False) -> None:
         """Save a recovery point, with numbered checkpoints of the behaviors that are due for one.
@@ -57,15 +68,35 @@ class Checkpointer:
             (name, best.steps): await self._past_snapshot(name, best)
             for name, best in self._unexported_bests()
         }
+        history = {name: await self._fetch_history(name) for name in sorted(state.on_learner)}
         checkpoint = state.take_checkpoint(latest, past, numbered, time.monotonic())
+        checkpoint = self._with_history(checkpoint, history)
         models = self._models(checkpoint, {name: latest[name] for name in numbered}, past)
-        self._writing = state.logger.writer.checkpoint(checkpoint, models), state.checkpoint
+        written = state.logger.writer.checkpoint(checkpoint, models)
+        self._writing = written, checkpoint.without_replay()
 
     async def wait_until_written(self) -> None:
         """Wait until the last checkpoint is on disk. Raises PlayfleetError if it is not."""
         await self._wait_for_writer()
         if self._error:
             raise self._failure()
+
+    async def _fetch_history(self, name: str) -> dict[int, bytes]:
+        return {
+            past.steps: (await self._past_snapshot(name, past)).state
+            for past in self.history(name).unfetched
+        }
+
+    def _with_history(
+        self, checkpoint: Checkpoint, fetched: Mapping[str, Mapping[int, bytes]]
+    ) -> Checkpoint:
+        for name, states in fetched.items():
+            self.history(name).fill_in(states)
+        behaviors = {
+            name: replace(saved, history=self.history(name).policies)
+            for name, saved in checkpoint.behaviors.items()
+        }
+        return replace(checkpoint, behaviors=behaviors)
 
     def _is_numbered(self, name: str) -> bool:
         """Whether the behavior's present weights have a numbered checkpoint and a model."""
@@ -110,6 +141,8 @@ class Checkpointer:
             await asyncio.shield(asyncio.wrap_future(written))
             self._error, self._failures = None, 0
             self._exported = {name: saved.best for name, saved in checkpoint.behaviors.items()}
+            for name, saved in checkpoint.behaviors.items():
+                self.history(name).on_written(saved.history)
             self._state.on_checkpoint_written(checkpoint)
         except OSError as error:
             self._error, self._failures = error, self._failures + 1

@@ -9,7 +9,7 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import BehaviorInfo, UpdateResult
 from playfleet.core.policy import Snapshot, Weights
-from playfleet.runs.checkpoints.state import Best
+from playfleet.runs.checkpoints.state import Best, PastPolicy
 from playfleet.runs.summary import IncidentSummary
 from playfleet.settings import credentials
 from playfleet_actors.learner import LearnerActor
@@ -63,6 +63,8 @@ class LearnerManager:
         steps = ", ".join(f"{name} to step {n}" for name, n in state.checkpoint.steps.items())
         message = f"The learner {lost}, so the run goes back ({steps or 'to its start'})."
         state.on_learner_lost()
+        for name in state.behaviors:
+            self._checkpointer.history(name).on_learner_lost()
         incident = Incident(Kind.LEARNER_LOST, message, lost.evidence)
         self._unrecovered.append(self._logger.incident(incident))
         decision = self._restarts.decide(time.monotonic(), made_progress)
@@ -163,8 +165,10 @@ class LearnerManager:
     async def _update(self, name: str) -> None:
         state = self._state
         before = state.ledger.accounts[name].learned
-        keep, play = state.add_best_candidate(name), state.play_speed(name)
-        call, weights = self._learner.actor.update.remote(name, keep, play)
+        history = self._checkpointer.history(name)
+        history.add(before, state.ledger.accounts[name].accepted)
+        keep = state.add_best_candidate(name) | {past.steps for past in history.unfetched}
+        call, weights = self._learner.actor.update.remote(name, keep, state.play_speed(name))
         result: UpdateResult = await self._wait(call)
         await self._offer_as_opponent(name, weights, before, result.steps)
         state.on_updated(name, result, weights)
@@ -191,8 +195,8 @@ class LearnerManager:
         snapshot: Snapshot = await self._wait(call)
         return snapshot
 
-    async def _past_snapshot(self, name: str, best: Best) -> Snapshot:
-        call = self._learner.actor.past.remote(name, best.steps, best.state)
+    async def _past_snapshot(self, name: str, past: Best | PastPolicy) -> Snapshot:
+        call = self._learner.actor.past.remote(name, past.steps, past.state)
         snapshot: Snapshot = await self._wait(call)
         return snapshot
 

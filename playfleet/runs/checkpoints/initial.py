@@ -13,7 +13,6 @@ from playfleet.core.errors import UsageError
 from playfleet.core.learning import InitialState
 from playfleet.policy.header import check_size, damaged, outline
 from playfleet.runs.checkpoints.state import Checkpoint
-from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.names import file_name
 from playfleet.runs.opening import Location
@@ -97,7 +96,17 @@ def _key(behavior: str, settings: RunSettings) -> str:
 def _read_run(reference: Reference) -> dict[str, InitialState]:
     """Read every behavior's selected checkpoint, from a run of playfleet or mlagents-learn."""
     with reference.open() as run:
-        return _states_in(run, reference.selector.load(CheckpointStore(run)))
+        return _states_in(run, _selected(reference, run))
+
+
+def _selected(reference: Reference, run: RunFolder) -> Checkpoint | None:
+    checkpoint = reference.selector.load(run)
+    if reference.has_selector and not checkpoint and any(run.path.glob(f"*/{MLAGENTS_LATEST}")):
+        raise UsageError(
+            f"{run} is a run of mlagents-learn. To start from one of its steps, give that .pt "
+            "file as init_path."
+        )
+    return checkpoint
 
 
 def _states_in(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, InitialState]:
@@ -152,7 +161,7 @@ def read_checkpoint(reference: Reference, behavior: str = "") -> InitialState:
         case Target.RUN:
             return _read_behavior(reference, file_name(behavior))
         case Target.BEHAVIOR:
-            return _read_behavior(reference.parent, reference.base_name)
+            return _read_behavior(reference.run_above, reference.base_name)
         case Target.FOLDER:
             return _read_local_file(_newest_checkpoint_in(Path(location).resolve()))
         case Target.MISSING if reference.base_name == MLAGENTS_LATEST:

@@ -68,6 +68,7 @@ class BehaviorEntry(BaseModel):
     replay: FileRef | None = None
     elo: float | None = None
     opponents: list[OpponentEntry] = []
+    history: dict[int, FileRef] = {}  # past policies, by their steps
 
 
 class Manifest(Versioned):
@@ -83,12 +84,13 @@ class Manifest(Versioned):
     build_hash: str | None = None
     run_token: str | None = None  # random, and the same in all checkpoints of one run
 
-    def files(self, with_replay: bool = True) -> Iterator[FileRef]:
-        """Yield the files that a resume from this checkpoint reads."""
+    def files(self, newest: bool = True) -> Iterator[FileRef]:
+        """Yield the checkpoint's files. Only the `newest` keeps replay buffers and the history."""
         for entry in self.behaviors.values():
             yield entry.state
             yield from [entry.best.state] if entry.best else []
-            yield from [entry.replay] if entry.replay and with_replay else []
+            yield from [entry.replay] if entry.replay and newest else []
+            yield from entry.history.values() if newest else []
             yield from (opponent.graph for opponent in entry.opponents)
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-NOT_FETCHED = b""  # the state of a new best, until the next save fetches it
+NOT_FETCHED = b""  # the state of a past policy, until the next save fetches it
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,14 @@ class Best:
 
 
 @dataclass(frozen=True, slots=True)
+class PastPolicy:
+    """A policy in a behavior's history."""
+
+    steps: int
+    state: bytes | None = None  # a checkpoint file; None if it is on disk, and not in memory
+
+
+@dataclass(frozen=True, slots=True)
 class BuildId:
     """Tells whether a resume has the same build. See `playfleet.engines.builds.fingerprint`."""
 
@@ -83,6 +91,7 @@ class BehaviorCheckpoint:
     pool: Pool | None = None
     best: Best | None = None
     retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files
+    history: tuple[PastPolicy, ...] = ()  # oldest first, without the latest
 
     def unscored(self) -> "BehaviorCheckpoint":
         """Return it without its score, and with its best policy retired."""

@@ -3,7 +3,7 @@
 import logging
 import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -26,6 +26,7 @@ from playfleet.runs.checkpoints.state import (
     BuildId,
     Checkpoint,
     Opponent,
+    PastPolicy,
     Pool,
     ReturnWindow,
 )
@@ -61,6 +62,11 @@ class CheckpointStore:
     def in_use(self) -> bool:
         """Whether a checkpoint has been loaded or saved."""
         return bool(self._manifests)
+
+    @property
+    def entries(self) -> Mapping[str, BehaviorEntry]:
+        """What the checkpoint in use records of each behavior."""
+        return self._newest.behaviors if self._newest else {}
 
     @property
     def last_number(self) -> int:
@@ -235,6 +241,7 @@ class CheckpointStore:
                 ),
                 best=self._read_best(entry.best, damage) if entry.best else None,
                 pool=None if entry.elo is None else Pool(entry.elo, opponents),
+                history=tuple(map(PastPolicy, sorted(entry.history))),
             )
         return Checkpoint(
             behaviors,
@@ -307,7 +314,20 @@ class CheckpointStore:
                 OpponentEntry(graph=self._store_by_content(o.graph, ".opponent"), elo=o.elo)
                 for o in (saved.pool.opponents if saved.pool else ())
             ],
+            history=self._history_entries(saved.history, before.history if before else {}),
         )
+
+    def _history_entries(
+        self, history: Iterable[PastPolicy], stored: Mapping[int, FileRef]
+    ) -> dict[int, FileRef]:
+        """Store the policies that are new. One whose file has been deleted is left out."""
+        entries = {}
+        for past in history:
+            if past.state:
+                entries[past.steps] = self._store_by_content(past.state, ".history")
+            elif (file := stored.get(past.steps)) and (self._folder.path / file.path).exists():
+                entries[past.steps] = file
+        return entries
 
     def _store(self, content: bytes, path: Path) -> FileRef:
         files.write(path, content)
@@ -367,7 +387,7 @@ class CheckpointStore:
             for path in whole
             if self._manifests[path].numbered or path in whole[-2:]
         }
-        older = {s for each in self._manifests.values() for s in each.files(with_replay=False)}
+        older = {s for each in self._manifests.values() for s in each.files(newest=False)}
         needed = {run / stored.path for stored in (*older, *newest.files())} | set(self._manifests)
         for path in sorted(self._folder.checkpoints.iterdir(), key=lambda p: p.suffix != ".json"):
             if path not in needed and re.fullmatch(CHECKPOINT_FILES, path.name):

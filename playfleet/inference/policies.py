@@ -1,63 +1,35 @@
-"""Loads the policy to evaluate from a run, a checkpoint or a model file, locally or at a URI."""
+"""Loads the policy that a user names. Every command and function that plays one asks here.
 
-from collections.abc import Mapping
+A name is a run, a behavior's folder or a file, locally or at a URI, or else `random`.
+`playfleet.runs.references` reads the selectors `@best`, `@STEP` and `@all`.
+"""
+
+import io
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Protocol
 
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
+from playfleet.inference.networks import CheckpointNetwork, EvalNetwork, NeedsTorch, load_model
+from playfleet.inference.random_play import RANDOM, RandomNetwork
+from playfleet.policy.header import is_from_mlagents, outline
 from playfleet.runs import references
+from playfleet.runs.checkpoints import history
 from playfleet.runs.checkpoints.initial import (
     MLAGENTS_LATEST,
     read_checkpoint,
     read_mlagents_status,
 )
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import BEST, RunFolder
 from playfleet.runs.names import file_name
-from playfleet.runs.references import POLICY_SUFFIXES, Reference
+from playfleet.runs.references import POLICY_SUFFIXES, Reference, Selector
 from playfleet.settings import uris
 from playfleet.settings.loading import load
 from playfleet.settings.schema import RunSettings
-
-
-class EvalNetwork(Protocol):
-    """The network with which a policy plays one behavior."""
-
-    spec: BehaviorSpec
-    content: bytes  # of a file that holds it, whose name would end in `suffix`
-    suffix: str
-
-    def fits(self, game: BehaviorSpec) -> bool:
-        """Whether it takes this behavior's observations and gives its actions."""
-
-    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
-        """Return what a worker needs to play the behavior, with sampled or best actions."""
-
-
-class _CheckpointNetwork:
-    """An `EvalNetwork` restored from one of our checkpoints."""
-
-    suffix = ".pt"
-
-    def __init__(self, state: bytes, source: str) -> None:
-        from playfleet.learning.state.format import restore_policy  # a model file needs no torch
-
-        self._weights = restore_policy(state, source)[0]
-        self.spec, self.content = self._weights.spec, state
-
-    def fits(self, game: BehaviorSpec) -> bool:
-        return self.spec.fits(game)
-
-    def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
-        if game.own and deterministic:
-            raise PlayfleetError(
-                f"{game.name} is run by the game itself, which samples its actions. "
-                "Leave out --deterministic."
-            )
-        return replace(self._weights, spec=game, deterministic=deterministic)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +40,11 @@ class EvalPolicy:
     networks: Mapping[str, EvalNetwork]  # by the behavior's file name
     trained_with: RunSettings | None = None  # None outside any run
     lessons: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it is the policy `random`."""
+        return any(isinstance(network, RandomNetwork) for network in self.networks.values())
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
         """Return the weights for a behavior. A lone network plays any behavior that it fits."""
@@ -88,17 +65,40 @@ class EvalPolicy:
 
 
 def expand(pattern: str, results_dir: str) -> list[str]:
-    """Expand wildcards to the runs, folders and files that hold a policy."""
+    """Expand wildcards and `@all` to the names of single policies."""
 
     def wanted(path: Path) -> bool:
         return path.suffix.lower() in POLICY_SUFFIXES if path.is_file() else _holds_a_policy(path)
 
-    return references.expand(pattern, results_dir, wanted)
+    return [
+        name
+        for text in references.expand(pattern, results_dir, wanted)
+        for name in references.expand_history(
+            text, references.resolve(text, results_dir, _holds_a_policy)
+        )
+    ]
+
+
+def resolve_all(patterns: Iterable[str], results_dir: str = "results") -> list[EvalPolicy]:
+    """Load every policy that these names stand for. `random` gets the game of the first run."""
+    names = [name for pattern in patterns for name in expand(pattern, results_dir)]
+    found = [resolve(name, results_dir) for name in names]
+    if not (run := next((policy for policy in found if policy.trained_with), None)):
+        return found
+    return [
+        replace(policy, trained_with=run.trained_with, lessons=run.lessons)
+        if policy.is_random
+        else policy
+        for policy in found
+    ]
 
 
 def resolve(text: str, results_dir: str = "results") -> EvalPolicy:
-    """Load the policy that a user names by a path, a URI or a run id."""
+    """Load the policy that a user names by a path, a URI, a run id or `random`."""
     reference = references.resolve(text, results_dir, _holds_a_policy)
+    location = reference.location
+    if text == RANDOM and not (isinstance(location, Path) and _holds_a_policy(location)):
+        return EvalPolicy(RANDOM, {RANDOM: RandomNetwork()})
     try:
         return read(reference)
     except UsageError as error:
@@ -129,22 +129,40 @@ def _read_run(reference: Reference) -> EvalPolicy | None:
     if reference.has_selector and not reference.has_configuration():
         return None
     with reference.open() as run:
-        networks: dict[str, EvalNetwork]
-        if checkpoint := reference.selector.load(CheckpointStore(run)):
+        if checkpoint := reference.selector.load(run):
             networks = {
-                file_name(behavior): _CheckpointNetwork(
-                    saved.state, run.show(run.behavior(behavior))
-                )
+                file_name(behavior): _checkpoint_network(run, behavior, saved)
                 for behavior, saved in checkpoint.behaviors.items()
             }
             return EvalPolicy(reference.name, networks, _load_settings(run), checkpoint.lessons)
         run.refuse_a_sweep()
-        models = sorted(run.path.glob("*.onnx"))
-        if any(run.path.glob("*.pt")) or all(path.stem == BEST for path in models):
+        if not (models := _model_files(run, reference.selector)):
             return None
-        networks = {path.stem: _load_model(run.read(path), run.show(path)) for path in models}
+        networks = {name: load_model(run.read(p), run.show(p)) for name, p in models.items()}
         settings = _load_settings(run)
         return EvalPolicy(reference.name, networks, settings, _mlagents_lessons(run, settings))
+
+
+def _checkpoint_network(run: RunFolder, behavior: str, saved: BehaviorCheckpoint) -> EvalNetwork:
+    """Load a behavior's checkpoint. Without torch, its model stands in for an older release's."""
+    try:
+        return CheckpointNetwork(saved.state, run.show(run.behavior(behavior)))
+    except NeedsTorch:
+        is_best = saved.best and saved.best.steps == saved.steps
+        model = run.best_model(behavior) if is_best else run.numbered_model(behavior, saved.steps)
+        if not model.exists():
+            raise
+        return load_model(run.read(model), run.show(model))
+
+
+def _model_files(run: RunFolder, selector: Selector) -> dict[str, Path]:
+    """Find each behavior's model in a folder that has no checkpoint of ours."""
+    if selector.step is not None:
+        kept = history.numbered_models(run)
+        steps = history.steps_at(run, kept, selector.step, selector.folder) if kept else {}
+        return {name: kept[name][step] for name, step in steps.items()}
+    models = {path.stem: path for path in sorted(run.path.glob("*.onnx"))}
+    return {} if any(run.path.glob("*.pt")) or models.keys() == {BEST} else models
 
 
 def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[str, int]:
@@ -153,13 +171,12 @@ def _mlagents_lessons(run: RunFolder, settings: RunSettings | None) -> Mapping[s
 
 
 def _read_behavior_folder(folder: Reference) -> EvalPolicy:
-    run, behavior, location = _read_run(folder.parent), folder.base_name, folder.location
+    run, behavior, location = _read_run(folder.run_above), folder.base_name, folder.location
     if run and behavior in run.networks:
         return replace(run, networks={behavior: run.networks[behavior]})
     if isinstance(location, Path) and any(location.glob("*.pt")) and not folder.has_selector:
-        network = _CheckpointNetwork(
-            read_checkpoint(folder).state, folder.name
-        )  # copied out of its run
+        # It was copied out of its run.
+        network = CheckpointNetwork(read_checkpoint(folder).state, folder.name)
         return EvalPolicy(folder.name, {behavior: network})
     raise UsageError(
         f"{uris.without_credentials(str(location))} holds no policy. Name a run that has a "
@@ -183,27 +200,22 @@ def _read_file(file: Reference) -> EvalPolicy:
 
 
 def load_network(file: Reference) -> EvalNetwork:
-    """Load the network in an .onnx or a .pt file."""
-    if file.base_name.lower().endswith(".onnx"):
-        return _load_model(file.read_bytes(), file.name)
-    from playfleet.learning.state.format import MLAgentsCheckpoint  # a model file needs no torch
-
-    try:
-        return _CheckpointNetwork(read_checkpoint(file).state, file.name)
-    except MLAgentsCheckpoint:  # it does not describe its game, but the model beside it does
-        model = file.parent.child(f"{file.base_name[:-3]}.onnx")
-        if not model.is_file():
-            raise
-        return _load_model(model.read_bytes(), file.name)
-
-
-def _load_model(content: bytes, source: str) -> EvalNetwork:
-    from playfleet.engines.export.load import AdaptedModel
-    from playfleet.engines.godot.playing import GodotModel
-    from playfleet.engines.unity.playing import UnityModel
-
-    ours = AdaptedModel.read(content, source)
-    return GodotModel.read(content, source, ours) or ours or UnityModel(content, source)
+    """Load the network in a file whose name ends in the network's `suffix`."""
+    suffix = PurePosixPath(file.base_name).suffix.lower()
+    if suffix == RandomNetwork.suffix:
+        return RandomNetwork()
+    if suffix == ".onnx":
+        return load_model(file.read_bytes(), file.name)
+    state = read_checkpoint(file).state
+    # A checkpoint of mlagents-learn does not describe its game, but the model beside it does.
+    model = file.parent.child(f"{file.base_name[:-3]}.onnx")
+    if not (is_from_mlagents(outline(io.BytesIO(state), file.name)) and model.is_file()):
+        try:
+            return CheckpointNetwork(state, file.name)
+        except NeedsTorch:
+            if not model.is_file():
+                raise
+    return load_model(model.read_bytes(), file.name)
 
 
 def _load_settings(run: RunFolder) -> RunSettings | None:

@@ -60,6 +60,8 @@ class Reports:
     # [agent], with ends: 1 for a win, 0.5 for a draw, 0 for a loss. Without it, self-play goes by
     # the sign of the last reward, and does not rate an episode that was truncated.
     results: Floats | None = None
+    # [agent], with ends: the game's own statistics of each episode, by tag. All are finite.
+    statistics: Sequence[dict[str, float] | None] | None = None
 
     @property
     def deciding(self) -> bool:

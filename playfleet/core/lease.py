@@ -56,6 +56,7 @@ class Episode(NamedTuple):
     result: float | None = None  # as a match: 1 for a win, 0.5 or 0; None if it is undecided
     version: float = 0.0  # of the weights that played it, as a mean over its steps
     start: EpisodeStart = EpisodeStart()
+    statistics: dict[str, float] | None = None  # the game's own, by tag
 
     @property
     def total_return(self) -> float:

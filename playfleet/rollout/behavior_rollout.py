@@ -8,7 +8,7 @@ from playfleet.core.engine import Actions, Reports
 from playfleet.core.fragment import Fragment
 from playfleet.core.lease import FragmentInfo
 from playfleet.rollout.agent_table import AgentTable
-from playfleet.rollout.fragment_builder import NO_STREAM, FragmentBuilder
+from playfleet.rollout.fragment_builder import NO_STREAM, Ending, FragmentBuilder
 from playfleet.rollout.model_file import InferencePolicy
 from playfleet.rollout.nan_filter import NonFiniteMask
 from playfleet.rollout.slots import QuotaSlots, Slots
@@ -70,8 +70,9 @@ class BehaviorRollout:
         self._builder.add_outcomes(reports, streams)
         if reports.deciding:
             return Request(reports, streams, non_finite)
-        for agent, stream, result in zip(reports.ids, streams, _results(reports), strict=True):
-            self._end(reports.team, agent, stream, result)
+        statistics = reports.statistics or [None] * len(streams)
+        for ending in zip(reports.ids, streams, _results(reports), statistics, strict=True):
+            self._end(reports.team, *ending)
         return None
 
     def act(self, request: Request, team_policy: TeamPolicy, exchange: int) -> Actions:
@@ -138,12 +139,19 @@ class BehaviorRollout:
         table.streams[agent] = stream = next(self._streams)
         return stream
 
-    def _end(self, team: int, agent: int, stream: int, result: float | None) -> None:
+    def _end(
+        self,
+        team: int,
+        agent: int,
+        stream: int,
+        result: float | None,
+        statistics: dict[str, float] | None,
+    ) -> None:
         table = self._tables[team]
         whole = agent not in table.unreported
         start = self._slots.end((team, agent), whole)
         if whole and start and stream != NO_STREAM:
-            self._builder.mark_complete(stream, start, result)
+            self._builder.mark_complete(stream, Ending(start, result, statistics))
         table.release(agent)
 
 

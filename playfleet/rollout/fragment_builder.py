@@ -51,6 +51,14 @@ class OutcomeRows(NamedTuple):
     ends: Bytes
 
 
+class Ending(NamedTuple):
+    """What is known of a whole episode beside its steps. Named as in an Episode."""
+
+    start: EpisodeStart
+    result: float | None
+    statistics: dict[str, float] | None
+
+
 Table = TypeVar("Table", ActionRows, OutcomeRows)
 
 
@@ -66,8 +74,7 @@ class FragmentBuilder:
         self._actions: ActionRows | None = None  # what the last fragment left
         self._outcomes: OutcomeRows | None = None
         self._totals: dict[int, Sequence[float]] = {}  # by stream: the sums in `_finished_episodes`
-        # By stream: the start and the match result of each episode that is to be reported.
-        self._complete: dict[int, tuple[EpisodeStart, float | None]] = {}
+        self._complete: dict[int, Ending] = {}  # by stream: the episodes that are to be reported
         self.steps = 0  # complete, and not yet taken
 
     def add_decisions(self, record: DecisionRecord, streams: list[int]) -> None:
@@ -85,9 +92,9 @@ class FragmentBuilder:
             self._report_streams += streams
             self.steps += steps
 
-    def mark_complete(self, stream: int, start: EpisodeStart, result: float | None) -> None:
+    def mark_complete(self, stream: int, ending: Ending) -> None:
         """Mark a stream that has just ended as a whole episode, whose return is reported."""
-        self._complete[stream] = start, result
+        self._complete[stream] = ending
 
     def take(self, max_steps: int, live: list[int]) -> tuple[Fragment | None, list[Episode]]:
         """Remove the oldest complete steps. Returns their fragment and the episodes that end.
@@ -160,13 +167,11 @@ class FragmentBuilder:
         episodes, columns = [], (streams, numbers[last], fragment.ends[last])
         for stream, step, end in zip(*(c.tolist() for c in columns), strict=True):
             if end != End.OPEN and stream in self._complete:
-                start, result = self._complete.pop(stream)
+                start, result, statistics = self._complete.pop(stream)
                 length, total, group_total, versions = self._totals[stream]
-                is_truncated, version = end == End.TRUNCATED, versions / length
+                figures = total, group_total, int(length), end == End.TRUNCATED
                 episodes.append(
-                    Episode(
-                        step, total, group_total, int(length), is_truncated, result, version, start
-                    )
+                    Episode(step, *figures, result, versions / length, start, statistics)
                 )
         return sorted(episodes)
 

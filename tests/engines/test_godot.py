@@ -13,6 +13,7 @@ import pytest
 from playfleet.core.engine import Answer, EngineGone, EngineState, NeedsRestart, Sampler
 from playfleet.core.errors import UsageError
 from playfleet.core.incident import Kind
+from playfleet.core.tags import SUCCESS
 from playfleet.engines import engine_kind
 from playfleet.engines.diagnostics.action_log import ActionLogWriter
 from playfleet.engines.diagnostics.replay import replay
@@ -129,6 +130,16 @@ def test_a_time_limit_is_never_bootstrapped_from_the_next_episode(editor):
     assert end.truncated.tolist() == [True, True]
     assert end.observations[0].tolist() == [[9, 9], [3, 4]]
     assert first.observations[0].tolist() == [[1, 2], [3, 4]]
+
+
+def test_the_numbers_in_an_info_are_the_episodes_statistics(editor):
+    def step(done, *infos):
+        return state("step", [0, 0], [0, 0], reward=[0, 0], done=[done] * 2, info=infos)
+
+    last = {"is_success": True, "coins": 3, "TimeLimit.truncated": True, "name": "7"}
+    engine, _ = editor(OLD_INFO, FIRST, step(False, {"coins": 1}, None), step(True, last, {}))
+    (end,) = (reports for reports in play(engine, 3).reports if not reports.deciding)
+    assert end.statistics == [{SUCCESS: 1, "Info/coins": 3, "Info Mean/coins": 2}, None]
 
 
 @pytest.mark.parametrize(("size", "old"), [([4, 5, 6], False), ([6, 5, 4], True)])

@@ -16,6 +16,7 @@ from playfleet.core.errors import UsageError
 from playfleet.core.fragment import End
 from playfleet.core.incident import Kind
 from playfleet.core.lease import EnvConfig, Lease
+from playfleet.core.tags import SUCCESS
 from playfleet.engines import engine_kind
 from playfleet.engines.diagnostics.replay import replay
 from playfleet.engines.notices import Notices
@@ -104,6 +105,26 @@ def test_an_agent_that_joins_in_mid_episode_plays_in_every_episode():
         assert read(a=False, b=False) == [([0, 1], True)]
         assert read(a=True, b=True, resets=True) == [([0, 1], False), ([0], True)]
         assert read(a=False, b=True) == [([0], True)]  # the plugin repeats its last state
+
+
+def test_the_texts_in_an_info_that_spell_numbers_are_the_episodes_statistics():
+    doors = Space(discrete={"size": 3}).SerializeToString()
+    defined = [{"key": "a", "value": {"observed": doors, "acted": doors}}]
+    agents = Agents(Definition(environments=[{"agents": defined}]), RunSettings(), Notices())
+    begun = {"environments": [{"value": {"agents": [{"key": "a"}]}}]}
+
+    def step(ends, **info):
+        entries = [{"key": key.encode(), "value": value} for key, value in info.items()]
+        states = [{"key": "a", "value": {"terminated": ends, "info": entries}}]
+        training = {"environments": [{"agents": states}]}
+        return agents.read(State(training=training, initial=begun if ends else {})).reports[0]
+
+    agents.read(State(initial=begun))
+    step(False, hits=b"100")
+    agents.read(State(initial=begun))  # a reset that we ordered
+    step(False, hits=b"1.5")
+    end = step(True, hits=b" 2.5", is_success=b"True", mood=b"\xff", speed=b"nan")
+    assert end.statistics == [{SUCCESS: 1, "Info/hits": 2.5, "Info Mean/hits": 2}]
 
 
 def test_images_are_read_by_their_shapes_or_by_the_setting():

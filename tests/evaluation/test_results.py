@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+from argparse import ArgumentParser
 
 import pyarrow.parquet as pq
 import pytest
@@ -10,10 +11,19 @@ from rich.console import Console
 
 from playfleet.comparison.statistics import student_quantile
 from playfleet.core.engine import Aggregation
+from playfleet.core.lease import Episode, EpisodeStart, FragmentInfo
+from playfleet.core.tags import SUCCESS
 from playfleet.runs.outputs import TableFile
-from playfleet_cluster.cli.commands.eval import exit_code_for, results_table
-from playfleet_cluster.evaluation.quota import GameStatistics
-from playfleet_cluster.evaluation.results import GAME_COLUMNS, Estimate, estimate
+from playfleet_cluster.cli.arguments.evaluating import eval as eval_arguments
+from playfleet_cluster.cli.commands.eval import exit_code_for, gates_in, results_table
+from playfleet_cluster.evaluation.quota import EvalQuota, GameStatistics
+from playfleet_cluster.evaluation.results import (
+    GAME_COLUMNS,
+    Estimate,
+    _episodes,
+    _mean_statistics,
+    estimate,
+)
 
 ROW = {
     **{"policy": "=1+1", "env": "[bold]game", "behavior": "<script>", "error": None},
@@ -75,8 +85,46 @@ def test_the_table_shows_the_conditions_in_which_rows_differ():
     assert "size" not in shown(easy, easy)
 
 
-def test_the_gate():
-    assert exit_code_for([{**ROW, "mean_return": 0, "mean_group_return": 2, "score": 2}], 1) == 0
-    assert [exit_code_for([ROW], bound) for bound in (None, -1.5, -1.4)] == [0, 0, 3]
-    assert exit_code_for([ROW, {**ROW, "score": None}], -9) == 3
-    assert exit_code_for([ROW, {**ROW, "error": "It died."}], 0) == 1
+def exit_code(rows, *flags):
+    eval_arguments(parser := ArgumentParser())
+    return exit_code_for(rows, gates_in(parser.parse_args(["a", "--episodes=1", *flags])))
+
+
+def test_the_gate_on_the_score():
+    grouped = {**ROW, "mean_return": 0, "mean_group_return": 2, "score": 2}
+    assert exit_code([grouped], "--min-return=1") == 0
+    flags = [], ["--min-return=-1.5"], ["--min-return=-1.4"]
+    assert [exit_code([ROW], *each) for each in flags] == [0, 0, 3]
+    assert exit_code([ROW, {**ROW, "score": None}], "--min-return=-9") == 3
+    assert exit_code([ROW, {**ROW, "error": "It died."}], "--min-return=0") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--at-least=is_success=0.75", "--at-most=falls=2", "--at-least=goals/Scored=1"], ""),
+        (["--at-least=is_success=0.8"], "is_success of <script> is 0.75, and must be at least 0.8"),
+        (["--at-least=is_success=0", "--at-most=falls=1"], "is 2, and must be at most 1"),
+        (["--at-least=group_reward=3.5"], "group_reward of <script> is 3"),
+        (["--at-most=fall=9"], "there is no statistic 'fall'. Did you mean 'falls'?"),
+    ],
+)
+def test_any_statistic_is_a_gate_for_the_behaviors_that_have_it(flags, complaint, caplog):
+    measured = {"stat/" + SUCCESS: 0.75, "stat/Info/falls": 2.0, "stat/Goals/Scored": 1.0}
+    rows = [{**ROW, **measured, "mean_group_return": 3.0}, {**ROW, "behavior": "Other"}]
+    assert exit_code(rows, *flags) == (3 if complaint else 0)
+    assert complaint in caplog.text
+
+
+def test_a_policy_that_lacks_the_statistic_does_not_pass_on_anothers_result():
+    rows = [{**ROW, "stat/Info/coins": 5.0}, {**ROW, "policy": "b"}]
+    assert [exit_code(each, "--at-least=coins=1") for each in (rows[:1], rows)] == [0, 3]
+
+
+def test_statistics_weigh_as_their_episodes_do_and_no_word_of_success_is_a_failure():
+    won = Episode(1, 0, 0, 1, False, statistics={SUCCESS: 1.0, "Info/coins": 4.0})
+    lost = Episode(2, 0, 0, 1, False, start=EpisodeStart(slot=1))
+    quota = EvalQuota(4, False, 1)
+    quota.count(0, FragmentInfo(4, [won, won, won, lost], agents=2))
+    means = _mean_statistics(_episodes(quota))
+    assert means == {"stat/" + SUCCESS: pytest.approx(0.5), "stat/Info/coins": pytest.approx(4)}

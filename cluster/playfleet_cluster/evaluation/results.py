@@ -11,6 +11,7 @@ import numpy as np
 
 from playfleet.comparison.statistics import student_quantile
 from playfleet.core.engine import Sampler
+from playfleet.core.tags import SUCCESS
 from playfleet.settings.uris import without_credentials
 
 if TYPE_CHECKING:
@@ -127,9 +128,21 @@ def _result(
             "incidents": incidents,
             "error": error,
         }
-        result.rows.append(names | row | statistics | {"format_version": FORMAT_VERSION})
+        row |= statistics | _mean_statistics(usable)
+        result.rows.append(names | row | {"format_version": FORMAT_VERSION})
         result.episodes.extend(names | e | {"format_version": FORMAT_VERSION} for e in episodes)
     return result
+
+
+def _mean_statistics(episodes: Sequence[Row]) -> Row:
+    """Average each of the game's statistics over the episodes that have it, as the return is."""
+    means = {}
+    for column in sorted({key for e in episodes for key in e if key.startswith(STATISTIC_PREFIX)}):
+        values, weights = zip(
+            *((e[column], e["weight"]) for e in episodes if column in e), strict=True
+        )
+        means[column] = float(np.average(values, weights=weights))
+    return means
 
 
 def _game_columns(task: EvalTask) -> Row:
@@ -158,6 +171,8 @@ def _episodes(quota: EvalQuota) -> list[Row]:
     episodes = sorted(quota.episodes, key=lambda entry: entry[0])
     slots = [(engine, episode.start.slot) for engine, episode in episodes]
     weights = [1.0] * len(slots) if quota.in_episodes else slot_weights(slots)
+    tells_success = any(SUCCESS in (episode.statistics or ()) for _, episode in episodes)
+    failure = {SUCCESS: 0.0} if tells_success else {}
     return [
         {
             "engine": engine,
@@ -168,5 +183,6 @@ def _episodes(quota: EvalQuota) -> list[Row]:
             "truncated": episode.truncated,
             "weight": weight,
         }
+        | {STATISTIC_PREFIX + tag: v for tag, v in (failure | (episode.statistics or {})).items()}
         for (engine, episode), weight in zip(episodes, weights, strict=True)
     ]

@@ -12,6 +12,7 @@ from playfleet.core.engine import Actions, BadMessage, Reports
 from playfleet.engines.godot.messages import Message
 from playfleet.engines.godot.plugins import NEW, OLD
 from playfleet.engines.spaces import Box, Choices, Leaf, Spaces
+from playfleet.engines.support.infos import EpisodeInfos
 from playfleet.settings.schema import RunSettings
 
 UNNAMED = "shared_policy"
@@ -37,13 +38,16 @@ class AgentGroup:
         self._latest = self._encode([observations[agent] for agent in self.ids])
         return Reports(self.spec, 0, self.ids, self._latest, rewards[self.ids])
 
-    def ends(self, step: Message, rewards: Floats) -> Reports | None:
+    def ends(self, step: Message, rewards: Floats, episodes: EpisodeInfos) -> Reports | None:
         """Report the agents whose episodes ended in this step, or None. Call it before `requests`.
 
         The observation that comes with `done` usually belongs to the next episode. Unless the game
         adds the true last one to its info, the previous observation is used instead.
         """
         done, infos = step["done"], step.get("info")
+        if infos and any(infos):
+            for agent in self.ids:
+                episodes.add(agent, infos[agent], done[agent])
         rows = [row for row, agent in enumerate(self.ids) if done[agent]]
         if not rows:
             return None
@@ -56,7 +60,8 @@ class AgentGroup:
                 if last := info.get("terminal_observation"):
                     for values, final in zip(finals, self._encode([last]), strict=True):
                         values[place] = final[0]
-        return Reports(self.spec, 0, ids, finals, rewards[ids], truncated)
+        statistics = list(map(episodes.end, ids))
+        return Reports(self.spec, 0, ids, finals, rewards[ids], truncated, statistics=statistics)
 
     def write(self, actions: Actions, entries: list[Message]) -> None:
         """Put these agents' actions into their entries of the message to the game."""

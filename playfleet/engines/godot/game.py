@@ -15,6 +15,7 @@ from playfleet.engines.launch import Launch
 from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.process import GameProcess
 from playfleet.engines.stepping import Disconnected, SteppedEngine, constants, not_started
+from playfleet.engines.support.infos import EpisodeInfos, InfoKeys
 from playfleet.engines.watch import Watch
 
 _HANDSHAKE = {"type": "handshake", "major_version": "0", "minor_version": "7"}
@@ -31,6 +32,7 @@ class GodotGame:
         self._watch, self._notices = watch, notices
         self._policies: list[AgentGroup] = []
         self._cameras: list[CameraCheck] = []
+        self._infos = EpisodeInfos(InfoKeys(notices))
         self._agents = 0
         self._expected_type = "env_info"
 
@@ -124,6 +126,7 @@ class GodotGame:
 
     def _reset(self) -> None:
         self._expected_type = "reset"
+        self._infos.forget()
         self._send({"type": "reset"})
 
     def _read(self, message: Message) -> Exchange:
@@ -131,7 +134,7 @@ class GodotGame:
         rewards = np.array(message["reward"] if stepped else [0] * self._agents, np.float32)
         if len(observations) != self._agents or rewards.shape != (self._agents,):
             raise ValueError(f"its lists do not have one entry for each of {self._agents} agents")
-        ends = [policy.ends(message, rewards) for policy in self._policies if stepped]
+        ends = [policy.ends(message, rewards, self._infos) for policy in self._policies if stepped]
         requests = [policy.requests(observations, rewards) for policy in self._policies]
         for cameras, reports in zip(self._cameras, requests, strict=True):
             cameras.check(reports)

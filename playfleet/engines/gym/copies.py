@@ -15,9 +15,10 @@ from playfleet.core.arrays import Bools
 from playfleet.core.engine import Actions
 from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
-from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
+from playfleet.engines.gym.env_spec import AgentBatch, Ends, EnvSpec
 from playfleet.engines.gym.masks import METHOD, ask_for_mask, masks_in
 from playfleet.engines.gym.teams import Match, Teams
+from playfleet.engines.support.infos import EpisodeInfos
 from playfleet.engines.support.reports import as_rewards
 
 MaskMethod = Callable[[Any], Any]  # from an agent to its mask
@@ -36,6 +37,7 @@ class _Row(NamedTuple):
     allowed: Bools | None = None
     team: int = 0
     result: float | None = None
+    statistics: dict[str, float] | None = None
 
 
 class EnvCopies(EnvGroup):
@@ -55,6 +57,7 @@ class EnvCopies(EnvGroup):
         self._held: dict[int, dict[Any, _Row]] = {}  # by copy: ends that wait for a result
         self._mask_methods: dict[int, MaskMethod | None] = {}
         self._deciding: list[list[_Row]] = []
+        self._infos = [EpisodeInfos(self._info_keys) for _ in envs]
 
     def reset(self) -> list[AgentBatch]:
         """Reset every copy, and return the first decision requests."""
@@ -82,6 +85,7 @@ class EnvCopies(EnvGroup):
     def _begin(self, copy: int) -> list[_Row]:
         env = self._envs[copy]
         observations, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options())
+        self._infos[copy].forget()
         if copy not in self._mask_methods:
             self._mask_methods[copy] = _mask_method(env)
         rows = [self._request(copy, a, observations[a], 0.0, infos.get(a)) for a in env.agents]
@@ -92,15 +96,16 @@ class EnvCopies(EnvGroup):
 
     def _advance(self, copy: int, by_agent: dict[Any, Any]) -> list[_Row]:
         env, rows = self._envs[copy], []
-        acted = list(by_agent)  # the environment may change the dict
+        acted = dict.fromkeys(by_agent)  # the environment may change the dict
         observations, rewards, terminated, truncated, infos = env.step(by_agent)
         alive = dict.fromkeys(env.agents)
-        for agent in dict.fromkeys(acted) | alive:
-            reward = _reward(rewards.get(agent, 0))
-            if agent in alive and not (terminated.get(agent) or truncated.get(agent)):
-                rows.append(
-                    self._request(copy, agent, observations[agent], reward, infos.get(agent))
-                )
+        for agent in acted | alive:
+            reward, info = _reward(rewards.get(agent, 0)), infos.get(agent)
+            plays_on = agent in alive and not (terminated.get(agent) or truncated.get(agent))
+            if isinstance(info, dict) and info and agent in acted:
+                self._infos[copy].add(agent, info, not plays_on)
+            if plays_on:
+                rows.append(self._request(copy, agent, observations[agent], reward, info))
             elif agent in acted:
                 last = (
                     observations[agent]
@@ -109,7 +114,8 @@ class EnvCopies(EnvGroup):
                 )
                 is_truncated = bool(truncated.get(agent)) and not terminated.get(agent)
                 # An environment may reuse its arrays for the next episode's first observation.
-                rows.append(_Row(copy, agent, deepcopy(last), reward, is_truncated))
+                end = _Row(copy, agent, deepcopy(last), reward, is_truncated)
+                rows.append(end._replace(statistics=self._infos[copy].end(agent)))
         goes_on = any(row.truncated is None for row in rows)
         if self._teams.players:
             rows = self._in_match(copy, rows, rewards, infos)
@@ -177,7 +183,7 @@ class EnvCopies(EnvGroup):
             np.array([row.reward for row in rows], np.float32),
             None if first.truncated is None else np.array([row.truncated for row in rows]),
             allowed,
-            None if first.result is None else np.array([row.result for row in rows], np.float32),
+            None if first.truncated is None else _ends(rows),
         )
 
 
@@ -204,6 +210,12 @@ class SingleAgentEnv:
     def step(self, actions: dict[str, Any]) -> list[dict[str, Any]]:
         """Step, and return each of Gymnasium's five results in a dict by agent."""
         return [{self._name: part} for part in self.env.step(actions[self._name])]
+
+
+def _ends(rows: list[_Row]) -> Ends:
+    rated = rows[0].result is not None
+    results = np.array([row.result for row in rows], np.float32) if rated else None
+    return results, [row.statistics for row in rows]
 
 
 def _reward(given: Any) -> float:

@@ -10,6 +10,8 @@ from playfleet.core.engine import Actions, Answer, Sampler
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
+from playfleet.engines.notices import Notices
+from playfleet.engines.support.infos import InfoKeys
 
 
 class EnvGroup(ABC):
@@ -19,6 +21,8 @@ class EnvGroup(ABC):
 
     def __init__(self, env_spec: EnvSpec) -> None:
         self._parameters, self._rng = env_spec.parameters, np.random.default_rng(env_spec.seed)
+        self.notices = Notices()
+        self._info_keys = InfoKeys(self.notices)
 
     @abstractmethod
     def reset(self) -> list[AgentBatch]:

@@ -9,10 +9,13 @@ from playfleet.core.engine import Exchange, Parameters, Reports
 from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.schema import RunSettings
 
+Ends = tuple[Floats | None, list[dict[str, float] | None]]
+"""The `results` and the `statistics` of Reports whose episodes have ended."""
+
 AgentBatch = tuple[
-    int, int, list[int], Observations, Floats, Bools | None, Bools | None, Floats | None
+    int, int, list[int], Observations, Floats, Bools | None, Bools | None, Ends | None
 ]
-"""An agent type's index, the fields of Reports from `team` to `allowed`, and its `results`."""
+"""An agent type's index, the fields of Reports from `team` to `allowed`, and any Ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +31,13 @@ class EnvSpec:
 
 def as_exchange(batches: list[AgentBatch], specs: list[BehaviorSpec]) -> Exchange:
     """Turn batches into an Exchange. They travel as plain tuples, without their specs."""
-    return Exchange([Reports(specs[each[0]], *each[1:7], results=each[7]) for each in batches])
+    exchange = Exchange([])
+    for each in batches:
+        reports = Reports(specs[each[0]], *each[1:7])
+        if ends := each[7]:
+            reports.results, reports.statistics = ends
+        exchange.reports.append(reports)
+    return exchange
 
 
 def pack(message: object) -> bytes:

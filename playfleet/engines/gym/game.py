@@ -61,7 +61,10 @@ class SubprocessGame:
             layouts = self._launch.settings.fleet_settings.image_layouts
             warn_of_unused_layouts(layouts, self._specs, self._notices)
             return None
-        return as_exchange(_unpack(message), self._specs)
+        batches, notices = _unpack(message)
+        for notice in notices:
+            self._notices.add(notice)
+        return as_exchange(batches, self._specs)
 
     def send(self, answer: Answer) -> None:
         """Send the answer as plain arrays, which pickle quickly."""

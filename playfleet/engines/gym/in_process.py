@@ -23,7 +23,10 @@ class InProcessGame:
     def receive(self) -> Exchange:
         """Apply the last answer, and return the result. The first call makes the environments."""
         if self._group:
-            return as_exchange(self._group.apply(self._answer), self._specs)
+            batches = self._group.apply(self._answer)
+            for notice in self._group.notices.take():
+                self._notices.add(notice)
+            return as_exchange(batches, self._specs)
         self._group = make_group(self._env_spec)
         batches, self._specs = self._group.reset(), self._group.specs()
         layouts = self._env_spec.settings.fleet_settings.image_layouts

@@ -24,6 +24,7 @@ from playfleet.engines.gym.autoreset import NextStepCheck, declared_mode
 from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
 from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
 from playfleet.engines.gym.teams import refuse_self_play
+from playfleet.engines.gym.vector_infos import VectorInfos
 from playfleet.engines.gym.vector_masks import (
     BUILT_IN_VECTOR_ENVS,
     VectorMasks,
@@ -50,6 +51,7 @@ class VectorEnvGroup(EnvGroup):
         self._agent_type = _agent_type_of(env, env_spec)
         self.agent_types = [self._agent_type]
         self._masks = VectorMasks(env, self._agent_type)
+        self._infos = VectorInfos(self._info_keys, copies)
         self._mode = mode or declared_mode(env)
         self._check: NextStepCheck | None = None
         self._passes_options = self._pass_options_to_copies()
@@ -70,6 +72,7 @@ class VectorEnvGroup(EnvGroup):
         batch, info = self._env.reset(seed=self._seed, options=self.options())
         self._seed, self._observations = None, self._agent_type.batched_observations(batch)
         self._resetting = self._waiting = ~self._all
+        self._infos.forget()
         if self._mode is None and self._check is None:
             self._check = NextStepCheck(self._observations)
         allowed = self._masks.read(batch, info, self._all)
@@ -95,6 +98,9 @@ class VectorEnvGroup(EnvGroup):
             self._mode, self._check = "same_step", None
         elif self._check:
             self._check.check(self._resetting, before, self._observations, rewards, ended)
+        if info:
+            playing = ~(self._resetting | self._waiting)
+            self._infos.add(info, playing, ended, same_step=self._mode == "same_step")
         if not np.count_nonzero(ended) and not np.count_nonzero(self._waiting):
             self._resetting = ended
             return self._request_all(rewards, self._masks.read(batch, info, self._all))
@@ -102,7 +108,9 @@ class VectorEnvGroup(EnvGroup):
         if len(rows := (ended & ~self._waiting).nonzero()[0]):
             is_truncated = np.logical_not(terminated).reshape(ended.shape)[rows]
             finals = self._final_observations(rows, before, info)
-            batches.append((0, 0, rows.tolist(), finals, rewards[rows], is_truncated, None, None))
+            ids = rows.tolist()
+            ends = None, self._infos.end(ids)
+            batches.append((0, 0, ids, finals, rewards[rows], is_truncated, None, ends))
             rewards[rows] = 0  # for the next episode's first report
         return batches + self._next_requests(batch, info, rewards, ended)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,14 @@ from playfleet.engines.notices import CameraCheck, Notices
 from playfleet.engines.schola.messages import Update
 from playfleet.engines.schola.points import Points, describe_spaces
 from playfleet.engines.support.images import warn_of_unused_layouts
+from playfleet.engines.support.infos import EpisodeInfos, InfoKeys
 from playfleet.engines.support.protos import Proto
 from playfleet.settings.schema import RunSettings
 
 UNNAMED = "Agent"
 MAX_AGENTS = 1 << 17
+
+_BOOLEANS = {b"true": b"1", b"false": b"0"}
 
 
 @dataclass(slots=True)
@@ -47,6 +51,7 @@ class Agents:
                     "observed and acted."
                 )
         self._asking: _States = {}
+        self._infos = EpisodeInfos(InfoKeys(notices))
         # The agents that have ended, by environment. Their reports are ignored until it resets.
         self._ended: dict[int, set[str]] = defaultdict(set)
 
@@ -59,23 +64,33 @@ class Agents:
             for agent, report in self._reports(index, environment):
                 if agent.name in self._ended[index]:
                     continue
-                if not (report.terminated or report.truncated or index in begun):
+                ends = report.terminated or report.truncated or index in begun
+                if agent.playing and report.info:
+                    self._infos.add(agent.id, _numbers_in(report.info), ends)
+                if not ends:
                     agent.playing = True
                     asking[agent.points].append((agent, report))
                 elif agent.playing:  # otherwise the plugin is only repeating an earlier end
                     agent.playing = False
                     self._ended[index].add(agent.name)
                     ending[agent.points].append((agent, report))
+        restarted = []
         for index in sorted(begun):
             self._ended[index].clear()
             for agent, report in self._reports(index, begun[index]):
                 agent.playing = True
+                restarted.append(agent.id)
                 asking[agent.points].append((agent, report))
         self._asking = asking
         requests = [_batch(points, states, False) for points, states in asking.items()]
         for points, reports in zip(asking, requests, strict=True):
             self._cameras[points].check(reports)
-        return Exchange([_batch(*states, True) for states in ending.items()] + requests)
+        endings = [_batch(*states, True) for states in ending.items()]
+        for reports in endings:
+            reports.statistics = list(map(self._infos.end, reports.ids))
+        for agent_id in restarted:  # a reset that we ordered reports no ends
+            self._infos.end(agent_id)
+        return Exchange(endings + requests)
 
     def step(self, actions: Sequence[Actions]) -> Proto:
         """Make the message that carries the actions for the last `read`."""
@@ -105,6 +120,16 @@ def _batch(points: Points, states: list[tuple[_Agent, Proto]], ended: bool) -> R
         np.array([state.reward for _, state in states], np.float32),
         np.array([not state.terminated for _, state in states]) if ended else None,
     )
+
+
+def _numbers_in(info: Sequence[Proto]) -> dict[str, float]:
+    """Schola's infos hold only text, so read each value that spells a number or a boolean."""
+    numbers = {}
+    for entry in info:
+        text = entry.value.strip().lower()
+        with suppress(ValueError):
+            numbers[entry.key.decode(errors="replace")] = float(_BOOLEANS.get(text, text))
+    return numbers
 
 
 def _read_agents(definition: Proto, settings: RunSettings) -> dict[tuple[int, str], _Agent]:

@@ -47,7 +47,9 @@ _CLASSES = declare(
         "EnvironmentEntry": "1 int32 key, 2 Environment value",
         "Environment": "1 AgentEntry[] agents",
         "AgentEntry": "1 string key, 2 Agent value",
-        "Agent": "1 Point observations, 2 float reward, 3 bool terminated, 4 bool truncated",
+        "Agent": "1 Point observations, 2 float reward, 3 bool terminated, 4 bool truncated, "
+        "5 InfoEntry[] info",
+        "InfoEntry": "1 bytes key, 2 bytes value",
     },
 )
 Definition = _CLASSES["Definition"]

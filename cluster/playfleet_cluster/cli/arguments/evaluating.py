@@ -1,6 +1,7 @@
 """The arguments of the commands that measure and export policies."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from pathlib import Path
 
 from playfleet.settings.flags import FLAGS, Flag
@@ -28,6 +29,9 @@ def eval(command: ArgumentParser) -> None:
     add("--out", metavar="FILE", help="write the results: .json, .csv or .parquet")
     add("--episodes-out", metavar="FILE", help="write one row per episode, in the same formats")
     add("--min-return", metavar="X", type=number, help="exit with 3 if a score is below this")
+    for flag, side in (("--at-least", "below"), ("--at-most", "above")):
+        help_text = f"exit with 3 if a statistic, such as is_success, is {side} X; repeatable"
+        add(flag, metavar="STATISTIC=X", type=bound, action="append", default=[], help=help_text)
     add_results_dir(command)
     for name, help_text in (
         ("--deterministic", "take the best action (default: as the engine plays the model)"),
@@ -37,6 +41,15 @@ def eval(command: ArgumentParser) -> None:
         add_flag(command, FLAGS[name]._replace(help=help_text))
     add_flag(command, Flag("--sampled", None, "", "sample each action from the policy"))
     add_groups(command, "the games", "failures", omit=["--env"])
+
+
+def bound(text: str) -> tuple[str, float]:
+    """Parse `STATISTIC=X`."""
+    name, _, value = text.rpartition("=")
+    with suppress(ValueError):
+        if name.strip():
+            return name.strip(), number(value)
+    raise ArgumentTypeError(f"'{text}' is no bound. Write it like is_success=0.9.")
 
 
 def export(command: ArgumentParser) -> None:

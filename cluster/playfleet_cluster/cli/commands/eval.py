@@ -1,4 +1,4 @@
-"""`playfleet eval`: prints the results as a table, and checks them against `--min-return`."""
+"""`playfleet eval`: prints the results as a table, and checks them against the gates."""
 
 import logging
 from argparse import Namespace
@@ -8,14 +8,18 @@ from rich.table import Table
 from rich.text import Text
 
 from playfleet.core.errors import UsageError
+from playfleet.core.measure import INFO, INFO_MEAN, Measure
+from playfleet.core.tags import SUCCESS
 from playfleet_cluster.cli.options import overrides_in
 from playfleet_cluster.evaluate import EvaluationStopped, evaluate
+from playfleet_cluster.evaluation.gates import Gate
 from playfleet_cluster.evaluation.results import GAME_COLUMNS, STATISTIC_PREFIX, Row
 from playfleet_cluster.reporting import console
 
 log = logging.getLogger(__name__)
 
-BELOW_MIN_RETURN = 3
+GATE_NOT_PASSED = 3
+INFO_COLUMNS = 4  # in the table, beside those that a gate names
 
 
 def eval(options: Namespace) -> int:
@@ -36,35 +40,39 @@ def eval(options: Namespace) -> int:
     except EvaluationStopped as stopped:
         console.show(results_table(stopped.rows))
         raise
-    console.show(results_table(rows))
+    gates = gates_in(options)
+    console.show(results_table(rows, gates))
     with console.on_screen():
-        return exit_code_for(rows, options.min_return)
+        return exit_code_for(rows, gates)
 
 
-def exit_code_for(rows: Sequence[Row], min_return: float | None) -> int:
-    """Return 1 if an evaluation failed, 3 if a score is too low or missing, and otherwise 0."""
+def exit_code_for(rows: Sequence[Row], gates: Sequence[Gate]) -> int:
+    """Return 1 if an evaluation failed, 3 if a gate is not passed, and otherwise 0."""
     if failed := [row for row in rows if row["error"]]:
         log.error(
             "%d of %d results are missing, as their evaluations failed.", len(failed), len(rows)
         )
         return 1
-    if min_return is None:
-        return 0
-    below = [r for r in rows if r["score"] is None or r["score"] < min_return]
-    for row in below:
-        log.error(
-            "%s on %s: the score of %s is %s, and --min-return is %g.",
-            *(row["policy"], row["env"], row["behavior"], _number(row["score"]), min_return),
-        )
-    return BELOW_MIN_RETURN if below else 0
+    failures = dict.fromkeys(sentence for gate in gates for sentence in gate.failures(rows))
+    for sentence in failures:
+        log.error("%s", sentence)
+    return GATE_NOT_PASSED if failures else 0
 
 
-def results_table(rows: Sequence[Row]) -> Table:
+def gates_in(options: Namespace) -> list[Gate]:
+    """Return the gates that the flags ask for."""
+    score = [] if options.min_return is None else [("score", options.min_return)]
+    return [
+        *(Gate(Measure(name), bound) for name, bound in (*score, *options.at_least)),
+        *(Gate(Measure(name), bound, at_most=True) for name, bound in options.at_most),
+    ]
+
+
+def results_table(rows: Sequence[Row], gates: Sequence[Gate] = ()) -> Table:
     """Lay out the rows. A game setting gets a column only if the rows differ in it."""
     named = [row for row in rows if row["behavior"]]
     differing = [key for key in GAME_COLUMNS if len({row[key] for row in named}) > 1]
-    statistics = (key for row in rows for key in row if key.startswith(STATISTIC_PREFIX))
-    extras = {key: key.removeprefix(STATISTIC_PREFIX) for key in statistics}
+    extras = {STATISTIC_PREFIX + tag: _heading(tag) for tag in _tags_to_show(rows, gates)}
     if any(row["mean_group_return"] is not None for row in rows):
         extras = {"mean_return": "own return", "mean_group_return": "group return"} | extras
     result = Table("policy", "env", *differing, box=None, pad_edge=False, header_style="dim")
@@ -85,6 +93,19 @@ def results_table(rows: Sequence[Row]) -> Table:
         ]
         result.add_row(*map(Text, cells))
     return result
+
+
+def _tags_to_show(rows: Sequence[Row], gates: Sequence[Gate]) -> list[str]:
+    """Choose the game's statistics for the table. An `info` can hold more than fit in a line."""
+    columns = dict.fromkeys(key for row in rows for key in row if key.startswith(STATISTIC_PREFIX))
+    tags = [column.removeprefix(STATISTIC_PREFIX) for column in columns]
+    wanted = [tag for tag in tags if tag.startswith(INFO)][:INFO_COLUMNS]
+    wanted += filter(None, (gate.measure.tag_in(tags) for gate in gates))
+    return [tag for tag in tags if tag in wanted or not tag.startswith((INFO, INFO_MEAN))]
+
+
+def _heading(tag: str) -> str:
+    return "success" if tag == SUCCESS else tag.removeprefix(INFO)
 
 
 def _number(value: float | None) -> str:

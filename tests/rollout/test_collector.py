@@ -220,8 +220,8 @@ def test_masks_groups_and_returns_that_only_some_reports_have_cross_a_lease():
 
     assert (first.episodes, opening.bootstrap_action_mask.tolist()) == ([], mask.tolist())
     assert second.episodes == [
-        (2, 5, 1, 2, True, None, 7, (1, 100, 0)),
-        (3, 10, 0, 2, False, 1, 7, (0, 100, 0)),
+        (2, 5, 1, 2, True, None, 7, (1, 100, 0), None),
+        (3, 10, 0, 2, False, 1, 7, (0, 100, 0), None),
     ]
     assert closing.streams.tolist() == [100, 100, 101]
     assert closing.timesteps.tolist() == [0, 1, 1]

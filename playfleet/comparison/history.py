@@ -116,13 +116,14 @@ def read(location: Location, name: str, metric: str | None = None) -> History:
     try:
         with open_run(location) as run:
             run.list_remote()
-            return _read(run, name, metric)
+            return history_of(run, name, metric)
     except OSError as error:
         reason = uris.without_credentials(str(error.strerror or error)).rstrip(".")
         raise UsageError(f"{name} cannot be read: {reason}. Check the path.") from error
 
 
-def _read(run: RunFolder, name: str, metric: str | None) -> History:
+def history_of(run: RunFolder, name: str, metric: str | None = None) -> History:
+    """Read a run that is open, and whose files have been listed."""
     live = run.is_live()  # first, as a run writes its last summary before it unlocks
     recorded = run.read_summary()
     summary = recorded or Summary()
@@ -137,7 +138,7 @@ def _read(run: RunFolder, name: str, metric: str | None) -> History:
     behaviors = {file_name(behavior): behavior for behavior in (*summary.behaviors, *episodes)}
     curves, tags = {}, set[str]()
     for folder in sorted({*behaviors, *(path.name for path in run.behavior_folders())}):
-        behavior, scalars = behaviors.get(folder, folder), _scalars(run, run.path / folder)
+        behavior, scalars = behaviors.get(folder, folder), read_scalars(run, run.path / folder)
         tags |= scalars.points.keys()
         if curve := curve_of(scalars, episodes.get(behavior), metric, reached.get(behavior, 0)):
             if behavior in summary.behaviors and not metric:  # an earlier game's scores are void
@@ -157,7 +158,8 @@ def _read(run: RunFolder, name: str, metric: str | None) -> History:
     )
 
 
-def _scalars(run: RunFolder, folder: Path) -> Scalars:
+def read_scalars(run: RunFolder, folder: Path) -> Scalars:
+    """Read the TensorBoard scalars in a behavior's folder."""
     scalars = Scalars()
     for path in sorted(folder.glob(EVENT_FILES)):
         scalars.add_file(path.name, run.read(path))

@@ -51,6 +51,14 @@ class OutputFile:
             reason = uris.without_credentials(str(error.strerror or error))
             raise PlayfleetError(f"{self._shown} cannot be written: {reason}.") from error
 
+    def refuse_foreign(self, signature: str) -> None:
+        """Raise UsageError if the file exists, and lacks the text that this command puts in it."""
+        if (content := _content(self._location)) and signature.encode() not in content:
+            raise UsageError(
+                f"{self._shown} exists, and this command did not write it. Choose another path, "
+                "or replace it with --force."
+            )
+
     def delete(self) -> None:
         """Delete the file, if it exists."""
         if isinstance(self._location, Path):

@@ -17,6 +17,7 @@ class Launch:
     seed: int
     log_dir: Path  # on the machine that runs the engine
     parameters: Parameters  # they reach the game before its first episode
+    watched: bool = False  # a person looks on, so it runs at real speed and sends any pictures
 
     @property
     def by_hand(self) -> bool:

@@ -169,6 +169,9 @@ class Watch:
 
     def _exited(self, how: str, cause: str = "") -> NoReturn:
         process = self._process
+        if self._launch.watched and self._playing and process and process.exit_code() == 0:
+            self._down = True
+            raise EngineGone  # its window was closed
         clue = f": {cause.rstrip('.')}" if cause else ""
         output = process.end_of(process.output) if process else b""
         if process and process.exit_code() and (raised := evidence.last_exception(output)):

@@ -232,5 +232,5 @@ def test_a_node_without_a_display_gets_a_virtual_one(build, monkeypatch):
             client.sendall(b"l\0\x0b" + bytes(9))  # an X11 greeting
             assert client.recv(1) == b"\x01"
     finally:
-        node_setup._display.end(0)
+        node_setup._display.close()
         node_setup.logs(last=True)

@@ -17,6 +17,8 @@ def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
     """Build the command: the user's arguments, then speed, graphics, parameters and port."""
     env = launch.settings.env_settings
     given = _as_godot_reads(env.env_args or [])
+    if launch.watched:
+        given = _without_speed_flags(given)
     keys = constants(launch.parameters, notices) | {"port": port, "env_seed": launch.seed}
     named = [f"--{key}={value}" for key, value in keys.items()]
     # The user's arguments come first, so that the program can be an interpreter or a wrapper.
@@ -24,7 +26,8 @@ def command_line(launch: Launch, port: int, notices: Notices) -> list[str]:
         *command_for(str(env.env_path), launch.draws),
         *given,
         *_speed_flags([*given, *named], launch.settings.engine_settings, notices),
-        *(["--disable-vsync"] if launch.draws else ["--headless", "--disable-render-loop"]),
+        *([] if launch.draws else ["--headless", "--disable-render-loop"]),
+        *(["--disable-vsync"] if launch.draws and not launch.watched else []),
         *named,
     ]
 
@@ -40,6 +43,15 @@ def _as_godot_reads(arguments: list[str]) -> list[str]:
         else:
             spelled.append(argument)
     return spelled
+
+
+def _without_speed_flags(arguments: list[str]) -> list[str]:
+    """Leave out the flags with which the game was sped up for training."""
+    return [
+        argument
+        for before, argument in pairwise(["", *arguments])
+        if _FIXED_FPS not in (before, argument) and not argument.startswith(f"{_SPEEDUP}=")
+    ]
 
 
 def _speed_flags(given: list[str], engine: EngineSettings, notices: Notices) -> list[str]:

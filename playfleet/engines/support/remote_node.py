@@ -1,22 +1,22 @@
 """Sets up a game on a cluster's node, which shares neither disk nor screen with the user."""
 
 import os
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from playfleet.core.errors import PlayfleetError
 from playfleet.core.lease import LogPiece
 from playfleet.core.scratch import Scratch
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
-from playfleet.engines.process import GameProcess
+from playfleet.engines.support.display import VirtualDisplay, has_xvfb
 
 LOGS_EVERY_SECONDS = 5.0
 MAX_LOG_PIECE_BYTES = 2**20  # a game that writes more than this in between has the start left out
-DISPLAY_SECONDS = 20.0
+DISPLAY_SIZE = 1280, 1024
 
 
 class RemoteNodeSetup:
@@ -24,7 +24,7 @@ class RemoteNodeSetup:
 
     def __init__(self) -> None:
         self._scratch: Scratch | None = None
-        self._display: GameProcess | None = None
+        self._display: VirtualDisplay | None = None
         self._sent: dict[Path, int] = {}
         self._sent_at = 0.0
         self._notices = Notices()
@@ -70,20 +70,14 @@ class RemoteNodeSetup:
             self._scratch, self._sent = None, {}
         return pieces
 
-    def _open_display(self, output: Path) -> None:
-        """Start Xvfb, which picks a free display and prints its number when it is ready."""
-        if not shutil.which("Xvfb"):
+    def _open_display(self, log: Path) -> None:
+        if not has_xvfb():
             self._notices.add(
                 "A node has no display and no Xvfb, so a game that draws will fail there. "
                 "Install xvfb on the nodes, or pass --no-graphics if the agents have no cameras."
             )
             return
-        command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1280x1024x24", "-nolisten", "tcp"]
-        self._display = GameProcess(command, output, None)
-        deadline = time.monotonic() + DISPLAY_SECONDS
-        while self._display.exit_code(wait=0.05) is None and time.monotonic() < deadline:
-            if numbers := [line for line in output.read_bytes().splitlines() if line.isdigit()]:
-                os.environ["DISPLAY"] = f":{int(numbers[0])}"
-                return
-        self._display.end(0)
-        self._notices.add(f"Xvfb did not start on a node: {output.read_text(errors='replace')}")
+        try:
+            self._display = VirtualDisplay(log, DISPLAY_SIZE)
+        except PlayfleetError as error:
+            self._notices.add(f"On a node, {error}")

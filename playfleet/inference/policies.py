@@ -1,7 +1,7 @@
 """Loads the policy that a user names. Every command and function that plays one asks here.
 
-A name is a run, a behavior's folder or a file, locally or at a URI, or else `random`.
-`playfleet.runs.references` reads the selectors `@best`, `@STEP` and `@all`.
+A name is a run, a behavior's folder or a file, locally or at a URI, or else `random` or a
+Python class. `playfleet.runs.references` reads the selectors `@best`, `@STEP` and `@all`.
 """
 
 import io
@@ -14,6 +14,7 @@ from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.inference.networks import CheckpointNetwork, EvalNetwork, NeedsTorch, load_model
 from playfleet.inference.random_play import RANDOM, RandomNetwork
+from playfleet.inference.scripted import ScriptedNetwork, names_a_class
 from playfleet.policy.header import is_from_mlagents, outline
 from playfleet.runs import references
 from playfleet.runs.checkpoints import history
@@ -45,6 +46,12 @@ class EvalPolicy:
     def is_random(self) -> bool:
         """Whether it is the policy `random`."""
         return any(isinstance(network, RandomNetwork) for network in self.networks.values())
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether it was trained, and so knows its game, unlike `random` and a script."""
+        untrained = RandomNetwork, ScriptedNetwork
+        return not any(isinstance(network, untrained) for network in self.networks.values())
 
     def weights(self, game: BehaviorSpec, deterministic: bool) -> Weights:
         """Return the weights for a behavior. A lone network plays any behavior that it fits."""
@@ -80,25 +87,34 @@ def expand(pattern: str, results_dir: str) -> list[str]:
 
 
 def resolve_all(patterns: Iterable[str], results_dir: str = "results") -> list[EvalPolicy]:
-    """Load every policy that these names stand for. `random` gets the game of the first run."""
+    """Load every policy that these names stand for.
+
+    `random` and scripts get the game of the first run among them.
+    """
     names = [name for pattern in patterns for name in expand(pattern, results_dir)]
     found = [resolve(name, results_dir) for name in names]
     if not (run := next((policy for policy in found if policy.trained_with), None)):
         return found
     return [
-        replace(policy, trained_with=run.trained_with, lessons=run.lessons)
-        if policy.is_random
-        else policy
+        policy
+        if policy.has_weights
+        else replace(policy, trained_with=run.trained_with, lessons=run.lessons)
         for policy in found
     ]
 
 
 def resolve(text: str, results_dir: str = "results") -> EvalPolicy:
-    """Load the policy that a user names by a path, a URI, a run id or `random`."""
+    """Load the policy that a user names by a path, a URI, a run id, `random` or a class.
+
+    A run keeps its name, even if that looks like one of the last two.
+    """
     reference = references.resolve(text, results_dir, _holds_a_policy)
     location = reference.location
-    if text == RANDOM and not (isinstance(location, Path) and _holds_a_policy(location)):
-        return EvalPolicy(RANDOM, {RANDOM: RandomNetwork()})
+    if not (isinstance(location, Path) and _holds_a_policy(location)):
+        if text == RANDOM:
+            return EvalPolicy(RANDOM, {RANDOM: RandomNetwork()})
+        if names_a_class(text) and not reference.has_configuration():
+            return EvalPolicy(text, {"script": ScriptedNetwork.named(text)})
     try:
         return read(reference)
     except UsageError as error:
@@ -204,6 +220,8 @@ def load_network(file: Reference) -> EvalNetwork:
     suffix = PurePosixPath(file.base_name).suffix.lower()
     if suffix == RandomNetwork.suffix:
         return RandomNetwork()
+    if suffix == ScriptedNetwork.suffix:
+        return ScriptedNetwork(file.read_bytes())
     if suffix == ".onnx":
         return load_model(file.read_bytes(), file.name)
     state = read_checkpoint(file).state

@@ -1,12 +1,18 @@
 """Log-probabilities worked out by hand, for every action type and modifier."""
 
+import json
 from math import log, tau
 
+import numpy as np
 import pytest
 import torch
 
+from playfleet.core.policy import Weights
+from playfleet.core.specs import ActionSpec, BehaviorSpec
+from playfleet.policy.unreal.acting import UnrealInference
 from playfleet.policy.unreal.actions import Heads
 from playfleet.policy.unreal.distribution import ActionSpace
+from tests.unreal.standin.networks import Network, copy
 
 PEAK = -0.5 * log(tau)  # a unit normal's log-density at its mean
 
@@ -77,3 +83,32 @@ def test_entropy_leaves_out_what_is_forbidden():
 def test_an_unknown_type_is_named():
     with pytest.raises(ValueError, match="'Spiral' is unknown"):
         Heads.of(group("And", 1, leaf("Spiral", 1)))
+
+
+def act(schema, parameters, modifiers=(), rows=1, deterministic=True):
+    """The networks hand their input on, so the observation is the distribution's parameters."""
+    networks = 4 * bytes(Network(len(parameters), copy(len(parameters))).save())
+    spec = BehaviorSpec("A", (), ActionSpec(), json.dumps(schema))
+    weights = Weights(spec, 0, networks, "clip", 0, deterministic)
+    seen = [np.tile(np.float32(values), (rows, 1)) for values in (parameters, modifiers)]
+    policy = UnrealInference(weights, np.random.default_rng(0))
+    return policy.act(seen, None, np.zeros((rows, 0), np.float32)).continuous
+
+
+@pytest.mark.parametrize(
+    ("schema", "parameters", "modifiers", "best"),
+    [
+        (leaf("Continuous", 2), [1, 2, 0, 0], [1, 1, 0, 7, 0], [7, 2]),
+        (KEYS, [3, 9], [1, 0, 1], [1, 0]),
+        (EITHER, EITHERS, [], [0, 0, 0, 0, 0, 1]),
+        (EITHER, EITHERS, [1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 1, 0], [0, 1, 0, 0, 1, 0]),
+        (SOME, [6, *SOMES[1:]], [], [6, 0, 0, 1, 0]),
+    ],
+)
+def test_the_best_action_without_torch(schema, parameters, modifiers, best):
+    assert act(schema, parameters, modifiers).tolist() == [best]
+
+
+def test_actions_are_sampled_at_the_distributions_rates():
+    rates = act(SOME, [6, *SOMES[1:]], rows=20_000, deterministic=False).mean(0)
+    assert rates == pytest.approx([6 * 4 / 5, 3 / 4 / 3, 1 / 2 / 3, 4 / 5, 1 / 3], rel=0.04)

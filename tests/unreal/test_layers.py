@@ -8,6 +8,7 @@ import torch
 
 from playfleet.policy.unreal.layers import Node
 from playfleet.policy.unreal.model import Networks
+from playfleet.policy.unreal.numpy_layers import NumpyNode
 from playfleet.policy.unreal.snapshot import BadSnapshot, parse
 from tests.unreal.standin import networks as plain
 from tests.unreal.standin.networks import Layer, Network, linear, noise, sigmoid, sizes
@@ -136,6 +137,7 @@ def test_a_layer_computes_trains_and_is_written_back(layer, inputs, flags):
     snapshot = Network(inputs, layer).save()
     node, given = Node(parse(snapshot).root, snapshot), torch.tensor(x, requires_grad=True)
     np.testing.assert_allclose(node(given).detach(), layer(x), atol=2e-5, rtol=1e-4)
+    np.testing.assert_allclose(NumpyNode(parse(snapshot).root, snapshot)(x), layer(x), 1e-4, 2e-5)
     node(given).square().sum().backward()
     assert all(p.grad is None or p.grad.isfinite().all() for p in [given, *node.parameters()])
     assert all(tensor.isfinite().all() for tensor in node.state_dict().values())

@@ -8,12 +8,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from playfleet.core.arrays import Bools, Floats, Observations
-from playfleet.core.engine import Actions
+from playfleet.core.engine import Actions, BadMessage
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.core.policy import Weights
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines.export.load import AdaptedModel
-from playfleet.engines.godot.agents import is_image
+from playfleet.engines.godot.agents import AgentGroup, is_image
 from playfleet.engines.godot.outputs import OUTPUT, STATE_IN, STATE_OUT, OutputReader
 from playfleet.engines.godot.plugins import NEW, OLD, OLD_KEY, PLUGINS
 from playfleet.engines.spaces import Box, Choices, Spaces
@@ -92,6 +92,18 @@ class GodotModel:
                 "sampled. Leave out --sampled."
             )
         return GodotWeights(game, 0, self.content, "clip", 0, deterministic, self._width)
+
+    def as_game(self, name: str, action_space: Any) -> BehaviorSpec:
+        """Describe a game that the model fits, from the actions that it declares."""
+        observed = {key: {"space": "box", "size": [size]} for key, size in self._sizes.items()}
+        try:
+            return AgentGroup(name, [0], observed, action_space, NEW).spec
+        except (AttributeError, BadMessage, LookupError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"{self._source} is from godot-rl, and does not describe its actions. Give what "
+                "the game's get_action_space() returns as action_space, such as "
+                "{'move': {'size': 2, 'action_type': 'continuous'}}."
+            ) from error
 
 
 class OurGodotModel:

@@ -98,6 +98,34 @@ class UnityModel:
             *(self._version, continuous, discrete, self._misreading(game, package)),
         )
 
+    def as_game(self, name: str, branches: tuple[int, ...] = ()) -> BehaviorSpec:
+        """Describe a game that the model fits, with a package that reads it rightly.
+
+        Raises UsageError if the file gives only the sum of its `branches`, and they are not given.
+        """
+        actions = self.spec.actions
+        if self._version == 2 and actions.branches:
+            log_probs = self._sample_outputs.get(DISCRETE, self._sample_outputs.get(ACTION, 0))
+            count = round(float(np.exp(log_probs).sum()))  # each branch's probabilities sum to 1
+            if count > 1 and (len(branches), sum(branches)) != (count, sum(actions.branches)):
+                raise UsageError(
+                    f"{self._source} has {count} branches of {sum(actions.branches)} choices in "
+                    "all, and does not say how many each has. Give them as action_space, as in "
+                    "gymnasium.spaces.MultiDiscrete([3, 3, 2])."
+                )
+            actions = ActionSpec(actions.continuous, branches if count > 1 else actions.branches)
+        plugin = "1.9" if self._version == 2 else packages.ASSUMED
+        lists = {sensor.name for sensor in self.spec.sensors if len(sensor.shape) == 2}
+        if self._version == 3 and lists & self._transposed:
+            plugin = packages.FALLBACK
+        sensors = self.spec.sensors
+        if self._version == 3:  # which numbers its inputs, and may leave out an empty one
+            by_name = {sensor.name: sensor for sensor in sensors}
+            count = 1 + max((int(each.rpartition("_")[2]) for each in by_name), default=-1)
+            names = map(graph.observation_name, range(count))
+            sensors = tuple(by_name.get(each, SensorSpec(each, (0,))) for each in names)
+        return BehaviorSpec(name, sensors, actions, plugin=plugin)
+
     def _actions(self) -> ActionSpec:
         if not {CONTINUOUS, DISCRETE} & self._sample_outputs.keys():
             size = self._number(packages.ACTION_SIZE)

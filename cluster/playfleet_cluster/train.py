@@ -3,6 +3,7 @@
 import logging
 import socket
 from contextlib import suppress
+from secrets import token_hex
 
 import psutil
 
@@ -11,7 +12,7 @@ from playfleet.engines.launch import editor_port_hint
 from playfleet.runs import files, replacement
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.metrics.sinks import SinkThread
+from playfleet.runs.metrics.sinks import open_sinks
 from playfleet.runs.names import check_length, check_run_id
 from playfleet.runs.opening import open_run
 from playfleet.runs.summary import Summary
@@ -74,7 +75,8 @@ def _train_in(folder: RunFolder, settings: RunSettings) -> int:
         replacement.conclude(folder)
         folder.store_changes()
     checkpoints = CheckpointStore(folder)
-    plan, sinks = prepare(settings, folder, checkpoints), _sinks(settings)
+    plan = prepare(settings, folder, checkpoints)
+    sinks = open_sinks(settings, checkpoints.token_to_save, folder.read_summary)
     interruptions = Interruptions(folder.stop_request)
     with interruptions.caught():
         resumed = plan.checkpoint.behaviors and folder.configuration.exists()
@@ -125,7 +127,8 @@ def _infer(settings: RunSettings) -> int:
     inference.use_engine_action_mode(settings)
     env = settings.env_settings.env_path
     task = EvalTask(inference.load_policy(settings), env, settings, episodes=None)
-    sinks, _ = _sinks(settings), task.build  # either may be refused, before anything is changed
+    # Either may be refused, before anything is changed. The summary is read only at the end.
+    sinks, _ = open_sinks(settings, token_hex(8), lambda: folder.read_summary()), task.build
     with inference.open_records_folder(settings) as folder:
         interruptions = Interruptions(folder.stop_request)
         with interruptions.caught():
@@ -249,10 +252,6 @@ def _export_missing_models(summary: Summary, folder: RunFolder) -> None:
 
 def _steps_taken(logger: RunLogger) -> dict[str, int]:
     return {name: each.steps for name, each in logger.summary().behaviors.items() if each.steps}
-
-
-def _sinks(settings: RunSettings) -> list[SinkThread]:
-    return [SinkThread(name, settings) for name in settings.fleet_settings.statistics_sinks]
 
 
 def _describe_location(folder: RunFolder, settings: RunSettings) -> str:

@@ -29,6 +29,7 @@ MAX_RUN_DEPTH = 3  # below a folder of runs: results/SWEEP/COMBINATION/SEED
 _IGNORED_KEYS = (
     *("env_settings.seed", "env_settings.base_port", "fleet_settings.fixed_ports", "debug"),
     *("sampler_parameters.seed", "fleet_settings.statistics_sinks"),
+    *("fleet_settings.wandb", "fleet_settings.mlflow"),
 )
 
 

@@ -41,6 +41,8 @@ GROUPS = {
         Flag("--torch-device", "DEVICE", "torch_settings.device", "cpu, cuda, cuda:1, ..."),
         Flag("--deterministic", None, "behaviors.*.network_settings.deterministic",
              "take the most likely action, in training too"),
+        Flag("--wandb", "PROJECT", "fleet_settings.wandb", "log to Weights & Biases too"),
+        Flag("--mlflow", "URI", "fleet_settings.mlflow", "log to this MLflow server too"),
     ],
     "the games": [
         Flag("--env", "PATH", f"{_ENV}.env_path", "the built game; without it, the Editor"),

@@ -148,6 +148,10 @@ class FleetSettings(Block):
     inherit_defaults: Flag = setting(True, "If false, `default_settings` serves only the unlisted.")
     side_channels: list[str] = setting([], "Classes, as `module:Class` or `path/file.py:Class`.")
     statistics_sinks: list[str] = setting([], "Classes, named in the same way.")
+    wandb: Name | None = setting(
+        None, "Log to this Weights & Biases `PROJECT` or `ENTITY/PROJECT`."
+    )
+    mlflow: Place | None = setting(None, "Log to the MLflow server at this tracking URI.")
     format_version: Size = setting(1, "The version of this file's format.")
 
     @field_validator("format_version")

@@ -114,7 +114,7 @@ def test_a_sink_that_stalls_holds_up_nothing(tmp_path, monkeypatch, caplog):
         "    def close(self): pass\n"
     )
     monkeypatch.setattr(sinks, "CLOSE_SECONDS", 0.01)
-    feeder = sinks.SinkThread(f"{tmp_path / 'stalled.py'}:Sink", RunSettings())
+    feeder = sinks.own_sink(f"{tmp_path / 'stalled.py'}:Sink", RunSettings())
     for step in range(sinks.BACKLOG + 5):
         feeder.feed("a", [Period(step, {}, {})])
     feeder.close()

@@ -19,6 +19,9 @@ from playfleet_cluster.jobs.manifest import JobManifest
 
 DEFAULT_RESULTS = "results"
 
+_AWS_LOGIN = "a role, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_MLFLOW_LOGIN = "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+
 
 class JobBundle:
     """A job's files, and its settings rewritten with the paths that they have on the head.
@@ -34,6 +37,7 @@ class JobBundle:
         run, fleet = settings.checkpoint_settings, settings.fleet_settings
         check_run_id(run.run_id)
         _refuse_credentials(run.results_dir, run.initialize_from, settings.env_settings.env_path)
+        _refuse_credentials(fleet.mlflow, variables=_MLFLOW_LOGIN)
         run.results_dir, self.local_results = results_folders(run.results_dir)
         settings.env_settings.env_path = self._add_build()
         for name, behavior in [*settings.behaviors.items(), ("", settings.default_settings)]:
@@ -130,13 +134,12 @@ class JobBundle:
         return job_path
 
 
-def _refuse_credentials(*locations: str | None) -> None:
+def _refuse_credentials(*locations: str | None, variables: str = _AWS_LOGIN) -> None:
     for location in filter(None, locations):
         if (shown := without_credentials(location)) != location:
             raise UsageError(
                 f"{shown} was given with credentials, which would be left on the head's disk. "
-                "Leave them out, and give the head its own: a role, or AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY where Ray is started."
+                f"Leave them out, and give the head its own: {variables} where Ray is started."
             )
 
 

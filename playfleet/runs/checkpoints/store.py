@@ -47,6 +47,7 @@ class CheckpointStore:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._manifests: dict[Path, Manifest] = {}  # oldest first, up to the one in use
+        self._fresh_token = secrets.token_hex(8)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -57,6 +58,11 @@ class CheckpointStore:
     def run_token(self) -> str | None:
         """What tells this run from all others of the same id. Format 1 has none."""
         return self._newest.run_token if self._newest else None
+
+    @property
+    def token_to_save(self) -> str:
+        """The `run_token` of the next checkpoint, which a new run has before its first."""
+        return self.run_token or self._fresh_token
 
     @property
     def in_use(self) -> bool:
@@ -153,7 +159,7 @@ class CheckpointStore:
             settings=settings.model_dump(mode="json"),
             build_fingerprint=checkpoint.build.fingerprint,
             build_hash=checkpoint.build.hash,
-            run_token=self.run_token or secrets.token_hex(8),
+            run_token=self.token_to_save,
         )
         path = self._folder.checkpoints / f"{self.last_number + 1:08}.json"
         files.write(path, manifest.model_dump_json(indent=1).encode())

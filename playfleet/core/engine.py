@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from playfleet.core.arrays import Bools, Floats, Ints, Observations
 from playfleet.core.incident import Incident
+from playfleet.core.picture import Picture
 from playfleet.core.specs import BehaviorSpec
 
 
@@ -76,6 +77,8 @@ class Exchange:
     reports: list[Reports]  # ends of episodes come before requests for decisions
     statistics: Sequence[Statistic] = ()
     after_gap: bool = False  # to keep the game alive, the engine has stepped it without the handler
+    # For a watched game with no window. Any after the first belong to its next episode.
+    pictures: Sequence[Picture] = ()
 
 
 @dataclass(slots=True)

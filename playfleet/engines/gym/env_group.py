@@ -1,15 +1,17 @@
 """An engine's environments, stepped together: one vector environment, or many copies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from playfleet.core.engine import Actions, Answer, Sampler
+from playfleet.core.picture import Picture
 from playfleet.core.specs import BehaviorSpec
 from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.env_spec import AgentBatch, EnvSpec
+from playfleet.engines.gym.rendering import Renderer
 from playfleet.engines.notices import Notices
 from playfleet.engines.support.infos import InfoKeys
 
@@ -18,6 +20,7 @@ class EnvGroup(ABC):
     """The environments of one engine. Each call returns the batches of one exchange."""
 
     agent_types: list[AgentType]
+    renderer: Renderer | None = None  # of the first environment, if it is watched
 
     def __init__(self, env_spec: EnvSpec) -> None:
         self._parameters, self._rng = env_spec.parameters, np.random.default_rng(env_spec.seed)
@@ -45,6 +48,10 @@ class EnvGroup(ABC):
         if answer.parameters is not None:
             self._parameters = answer.parameters
         return self.reset() if answer.reset else self.step(answer.actions)
+
+    def take_pictures(self) -> Sequence[Picture]:
+        """Remove and return what was rendered since the last call."""
+        return self.renderer.take() if self.renderer else ()
 
     def options(self) -> dict[str, Any] | None:
         """Return the `options` for a reset: the environment parameters, sampled anew."""

@@ -1,11 +1,13 @@
 """The data that passes between a worker and its environments."""
 
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from playfleet.core.arrays import Bools, Floats, Observations
 from playfleet.core.engine import Exchange, Parameters, Reports
+from playfleet.core.picture import Picture
 from playfleet.core.specs import BehaviorSpec
 from playfleet.settings.schema import RunSettings
 
@@ -27,11 +29,14 @@ class EnvSpec:
     seed: int
     parameters: Parameters
     settings: RunSettings
+    renders: bool = False  # the first environment's pictures go with each exchange
 
 
-def as_exchange(batches: list[AgentBatch], specs: list[BehaviorSpec]) -> Exchange:
+def as_exchange(
+    batches: list[AgentBatch], specs: list[BehaviorSpec], pictures: Sequence[Picture] = ()
+) -> Exchange:
     """Turn batches into an Exchange. They travel as plain tuples, without their specs."""
-    exchange = Exchange([])
+    exchange = Exchange([], pictures=pictures)
     for each in batches:
         reports = Reports(specs[each[0]], *each[1:7])
         if ends := each[7]:

@@ -61,10 +61,10 @@ class SubprocessGame:
             layouts = self._launch.settings.fleet_settings.image_layouts
             warn_of_unused_layouts(layouts, self._specs, self._notices)
             return None
-        batches, notices = _unpack(message)
+        batches, notices, pictures = _unpack(message)
         for notice in notices:
             self._notices.add(notice)
-        return as_exchange(batches, self._specs)
+        return as_exchange(batches, self._specs, pictures)
 
     def send(self, answer: Answer) -> None:
         """Send the answer as plain arrays, which pickle quickly."""
@@ -111,7 +111,9 @@ def start(launch: Launch) -> Engine:
     if env.env_path is None:
         raise UsageError("--engine gym needs an environment, such as --env CartPole-v1.")
     arguments = keywords(env.env_args or ())
-    env_spec = EnvSpec(env.env_path, arguments, launch.seed, launch.parameters, settings)
+    env_spec = EnvSpec(
+        env.env_path, arguments, launch.seed, launch.parameters, settings, launch.watched
+    )
     fleet = settings.fleet_settings
     recycled = fleet.recycle_after_steps or fleet.recycle_above_mb  # only a process can be recycled
     if fleet.in_process or (fleet.in_process is None and not recycled and is_classic(env.env_path)):

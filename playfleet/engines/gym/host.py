@@ -40,7 +40,7 @@ class Host:
         self._group = group = make_group(self._env_spec)
         reports = group.reset()
         self._send(pack(group.specs()))
-        while answer := self._ask(pack((reports, group.notices.take()))):
+        while answer := self._ask(pack((reports, group.notices.take(), group.take_pictures()))):
             actions, parameters, reset = pickle.loads(answer)
             reports = group.apply(Answer([Actions(*a) for a in actions], parameters, reset))
 

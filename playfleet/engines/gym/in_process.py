@@ -26,12 +26,12 @@ class InProcessGame:
             batches = self._group.apply(self._answer)
             for notice in self._group.notices.take():
                 self._notices.add(notice)
-            return as_exchange(batches, self._specs)
+            return as_exchange(batches, self._specs, self._group.take_pictures())
         self._group = make_group(self._env_spec)
         batches, self._specs = self._group.reset(), self._group.specs()
         layouts = self._env_spec.settings.fleet_settings.image_layouts
         warn_of_unused_layouts(layouts, self._specs, self._notices)
-        return as_exchange(batches, self._specs)
+        return as_exchange(batches, self._specs, self._group.take_pictures())
 
     def send(self, answer: Answer) -> None:
         """Keep the answer for the next `receive`, which does the stepping."""

@@ -15,6 +15,7 @@ from playfleet.engines.gym import naming
 from playfleet.engines.gym.copies import EnvCopies, SingleAgentEnv
 from playfleet.engines.gym.env_group import EnvGroup
 from playfleet.engines.gym.env_spec import EnvSpec
+from playfleet.engines.gym.rendering import Renderer, make_rendering
 from playfleet.engines.gym.teams import refuse_self_play
 from playfleet.engines.gym.vector import VectorEnvGroup
 from playfleet.settings.plugins import load_source
@@ -37,7 +38,9 @@ def make_group(env_spec: EnvSpec) -> EnvGroup:
         return _group_of(partial(factory, **env_spec.keywords), env_spec)
     if module and name.isidentifier() and not naming.is_registered(name):
         raise UsageError(f"--env {env_spec.reference}: {source} has no function {name}.")
-    if _has_vector_equivalent(name) and not (env_spec.keywords or env_spec.parameters):
+    if _has_vector_equivalent(name) and not (
+        env_spec.keywords or env_spec.parameters or env_spec.renders
+    ):
         copies = env_spec.settings.env_settings.num_areas
         return VectorEnvGroup(gymnasium.make_vec(name, copies), env_spec, "next_step")
     return _group_of(partial(gymnasium.make, name, **env_spec.keywords), env_spec)
@@ -59,7 +62,16 @@ def _has_vector_equivalent(name: str) -> bool:
 
 
 def _group_of(make: Callable[[], Any], env_spec: EnvSpec) -> EnvGroup:
-    first, settings = make(), env_spec.settings
+    if not env_spec.renders:
+        return _group_with(make(), make, env_spec)
+    first = make() if env_spec.keywords.get("render_mode") else make_rendering(make)
+    group = _group_with(first, make, env_spec)
+    group.renderer = Renderer(first)
+    return group
+
+
+def _group_with(first: Any, make: Callable[[], Any], env_spec: EnvSpec) -> EnvGroup:
+    settings = env_spec.settings
     if isinstance(first, VectorEnv):
         return VectorEnvGroup(first, env_spec, settings.fleet_settings.autoreset)
     parallel = hasattr(first, "possible_agents") and not hasattr(first, "agent_iter")

@@ -97,6 +97,11 @@ class Trial:
             return dict(json.loads((self.run / "summary.json").read_bytes()))
         return {"behaviors": {}, "engines": [], "incidents": []}
 
+    def told_findings(self) -> list[str]:
+        """The findings that the console has shown, also any that were later withdrawn."""
+        lines = (self.run / "run_logs" / "playfleet.log").read_text(encoding="utf-8").splitlines()
+        return [line.partition("Finding: ")[2] for line in lines if "[WARNING] Finding: " in line]
+
     def processes(self) -> list[psutil.Process]:
         found = []
         for process in psutil.process_iter():

@@ -33,6 +33,8 @@ def measure(task: Task, trainer: str, seed: int) -> dict[str, Any]:
             config = {"default_settings": behavior, "fleet_settings": {"in_process": True}}
             run.launch(command, config, flags)
         figures = _until_good(run, task) if task.ends_at else _to_the_end(run, task, command)
+        if trainer == "playfleet":
+            figures["findings"] = run.told_findings()
         written = yaml.safe_load((run.run / "configuration.yaml").read_bytes())
     for settled in filter(None, [written["default_settings"], *written["behaviors"].values()]):
         if settled["trainer_type"] == "sac":

@@ -1,5 +1,6 @@
 """What is noticed about a behavior's learning, and what its steps look like."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -12,6 +13,22 @@ class Finding:
     step: int  # at which it was noticed
     message: str  # with the numbers and the cure
     subject: str = ""  # the sensor or the branch, where one behavior can have several of a kind
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A mean, and its standard error."""
+
+    mean: float
+    error: float
+
+    def error_of_difference(self, other: "Estimate") -> float:
+        """Return the standard error of the difference between two independent means."""
+        return math.hypot(self.error, other.error)
+
+    def exceeds(self, other: "Estimate", errors: float) -> bool:
+        """Return whether it is higher than the other, by more than so many standard errors."""
+        return self.mean - other.mean > errors * self.error_of_difference(other)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from playfleet.core.evidence import Evidence
 from playfleet.core.fragment import Demonstration
 from playfleet.core.incident import Incident
 
@@ -52,3 +53,4 @@ class UpdateResult:
     rejected: Incident | None = None  # the update was not finite, and was undone
     notices: list[str] = field(default_factory=list)
     reuse: float | None = None  # what `auto` stands for, if this update has settled it
+    evidence: Evidence | None = None  # every few thousand steps, and at the last

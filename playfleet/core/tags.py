@@ -2,6 +2,7 @@
 
 RETURN = "Environment/Cumulative Reward"
 GROUP_RETURN = "Environment/Group Cumulative Reward"
+EXPLAINED_VARIANCE = "Policy/Explained Variance"
 ELO = "Self-play/ELO"
 LESSON = "Environment/Lesson Number/"  # before a parameter's name
 SUCCESS = "Environment/Success Rate"  # the share of ended episodes whose `is_success` is true

@@ -21,6 +21,7 @@ from playfleet.core.learning import (
 )
 from playfleet.core.policy import Snapshot, Weights
 from playfleet.core.specs import BehaviorSpec
+from playfleet.diagnosis.step_monitor import StepMonitor, action_deviation
 from playfleet.learning import reuse
 from playfleet.learning.algorithm import ALGORITHMS, Algorithm, AlgorithmInputs
 from playfleet.learning.backend.cpu_matmul import CpuMatmul
@@ -51,6 +52,7 @@ class _Behavior:
     """One behavior's algorithm, its counts, and the fragments that wait for its next update."""
 
     algorithm: Algorithm
+    monitor: StepMonitor
     steps: int = 0
     updates: int = 0
     pending: list[Fragment] = field(default_factory=list)
@@ -130,12 +132,12 @@ class Learner:
         check_fits([need for each in (self._needs | needs).values() for need in each])
         with explain_out_of_memory(spec.name):
             with torch.device(self._device):
-                behavior = _Behavior(self._build(spec, demonstrations))
+                algorithm = self._build(spec, demonstrations)
+            behavior = _Behavior(algorithm, StepMonitor(spec, algorithm.model.policy.squash))
             notices = _load(behavior, initial) if initial else []
         notices += mismatch_notices(spec, behavior.algorithm.settings, demonstrations)
         self._behaviors[spec.name] = behavior
         self._needs |= needs
-        algorithm = behavior.algorithm
         if self._settings.fleet_settings.reproducible:  # so no timing may decide it
             behavior.settle(algorithm.reuse)
         sizes = algorithm.update_size, algorithm.steps_per_agent
@@ -191,7 +193,11 @@ class Learner:
         settled = None
         if play and state.algorithm.is_warmed_up:
             settled = state.time_update((time.perf_counter() - started) / len(fragment), play)
-        return UpdateResult(state.steps, means, notices=metrics.notices, reuse=settled)
+        policy, last = state.algorithm.model.policy, state.algorithm.settings.max_steps
+        if deviation := action_deviation(fragment, policy.spec, policy.squash):
+            means["Policy/Action Deviation"] = deviation
+        evidence = state.monitor.add(fragment, state.steps, last=state.steps >= last)
+        return UpdateResult(state.steps, means, None, metrics.notices, settled, evidence)
 
     def weights(self, behavior: str) -> Weights:
         """Serialize the behavior's current policy, for the workers."""

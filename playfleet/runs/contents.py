@@ -56,7 +56,8 @@ def delete_results(
     folders, keep = run.behavior_folders(), set(spared)
     stems = {*folders, *(run.path / file_name(name) for name in behaviors)}
     latest = [path for stem in stems for path in model_files(stem)]
-    for path in (*checkpoints(run), *latest, *_models_below(run), *statistics(run)):
+    records = *statistics(run), *_matching(run.path, re.escape(run.distributions.name))
+    for path in (*checkpoints(run), *latest, *_models_below(run), *records):
         if path not in keep:
             run.backlog.delete(path)
     _remove_if_empty([run.checkpoints, run.episodes, run.metrics, *folders])

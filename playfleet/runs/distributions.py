@@ -15,7 +15,9 @@ class StoredDistributions(Versioned):
 
 def read_distributions(folder: RunFolder) -> dict[str, Distributions]:
     """Read them by behavior. There are none if the file is missing or damaged."""
+    if not folder.distributions.exists():
+        return {}
     try:
-        return StoredDistributions.model_validate_json(folder.distributions.read_bytes()).behaviors
+        return StoredDistributions.model_validate_json(folder.read(folder.distributions)).behaviors
     except (OSError, ValidationError):
         return {}

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
-from playfleet.core.findings import Finding
+from playfleet.core.findings import Estimate, Finding
 from playfleet.runs.versioning import Versioned
 
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
@@ -38,6 +38,7 @@ class BehaviorSummary(BaseModel):
     steps_per_second: float = 0.0
     best: BestSummary | None = None
     game_start: int = 0  # the step at which its game or its rewards last changed
+    untrained_return: Estimate | None = None  # of its first episodes, in this game and lesson
 
     @computed_field  # type: ignore[prop-decorator]
     @property

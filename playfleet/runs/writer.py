@@ -13,11 +13,13 @@ from typing import TypeVar
 
 import yaml
 
+from playfleet.core.findings import Distributions
 from playfleet.core.incident import Incident
 from playfleet.core.lease import Episode
 from playfleet.runs import files, replacement
 from playfleet.runs.checkpoints.state import Checkpoint
 from playfleet.runs.checkpoints.store import CheckpointStore
+from playfleet.runs.distributions import StoredDistributions, read_distributions
 from playfleet.runs.folder import INCIDENT_FOLDERS, MODEL_ENDINGS, RunFolder
 from playfleet.runs.metrics.aggregate import Period
 from playfleet.runs.metrics.sinks import SinkThread
@@ -65,6 +67,7 @@ class RunWriter:
         self._sinks, self._shown = sinks, settings
         self._statistics = Statistics(folder)
         self._replacing = replacement.is_under_way(folder)  # so the old run's files are in the way
+        self._distributions: dict[str, Distributions] = {}  # that are not yet written
         self._next_warning: dict[str, float] = {}
         self._thread = ThreadPoolExecutor(1, "writer")
 
@@ -121,6 +124,10 @@ class RunWriter:
         self._enqueue(self._statistics.add_periods, behavior, periods, time.time())
         for sink in self._sinks:
             sink.feed(behavior, periods)
+
+    def distributions(self, behavior: str, distributions: Distributions) -> None:
+        """Keep a behavior's latest distributions, to be written with the next checkpoint."""
+        self._enqueue(self._distributions.update, {behavior: distributions})
 
     def incident(self, folder: Path, incident: Incident) -> None:
         """Store an incident's evidence in this folder."""
@@ -247,6 +254,14 @@ class RunWriter:
             folder.delete_model(folder.best_model(name, ""))
         for name, export in models.best.items():
             self._export(name, export, folder.best_model(name, ""))
+        self._write_distributions()
+
+    def _write_distributions(self) -> None:
+        if self._distributions:
+            behaviors = read_distributions(self._folder) | self._distributions
+            content = StoredDistributions(behaviors=behaviors).model_dump_json().encode()
+            self._write("the distributions", self._folder.distributions, content)
+            self._distributions.clear()
 
     def _export(self, behavior: str, export: Export, *stems: Path) -> bool:
         """Returns whether the model could be made. Its files may have to wait in the backlog."""

@@ -3,6 +3,7 @@ import sys
 import pytest
 import yaml
 
+from playfleet.engines.diagnostics.description import describe
 from playfleet.engines.diagnostics.survey import starter_config, survey
 from playfleet.engines.unity import demo
 from playfleet.settings.schema import RunSettings
@@ -30,3 +31,12 @@ def test_random_play_is_legal_and_the_starter_config_valid(
     behavior = settings.behaviors[game.title()]
     assert behavior.trainer_type == trainer
     assert (behavior.self_play is not None) == (game == "duel")
+
+
+def test_ranges_rewards_and_episodes_are_shown(launch, standin_path):
+    (recall,) = survey(launch(standin_path, ["--game", "recall"]), 0.3).behaviors
+    *_, sensor, rewards, episodes = describe(recall)
+    assert sensor.endswith("[2], from -1 to 1")
+    assert rewards.startswith(f"  rewards: from -1 to 1, in {len(recall.episodes):,} of ")
+    assert "after 4 to 6 steps (mean 5)" in episodes
+    assert episodes.endswith("; 0% ran into the time limit")

@@ -52,6 +52,7 @@ class BehaviorStats:
                 reward = self._extrinsic.strength * episode.total
                 self.metrics.add("Policy/Extrinsic Reward", [reward])
             self.metrics.add("Environment/Episode Length", [episode.length])
+            self.metrics.add("Environment/Truncated Episodes", [float(episode.truncated)])
             if self._grouped:
                 self.metrics.add(GROUP_RETURN, [episode.group_total])
         self.metrics.advance(self.steps)

@@ -3,10 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 
 from playfleet.core.incident import Incident, Kind
+from playfleet.core.learning import UpdateResult
 from playfleet.core.lease import FragmentInfo, Statistics
 from playfleet.core.tags import LESSON
 from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint
@@ -16,6 +17,7 @@ from playfleet.runs.summary import INCIDENTS_KEPT, EngineSummary, IncidentSummar
 from playfleet.runs.writer import RunWriter
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet_cluster.reporting.behavior_stats import BehaviorStats, console_line, summarize
+from playfleet_cluster.reporting.findings import Findings
 from playfleet_cluster.reporting.meters import TimeMeter
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ class RunLogger:
         """`initial` has the facts of this command, and the counts that a resume carries over."""
         self.folder, self.writer = folder, writer
         self.behaviors: dict[str, BehaviorStats] = {}  # those that are being trained or played
-        self.times = TimeMeter()
+        self.times, self.findings = TimeMeter(), Findings(initial)
         self.incident_count = initial.incident_count
         self.published = initial  # the latest summary, which other threads may read
         self._initial, self._activity, self._started = initial, activity, time.monotonic()
@@ -77,6 +79,7 @@ class RunLogger:
         behaviors |= {name: stats.summary() for name, stats in self.behaviors.items()}
         for name, entry in behaviors.items():
             entry.game_start = self._game_starts.get(name, 0)
+            entry.untrained_return = self.findings.untrained_return(name)
         build_hash = self._initial.build_hash
         if self._build_hash:
             build_hash = future.result() if (future := self._build_hash()).done() else None
@@ -84,6 +87,7 @@ class RunLogger:
             update={
                 "seconds": round(self.seconds, 3),
                 "behaviors": behaviors,
+                "findings": self.findings.current,
                 "restarts": Restarts(**self._restarts),
                 "recycled": self._recycled,
                 "incidents": list(self._incidents),
@@ -139,10 +143,11 @@ class RunLogger:
         self.behaviors.clear()
         self._checkpoint, self._game_starts = checkpoint, _game_starts_in(self._initial)
 
-    def start_new_game(self, names: Iterable[str]) -> None:
+    def start_new_game(self, names: Collection[str]) -> None:
         """Note that these behaviors play another game from their present steps on."""
         steps = self._checkpoint.steps | {name: s.steps for name, s in self.behaviors.items()}
         self._game_starts |= {name: steps.get(name, 0) for name in names}
+        self.findings.begin_anew(names)
 
     def set_max_steps(self, name: str, max_steps: int) -> None:
         """Show this limit for a resumed behavior, before any game has announced it."""
@@ -178,6 +183,7 @@ class RunLogger:
         stats = self.behaviors[name]
         if scored:
             stats.board.add(engine, info)
+            self.findings.add_episodes(name, info.episodes)
         if episodes := stats.add_steps(before, info, latest):
             lessons = sum(int(n) for tag, n in latest.items() if tag.startswith(LESSON))
             self.writer.episodes(name, engine, episodes, stats.score.value, lessons)
@@ -185,13 +191,18 @@ class RunLogger:
 
     def add_game_statistics(self, statistics: Statistics) -> None:
         """Record the game's own statistics. They belong to no behavior, so each shows them."""
+        self.findings.add_statistics(statistics)
         for stats in self.behaviors.values():
             for (tag, aggregation), values in statistics.items():
                 stats.metrics.add(tag, values, aggregation)
 
-    def add_update(self, name: str, metrics: Mapping[str, float]) -> None:
-        """Record an update's losses and other metrics."""
-        self.behaviors[name].add_update(metrics)
+    def add_update(self, name: str, result: UpdateResult, version: int) -> None:
+        """Record the metrics and the evidence of the update that made this version."""
+        stats = self.behaviors[name]
+        stats.add_update(result.metrics)
+        self.findings.add_update(name, result, version, stats.board.window, stats.best)
+        if result.evidence:
+            self.writer.distributions(name, result.evidence.distributions)
 
     def set_best(self, name: str, best: Best | None) -> None:
         """Show a behavior's new best policy."""
@@ -200,6 +211,7 @@ class RunLogger:
     def reset_scores(self) -> None:
         """Forget every score and best policy, for another lesson or game."""
         self._checkpoint = self._checkpoint.unscored(self._checkpoint.behaviors)
+        self.findings.begin_anew()
         for stats in self.behaviors.values():
             stats.reset_score()
 

@@ -35,6 +35,7 @@ def panel(summary: Summary) -> RenderableType:
         _engines(summary),
         *map(Text, time_lines(summary)),
         Text(faults_line(summary), "yellow"),
+        *(Text(line, "yellow") for line in finding_lines(summary)),
     ]
     return Group(Text(), *([table] if summary.behaviors else []), *filter(None, lines))
 
@@ -56,7 +57,17 @@ def result_lines(summary: Summary) -> list[str]:
         f"{_named_score(b)}.{_best(b)}"
         for name, b in summary.behaviors.items()
     ]
-    return [*lines, *time_lines(summary), *filter(None, [faults_line(summary)])]
+    return [
+        *lines,
+        *time_lines(summary),
+        *filter(None, [faults_line(summary)]),
+        *finding_lines(summary),
+    ]
+
+
+def finding_lines(summary: Summary) -> list[str]:
+    """Why the run may not be learning. They come last, where they are seen."""
+    return [f"Finding: {finding.message}" for finding in summary.findings]
 
 
 def time_lines(summary: Summary) -> list[str]:
@@ -66,10 +77,10 @@ def time_lines(summary: Summary) -> list[str]:
         return []
     workers = ", ".join(f"{part} {shares[part]:.0%}" for part in ("game", "acting", "waiting"))
     verdict = summary.advice or bottleneck(shares).verdict
-    return [
-        f"The workers' time: {workers}. The learner is busy {shares['learning']:.0%} of the time.",
-        verdict,
-    ]
+    spent = (
+        f"The workers' time: {workers}. The learner is busy {shares['learning']:.0%} of the time."
+    )
+    return [spent] if summary.findings else [spent, verdict]  # speed is not what it lacks
 
 
 def faults_line(summary: Summary) -> str:

@@ -335,6 +335,8 @@ class TrainingState(Workload):
         self.ledger.open(name, behavior.settings.max_steps, info.steps)
         lesson_length = self.curriculum.watched().get(name, 0)
         self.logger.open(name, info.steps, behavior.settings, saved, lesson_length)
+        untrained = not (info.steps or self.run_plan.initial_states.find(name, self.settings))
+        self.logger.findings.open(behavior.spec, behavior.settings, untrained)
 
         # A lost learner's buffer is fetched again: a slow game may have taken an hour to fill it.
         buffered, behavior.buffered = behavior.buffered, []
@@ -405,7 +407,7 @@ class TrainingState(Workload):
         behavior = self.behaviors[name]
         self.ledger.learn(name, result.steps)
         behavior.weights, behavior.buffered, behavior.version = weights, [], behavior.version + 1
-        self.logger.add_update(name, result.metrics)
+        self.logger.add_update(name, result, behavior.version)
         self._update_best(name)
         self._settle_reuse(name, result.reuse)
         for notice in result.notices:
@@ -567,9 +569,9 @@ class TrainingState(Workload):
         behavior = self.behaviors[name]
         if agents * behavior.steps_per_agent > behavior.update_size:
             behavior.update_size = agents * behavior.steps_per_agent
-            log.warning(
-                "%s: buffer_size is raised to %d, to hold %d steps of each of %d agents.",
-                *(name, behavior.update_size, behavior.steps_per_agent, agents),
+            self.logger.warn_once(
+                f"{name}: buffer_size is raised, to hold {behavior.steps_per_agent} steps of each "
+                "live agent."
             )
 
     def _fit_to_limit(self, name: str, info: FragmentInfo, lease: int) -> FragmentInfo:

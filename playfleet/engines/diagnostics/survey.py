@@ -1,5 +1,6 @@
-"""Plays a game briefly with random actions, to find its behaviors and its speed."""
+"""Plays a game briefly with random actions, to find its behaviors, their ranges and its speed."""
 
+import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,9 +11,19 @@ import yaml
 
 from playfleet.core.engine import Actions, Answer, Exchange, Reports
 from playfleet.core.specs import BehaviorSpec
+from playfleet.diagnosis.sensor_monitor import SensorMonitor, monitors_for
 from playfleet.engines.launch import Launch
 from playfleet.engines.support.guard import start_engine
 from playfleet.settings.recommended import recommended_behavior
+
+
+@dataclass(slots=True)
+class SurveyedEpisode:
+    """One agent's episode under random play."""
+
+    total_return: float = 0.0
+    length: int = 0
+    truncated: bool = False
 
 
 @dataclass(slots=True)
@@ -22,9 +33,13 @@ class SurveyedBehavior:
     spec: BehaviorSpec
     agents: int = 0  # the most that were in an episode at once
     steps: int = 0  # decisions asked for
-    episodes: int = 0
     teams: set[int] = field(default_factory=set)
     grouped: bool = False
+    sensors: dict[int, SensorMonitor] = field(default_factory=dict)
+    lowest_reward: float = math.inf  # own and group, for one step
+    highest_reward: float = -math.inf
+    rewarded: int = 0  # steps whose reward was not 0
+    episodes: list[SurveyedEpisode] = field(default_factory=list)  # that have ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +92,7 @@ class _RandomPlayer:
         self.exchanges = 0
         self.began: float | None = None
         self._random = np.random.default_rng(seed % 2**32)
-        self._active: dict[str, set[int]] = {}
+        self._active: dict[str, dict[int, SurveyedEpisode]] = {}  # by behavior and agent
         self._asking: list[Reports] = []
 
     def observe(self, exchange: Exchange) -> bool:
@@ -93,17 +108,38 @@ class _RandomPlayer:
         return Answer([self._choose(reports) for reports in self._asking])
 
     def _count(self, reports: Reports) -> None:
-        behavior = self.behaviors.setdefault(reports.spec.name, SurveyedBehavior(reports.spec))
-        active = self._active.setdefault(reports.spec.name, set())
+        spec = reports.spec
+        if spec.name not in self.behaviors:
+            self.behaviors[spec.name] = SurveyedBehavior(spec, sensors=monitors_for(spec))
+        behavior, active = self.behaviors[spec.name], self._active.setdefault(spec.name, {})
         behavior.teams.add(reports.team)
         behavior.grouped |= reports.groups is not None and bool(reports.groups.any())
-        if reports.deciding:
-            active.update(reports.ids)
+        self._add_rewards(reports, behavior, active)
+        if reports.truncated is None:
+            for agent in reports.ids:
+                active.setdefault(agent, SurveyedEpisode())
             behavior.agents = max(behavior.agents, len(active))
             behavior.steps += len(reports.ids)
+            for index, sensor in behavior.sensors.items():
+                sensor.add_to_range(reports.observations[index])
         else:
-            behavior.episodes += len(active.intersection(reports.ids))
-            active.difference_update(reports.ids)
+            for agent, truncated in zip(reports.ids, reports.truncated.tolist(), strict=True):
+                if episode := active.pop(agent, None):
+                    episode.truncated = truncated
+                    behavior.episodes.append(episode)
+
+    @staticmethod
+    def _add_rewards(
+        reports: Reports, behavior: SurveyedBehavior, active: dict[int, SurveyedEpisode]
+    ) -> None:
+        shared = 0 if reports.group_rewards is None else reports.group_rewards
+        for agent, reward in zip(reports.ids, (reports.rewards + shared).tolist(), strict=True):
+            if episode := active.get(agent):
+                episode.total_return += reward
+                episode.length += 1
+                behavior.lowest_reward = min(behavior.lowest_reward, reward)
+                behavior.highest_reward = max(behavior.highest_reward, reward)
+                behavior.rewarded += reward != 0
 
     def _choose(self, reports: Reports) -> Actions:
         spec, agents = reports.spec.actions, len(reports.ids)

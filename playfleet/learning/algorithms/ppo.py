@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from playfleet.core.fragment import Fragment
+from playfleet.core.tags import EXPLAINED_VARIANCE
 from playfleet.learning.algorithm import Algorithm, AlgorithmInputs
 from playfleet.learning.backend.adam import Adam
 from playfleet.learning.backend.capture import CapturedStep
@@ -97,6 +98,12 @@ def standardized(advantages: Tensor) -> Tensor:
     return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-10)
 
 
+def explained_variance(errors: Tensor, returns: Tensor) -> Tensor:
+    """Compute the share of the returns' variance that the critic predicts, from -1 to 1."""
+    unexplained = errors.var(correction=0) / returns.var(correction=0)
+    return (1 - unexplained).nan_to_num(0).clamp(min=-1)
+
+
 def parameter_group(name: str) -> int:
     """Sort a parameter into the critic (0), the policy (1), or the policy's Gaussian head (2)."""
     return name.startswith("policy.") + name.startswith(("policy.mean.", "policy.log_std"))
@@ -159,6 +166,9 @@ class PPO(Algorithm):
             if index % REESTIMATE_EVERY == 0:
                 with torch.no_grad():
                     advantages, returns = self.compute_gae(buffer, rewards, decay, metrics)
+                    if index == 0:  # before the critic has trained on these steps
+                        explained = explained_variance(advantages[new], returns[new])
+                        metrics.add(EXPLAINED_VARIANCE, explained)
                     advantages = standardized(advantages.mean(1, keepdim=True))  # over signals
                     advantages = buffer.pad_to_table(advantages) * weights
                 taken = steps.continuous, steps.discrete
@@ -176,6 +186,7 @@ class PPO(Algorithm):
                 learnable = batch.indices if batch.valid is None else batch.indices[batch.valid]
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)
             self.on_progress()
+        self._report_change(steps, batch, targets, metrics)
         self.train_cloning(learned, metrics)
         for log_std in self._log_std:
             log_std.detach().clamp_(max=math.log(MAX_DEVIATION * CLIP_RANGE))
@@ -252,6 +263,21 @@ class PPO(Algorithm):
         policy, indices = self.model.policy, batch.indices
         distribution: Distribution = policy(batch.observations, batch.memory, batch.action_mask)
         return distribution.log_probs(steps.continuous[indices], steps.discrete[indices])
+
+    @torch.no_grad()
+    def _report_change(
+        self, steps: StepTable, batch: Minibatch, targets: Targets, metrics: Metrics
+    ) -> None:
+        """Report how far the update has moved the policy, as measured on one minibatch."""
+        log_ratio = ((self._log_probs(steps, batch) - targets.proximal) * targets.included).clamp(
+            -20, 20
+        )
+        change = log_ratio.expm1()
+        divergence = (change - log_ratio).sum(1)  # Schulman's k3 estimator
+        clipped = (change.abs() > self._coefficients[0]).float()
+        metrics.add("Policy/Approximate KL", masked_mean(divergence, batch.valid))
+        metrics.add("Policy/Clip Fraction", masked_mean(clipped, batch.valid))
+        metrics.add("Policy/Gradient Norm", self.optimizer.gradient_norm())
 
     def _set_schedules(self, learned: int, metrics: Metrics) -> None:
         """Write this update's rates and coefficients into the tensors that a recording reads."""

@@ -165,6 +165,7 @@ class SAC(Algorithm):
             self.on_progress()
             self.train_cloning(learned, metrics)
         self._report_temperatures(metrics)
+        metrics.add("Policy/Gradient Norm", self.policy_optimizer.gradient_norm())
 
     def evict(self) -> None:
         """Drop outliers from the replay buffer, or its newest steps if it has none."""

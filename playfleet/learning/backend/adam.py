@@ -40,6 +40,14 @@ class Adam(nn.Module):
         # The kernel wants float32, which stops at 2^24: long after bias correction has faded.
         self.register_buffer("steps", torch.zeros((), device=self._trained[0].device))
 
+    def gradient_norm(self) -> Tensor:
+        """Return the root mean square norm of about the last thousand gradients, after clipping.
+
+        The second moments hold just that, so it costs the gradient steps nothing.
+        """
+        total = torch.cat([second.flatten() for second in self._second]).sum(dtype=torch.float64)
+        return (total / (1 - torch_compat.ADAM_BETA2 ** self.steps.clamp(min=1))).sqrt()
+
     def minimize(self, loss: Tensor, learning_rate: float | Tensor, max_norm: float = 0) -> None:
         """Take one gradient step on this optimizer's parameters alone.
 

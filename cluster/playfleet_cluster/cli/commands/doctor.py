@@ -16,6 +16,7 @@ from playfleet.core.engine import EngineGone
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.scratch import Scratch
 from playfleet.engines.builds.build import Build, locate
+from playfleet.engines.diagnostics.description import describe
 from playfleet.engines.diagnostics.survey import starter_config, survey
 from playfleet.engines.launch import Launch, editor_port_hint
 from playfleet.settings.schema import RunSettings
@@ -126,13 +127,6 @@ def _game(settings: RunSettings) -> str:
     with Scratch() as logs:
         seen = survey(Launch(settings, 0, 0, logs, {}), SURVEY_SECONDS)
     lines = [f"{seen.steps_per_second:,.0f} steps/s with random actions, in one engine."]
-    for behavior in seen.behaviors:
-        teams = ", ".join(map(str, sorted(behavior.teams)))
-        lines.append(f"{behavior.spec.name}: {behavior.agents} agents, team {teams}")
-        lines.append(f"  {behavior.spec.describe()}")
-        lines += [
-            f"  sensor {index}: {sensor.name or '(no name)'} {list(sensor.shape)}"
-            for index, sensor in enumerate(behavior.spec.sensors)
-        ]
+    lines += [line for behavior in seen.behaviors for line in describe(behavior)]
     found = "\n      ".join([*lines, *seen.notices])
     return f"{found}\n\nA config to start from:\n\n{starter_config(seen)}"

@@ -63,7 +63,11 @@ def _show_status(run: Location, as_json: bool) -> int:
     console.print(Text(f"{folder}: {summary.status}. {summary.message}".strip(), "bold"))
     lines = view.result_lines(summary)
     if summary.status == "running":
-        lines = [*view.progress_lines(summary), view.faults_line(summary)]
+        lines = [
+            *view.progress_lines(summary),
+            view.faults_line(summary),
+            *view.finding_lines(summary),
+        ]
     for incident in summary.incidents[-INCIDENTS_SHOWN:]:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(incident.time))
         lines.append(f"  {when}  {incident.message} ({incident.folder})")

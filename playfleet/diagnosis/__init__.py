@@ -1,0 +1,1 @@
+"""Notices why a behavior is not learning. Monitors measure its steps, and rules judge them."""

@@ -19,6 +19,7 @@ from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.policy.acting import Decisions
 from playfleet.rollout.collector import EngineCollector
 from playfleet.rollout.model_file import ModelFile
+from playfleet.runs.checkpoints.initial import InitialStates
 from playfleet.runs.checkpoints.state import BuildId, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
@@ -117,7 +118,9 @@ class Simulation:
         writer.checkpoint = self.write
         logger = RunLogger(MagicMock(), writer, Summary())
         logger.restore(checkpoint)
-        self.run = TrainingState(RunPlan(self.settings, build, {}, True, checkpoint, None), logger)
+        self.run = TrainingState(
+            RunPlan(self.settings, build, {}, True, checkpoint, InitialStates({}, {})), logger
+        )
         self.run.register_behavior(SPEC, 0, 0)
         self.checkpointer = Checkpointer(self.run, self.take, self.take_past)
         self.collectors = [None] * self.engines

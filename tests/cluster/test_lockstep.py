@@ -9,6 +9,7 @@ from playfleet.core.learning import BehaviorInfo, UpdateResult
 from playfleet.core.lease import FragmentInfo
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.engines.builds.fingerprint import build_hash
+from playfleet.runs.checkpoints.initial import InitialStates
 from playfleet.runs.checkpoints.state import Best, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import CheckpointSettings, RunSettings
@@ -34,7 +35,9 @@ def settings(behaviors=("a",), top=None, **fleet):
 
 def begin(kind, settings):
     logger = RunLogger(MagicMock(), MagicMock(), Summary())
-    return kind(RunPlan(settings, MagicMock(), {}, False, Checkpoint(), None), logger)
+    return kind(
+        RunPlan(settings, MagicMock(), {}, False, Checkpoint(), InitialStates({}, {})), logger
+    )
 
 
 def spec(name):

@@ -7,6 +7,7 @@ import pytest
 from playfleet.core.learning import BehaviorInfo, UpdateResult
 from playfleet.core.lease import FragmentInfo
 from playfleet.core.specs import ActionSpec, BehaviorSpec
+from playfleet.runs.checkpoints.initial import InitialStates
 from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
@@ -18,7 +19,7 @@ from playfleet_cluster.training.state import PendingRollout, TrainingState
 def begin(behaviors, checkpoint):
     settings = RunSettings.model_validate({"behaviors": behaviors})
     return TrainingState(
-        RunPlan(settings, MagicMock(), {}, True, checkpoint, None),
+        RunPlan(settings, MagicMock(), {}, True, checkpoint, InitialStates({}, {})),
         RunLogger(MagicMock(), MagicMock(), Summary()),
     )
 

@@ -1,7 +1,6 @@
 """Ranks the runs that a user names, and writes the report and the table."""
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 
 from playfleet.comparison import history
@@ -9,6 +8,7 @@ from playfleet.comparison.history import History
 from playfleet.comparison.ranking import Ranking, Row, group_by_settings, rank
 from playfleet.comparison.report import render_report
 from playfleet.core.errors import UsageError
+from playfleet.core.measure import Measure
 from playfleet.runs.opening import Location
 from playfleet.runs.outputs import OutputFile, TableFile
 from playfleet.runs.references import expand
@@ -42,7 +42,7 @@ def compare(
 ) -> list[Row]:
     """Rank runs at equal steps. Returns a row for each behavior and group of seeds, best first.
 
-    `runs` are grouped by their settings, and `groups` as given. `metric` is a TensorBoard tag to
+    `runs` are grouped by their settings, and `groups` as given. `metric` is a statistic to
     rank by in place of the score. `report` names an HTML file, and `out` a file for the rows.
     """
     outputs = RankingFiles(report, out)
@@ -83,6 +83,8 @@ def rankings_of(
 
     grouped = {name: read(members) for name, members in groups.items()}
     grouped |= group_by_settings(read(runs), taken=list(grouped))
+    if not metric:
+        _check_same_score([run for each in grouped.values() for run in each])
     if rankings := rank(grouped, steps):
         return rankings
     raise UsageError(
@@ -90,10 +92,23 @@ def rankings_of(
     )
 
 
+def _check_same_score(runs: Sequence[History]) -> None:
+    """Refuse to rank a success rate against a return."""
+    first: dict[str, tuple[str, str]] = {}  # by behavior: a run, and what it is scored by
+    for run in runs:
+        for behavior in run.curves:
+            scored = (run.settings and run.settings.scored_statistic(behavior)) or "its return"
+            other, other_scored = first.setdefault(behavior, (run.name, scored))
+            if scored.casefold() != other_scored.casefold():
+                raise UsageError(
+                    f"{behavior} is scored by {other_scored} in {other}, and by {scored} in "
+                    f"{run.name}. Choose one statistic for all, such as --metric reward."
+                )
+
+
 def explain_missing_curves(runs: Sequence[History], metric: str | None) -> str:
     """Return a message that says why none of the runs has a curve to rank by."""
     tags = {tag for run in runs for tag in run.tags}
     if metric and tags:
-        near = get_close_matches(metric, tags, n=1, cutoff=0)[0]
-        return f"No run has recorded '{metric}'. Did you mean --metric '{near}'?"
+        return f"No run has recorded '{metric}'. {Measure(metric).hint(tags)}"
     return "No run has recorded a finished episode yet. Train for longer."

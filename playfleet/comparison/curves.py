@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
 from playfleet.comparison.statistics import WINDOW, Floats, trailing_mean
+from playfleet.core.measure import Measure
 from playfleet.core.tags import ELO, GROUP_RETURN, LESSON, RETURN
 from playfleet.runs.folder import OUR_EVENTS
 from playfleet.runs.metrics import tensorboard
@@ -144,7 +145,8 @@ def curve_of(
 def _unscored_points(scalars: Scalars, episodes: Columns | None, metric: str | None) -> Floats:
     """Return raw points: single episodes where they were recorded, and TensorBoard's before."""
     uses_elo = not metric and ELO in scalars.points
-    points = scalars.rows(ELO if uses_elo else metric or RETURN)
+    measure = Measure(ELO if uses_elo else metric or RETURN)
+    points = scalars.rows(measure.tag_in(scalars.points) or "")
     adds_group_return = not metric and not uses_elo
     if adds_group_return:
         points[:, 2] += scalars.at(GROUP_RETURN, points[:, 0])
@@ -154,6 +156,7 @@ def _unscored_points(scalars: Scalars, episodes: Columns | None, metric: str | N
             returns = returns + episodes["group_return"]
         episode_points = np.column_stack([episodes["step"], episodes["time"], returns])
         points = np.concatenate([points[points[:, 0] < episode_points[:, 0].min()], episode_points])
+    points[:, 2] *= measure.sign
     lessons = np.zeros(len(points))
     for tag in (tag for tag in scalars.points if tag.startswith(LESSON) and not metric):
         lessons += scalars.at(tag, points[:, 0])

@@ -9,6 +9,7 @@ from typing import Any
 
 from playfleet.comparison.curves import Columns, Curve, Scalars, curve_of
 from playfleet.core.errors import PlayfleetError, UsageError
+from playfleet.core.measure import Measure
 from playfleet.core.tags import RETURN
 from playfleet.runs.folder import EVENT_FILES, RunFolder
 from playfleet.runs.metrics import parquet
@@ -113,7 +114,7 @@ def _is_run(path: Path) -> bool:
 
 
 def read(location: Location, name: str, metric: str | None = None) -> History:
-    """Read a run. Its curves are of the TensorBoard tag `metric`, or else of the score."""
+    """Read a run. Its curves are of the statistic `metric`, or else of the score."""
     try:
         with open_run(location) as run:
             run.list_remote()
@@ -135,7 +136,7 @@ def history_of(run: RunFolder, name: str, metric: str | None = None) -> History:
     reached = {
         b: each.steps for b, each in summary.behaviors.items() if summary.status != "running"
     }
-    episodes = _episodes(run) if (metric or RETURN).casefold() == RETURN.casefold() else {}
+    episodes = _episodes(run) if Measure(metric or RETURN).names(RETURN) else {}
     behaviors = {file_name(behavior): behavior for behavior in (*summary.behaviors, *episodes)}
     curves, tags = {}, set[str]()
     for folder in sorted({*behaviors, *(path.name for path in run.behavior_folders())}):

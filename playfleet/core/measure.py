@@ -63,11 +63,16 @@ class Measure:
         return f"Name one of: {', '.join(names[:_TAGS_LISTED])}{more}."
 
 
-def statistics_of(episode: Episode, tells_success: bool) -> dict[str, float]:
-    """Return an episode's statistics by tag.
+def with_success(statistics: Mapping[str, float] | None, tells_success: bool) -> dict[str, float]:
+    """Complete the game's own statistics of an episode.
 
     Many games set `is_success` only when it is true. So in a game that `tells_success`, an episode
     without it has failed.
     """
-    own = {RETURN: episode.total, GROUP_RETURN: episode.group_total, LENGTH: episode.length}
-    return own | ({SUCCESS: 0.0} if tells_success else {}) | (episode.statistics or {})
+    return {SUCCESS: 0.0, **(statistics or {})} if tells_success else dict(statistics or {})
+
+
+def statistics_of(episode: Episode, tells_success: bool) -> dict[str, float]:
+    """Return all of an episode's statistics by tag, its returns and its length included."""
+    ours = {RETURN: episode.total, GROUP_RETURN: episode.group_total, LENGTH: episode.length}
+    return ours | with_success(episode.statistics, tells_success)

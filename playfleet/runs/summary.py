@@ -19,11 +19,14 @@ class BestSummary(BaseModel):
     step: int
     mean_return: float
     elo: float | None = None
+    measured: float | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def score(self) -> float:
-        """The ELO in self-play, and otherwise the mean return."""
+        """The chosen statistic, or else the ELO in self-play, or the mean return."""
+        if self.measured is not None:
+            return self.measured
         return self.mean_return if self.elo is None else self.elo
 
 
@@ -35,6 +38,9 @@ class BehaviorSummary(BaseModel):
     episodes: int = 0
     mean_return: float | None = None  # own and group
     elo: float | None = None  # in self-play
+    statistic: str | None = None  # that the user has chosen as the score
+    measured: float | None = None  # its mean
+    trend: list[tuple[int, float]] = []  # a few steps of the run, each with the score then
     steps_per_second: float = 0.0
     best: BestSummary | None = None
     game_start: int = 0  # the step at which its game or its rewards last changed
@@ -43,7 +49,9 @@ class BehaviorSummary(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def score(self) -> float | None:
-        """The ELO in self-play, and otherwise the mean return."""
+        """The chosen statistic, or else the ELO in self-play, or the mean return."""
+        if self.statistic:
+            return self.measured
         return self.mean_return if self.elo is None else self.elo
 
 

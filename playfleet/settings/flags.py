@@ -33,6 +33,8 @@ GROUPS = {
         Flag("--reproducible", None, "fleet_settings.reproducible",
              "make the weights independent of the processes' timing"),
         Flag("--max-steps", "N", "behaviors.*.max_steps", "the step limit of every behavior"),
+        Flag("--score", "STATISTIC", "fleet_settings.score",
+             "judge policies by this, such as is_success (default: the return, or the ELO)"),
         Flag("--target-return", "X", "fleet_settings.target_return",
              "end sooner, once every behavior's score has reached this"),
         Flag("--time-limit", "TIME", "fleet_settings.time_limit",

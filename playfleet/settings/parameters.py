@@ -1,5 +1,6 @@
 """Environment parameters: constants, samplers and curricula."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
@@ -16,6 +17,7 @@ from playfleet.settings.values import (
 )
 
 FLOAT32_MAX = 3.4e38
+OWN_MEASURES = ("reward", "progress")  # ML-Agents'; any other names a statistic
 
 Number = Annotated[float, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 """The game receives parameters as float32."""
@@ -115,14 +117,28 @@ class SamplerSettings(Block):
 class CompletionCriteria(Block):
     """The condition on which a curriculum moves to its next lesson."""
 
-    behavior: Name = setting(..., "Whose progress or reward is watched.")
-    measure: Annotated[Literal["reward", "progress"], AnyCase] = setting(
-        "reward", "The mean return of recent episodes, or steps / `max_steps`."
+    behavior: Name = setting(..., "Whose measure is watched.")
+    measure: Name = setting(
+        "reward",
+        "`reward`: the mean return of recent episodes. `progress`: steps / `max_steps`. "
+        "Or any statistic, such as `is_success`, `group_reward` or `elo`.",
     )
     min_lesson_length: SizeOrZero = setting(0, "Episodes needed since the last change of lesson.")
-    signal_smoothing: Flag = setting(True, "Blend the reward with a quarter of its last value.")
+    signal_smoothing: Flag = setting(True, "Blend the measure with a quarter of its last value.")
     threshold: float = setting(0.0, "The lesson ends when the measure is above this.")
     require_reset: Flag = setting(False, "Start all episodes anew when the lesson ends.")
+
+    @field_validator("measure")
+    @classmethod
+    def _no_misspelling(cls, measure: str) -> str:
+        """Any other name is taken for a statistic's, which only the game can tell."""
+        name = measure.lower()
+        if name in OWN_MEASURES:
+            return name
+        near = get_close_matches(name, OWN_MEASURES, n=1, cutoff=0.82)
+        if near and abs(len(name) - len(near[0])) < 2 and not name.startswith("-"):
+            raise refusal(f"Did you mean '{near[0]}'? For a key of info, write 'Info/{measure}'.")
+        return measure
 
     @model_validator(mode="after")
     def _progress_is_a_fraction(self) -> "CompletionCriteria":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.tags import ELO
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.inheritance import inherit, mark_explicit, merged
 from playfleet.settings.parameters import ParameterSettings, as_curriculum
@@ -116,6 +117,10 @@ class FleetSettings(Block):
         {}, "PettingZoo with `self_play`: the number of each agent's or behavior's team."
     )
     reproducible: Flag = setting(False, "Give the same weights however the processes are timed.")
+    score: Name | None = setting(
+        None, "The statistic that is the score, such as `is_success`. Null: the return, or the ELO."
+    )
+    scores: dict[Name, Name] = setting({}, "The same by behavior; these come first.")
     target_return: float | None = setting(
         None, "End the run once every behavior's best score has reached this."
     )
@@ -207,6 +212,11 @@ class RunSettings(Block):
                 f"{spec.name}: the game's settings and the config together give a wrong "
                 f"{'.'.join(map(str, fault['loc']))}. {fault['msg']}"
             ) from None
+
+    def scored_statistic(self, behavior: str) -> str | None:
+        """The statistic that is a behavior's score, or None for the usual one: return or ELO."""
+        name = self.fleet_settings.scores.get(behavior, self.fleet_settings.score)
+        return None if name is None or name.casefold() in ("elo", ELO.casefold()) else name
 
     def sole_behavior(self, fallback: str) -> str:
         """Choose a behavior name for a game that has none: the config's only one, or `fallback`."""

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 from rich.console import Console
 
@@ -5,6 +7,7 @@ from playfleet.core.lease import Times
 from playfleet.runs.summary import BehaviorSummary, EngineSummary, Summary
 from playfleet_cluster.reporting import view
 from playfleet_cluster.reporting.meters import RateMeter, TimeMeter
+from playfleet_cluster.reporting.trend import Trend
 
 
 def test_the_panel_shows_progress_engines_and_time_and_names_stay_text():
@@ -20,6 +23,23 @@ def test_the_panel_shows_progress_engines_and_time_and_names_stay_text():
     for words in ("[red]x", "1,000 / 7,000", "0:01:00", "1.500", "#1 retired", "waiting 70%"):
         assert words in shown.get()
     assert "The learner is the bottleneck" in shown.get()
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-8", "▁▃▅█▇"), ("cp1252", "_-=@#")])
+def test_the_trend_line_is_drawn_in_what_the_terminal_can_show(encoding, line):
+    trend = list(enumerate([0, 0.25, 0.5, 1, 0.75]))
+    behavior = BehaviorSummary(steps=4, max_steps=9, statistic="is_success", trend=trend)
+    console = Console(width=80, file=io.TextIOWrapper(io.BytesIO(), encoding), legacy_windows=False)
+    with console.capture() as shown:
+        console.print(view.panel(Summary(behaviors={"a": behavior})))
+    assert f"a: is_success {line} 0.000 to 1.000" in shown.get()
+
+
+def test_a_trend_spans_the_whole_run_in_few_points():
+    trend = Trend()
+    for step in range(1, 10_001):
+        trend.add(step, -step)
+    assert trend.points == [(step, -step) for step in [*range(511, 10_000, 512), 10_000]]
 
 
 def test_a_run_that_has_no_engines_yet_says_nothing_of_them():

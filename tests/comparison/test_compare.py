@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pyarrow import fs
@@ -12,10 +13,11 @@ from pytest import approx
 from playfleet.comparison.compare import compare, rankings_of
 from playfleet.comparison.report import MINUTES, STEPS, figure
 from playfleet.core.errors import UsageError
-from playfleet.core.tags import ELO, GROUP_RETURN
+from playfleet.core.tags import ELO, GROUP_RETURN, SUCCESS
 from playfleet.runs.folder import RunFolder
 from playfleet.runs.summary import BehaviorSummary, IncidentSummary
 from playfleet_cluster.cli import main
+from playfleet_cluster.sweeps.tune import last_scores
 from tests.comparison.runs import DAWN, write_mlagents_events, write_run
 from tests.runs.minio import SECRET, serving
 from tests.shared import shared
@@ -140,8 +142,42 @@ def test_groups_and_the_metric_can_be_chosen(results):
     rows = compare(groups={"old": ["a", "b"], "new": ["c"]}, metric="self-play/elo")
 
     assert pick(rows, "group", "iqm") == [("old", -2), ("new", -8)]
-    with pytest.raises(UsageError, match="Did you mean --metric 'Self-play/ELO'"):
+    with pytest.raises(UsageError, match="Did you mean 'Self-play/ELO'"):
         compare(["a"], metric="Selfplay/Elo")
+
+
+@pytest.mark.parametrize(
+    ("metric", "ranked"),
+    [
+        ("is_success", [("b", 0.75), ("a", 0.5)]),
+        ("Falls", [("b", 4), ("a", 1)]),
+        ("-falls", [("a", -1), ("b", -4)]),
+        ("group_reward", [("a", 7), ("b", 6)]),
+    ],
+)
+def test_a_statistic_ranks_by_its_short_name_and_a_minus_ranks_the_lowest_first(
+    results, metric, ranked
+):
+    for name, values in {"a": (0.5, 1, 7), "b": (0.75, 4, 6)}.items():
+        tags = dict(zip((SUCCESS, "Info/falls", GROUP_RETURN), values, strict=True))
+        write_mlagents_events(results / name / "Ball", {100: 0}, DAWN, also=tags)
+    assert pick(compare(["a", "b"], metric=metric), "group", "iqm") == ranked
+
+
+def test_scores_of_different_statistics_are_not_ranked(results):
+    for name in "ab":
+        write_run(results / name, {100: 1})
+    config = results / "b" / "configuration.yaml"
+    config.write_text(config.read_text().replace("  score: null", "  score: is_success"))
+    with pytest.raises(UsageError, match="by its return in a, and by is_success in b"):
+        compare(["a", "b"])
+    assert len(compare(["a", "b"], metric="reward")) == 2
+
+
+def test_a_trial_that_ends_is_told_with_its_score(results):
+    trial = SimpleNamespace(name="a", location=write_run(results / "a", {100: 1, 200: 2.5}))
+    shown = [last_scores(trial, metric) for metric in (None, "elo", "coins")]
+    assert shown == [" Score: 2.5.", " elo: -2.5.", ""]
 
 
 def test_time_leaves_out_the_pause_before_a_resume_and_incidents_sit_on_the_curve(results):

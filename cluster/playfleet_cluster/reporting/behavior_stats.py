@@ -1,19 +1,31 @@
 """One behavior's running statistics: its steps, its score, and the values for TensorBoard."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from playfleet.core.engine import Aggregation
 from playfleet.core.lease import Episode, FragmentInfo
-from playfleet.core.tags import ELO, GROUP_RETURN, RETURN
+from playfleet.core.measure import LENGTH, Measure, with_success
+from playfleet.core.tags import ELO, GROUP_RETURN, RETURN, SUCCESS
 from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, ReturnWindow
 from playfleet.runs.metrics.aggregate import MetricAggregator, Period
 from playfleet.runs.summary import BehaviorSummary, BestSummary
 from playfleet.settings.behavior import BehaviorSettings
+from playfleet_cluster.reporting.measuring import EpisodeMeasurer
 from playfleet_cluster.reporting.meters import RateMeter
-from playfleet_cluster.reporting.scoring import MAX_WINDOW, Scoreboard
+from playfleet_cluster.reporting.scoring import MAX_WINDOW, Sample, Scoreboard
+from playfleet_cluster.reporting.trend import Trend
+
+
+class Judging(NamedTuple):
+    """What a behavior is judged by."""
+
+    statistic: str | None = None  # that is its score, in place of the return or the ELO
+    lesson_measures: Collection[Measure] = ()
+    lesson_length: int = 0  # the most episodes that a lesson is judged by
 
 
 class BehaviorStats:
@@ -21,22 +33,30 @@ class BehaviorStats:
 
     def __init__(
         self,
+        name: str,
         steps: int,
         settings: BehaviorSettings,
         saved: BehaviorCheckpoint | None,
-        lesson_length: int,
+        judging: Judging,
     ) -> None:
-        """`lesson_length` is the most episodes that a lesson of the curriculum is judged by."""
         self.steps, self.max_steps = steps, settings.max_steps
-        self.score = score = saved.score if saved else ReturnWindow()
+        score = saved.score if saved else ReturnWindow()
+        self.score = score = replace(score, statistic=judging.statistic)
         self.learned_score = score  # as of the last update, and so of a checkpoint
         self.best = saved.best if saved else None
-        self.board = Scoreboard(score.recent, score.episodes - score.earlier, lesson_length)
+        scored = Measure(judging.statistic) if judging.statistic else None
+        # A checkpoint has only the mean of the statistic, which stands for each of its episodes.
+        mean = {scored: score.measured} if scored and score.measured is not None else {}
+        carried = [Sample(total, values=mean) for total in score.recent]
+        earlier = score.episodes - score.earlier
+        self.board = Scoreboard(carried, earlier, judging.lesson_length, scored)
+        self.measurer = EpisodeMeasurer(name, [*judging.lesson_measures, *filter(None, [scored])])
+        self.trend = Trend()
         self.metrics = MetricAggregator(settings.summary_freq, steps)
         self.steps_per_second = self.policy_lag = 0.0
         self._rate = RateMeter()
         self._extrinsic = settings.reward_signals.get("extrinsic")
-        self._grouped = False
+        self._grouped = self._tells_success = False
 
     def add_steps(
         self, before: int, info: FragmentInfo, latest: Mapping[str, float]
@@ -51,25 +71,32 @@ class BehaviorStats:
             if self._extrinsic:
                 reward = self._extrinsic.strength * episode.total
                 self.metrics.add("Policy/Extrinsic Reward", [reward])
-            self.metrics.add("Environment/Episode Length", [episode.length])
+            self.metrics.add(LENGTH, [episode.length])
             self.metrics.add("Environment/Truncated Episodes", [float(episode.truncated)])
             if self._grouped:
                 self.metrics.add(GROUP_RETURN, [episode.group_total])
+            if episode.statistics or self._tells_success:
+                self._add_statistics(episode.statistics or {})
         self.metrics.advance(self.steps)
         for tag, value in latest.items():
             self.metrics.add(tag, [value], Aggregation.LATEST)
         count = self.score.episodes + len(episodes)
         self.score = replace(self.score, episodes=count, rating=latest.get(ELO))
         if window := self.board.window:  # until there is one, the checkpoint's score stands
-            self.score = replace(self.score, mean_return=window.mean)
+            self.score = replace(self.score, mean_return=window.mean, measured=window.measured)
+        if self.score.value is not None:
+            self.trend.add(self.steps, self.score.value)
         return episodes
 
     def add_update(self, metrics: Mapping[str, float]) -> None:
         """Take an update's metrics, and note the score that a checkpoint will now store."""
+        self.measurer.note_update(metrics)
         self.board.refresh()
         if window := self.board.window:
             recent = tuple(sample.total_return for sample in window.samples[:MAX_WINDOW])
-            self.score = replace(self.score, mean_return=window.mean, recent=recent)
+            self.score = replace(
+                self.score, mean_return=window.mean, measured=window.measured, recent=recent
+            )
         self.learned_score, self.policy_lag = self.score, metrics.get("Policy/Lag", 0.0)
         for tag, value in metrics.items():
             self.metrics.add(tag, [value])
@@ -85,7 +112,14 @@ class BehaviorStats:
 
     def summary(self) -> BehaviorSummary:
         """This behavior's entry in the run's summary."""
-        return summarize(self.steps, self.max_steps, self.score, self.best, self.steps_per_second)
+        entry = summarize(self.steps, self.max_steps, self.score, self.best, self.steps_per_second)
+        entry.trend = self.trend.points
+        return entry
+
+    def _add_statistics(self, statistics: Mapping[str, float]) -> None:
+        self._tells_success |= SUCCESS in statistics
+        for tag, value in with_success(statistics, self._tells_success).items():
+            self.metrics.add(tag, [value])
 
 
 def summarize(
@@ -98,10 +132,14 @@ def summarize(
         episodes=score.episodes,
         mean_return=score.mean_return,
         elo=score.rating,
+        statistic=score.statistic,
+        measured=score.measured,
         steps_per_second=speed,
     )
     if best:
-        entry.best = BestSummary(step=best.steps, mean_return=best.mean_return, elo=best.rating)
+        entry.best = BestSummary(
+            step=best.steps, mean_return=best.mean_return, elo=best.rating, measured=best.measured
+        )
     return entry
 
 
@@ -120,4 +158,6 @@ def console_line(name: str, period: Period, elapsed: float, activity: str) -> st
     parts.append(activity)
     if ELO in values:
         parts.append(f"ELO: {values[ELO]:.3f}")
+    if SUCCESS in values:
+        parts.append(f"Success Rate: {values[SUCCESS]:.3f}")
     return ". ".join(parts) + "."

@@ -16,9 +16,15 @@ from playfleet.runs.metrics.aggregate import Period
 from playfleet.runs.summary import INCIDENTS_KEPT, EngineSummary, IncidentSummary, Restarts, Summary
 from playfleet.runs.writer import RunWriter
 from playfleet.settings.behavior import BehaviorSettings
-from playfleet_cluster.reporting.behavior_stats import BehaviorStats, console_line, summarize
+from playfleet_cluster.reporting.behavior_stats import (
+    BehaviorStats,
+    Judging,
+    console_line,
+    summarize,
+)
 from playfleet_cluster.reporting.findings import Findings
 from playfleet_cluster.reporting.meters import TimeMeter
+from playfleet_cluster.reporting.trend import Trend
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +51,7 @@ class RunLogger:
         self._checkpoint = Checkpoint()  # stands for the behaviors that are not in `behaviors`
         self._max_steps = {name: entry.max_steps for name, entry in initial.behaviors.items()}
         self._game_starts = _game_starts_in(initial)
+        self._trends = {name: entry.trend for name, entry in initial.behaviors.items()}
         self._incidents = list(initial.incidents)
         self._restarts = Counter(initial.restarts.model_dump())
         self._recycled, self._discarded = initial.recycled, Counter(initial.discarded)
@@ -79,6 +86,8 @@ class RunLogger:
         behaviors |= {name: stats.summary() for name, stats in self.behaviors.items()}
         for name, entry in behaviors.items():
             entry.game_start = self._game_starts.get(name, 0)
+            if name not in self.behaviors:
+                entry.trend = [p for p in self._trends.get(name, ()) if p[0] <= entry.steps]
             entry.untrained_return = self.findings.untrained_return(name)
         build_hash = self._initial.build_hash
         if self._build_hash:
@@ -131,6 +140,7 @@ class RunLogger:
     def restore(self, checkpoint: Checkpoint) -> None:
         """Cut the records back to a checkpoint: at the start, and after a rollback."""
         self.writer.truncate(checkpoint.steps)
+        self._trends |= {name: stats.trend.points for name, stats in self.behaviors.items()}
         self.behaviors.clear()
         self._checkpoint = checkpoint
         self._game_starts = {
@@ -159,11 +169,15 @@ class RunLogger:
         steps: int,
         settings: BehaviorSettings,
         saved: BehaviorCheckpoint | None = None,
-        lesson_length: int = 0,
+        judging: Judging | None = None,
     ) -> None:
         """Begin a behavior's statistics at `steps`, from its checkpoint if it has one."""
-        self.behaviors[name] = BehaviorStats(steps, settings, saved, lesson_length)
-        self.behaviors[name].measure_speed(time.monotonic())
+        self.behaviors[name] = stats = BehaviorStats(
+            name, steps, settings, saved, judging or Judging()
+        )
+        start = self._game_starts.get(name, 0)
+        stats.trend = Trend(p for p in self._trends.get(name, ()) if start < p[0] <= steps)
+        stats.measure_speed(time.monotonic())
         self.set_max_steps(name, settings.max_steps)
         self.writer.begin(name, steps)
 
@@ -175,14 +189,17 @@ class RunLogger:
         info: FragmentInfo,
         latest: Mapping[str, float],
         scored: bool = True,
+        recorded: Statistics | None = None,
     ) -> None:
         """Record a fragment that follows step `before`.
 
         `latest` has values such as the lesson. One from an earlier lesson or build is not `scored`.
+        `recorded` are the game's statistics from the same lease, which a score may go by.
         """
         stats = self.behaviors[name]
         if scored:
-            stats.board.add(engine, info)
+            values = stats.measurer.measure(engine, info.episodes, recorded or {}, latest)
+            stats.board.add(engine, info, values)
             self.findings.add_episodes(name, info.episodes)
         if episodes := stats.add_steps(before, info, latest):
             lessons = sum(int(n) for tag, n in latest.items() if tag.startswith(LESSON))

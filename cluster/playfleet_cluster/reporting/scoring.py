@@ -1,19 +1,23 @@
 """A behavior's score in training: the mean of own plus group returns in recent episodes.
 
+The user may name a statistic to be scored in the same way.
+
 The episodes that finish first are the short ones, so a plain mean of the latest is biased. Here
 every slot (see `playfleet.rollout.slots`) has the same weight, as in an evaluation, and the score
 waits until each slot has finished an episode.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
 from playfleet.core.lease import Episode, FragmentInfo
+from playfleet.core.measure import Measure
 from playfleet.rollout.slots import SLOT_IDLE_LIMIT
+from playfleet_cluster.reporting.measuring import Values
 
 # The window is the last tenth of the episodes, within these bounds. It grows because the highest
 # of many means is too high by a few of their standard errors, and a long run makes many.
@@ -23,6 +27,8 @@ MIN_WINDOW, MAX_WINDOW = 100, 1000
 PATIENCE = 100
 UNKNOWN_VERSION = -1.0
 
+_NO_VALUES: Values = {}
+
 
 class Sample(NamedTuple):
     """One episode's part in a score."""
@@ -30,6 +36,7 @@ class Sample(NamedTuple):
     total_return: float  # its own rewards and its group's
     own: float = 0.0  # without the group's rewards
     version: float = UNKNOWN_VERSION  # of the weights that played it
+    values: Mapping[Measure, float] = _NO_VALUES  # those that it has of the statistics in use
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +46,21 @@ class Window:
     mean: float
     samples: list[Sample]  # newest first, taking the slots in turn
     size: float  # how many equally weighted episodes would give so exact a mean (Kish's size)
+    statistic: Measure | None = None  # that is the score, in place of the return
+    measured: float | None = None  # its mean, once an episode has had it
+
+    def mean_score(self, samples: Sequence[Sample]) -> float:
+        """The plain mean of some of its samples, by what is scored."""
+        if self.statistic is None:
+            return fmean(sample.total_return for sample in samples)
+        mean = _mean_of(self.statistic, [samples])
+        return -math.inf if mean is None else mean
 
     @property
     def full(self) -> bool:
         """Whether it is evidence enough to name a best policy."""
-        return round(self.size) >= MIN_WINDOW
+        is_measured = self.statistic is None or self.measured is not None
+        return is_measured and round(self.size) >= MIN_WINDOW
 
 
 @dataclass(slots=True)
@@ -66,14 +83,22 @@ class _EngineHistory:
 class Scoreboard:
     """Scores one behavior, in one lesson of one game."""
 
-    def __init__(self, carried: Sequence[float] = (), earlier: int = 0, keep: int = 0) -> None:
+    def __init__(
+        self,
+        carried: Sequence[Sample] = (),
+        earlier: int = 0,
+        keep: int = 0,
+        statistic: Measure | None = None,
+    ) -> None:
         """`carried` is the window of a checkpoint, made after `earlier` episodes of this lesson.
 
         New episodes push it out. `keep` is the most episodes that `own_return` will be asked for.
+        A `statistic` is scored too, with the same weights.
         """
         self.count = 0  # episodes that were added
         self.window: Window | None = None
-        self._carried, self._earlier = [Sample(each) for each in carried], earlier
+        self._carried, self._earlier = list(carried), earlier
+        self._statistic = statistic
         self._keep = max(keep, MAX_WINDOW)
         self._engines: dict[int, _EngineHistory] = {}
         self._deliveries = self._slot_count = self._refreshed_at = 0
@@ -82,18 +107,18 @@ class Scoreboard:
 
     def anew(self) -> "Scoreboard":
         """Return an empty one, for another lesson or game."""
-        return Scoreboard(keep=self._keep)
+        return Scoreboard(keep=self._keep, statistic=self._statistic)
 
-    def add(self, engine: int, info: FragmentInfo) -> None:
-        """Add the episodes of a fragment that an engine has played in this lesson."""
+    def add(self, engine: int, info: FragmentInfo, values: Sequence[Values] = ()) -> None:
+        """Add the episodes that an engine has played in this lesson, with any `values` of each."""
         table = self._engines.setdefault(engine, _EngineHistory())
         self._deliveries = table.delivered_at = self._deliveries + 1
         table.clock += info.steps / max(len(table.slots), len(info.playing), 1)
         if table.generation != info.generation:
             self._restart(table, info.generation)
-        for episode in info.episodes:
+        for index, episode in enumerate(info.episodes):
             if episode.start.generation == table.generation:
-                self._count(episode, table)
+                self._count(episode, values[index] if values else _NO_VALUES, table)
         for slot in table.slots.values():
             slot.playing = False
         for index in info.playing:
@@ -121,6 +146,12 @@ class Scoreboard:
             return None
         return fmean(fmean(s.own for s in latest) for latest in self._latest(episodes))
 
+    def mean_of(self, measure: Measure, episodes: int) -> float | None:
+        """A statistic's mean in about that many episodes, or None if there are fewer."""
+        if not self._counted or sum(map(len, self._counted)) < episodes:
+            return None
+        return _mean_of(measure, self._latest(episodes))
+
     def _latest(self, episodes: int) -> list[list[Sample]]:
         """Each slot's equal share of so many episodes, as far as it has them."""
         each = math.ceil(episodes / len(self._counted))
@@ -133,14 +164,24 @@ class Scoreboard:
         size = len(slots) ** 2 / sum(1 / len(latest) for latest in slots)
         total = size * fmean(fmean(sample.total_return for sample in latest) for latest in slots)
         self._carried = carried = self._carried[: max(0, math.ceil(episodes - size))]
+        measured = self._measured(slots, size)
         total, size = total + sum(sample.total_return for sample in carried), size + len(carried)
-        return Window(total / size, samples + carried, size)
+        return Window(total / size, samples + carried, size, self._statistic, measured)
 
-    def _count(self, episode: Episode, table: _EngineHistory) -> None:
+    def _measured(self, slots: list[list[Sample]], size: float) -> float | None:
+        """The scored statistic's mean, over these slots and what is left of a checkpoint's."""
+        if self._statistic is None:
+            return None
+        new, old = (_mean_of(self._statistic, each) for each in (slots, [self._carried]))
+        if new is None or old is None:
+            return old if new is None else new
+        return (size * new + len(self._carried) * old) / (size + len(self._carried))
+
+    def _count(self, episode: Episode, values: Values, table: _EngineHistory) -> None:
         self.count += 1
         slot = self._slot(table, episode.start.slot)
         slot.since = table.clock
-        slot.held.append(Sample(episode.total_return, episode.total, episode.version))
+        slot.held.append(Sample(episode.total_return, episode.total, episode.version, values))
         mean = self._mean_length if self.count > 1 else 0.0
         self._mean_length = mean + (episode.length - mean) / min(self.count, MAX_WINDOW)
 
@@ -181,3 +222,13 @@ class Scoreboard:
                     slot.samples = []
                 else:
                     yield slot
+
+
+def _mean_of(measure: Measure, slots: Sequence[Sequence[Sample]]) -> float | None:
+    """Average a statistic over the episodes that have it. A slot's episodes share one weight."""
+    total = weight = 0.0
+    for samples in slots:
+        if values := [each.values[measure] for each in samples if measure in each.values]:
+            total += math.fsum(values) / len(samples)
+            weight += len(values) / len(samples)
+    return total / weight if weight else None

@@ -1,22 +1,24 @@
 """A run's summary as people see it: a live panel, or plain lines."""
 
 from collections import Counter
+from dataclasses import dataclass
 from datetime import timedelta
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
 from playfleet.runs.summary import BehaviorSummary, Summary
 from playfleet_cluster.reporting.advice import bottleneck
+from playfleet_cluster.reporting.trend import sparkline
 
 ENGINES_LISTED = 16  # more are counted by state
 _COLORS = {"playing": "green", "down": "red", "retired": "red"}
 
 
 def panel(summary: Summary) -> RenderableType:
-    """The live view for a terminal: progress, engines, time and incidents."""
+    """The live view for a terminal: progress, trends, engines, time and incidents."""
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("behavior", style="bold")
     table.add_column("")
@@ -31,13 +33,30 @@ def panel(summary: Summary) -> RenderableType:
             _time_left(behavior),
             _score(behavior),
         )
-    lines = [
+    lines: list[RenderableType] = [
+        *(_TrendLine(*each) for each in list(summary.behaviors.items()) if len(each[1].trend) > 1),
         _engines(summary),
         *map(Text, time_lines(summary)),
         Text(faults_line(summary), "yellow"),
         *(Text(line, "yellow") for line in finding_lines(summary)),
     ]
     return Group(Text(), *([table] if summary.behaviors else []), *filter(None, lines))
+
+
+@dataclass(frozen=True, slots=True)
+class _TrendLine:
+    """A behavior's score over the run. It is drawn once the terminal is known."""
+
+    name: str
+    behavior: BehaviorSummary
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        scores = [score for _, score in self.behavior.trend]
+        yield Text.assemble(
+            f"{self.name}: {_score_name(self.behavior)} ",
+            (sparkline(scores, options.ascii_only or options.legacy_windows), "cyan"),
+            (f" {_number(min(scores))} to {_number(max(scores))}", "dim"),
+        )
 
 
 def progress_lines(summary: Summary) -> list[str]:
@@ -119,7 +138,11 @@ def _score(behavior: BehaviorSummary) -> str:
 
 
 def _named_score(behavior: BehaviorSummary) -> str:
-    return f"{'mean return' if behavior.elo is None else 'ELO'} {_score(behavior)}"
+    return f"{_score_name(behavior)} {_score(behavior)}"
+
+
+def _score_name(behavior: BehaviorSummary) -> str:
+    return behavior.statistic or ("mean return" if behavior.elo is None else "ELO")
 
 
 def _number(mean: float) -> str:

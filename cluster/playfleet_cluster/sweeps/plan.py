@@ -30,6 +30,7 @@ _NOT_SWEPT = (
     *("env_settings.seed", "env_settings.base_port", "fleet_settings.address"),
     *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "inference", "force")),
     *("checkpoint_settings.resume", "checkpoint_settings.auto_resume"),
+    "fleet_settings.score",  # or the trials could not be ranked
 )
 
 

@@ -11,6 +11,8 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from playfleet.comparison import history
+from playfleet.comparison.wording import number
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs.opening import open_run
 from playfleet_cluster.runtime.compat import (
@@ -50,12 +52,13 @@ class SweepCallback(tune.Callback):
             resume_hint,
         )
         self._trials: Sequence[Trial] = ()
+        self._metric: str | None = None
         self._running: dict[str, Trial] = {}  # by Tune's id
         self._ended = 0
 
     def run(self, context: TrialContext, parallel: int) -> None:
         """Run the context's trials to their end, `parallel` at a time."""
-        self._trials, self._ended = context.trials, 0
+        self._trials, self._metric, self._ended = context.trials, context.metric, 0
         scheduler = ASHAScheduler("quarter", "score", "max", max_t=4, reduction_factor=2)
         keep_credentials_from_tune()
         with quiet_tune(), serve_value(context) as ticket:
@@ -101,11 +104,25 @@ class SweepCallback(tune.Callback):
     def _end(self, trial: Any, outcome: str, failure: str = "") -> None:
         self._running.pop(trial.trial_id, None)
         self._ended += 1
-        name = self._trials[trial.config["number"]].name
+        planned = self._trials[trial.config["number"]]
+        name = planned.name
         if failure:
             self.failures[name], outcome = failure, f"has failed. {failure}"
+        else:
+            outcome += last_scores(planned, self._metric)
         level = logging.WARNING if failure else logging.INFO
         log.log(level, "(%d of %d) %s %s", self._ended, len(self._trials), name, outcome)
+
+
+def last_scores(trial: Trial, metric: str | None) -> str:
+    """Return a sentence with what a trial is ranked by, or nothing if it has no such number."""
+    try:
+        curves = history.read(trial.location, trial.name, metric).curves
+    except PlayfleetError:  # the ranking will say why
+        return ""
+    scores = {name: number(curve.score(curve.last_step)) for name, curve in curves.items()}
+    shown = [f"{name} {text}" if len(scores) > 1 else text for name, text in scores.items() if text]
+    return f" {metric or 'Score'}: {', '.join(shown)}." if shown else ""
 
 
 def stop_trials(trials: Sequence[Trial]) -> None:

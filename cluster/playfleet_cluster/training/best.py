@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from statistics import fmean, median_low
+from statistics import median_low
 from typing import NamedTuple
 
 from playfleet.runs.checkpoints.state import NOT_FETCHED, BehaviorCheckpoint, Best
@@ -27,9 +27,7 @@ def version_behind(window: Window, newest: bool) -> float:
     """
     samples = sorted(window.samples, key=lambda sample: sample.version, reverse=True)
     quarters = [samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4] for n in range(4)]
-    chosen = (
-        quarters[0] if newest else max(quarters, key=lambda q: fmean(s.total_return for s in q))
-    )
+    chosen = quarters[0] if newest else max(quarters, key=window.mean_score)
     return median_low(sample.version for sample in chosen)
 
 
@@ -76,11 +74,12 @@ class BestTracker:
 
         With a `turn`, only scores of that self-play turn are compared.
         """
-        version = version_behind(window, newest=rating is not None)
+        version = version_behind(window, newest=rating is not None and not window.statistic)
         if version == UNKNOWN_VERSION or not self._candidates:
             return False  # those weights are from before a resume or a rollback, and are gone
         weights = min(self._candidates, key=lambda candidate: abs(candidate.version - version))
-        old, new = self.best, Best(weights.steps, NOT_FETCHED, window.mean, lessons, rating)
+        old, measured = self.best, window.measured
+        new = Best(weights.steps, NOT_FETCHED, window.mean, lessons, rating, measured=measured)
         if old and not old.compares_with(new):
             self.retired += (old,)
         elif old and new.score <= old.score and turn in (None, self._turn):

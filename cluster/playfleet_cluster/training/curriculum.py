@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from playfleet.core.engine import Parameters
-from playfleet.settings.parameters import CompletionCriteria
+from playfleet.core.measure import Measure
+from playfleet.settings.parameters import OWN_MEASURES, CompletionCriteria
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.reporting.scoring import Scoreboard
+from playfleet_cluster.reporting.scoring import MIN_WINDOW, Scoreboard
 
 
 class Curriculum:
@@ -48,6 +49,15 @@ class Curriculum:
                     sizes[criteria.behavior] = max(size, criteria.min_lesson_length)
         return sizes
 
+    def measures(self, behavior: str) -> set[Measure]:
+        """The statistics by which this behavior's lessons are judged."""
+        lessons = (lesson for course in self._courses.values() for lesson in course[:-1])
+        return {
+            Measure(criteria.measure)
+            for criteria in (lesson.completion_criteria for lesson in lessons)
+            if criteria and criteria.behavior == behavior and criteria.measure not in OWN_MEASURES
+        }
+
     def observe(self, behavior: str, board: Scoreboard, progress: float) -> list[str]:
         """Advance the lessons whose criteria are met. Returns a line to log for each."""
         lessons, lines = dict(self.lessons), []
@@ -69,12 +79,16 @@ class Curriculum:
     def _met(
         self, name: str, criteria: CompletionCriteria, board: Scoreboard, progress: float
     ) -> bool:
-        """Whether a lesson is complete. As in ML-Agents, group rewards do not count here."""
+        """Whether a lesson is complete. As in ML-Agents, `reward` leaves out the group's."""
         if criteria.measure == "progress":
             return board.count >= criteria.min_lesson_length and progress > criteria.threshold
-        reward = board.own_return(self.watched()[criteria.behavior], criteria.min_lesson_length)
-        if reward is None:
+        if criteria.measure == "reward":
+            mean = board.own_return(self.watched()[criteria.behavior], criteria.min_lesson_length)
+        else:  # one lucky episode would pass any threshold of a success rate
+            episodes = criteria.min_lesson_length or MIN_WINDOW
+            mean = board.mean_of(Measure(criteria.measure), episodes)
+        if mean is None:
             return False
         if criteria.signal_smoothing:
-            reward = self._smoothed[name] = 0.25 * self._smoothed.get(name, reward) + 0.75 * reward
-        return reward > criteria.threshold
+            mean = self._smoothed[name] = 0.25 * self._smoothed.get(name, mean) + 0.75 * mean
+        return mean > criteria.threshold

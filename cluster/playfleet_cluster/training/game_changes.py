@@ -34,7 +34,7 @@ def game_change(
 
 
 def reward_change(before: RunSettings, now: RunSettings, behavior: str) -> str | None:
-    """Return a clause that says how a behavior's rewards or rating have changed, or None."""
+    """Return a clause that says how a behavior's rewards or scoring have changed, or None."""
     try:
         old, new = before.behavior(behavior), now.behavior(behavior)
     except PlayfleetError:  # one of the configs does not have it
@@ -42,6 +42,8 @@ def reward_change(before: RunSettings, now: RunSettings, behavior: str) -> str |
     strengths = [{name: s.strength for name, s in b.reward_signals.items()} for b in (old, new)]
     if strengths[0] != strengths[1]:
         return "its reward_signals have changed"
+    if before.scored_statistic(behavior) != now.scored_statistic(behavior):
+        return "another statistic is scored"
     if bool(old.self_play) != bool(new.self_play):
         return "self_play was " + ("added" if new.self_play else "removed")
     return None

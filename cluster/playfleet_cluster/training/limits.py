@@ -4,22 +4,34 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from playfleet.core.errors import UsageError
+from playfleet.core.measure import Measure
+from playfleet.core.tags import ELO
 from playfleet.runs.checkpoints.state import Best
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.termination import RunResult
 
 
 def check_targets(settings: RunSettings) -> None:
-    """Refuse a target for an unknown behavior, or one that an untrained policy meets."""
-    unknown = settings.fleet_settings.target_returns.keys() - settings.behaviors.keys()
-    if unknown and settings.behaviors and not settings.default_settings:
-        raise UsageError(
-            f"target_returns names '{min(unknown)}', and the config has only the behaviors "
-            f"{', '.join(settings.behaviors)}. Correct the name."
-        )
+    """Refuse a target or a score for an unknown behavior, and those that make no sense for it."""
+    fleet = settings.fleet_settings
+    for key, named in (("target_returns", fleet.target_returns), ("scores", fleet.scores)):
+        unknown = named.keys() - settings.behaviors.keys()
+        if unknown and settings.behaviors and not settings.default_settings:
+            raise UsageError(
+                f"{key} names '{min(unknown)}', and the config has only the behaviors "
+                f"{', '.join(settings.behaviors)}. Correct the name."
+            )
     unlisted = ["default_settings"] if settings.default_settings else []
-    for name, target in targets(settings, [*settings.behaviors, *unlisted]).items():
-        self_play = settings.behavior(name).self_play
+    names = [*settings.behaviors, *unlisted]
+    for name in names:
+        score = fleet.scores.get(name, fleet.score)
+        if score and Measure(score).names(ELO) and not settings.behavior(name).self_play:
+            raise UsageError(
+                f"{name} has no self_play, so it has no ELO to be its score. Add self_play, or "
+                "leave out the score."
+            )
+    for name, target in targets(settings, names).items():
+        self_play = None if settings.scored_statistic(name) else settings.behavior(name).self_play
         if self_play and target <= self_play.initial_elo:
             raise UsageError(
                 f"{name} has self_play, so its score is its ELO, which starts at "
@@ -40,7 +52,8 @@ def at_target(settings: RunSettings, bests: Mapping[str, Best | None]) -> RunRes
         if any(best.lessons.get(key, 0) < last for key, last in last_lessons.items()):
             return None
         reached.append(f"{name} {best.score:.3f}")
-    message = f"The target return is reached ({', '.join(reached)})."
+    what = "score" if any(map(settings.scored_statistic, bests)) else "return"
+    message = f"The target {what} is reached ({', '.join(reached)})."
     return RunResult.early("target_return", message) if reached else None
 
 

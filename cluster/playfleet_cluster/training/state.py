@@ -16,6 +16,7 @@ from playfleet.core.specs import BehaviorSpec
 from playfleet.core.tags import ELO, LESSON
 from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Best, Checkpoint
 from playfleet.runs.names import check_length
+from playfleet_cluster.reporting.behavior_stats import Judging
 from playfleet_cluster.reporting.run_logger import RunLogger
 from playfleet_cluster.reporting.scoring import MIN_WINDOW
 from playfleet_cluster.runtime.connect import put
@@ -333,8 +334,12 @@ class TrainingState(Workload):
         behavior.bests.restore(saved)
         self._settle_reuse(name, info.reuse)
         self.ledger.open(name, behavior.settings.max_steps, info.steps)
-        lesson_length = self.curriculum.watched().get(name, 0)
-        self.logger.open(name, info.steps, behavior.settings, saved, lesson_length)
+        judging = Judging(
+            self.settings.scored_statistic(name),
+            self.curriculum.measures(name),
+            self.curriculum.watched().get(name, 0),
+        )
+        self.logger.open(name, info.steps, behavior.settings, saved, judging)
         untrained = not (info.steps or self.run_plan.initial_states.find(name, self.settings))
         self.logger.findings.open(behavior.spec, behavior.settings, untrained)
 
@@ -381,7 +386,9 @@ class TrainingState(Workload):
             if name in self.league.members:
                 latest |= self._rate_matches(name, rollout)
             scored = (info.epoch, rollout.revision) == (self._score_epoch, self._build_revision)
-            self.logger.add_steps(name, before, rollout.engine, info, latest, scored)
+            self.logger.add_steps(
+                name, before, rollout.engine, info, latest, scored, rollout.statistics
+            )
             board = self.logger.behaviors[name].board
             if announcements := self.curriculum.observe(
                 name, board, account.accepted / account.limit

@@ -50,6 +50,7 @@ class BestEntry(BaseModel):
     lessons: dict[str, int]
     rating: float | None = None
     trusted: bool = False  # format 1 has no such key
+    measured: float | None = None
 
 
 class BehaviorEntry(BaseModel):
@@ -62,6 +63,8 @@ class BehaviorEntry(BaseModel):
     recent_returns: list[float]
     earlier_episodes: int = 0  # of other lessons or games
     rating: float | None = None
+    statistic: str | None = None  # that is the score
+    measured: float | None = None
     best: BestEntry | None = None
     kept: list[FileRef] = []  # the numbered checkpoints, oldest first
     retired: list[int] = []  # the steps of best policies of other lessons or games

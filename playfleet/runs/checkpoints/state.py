@@ -15,15 +15,19 @@ class ReturnWindow:
     recent: tuple[float, ...] = ()  # the returns behind that mean, newest first
     earlier: int = 0  # how many of the episodes belong to other lessons or games
     rating: float | None = None  # in self-play, where it is the score
+    statistic: str | None = None  # that the user has chosen as the score
+    measured: float | None = None  # its mean
 
     @property
     def value(self) -> float | None:
-        """The score: the ELO in self-play, and otherwise the mean return."""
+        """The score: the chosen statistic, or else the ELO in self-play, or the mean return."""
+        if self.statistic:
+            return self.measured
         return self.mean_return if self.rating is None else self.rating
 
     def anew(self) -> "ReturnWindow":
         """Return one without a score, for another lesson or game."""
-        return ReturnWindow(self.episodes, earlier=self.episodes)
+        return ReturnWindow(self.episodes, earlier=self.episodes, statistic=self.statistic)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +41,19 @@ class Best:
     rating: float | None = None
     # Format 1 chose it by a plain mean of own returns, so it meets no target and is soon replaced.
     trusted: bool = True
+    measured: float | None = None  # the mean of the statistic that was chosen as the score
 
     @property
     def score(self) -> float:
-        """The ELO in self-play, and otherwise the mean return."""
+        """The chosen statistic, or else the ELO in self-play, or the mean return."""
+        if self.measured is not None:
+            return self.measured
         return self.mean_return if self.rating is None else self.rating
 
     def compares_with(self, other: "Best") -> bool:
         """Whether both scores were measured in the same way."""
-        return self.trusted and other.trusted and (self.rating is None) == (other.rating is None)
+        kinds = {(each.rating is None, each.measured is None) for each in (self, other)}
+        return self.trusted and other.trusted and len(kinds) == 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -244,6 +244,8 @@ class CheckpointStore:
                     tuple(entry.recent_returns),
                     entry.earlier_episodes,
                     entry.rating,
+                    entry.statistic,
+                    entry.measured,
                 ),
                 best=self._read_best(entry.best, damage) if entry.best else None,
                 pool=None if entry.elo is None else Pool(entry.elo, opponents),
@@ -265,7 +267,13 @@ class CheckpointStore:
             damage.append(f"The saved best policy is left out: {error}.")
             return None
         return Best(
-            entry.steps, state, entry.mean_return, entry.lessons, entry.rating, entry.trusted
+            entry.steps,
+            state,
+            entry.mean_return,
+            entry.lessons,
+            entry.rating,
+            entry.trusted,
+            entry.measured,
         )
 
     def _best_entry(self, best: Best) -> BestEntry:
@@ -276,6 +284,7 @@ class CheckpointStore:
             lessons=best.lessons,
             rating=best.rating,
             trusted=best.trusted,
+            measured=best.measured,
         )
 
     def _entry(
@@ -312,6 +321,8 @@ class CheckpointStore:
             earlier_episodes=saved.score.earlier,
             best=self._best_entry(saved.best) if saved.best else None,
             rating=saved.score.rating,
+            statistic=saved.score.statistic,
+            measured=saved.score.measured,
             kept=kept,
             retired=retired,
             replay=self._store_by_content(saved.replay, ".replay") if saved.replay else replay,

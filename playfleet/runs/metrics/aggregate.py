@@ -20,14 +20,30 @@ class Period:
 
 
 @dataclass(slots=True)
-class _Accumulator:
+class Accumulator:
+    """The values of one statistic, which become one in the way that its `aggregation` says."""
+
     aggregation: Aggregation
     count: int = 0
     total: float = 0.0
     sample: deque[float] = field(default_factory=deque)
 
+    @classmethod
+    def of(cls, how: Aggregation) -> "Accumulator":
+        """Make an empty one."""
+        return cls(
+            how, sample=deque(maxlen=HISTOGRAM_SAMPLE if how is Aggregation.HISTOGRAM else 1)
+        )
+
+    def add(self, values: Sequence[float]) -> None:
+        """Add values."""
+        self.count += len(values)
+        self.total += math.fsum(values)
+        self.sample.extend(values)
+
     @property
     def value(self) -> float:
+        """The latest, the sum or the mean."""
         if self.aggregation is Aggregation.LATEST:
             return self.sample[-1]
         return self.total if self.aggregation is Aggregation.SUM else self.total / self.count
@@ -42,7 +58,7 @@ class MetricAggregator:
     def __init__(self, every: int, start: int) -> None:
         self._every = every
         self._step = self._closed_at = start
-        self._accumulators: dict[str, _Accumulator] = {}
+        self._accumulators: dict[str, Accumulator] = {}
         self._closed: list[Period] = []
 
     def advance(self, step: int) -> None:
@@ -55,12 +71,8 @@ class MetricAggregator:
     def add(self, tag: str, values: Sequence[float], how: Aggregation = Aggregation.MEAN) -> None:
         """Add values under a tag to the open period."""
         if tag not in self._accumulators:
-            sample_size = HISTOGRAM_SAMPLE if how is Aggregation.HISTOGRAM else 1
-            self._accumulators[tag] = _Accumulator(how, sample=deque(maxlen=sample_size))
-        accumulator = self._accumulators[tag]
-        accumulator.count += len(values)
-        accumulator.total += math.fsum(values)
-        accumulator.sample.extend(values)
+            self._accumulators[tag] = Accumulator.of(how)
+        self._accumulators[tag].add(values)
 
     def take(self, final: bool = False) -> list[Period]:
         """Remove and return the closed periods; if `final`, the open one too."""

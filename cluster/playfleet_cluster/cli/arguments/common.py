@@ -64,8 +64,8 @@ def add_config(command: ArgumentParser) -> None:
 
 def add_ranking(command: ArgumentParser) -> None:
     """Add the flags of a command that ranks runs."""
-    help_text = "rank by this TensorBoard scalar, such as Policy/Entropy (default: the score)"
-    command.add_argument("--metric", metavar="TAG", help=help_text)
+    help_text = "rank by this, such as is_success or Policy/Entropy (default: the score)"
+    command.add_argument("--metric", metavar="STATISTIC", help=help_text)
     command.add_argument("--out", metavar="FILE", help="write the table: .json, .csv or .parquet")
 
 

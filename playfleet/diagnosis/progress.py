@@ -8,6 +8,8 @@ import numpy as np
 
 from playfleet.core.findings import Estimate
 from playfleet.core.lease import Episode
+from playfleet.core.measure import INFO_MEAN, with_success
+from playfleet.core.tags import SUCCESS
 
 LEAST_EPISODES = 16  # that an estimate is made from
 LEAST_SUCCESS_VALUES = 50
@@ -99,6 +101,9 @@ class Progress:
             weight = 1 / min(self.episodes, 100)
             self.length += weight * (episode.length - self.length)
             self.truncated_share += weight * (episode.truncated - self.truncated_share)
+            for tag, value in with_success(episode.statistics, SUCCESS in self.successes).items():
+                if not tag.startswith(INFO_MEAN):
+                    self.add_statistic(tag, [value])
             for history in self.successes.values():
                 history.returns.add(episode.total_return)
 

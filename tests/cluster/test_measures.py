@@ -8,6 +8,7 @@ from playfleet.core.errors import UsageError
 from playfleet.core.lease import Episode
 from playfleet.core.measure import Measure
 from playfleet.core.tags import ELO, SUCCESS
+from playfleet.diagnosis.progress import Progress
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
 from playfleet.settings.schema import RunSettings
@@ -103,6 +104,13 @@ def test_the_success_rate_of_a_period_counts_episodes_that_say_nothing():
     sim = simulate(1, 4, lambda seat: (1, float(seat == 0)), update_size=40)
     (period,) = sim.run.logger.behaviors["a"].metrics.take(final=True)
     assert period.scalars[SUCCESS] == 0.25
+
+
+def test_the_diagnosis_sees_the_same_success_rate():
+    progress, lost = Progress(None, False), Episode(1, 0, 0, 1, False)
+    progress.add_episodes([lost._replace(statistics={SUCCESS: 1.0}), lost, lost, lost] * 25)
+    progress.close_stages(100)
+    assert progress.successes[SUCCESS].stages[0].success.mean == approx(0.25)
 
 
 def test_what_belongs_to_no_episode_is_shared_by_those_that_end_on_its_engine():

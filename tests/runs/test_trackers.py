@@ -13,6 +13,9 @@ import pytest
 import requests
 
 from playfleet.core.errors import UsageError
+from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
+from playfleet.runs.checkpoints.store import CheckpointStore
+from playfleet.runs.folder import RunFolder
 from playfleet.runs.metrics.aggregate import Period
 from playfleet.runs.metrics.sinks import SinkThread, open_sinks
 from playfleet.runs.metrics.trackers import tracker
@@ -90,6 +93,14 @@ def test_a_missing_library_is_refused_with_the_command(key, package, monkeypatch
     monkeypatch.setitem(sys.modules, key, None)
     with pytest.raises(UsageError, match=f"pip install {package}$"):
         command("t", [10], **{key: "somewhere"})
+
+
+def test_a_run_has_its_token_before_its_first_checkpoint_and_after_a_resume(tmp_path):
+    first, resumed, replacing = (CheckpointStore(RunFolder(tmp_path)) for _ in range(3))
+    token = first.token_to_save
+    first.save(Checkpoint({"a": BehaviorCheckpoint(1, b"state")}), (), RunSettings())
+    resumed.load()
+    assert resumed.token_to_save == token != replacing.token_to_save
 
 
 def wandb_records(folder):

@@ -248,6 +248,11 @@ class SelfPlaySettings(Block):
     play_against_latest_model_ratio: Fraction = setting(
         0.5, "Chance of facing the current weights rather than a snapshot."
     )
+    prioritized: Flag = setting(
+        False,
+        "Draw the snapshots that are hardest to beat most often, and have the `window` span the "
+        "whole run. Not in ML-Agents.",
+    )
     initial_elo: float = setting(1200.0, "The rating at the start.")
 
     @model_validator(mode="after")

@@ -154,11 +154,11 @@ def test_elo_by_hand():
 
 def test_beating_a_snapshot_counts_and_beating_oneself_does_not():
     games = league([("a", 0), ("a", 1)], play_against_latest_model_ratio=0)
-    games.count_learner("a", 1, [match(1)])
+    games.count_learner("a", 1, [match(1)], {"a": 0})
     assert games.pool("a").elo == 1200
     games.add_snapshot("a", b"old")
     games.count_opponent("a", 5)
-    games.count_learner("a", 1, [match(1), match(None)])
+    games.count_learner("a", 1, [match(1), match(None)], games.opponent_numbers())
     assert (games.pool("a").elo, games.pool("a").opponents[0].elo) == (1200.5, 1199.5)
 
 
@@ -176,11 +176,48 @@ def test_the_pool_is_a_ring_from_which_opponents_are_drawn():
     assert drawn.count(b"") == pytest.approx(250, abs=45)
 
 
+def test_a_match_counts_for_the_opponent_of_its_lease():
+    games = league([("a", 0), ("a", 1)], play_against_latest_model_ratio=1)
+    for graph in (b"1", b"2"):
+        games.add_snapshot("a", graph)
+    games.count_learner("a", 1, [match(1)], {"a": 1})
+    assert [each.elo for each in games.pool("a").opponents] == [1199.5, 1200]
+
+
+def test_prioritized_opponents_span_the_run_and_the_hard_ones_are_drawn():
+    games = league(
+        [("a", 0), ("a", 1)], window=3, play_against_latest_model_ratio=0, prioritized=True
+    )
+    for number in range(1, 10):
+        games.add_snapshot("a", b"%d" % number)
+    first, middle, last = games.members["a"].pool
+    assert (first.graph, last.graph) == (b"1", b"9")
+    for opponent, results in ((first, [0] * 8), (middle, [1] * 8), (last, [0, 1] * 4)):
+        games.count_learner("a", 1, list(map(match, results)), {"a": opponent.number})
+    drawn = []
+    for _ in range(1070):
+        games.count_opponent("a", 5)
+        drawn.append(games.members["a"].opponent)
+    counts = [sum(each is opponent for each in drawn) for opponent in (first, middle, last)]
+    assert counts == pytest.approx([810, 10, 250], abs=45)  # 0.9, 0.1 and 0.5, squared
+
+
+@pytest.mark.parametrize(("as_second", "confirmed"), [(0.5, False), (1, True)])
+def test_a_policy_that_loses_to_its_past_over_both_sides_is_not_confirmed(as_second, confirmed):
+    games = league([("a", 0), ("a", 1)])
+    games.add_snapshot("a", b"old")
+    games.count_learner("a", 30, [match(0)] * 100, {"a": 1})
+    assert games.is_confirmed("a")  # that side may just be the weaker one
+    games.rotate({"a"})
+    games.count_learner("a", 1, [match(as_second)] * 100, {"a": 1})
+    assert games.is_confirmed("a") == confirmed
+
+
 def test_teams_take_turns_and_a_finished_team_gives_up_its_own():
     games = league([("striker", 1), ("goalie", 0)])
-    games.count_learner("striker", 29, [])
+    games.count_learner("striker", 29, [], {})
     assert not games.rotate({"striker", "goalie"})
-    games.count_learner("striker", 1, [])
+    games.count_learner("striker", 1, [], {})
     assert games.rotate({"striker", "goalie"})
     assert (games.learning_team, games.resets) == (0, 1)
     assert games.rotate({"striker"})

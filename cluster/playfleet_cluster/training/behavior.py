@@ -10,7 +10,7 @@ from playfleet.core.specs import BehaviorSpec
 from playfleet.runs.names import file_name
 from playfleet.settings.behavior import BehaviorSettings
 from playfleet_cluster.training.best import BestTracker
-from playfleet_cluster.training.self_play import RatedPolicy
+from playfleet_cluster.training.opponents import RatedPolicy
 from playfleet_cluster.workers.workload import PendingRollout
 
 

@@ -1,6 +1,6 @@
 """Self-play: which team learns, whom it faces, and everyone's ELO rating."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 from statistics import fmean
@@ -8,6 +8,7 @@ from statistics import fmean
 from playfleet.core.lease import Episode
 from playfleet.runs.checkpoints.state import Checkpoint, Opponent, Pool
 from playfleet.settings.behavior import SelfPlaySettings
+from playfleet_cluster.training.opponents import FADING, RatedPolicy, Record, thinned
 
 
 def elo_change(rating: float, opposition: float, result: float) -> float:
@@ -19,26 +20,20 @@ def elo_change(rating: float, opposition: float, result: float) -> float:
 
 
 @dataclass(slots=True)
-class RatedPolicy:
-    """A policy and its rating. The latest one has no graph, since the learner holds it."""
-
-    elo: float
-    graph: bytes = b""
-
-
-@dataclass(slots=True)
 class Member:
     """One self-play behavior."""
 
     settings: SelfPlaySettings
     latest: RatedPolicy
     pool: list[RatedPolicy]
-    opponent: (
-        RatedPolicy  # who plays its teams while they are not learning: `latest`, or from the pool
-    )
+    opponent: RatedPolicy  # plays its teams while they do not learn: `latest`, or from the pool
     teams: set[int] = field(default_factory=set)
     opponent_steps: int = 0
     matches: int = 0  # that were rated since the start, or since the lesson or the game changed
+
+    def numbered(self, number: int) -> RatedPolicy:
+        """The snapshot of that number. The latest policy stands for one that is gone."""
+        return next((each for each in self.pool if each.number == number), self.latest)
 
 
 class League:
@@ -92,9 +87,14 @@ class League:
     def add_snapshot(self, name: str, graph: bytes) -> None:
         """Add the latest policy to the opponents, and drop any beyond `window`."""
         member = self.members[name]
-        member.pool = [*member.pool, RatedPolicy(member.latest.elo, graph)][
-            -member.settings.window :
-        ]
+        for record in (record for each in member.pool for record in each.records.values()):
+            record.fade(FADING)
+        number = member.pool[-1].number + 1 if member.pool else 1
+        pool, size = (
+            [*member.pool, RatedPolicy(member.latest.elo, graph, number)],
+            member.settings.window,
+        )
+        member.pool = thinned(pool, size) if member.settings.prioritized else pool[-size:]
 
     def count_opponent(self, name: str, steps: int) -> None:
         """Count an opponent's steps, and draw another one every `swap_steps`."""
@@ -103,25 +103,46 @@ class League:
         if member.opponent_steps >= member.settings.swap_steps:
             member.opponent_steps %= member.settings.swap_steps
             latest = self._rng.random() < member.settings.play_against_latest_model_ratio
-            member.opponent = self._rng.choice(member.pool or [member.latest])
-            if latest:
-                member.opponent = member.latest
+            member.opponent = member.latest if latest else self._draw(member)
+
+    def opponent_numbers(self) -> dict[str, int]:
+        """Which policy of each behavior is the opponent now. A lease carries this."""
+        return {name: member.opponent.number for name, member in self.members.items()}
+
+    def is_confirmed(self, name: str) -> bool:
+        """Whether no past policy has lately beaten the behavior's latest.
+
+        In a game that runs in a circle the rating rises for ever, while old policies win again.
+        """
+        member = self.members[name]
+        sides = len(member.teams)
+        return sides < 2 or not any(each.beats_the_learner(sides) for each in member.pool)
 
     def rating(self, name: str) -> float | None:
         """A behavior's ELO. None without self-play, or until the game shows a second team."""
         teams = {team for member in self.members.values() for team in member.teams}
         return self.members[name].latest.elo if name in self.members and len(teams) > 1 else None
 
-    def count_learner(self, name: str, steps: int, episodes: Sequence[Episode]) -> None:
-        """Count the learning team's steps, and update the ratings from its matches."""
+    def count_learner(
+        self, name: str, steps: int, episodes: Sequence[Episode], faced: Mapping[str, int]
+    ) -> None:
+        """Count the learning team's steps, and rate its matches against the `faced` numbers.
+
+        Those are the lease's, since another opponent may have been drawn while it was played.
+        """
         member = self.members[name]
-        others = [m.opponent for m in self.members.values() if m.teams - {self.learning_team}]
+        others = [
+            each.numbered(faced.get(other, 0))
+            for other, each in self.members.items()
+            if each.teams - {self.learning_team}
+        ]
         for result in (e.result for e in episodes if others and e.result is not None):
             change = elo_change(member.latest.elo, fmean(other.elo for other in others), result)
             member.latest.elo += change
             member.matches += 1
             for other in others:
                 other.elo -= change
+                other.records.setdefault(self.learning_team, Record()).add(result)
         self.team_steps += steps
 
     def rotate(self, unfinished: Collection[str]) -> bool:
@@ -135,6 +156,12 @@ class League:
         self.team_steps = 0
         return self._give_turn((later or teams)[0])
 
+    def _draw(self, member: Member) -> RatedPolicy:
+        pool = member.pool or [member.latest]
+        if not member.settings.prioritized:
+            return self._rng.choice(pool)
+        return self._rng.choices(pool, [each.priority(self.learning_team) for each in pool])[0]
+
     def _give_turn(self, team: int) -> bool:
         changed = self.learning_team not in (None, team)
         self.learning_team = team
@@ -146,5 +173,6 @@ class League:
         rating = self._checkpoint.ratings.get(name, settings.initial_elo)
         pool = saved.pool if saved and saved.pool else Pool(rating)
         latest = RatedPolicy(pool.elo)
-        opponents = [RatedPolicy(o.elo, o.graph) for o in pool.opponents][-settings.window :]
+        kept = enumerate(pool.opponents[-settings.window :], 1)
+        opponents = [RatedPolicy(each.elo, each.graph, number) for number, each in kept]
         return Member(settings, latest, opponents, opponent=latest)

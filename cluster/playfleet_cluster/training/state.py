@@ -600,6 +600,8 @@ class TrainingState(Workload):
             return
         if rating is not None and self.league.members[name].matches < MIN_WINDOW:
             return
+        if rating is not None and behavior.bests.best and not self.league.is_confirmed(name):
+            return
         # In an asymmetric game a rating also moves as the other side learns. So ratings are
         # compared only within one turn, while the opponents are frozen.
         one_sided = rating is not None and len(behavior.teams) == 1
@@ -630,7 +632,9 @@ class TrainingState(Workload):
         """Count a self-play behavior's matches. Returns any rating, as a statistic."""
         info = rollout.fragment_infos[name]
         if rollout.lease.learning_team == self.league.learning_team:
-            self.league.count_learner(name, info.steps, info.episodes)
+            self.league.count_learner(
+                name, info.steps, info.episodes, self.league.opponent_numbers()
+            )
         if (rating := self.league.rating(name)) is not None:
             return {ELO: rating}
         self.logger.warn_once(

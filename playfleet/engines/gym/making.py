@@ -17,6 +17,7 @@ from playfleet.engines.gym.env_group import EnvGroup
 from playfleet.engines.gym.env_spec import EnvSpec
 from playfleet.engines.gym.rendering import Renderer, make_rendering
 from playfleet.engines.gym.teams import refuse_self_play
+from playfleet.engines.gym.turns import TurnBasedEnv
 from playfleet.engines.gym.vector import VectorEnvGroup
 from playfleet.settings.plugins import load_source
 
@@ -74,14 +75,18 @@ def _group_with(first: Any, make: Callable[[], Any], env_spec: EnvSpec) -> EnvGr
     settings = env_spec.settings
     if isinstance(first, VectorEnv):
         return VectorEnvGroup(first, env_spec, settings.fleet_settings.autoreset)
-    parallel = hasattr(first, "possible_agents") and not hasattr(first, "agent_iter")
-    if not parallel and not isinstance(first, gymnasium.Env):
+    has_agents = hasattr(first, "possible_agents")
+    if not has_agents and not isinstance(first, gymnasium.Env):
         raise UsageError(
             f"--env {env_spec.reference} gives a {type(first).__name__}. Return a gymnasium.Env, "
-            "a gymnasium.vector.VectorEnv, or PettingZoo's parallel_env()."
+            "a gymnasium.vector.VectorEnv, or PettingZoo's env() or parallel_env()."
         )
     name = naming.behavior_name(env_spec.reference)
-    if not parallel:
+    if not has_agents:
         refuse_self_play(settings, settings.sole_behavior(name))
     envs = [first, *(make() for _ in range(settings.env_settings.num_areas - 1))]
-    return EnvCopies(envs if parallel else [SingleAgentEnv(env, name) for env in envs], env_spec)
+    if not has_agents:
+        envs = [SingleAgentEnv(env, name) for env in envs]
+    elif hasattr(first, "agent_iter"):
+        envs = [TurnBasedEnv(env) for env in envs]
+    return EnvCopies(envs, env_spec)

@@ -9,7 +9,7 @@ from playfleet.core.errors import PlayfleetError, UsageError
 if TYPE_CHECKING:
     from playfleet.inference.loaded import Policy, load_policy
     from playfleet.runs.reading import RunData, load_run
-    from playfleet_cluster.api import compare, evaluate, sweep, train
+    from playfleet_cluster.api import compare, evaluate, match, sweep, train
 
 __all__ = [
     "PlayfleetError",
@@ -20,6 +20,7 @@ __all__ = [
     "evaluate",
     "load_policy",
     "load_run",
+    "match",
     "sweep",
     "train",
 ]

@@ -16,12 +16,13 @@ from playfleet.settings.uris import join_location, parse_location
 from playfleet_cluster.evaluate import evaluate as evaluate_here
 from playfleet_cluster.jobs.bundle import results_folders
 from playfleet_cluster.jobs.submit import submit
+from playfleet_cluster.match import match as match_here
 from playfleet_cluster.resolve import GivenFlags, training_settings
 from playfleet_cluster.runtime.ray_job import is_jobs_api, keep_results_out_of_the_job
 from playfleet_cluster.subprocess_call import in_subprocess
 from playfleet_cluster.sweeps.sweep import sweep as sweep_here
 
-__all__ = ["compare", "evaluate", "sweep", "train"]
+__all__ = ["compare", "evaluate", "match", "sweep", "train"]
 
 _WITH_VALUE = {"--set", "--env-args", *(name for name, flag in FLAGS.items() if flag.value)}
 _KNOWN_FLAGS = {"--debug", *_WITH_VALUE, *FLAGS}
@@ -101,4 +102,5 @@ def _check_flag(flag: str, value: Any) -> None:
 
 train = in_subprocess(train_here)
 evaluate = in_subprocess(evaluate_here)
+match = in_subprocess(match_here)
 sweep = in_subprocess(sweep_here)

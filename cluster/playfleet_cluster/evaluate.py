@@ -1,7 +1,7 @@
 """Evaluates every policy on every game, in this process or as jobs on a cluster."""
 
 import logging
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,30 @@ class EvaluationStopped(PlayfleetError):
         self.exit_code, self.rows = exit_code, rows
 
 
+class ResultFiles:
+    """The files of `--out` and `--episodes-out`. Creating this checks their names."""
+
+    def __init__(
+        self, out: str | Path | None = None, episodes_out: str | Path | None = None
+    ) -> None:
+        if out and out == episodes_out:
+            raise UsageError("--out and --episodes-out name the same file. Give each its own.")
+        self._files = [TableFile(path) if path else None for path in (out, episodes_out)]
+        self.wants_episodes = bool(episodes_out)
+
+    def write(self, result: EvalResult) -> list[str]:
+        """Replace the files. Returns the message of each write that fails."""
+        errors = []
+        for file, rows in zip(self._files, (result.rows, result.episodes), strict=True):
+            try:
+                if file:
+                    file.write(rows)
+            except PlayfleetError as error:
+                log.warning("%s", error)
+                errors.append(str(error))
+        return errors
+
+
 @console.on_screen()
 def evaluate(
     runs_or_models: Names,
@@ -46,54 +70,58 @@ def evaluate(
     `settings` are keys of the config by their dotted paths, such as `env_settings.num_envs`.
     A failed evaluation has an `error` in its row. The files are rewritten after each evaluation.
     """
-    if isinstance(settings, Mapping):
-        settings = [Override(key, plain(value), "settings") for key, value in settings.items()]
-    overrides = [*settings, *_limit_overrides(episodes, steps)]
-    episodes = episodes and int(episodes)
-    if out and out == episodes_out:
-        raise UsageError("--out and --episodes-out name the same file. Give each its own.")
-    rows_file, episodes_file = (TableFile(path) if path else None for path in (out, episodes_out))
+    overrides = [*as_overrides(settings), *_limit_overrides(episodes, steps)]
+    episodes, files = episodes and int(episodes), ResultFiles(out, episodes_out)
     found = policies.resolve_all(names_in(runs_or_models), str(results_dir))
     games: Sequence[str | None] = names_in(envs) or (None,)
     tasks = [make_task(policy, env, episodes, overrides) for policy in found for env in games]
     if not tasks:
         raise UsageError("There is nothing to evaluate. Name a run, a checkpoint or a model.")
+    return evaluate_all(tasks, files)
+
+
+def evaluate_all(tasks: Sequence[EvalTask], files: ResultFiles) -> list[Row]:
+    """Play the tasks in order, and return their rows. Raises EvaluationStopped."""
+    total = EvalResult([], [])
+
+    def so_far(result: EvalResult) -> EvalResult:
+        total.rows.extend(result.rows)
+        total.episodes.extend(result.episodes if files.wants_episodes else [])
+        return total
+
     with closing(run_tasks(tasks)) as played:
-        return _collect_rows(played, rows_file, episodes_file)
+        return collect_rows(played, so_far, files)
 
 
-def _collect_rows(
-    results: Iterable[EvalResult], rows_file: TableFile | None, episodes_file: TableFile | None
+def as_overrides(settings: Mapping[str, Any] | Sequence[Override]) -> Sequence[Override]:
+    """Take the `settings` of the Python API, or the overrides that flags have made."""
+    if isinstance(settings, Mapping):
+        return [Override(key, plain(value), "settings") for key, value in settings.items()]
+    return settings
+
+
+def collect_rows(
+    results: Iterable[EvalResult], so_far: Callable[[EvalResult], EvalResult], files: ResultFiles
 ) -> list[Row]:
-    """Collect the rows, and rewrite the files after each result. A failed write stops nothing."""
+    """Collect the rows, and rewrite the files after each result. A failed write stops nothing.
+
+    `so_far` is given each result, and returns the rows and episodes of all results until then.
+    """
     rows: list[Row] = []
-    episodes: list[Row] = []
-    write_errors: list[str | None] = []
+    write_errors: list[str] = []
     try:
         for result in results:
-            rows += result.rows
-            episodes += result.episodes if episodes_file else []
-            write_errors = [_write(rows_file, rows), _write(episodes_file, episodes)]
+            total = so_far(result)
+            rows, write_errors = total.rows, files.write(total)
             if result.exit_code > 128:
-                raise EvaluationStopped(rows[-1]["error"], result.exit_code, rows)
+                raise EvaluationStopped(result.rows[-1]["error"], result.exit_code, rows)
     except PlayfleetError as error:
         if isinstance(error, EvaluationStopped) or not rows:
             raise
         raise EvaluationStopped(str(error), 1, rows) from error
-    if any(write_errors):
-        raise EvaluationStopped(" ".join(filter(None, write_errors)), 1, rows)
+    if write_errors:
+        raise EvaluationStopped(" ".join(write_errors), 1, rows)
     return rows
-
-
-def _write(file: TableFile | None, rows: list[Row]) -> str | None:
-    """Write the rows, if there is a file. Returns the error message if that fails."""
-    try:
-        if file:
-            file.write(rows)
-    except PlayfleetError as error:
-        log.warning("%s", error)
-        return str(error)
-    return None
 
 
 def run_tasks(tasks: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:

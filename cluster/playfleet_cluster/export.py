@@ -76,7 +76,9 @@ def export_run(
     settings = RunSettings.model_validate(checkpoints.settings)
     for name in names:
         saved = checkpoint.behaviors[name]
-        policy = _restore(saved.state, folder.show(folder.behavior(name)), settings, latest, plugin)
+        policy = restore_for_export(
+            saved.state, folder.show(folder.behavior(name)), settings, latest, plugin
+        )
         token = checkpoints.run_token if out else None
         model = make_model(settings, *policy, saved.steps, saved.score.mean_return, token)
         stem = folder.model(name, "")
@@ -102,14 +104,14 @@ def _export_file(
     checkpoints = CheckpointStore(folder)
     latest = checkpoints.load()
     settings = RunSettings.model_validate(checkpoints.settings) if latest else None
-    policy = _restore(state, folder.show(path), settings, latest, plugin)
+    policy = restore_for_export(state, folder.show(path), settings, latest, plugin)
     steps = re.search(r"-(\d+)$", path.stem)
     token = checkpoints.run_token if out else None
     model = make_model(settings, *policy, int(steps[1]) if steps else None, None, token)
     _write(folder, path.with_suffix(""), out, model, overwrite=force or bool(latest and not out))
 
 
-def _restore(
+def restore_for_export(
     state: bytes,
     source: str,
     settings: RunSettings | None,

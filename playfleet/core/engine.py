@@ -63,6 +63,8 @@ class Reports:
     results: Floats | None = None
     # [agent], with ends: the game's own statistics of each episode, by tag. All are finite.
     statistics: Sequence[dict[str, float] | None] | None = None
+    # [agent]: which of the engine's games each plays in. Without it, a match goes by `groups`.
+    arenas: list[int] | None = None
 
     @property
     def deciding(self) -> bool:

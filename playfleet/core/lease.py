@@ -10,6 +10,8 @@ from playfleet.core.specs import BehaviorSpec
 
 W = TypeVar("W")  # weights, or a reference to them
 
+MATCH = "the match"  # in a behavior's place, it names the FragmentInfo whose episodes are games
+
 
 @dataclass(frozen=True, slots=True)
 class EnvConfig:
@@ -32,6 +34,7 @@ class Lease(Generic[W]):
     opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
     learning_team: int | None = None  # in those, every other team is an opponent
     episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
+    games: int = 0  # a match: how many more of the learning team's games, in place of any quota
     evaluating: bool = False
     # A limit on exchanges. With it, a lease that runs out of `seconds` is sent again to finish.
     exchanges: int | None = None

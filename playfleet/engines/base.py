@@ -142,6 +142,10 @@ class BaseKind:
         """Return every file of an exported model, by the ending of its name."""
         return {".onnx": self.export_model(weights, probe, metadata)}
 
+    def loaded_by(self, weights: Weights) -> str:
+        """Name what loads this policy's model, with its versions, for a model's card."""
+        return "An ONNX runtime with opset 9"
+
     def read_model(self, path: Path) -> bytes | None:
         """Read a game's own model files as a `Weights.graph`, to start training from them.
 

@@ -105,8 +105,9 @@ class Policy:
             )
         else:
             allowed = np.array([self._masks.read(masks)])
-        reports = Reports(self._spec, 0, [*range(rows)], [], np.zeros(rows, np.float32))
-        reports.allowed = allowed
+        reports = Reports(
+            self._spec, 0, [*range(rows)], [], np.zeros(rows, np.float32), None, allowed
+        )
         normalize_reports(reports, Notices())
         return reports.allowed
 

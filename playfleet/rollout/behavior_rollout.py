@@ -71,7 +71,7 @@ class BehaviorRollout:
         if reports.deciding:
             return Request(reports, streams, non_finite)
         statistics = reports.statistics or [None] * len(streams)
-        for ending in zip(reports.ids, streams, _results(reports), statistics, strict=True):
+        for ending in zip(reports.ids, streams, match_results(reports), statistics, strict=True):
             self._end(reports.team, *ending)
         return None
 
@@ -155,7 +155,7 @@ class BehaviorRollout:
         table.release(agent)
 
 
-def _results(ends: Reports) -> list[float | None]:
+def match_results(ends: Reports) -> list[float | None]:
     """Return each agent's match result: the engine's, or else by ML-Agents' rule."""
     if ends.results is not None:
         return list(ends.results.tolist())

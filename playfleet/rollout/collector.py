@@ -16,12 +16,13 @@ from playfleet.core.engine import (
     NeedsRestart,
 )
 from playfleet.core.fragment import Fragment
-from playfleet.core.lease import EnvConfig, Lease, RolloutResult
+from playfleet.core.lease import MATCH, EnvConfig, Lease, RolloutResult
 from playfleet.core.policy import Weights
 from playfleet.core.specs import BehaviorSpec
 from playfleet.rollout.behavior_rollout import BehaviorRollout, Request, TeamPolicy
 from playfleet.rollout.model_file import InferencePolicy, open_policy
 from playfleet.rollout.nan_filter import NanFilter
+from playfleet.rollout.referee import Referee
 
 IDS_PER_WORKER = 2**40
 
@@ -42,6 +43,7 @@ class EngineCollector:
         self._env_config = EnvConfig()
         self._specs: dict[tuple[str, int], BehaviorSpec] = {}
         self._rollouts: dict[str, BehaviorRollout] = {}
+        self._referee = Referee(self._first_id)
         self._policies: dict[int, tuple[Weights, InferencePolicy]] = {}
         self._requests: list[Request] = []
         self._exchanges = self._exchanges_before_lease = 0
@@ -70,6 +72,7 @@ class EngineCollector:
         self._load_policies()
         for name in lease.episodes.keys() & self._rollouts.keys():
             self._rollouts[name].set_episode_quota(lease.episodes[name])
+        self._referee.set_quota(lease.games)
         if self._engine:
             self._play(self._engine)
         result, fragments = self._result, {}
@@ -80,6 +83,8 @@ class EngineCollector:
                 result.fragment_infos[name], fragment = rollout.take_fragment(quota, epoch)
                 if fragment:
                     fragments[name] = fragment
+        if lease.games:
+            result.fragment_infos[MATCH] = self._referee.take()
         for _, policy in self._policies.values():
             result.engine.notices.extend(policy.notices)
         result.engine_ended = self._engine is None
@@ -99,10 +104,14 @@ class EngineCollector:
             self._forget_agents()
         for reports in exchange.reports:
             rollout = self._rollout_for(reports.spec, reports.team)
-            if request := rollout.observe(*self._nan_filter.check(reports)):
+            checked = self._nan_filter.check(reports)
+            if request := rollout.observe(*checked):
                 self._requests.append(request)
                 if exchange.after_gap:
                     rollout.end_streams(request)
+            elif self._lease.games:
+                self._referee.on_ends(*checked)
+        self._referee.settle()
         for statistic in exchange.statistics:
             if math.isfinite(statistic.value):
                 key = statistic.key, statistic.aggregation
@@ -123,6 +132,8 @@ class EngineCollector:
             name = request.reports.spec.name
             team_policy = self._team_policy(name, request.reports.team)
             answer.actions.append(self._rollouts[name].act(request, team_policy, self._exchanges))
+            if self._lease.games and self._is_followed(request):
+                self._referee.on_decision(request.reports, request.non_finite, self._exchanges)
         if self._env_config.epoch != before.epoch and not answer.reset:
             for rollout in self._rollouts.values():
                 rollout.begin_generation()
@@ -149,12 +160,19 @@ class EngineCollector:
         lease = self._lease
         if lease.exchanges and self._exchanges - self._exchanges_before_lease >= lease.exchanges:
             return False
+        if lease.games and not self._referee.remaining:
+            return False
         return not self._result.new_behaviors and all(
             name in lease.weights
             and rollout.steps < lease.quotas.get(name, math.inf)
             and (name not in lease.episodes or rollout.episodes_remaining)
             for name, rollout in self._rollouts.items()
         )
+
+    def _is_followed(self, request: Request) -> bool:
+        """Whether these agents are of the team whose games a match counts."""
+        lease, reports = self._lease, request.reports
+        return reports.spec.name in lease.opponents and reports.team == lease.learning_team
 
     def _rollout_for(self, spec: BehaviorSpec, team: int) -> BehaviorRollout:
         known = self._specs.get((spec.name, team))
@@ -189,5 +207,6 @@ class EngineCollector:
 
     def _forget_agents(self) -> None:
         self._requests = []
+        self._referee.forget_games()
         for rollout in self._rollouts.values():
             rollout.forget_agents()

@@ -98,7 +98,7 @@ def _result(
     behaviors: list[tuple[str | None, EvalQuota | None]] = [*sorted(quotas.items())]
     for behavior, quota in behaviors or [(None, None)]:
         names = {"policy": task.policy.name, "env": task.env, "behavior": behavior}
-        episodes = _episodes(quota) if quota else []
+        episodes = _episodes(quota, with_points=bool(task.opponent)) if quota else []
         usable = episodes if quota and quota.finished and not quota.silent_slots else []
         weights = [episode["weight"] for episode in usable]
         returns, lengths, groups = (
@@ -166,7 +166,7 @@ def _game_columns(task: EvalTask) -> Row:
     }
 
 
-def _episodes(quota: EvalQuota) -> list[Row]:
+def _episodes(quota: EvalQuota, with_points: bool = False) -> list[Row]:
     """Make a row for each episode, sorted by engine so that timing does not change the order."""
     episodes = sorted(quota.episodes, key=lambda entry: entry[0])
     slots = [(engine, episode.start.slot) for engine, episode in episodes]
@@ -183,6 +183,7 @@ def _episodes(quota: EvalQuota) -> list[Row]:
             "truncated": episode.truncated,
             "weight": weight,
         }
+        | ({"points": episode.result} if with_points else {})
         | {STATISTIC_PREFIX + tag: v for tag, v in (failure | (episode.statistics or {})).items()}
         for (engine, episode), weight in zip(episodes, weights, strict=True)
     ]

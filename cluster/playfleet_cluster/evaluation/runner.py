@@ -57,11 +57,10 @@ class Evaluation(Workload):
         leases = []
         for engine in engines:
             known = engine.throughput.behaviors
-            remaining = {name: each.remaining[engine.index] for name, each in self.quotas.items()}
+            has_share = any(quota.remaining[engine.index] for quota in self.quotas.values())
             is_idle = engine.phase.takes_leases and not engine.throughput.leases
-            if is_idle and (any(remaining.values()) or not known):
-                wanted = {name: remaining[name] for name in known if remaining[name]}
-                leases.append((engine.index, self._lease(known, wanted)))
+            if is_idle and (has_share or not known):
+                leases.append((engine.index, self._lease(engine.index, known)))
         return leases
 
     def register_behavior(self, spec: BehaviorSpec, team: int, engine: int) -> None:
@@ -126,7 +125,9 @@ class Evaluation(Workload):
                 done = quota.limit - sum(quota.remaining)
                 log.info("%s: %d of %d %s.", name, done, quota.limit, unit)
 
-    def _lease(self, behaviors: set[str], wanted: dict[str, int]) -> Lease[Any]:
+    def _lease(self, engine: int, behaviors: set[str]) -> Lease[Any]:
+        shares = {name: quota.remaining[engine] for name, quota in self.quotas.items()}
+        wanted = {name: shares[name] for name in behaviors if shares.get(name)}
         return Lease(
             id=next(self._lease_ids),
             weights={name: self._weights[name] for name in behaviors},

@@ -1,7 +1,7 @@
 """An evaluation task: one policy on one game, with its settings. Nothing is started here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,14 +43,18 @@ class EvalTask:
     env: str | None  # as it was given, without credentials; None for the Editor
     settings: RunSettings
     episodes: int | None  # of each behavior; None to stop at its max_steps
+    # In a match it plays the other teams, and `episodes` counts the games of the policy's team.
+    opponent: EvalPolicy | None = None
+    known_build: Build | None = None  # of an earlier task with the same game
 
     def __post_init__(self) -> None:
-        keep_layouts(self.settings, [network.spec for network in self.policy.networks.values()])
+        for policy in filter(None, (self.policy, self.opponent)):
+            keep_layouts(self.settings, [network.spec for network in policy.networks.values()])
 
     @cached_property
     def build(self) -> Build:
         """The game's build. Raises UsageError if it cannot be used."""
-        return Build(self.settings)
+        return self.known_build or Build(self.settings)
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -63,7 +67,18 @@ class EvalTask:
         return wanted and not self.policy.is_random
 
     def __str__(self) -> str:
-        return f"{self.policy.name} on {self.env or 'the Editor'}"
+        against = f" against {self.opponent.name}" if self.opponent else ""
+        return f"{self.policy.name}{against} on {self.env or 'the Editor'}"
+
+
+def sharing_builds(tasks: Sequence[EvalTask]) -> list[EvalTask]:
+    """Give the tasks of one game the same Build, so that its files are hashed only once."""
+    first: dict[tuple[str, str | None], EvalTask] = {}
+    shared = []
+    for task in tasks:
+        game = task.settings.fleet_settings.engine, task.settings.env_settings.env_path
+        shared.append(replace(task, known_build=first.setdefault(game, task).build))
+    return shared
 
 
 def make_task(

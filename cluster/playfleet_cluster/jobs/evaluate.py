@@ -23,30 +23,54 @@ from playfleet_cluster.termination import RunResult
 log = logging.getLogger(__name__)
 
 
+class UploadedPolicy(BaseModel):
+    """A policy whose networks are files of a job."""
+
+    name: str
+    files: dict[str, str]  # by behavior
+    lessons: dict[str, int]
+
+    @classmethod
+    def upload(cls, policy: EvalPolicy, bundle: JobBundle, folder: Path) -> "UploadedPolicy":
+        """Write the policy's networks into a new folder, and add them to the job."""
+        folder.mkdir()
+        files = {}
+        for number, (behavior, network) in enumerate(policy.networks.items()):
+            path = folder / f"{number}{network.suffix}"
+            path.write_bytes(network.content)
+            files[behavior] = bundle.add(path)
+        return cls(name=policy.name, files=files, lessons=dict(policy.lessons))
+
+    def load(self) -> EvalPolicy:
+        """Load the policy on the head."""
+        networks = {
+            name: load_network(Reference(Path(file), self.name))
+            for name, file in self.files.items()
+        }
+        return EvalPolicy(self.name, networks, lessons=self.lessons)
+
+
 class EvalJobSpec(BaseModel):
     """What the head needs, beside the config, to rebuild an evaluation task."""
 
-    policy: str
-    files: dict[str, str]  # by behavior
-    lessons: dict[str, int]
+    policy: UploadedPolicy
+    opponent: UploadedPolicy | None
     env: str | None
     episodes: int | None
 
     @classmethod
-    def from_task(cls, task: EvalTask, files: dict[str, str]) -> "EvalJobSpec":
-        """Describe a task whose networks are uploaded as `files`."""
-        name, lessons = task.policy.name, dict(task.policy.lessons)
-        return cls(policy=name, files=files, lessons=lessons, env=task.env, episodes=task.episodes)
+    def upload(cls, task: EvalTask, bundle: JobBundle, scratch: Path) -> "EvalJobSpec":
+        """Describe a task, and add its networks to the job."""
+        policy, opponent = UploadedPolicy.upload(task.policy, bundle, scratch / "policy"), None
+        if task.opponent:
+            opponent = UploadedPolicy.upload(task.opponent, bundle, scratch / "opponent")
+        return cls(policy=policy, opponent=opponent, env=task.env, episodes=task.episodes)
 
     def to_task(self, settings: RunSettings) -> EvalTask:
         """Rebuild the task on the head, from the uploaded files."""
         settings.env_settings.env_path = locate(settings)
-        networks = {
-            name: load_network(Reference(Path(file), self.policy))
-            for name, file in self.files.items()
-        }
-        policy = EvalPolicy(self.policy, networks, lessons=self.lessons)
-        return EvalTask(policy, self.env, settings, self.episodes)
+        opponent = self.opponent.load() if self.opponent else None
+        return EvalTask(self.policy.load(), self.env, settings, self.episodes, opponent)
 
 
 def results_from_jobs(tasks: Sequence[EvalTask]) -> Generator[EvalResult, None, None]:
@@ -83,11 +107,8 @@ def _result_from_job(api: JobsApi, task: EvalTask) -> EvalResult:
 def _send(api: JobsApi, task: EvalTask) -> str:
     """Upload the task's build and networks, and return the name of its manifest on the head."""
     with Scratch() as scratch:
-        bundle, files = JobBundle(task.settings, Path(scratch)), {}
-        for number, (behavior, network) in enumerate(task.policy.networks.items()):
-            path = Path(scratch, f"{number}{network.suffix}")
-            path.write_bytes(network.content)
-            files[behavior] = bundle.add(path)
+        bundle = JobBundle(task.settings, Path(scratch))
+        spec = EvalJobSpec.upload(task, bundle, Path(scratch))
         manifest, pieces = bundle.make_manifest()
-        manifest.flags = [EvalJobSpec.from_task(task, files).model_dump_json()]
+        manifest.flags = [spec.model_dump_json()]
         return send(api, manifest, pieces)

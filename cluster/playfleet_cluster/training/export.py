@@ -66,6 +66,11 @@ def make_model(
     return kind.model_files(weights, probe, metadata)
 
 
+def loaded_by(settings: RunSettings | None, weights: Weights) -> str:
+    """Name the versions of the engine's plugin or runtime that load the policy's model."""
+    return engine_kind(_engine_of(settings, weights.spec)).loaded_by(weights)
+
+
 def is_from_the_same_run(model: bytes, other: bytes) -> bool:
     """Whether both are ONNX files whose metadata name the same run and behavior."""
     try:

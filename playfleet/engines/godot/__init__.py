@@ -62,6 +62,18 @@ class Godot(PlainKind):
 
         return export_model(weights, probe, metadata)
 
+    def loaded_by(self, weights: Weights) -> str:
+        """Name the generation of the plugin that the model is written for."""
+        from playfleet.engines.godot.agents import is_image
+        from playfleet.engines.godot.plugins import NEW, OLD
+        from playfleet.engines.spaces import Spaces
+
+        spec = weights.spec
+        if weights.memory_size or any(map(is_image, Spaces.of(spec).observed)):
+            return f"{super().loaded_by(weights)}; Godot's plugin feeds neither memory nor images"
+        generations = (spec.plugin or NEW) if spec.actions.branches else f"{OLD} or {NEW}"
+        return f"Godot RL Agents, {generations}"
+
     def check_plugin(self, spec: BehaviorSpec) -> None:
         """Raise UsageError unless `--plugin` names one of the plugin's two generations."""
         from playfleet.engines.godot.plugins import check_plugin

@@ -184,6 +184,7 @@ class EnvCopies(EnvGroup):
             None if first.truncated is None else np.array([row.truncated for row in rows]),
             allowed,
             None if first.truncated is None else _ends(rows),
+            [row.copy for row in rows] if self._teams.players else None,
         )
 
 

@@ -15,9 +15,17 @@ Ends = tuple[Floats | None, list[dict[str, float] | None]]
 """The `results` and the `statistics` of Reports whose episodes have ended."""
 
 AgentBatch = tuple[
-    int, int, list[int], Observations, Floats, Bools | None, Bools | None, Ends | None
+    int,
+    int,
+    list[int],
+    Observations,
+    Floats,
+    Bools | None,
+    Bools | None,
+    Ends | None,
+    list[int] | None,
 ]
-"""An agent type's index, the fields of Reports from `team` to `allowed`, and any Ends."""
+"""An agent type's index, the fields of Reports from `team` to `allowed`, Ends and `arenas`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +46,7 @@ def as_exchange(
     """Turn batches into an Exchange. They travel as plain tuples, without their specs."""
     exchange = Exchange([], pictures=pictures)
     for each in batches:
-        reports = Reports(specs[each[0]], *each[1:7])
+        reports = Reports(specs[each[0]], *each[1:7], arenas=each[8])
         if ends := each[7]:
             reports.results, reports.statistics = ends
         exchange.reports.append(reports)

@@ -23,7 +23,8 @@ def refuse_self_play(settings: RunSettings, behavior: str) -> None:
     if has_self_play(settings, behavior):
         raise UsageError(
             f"{behavior} has self_play, which needs two teams, and this environment has a single "
-            "agent. Remove self_play from the config, or give a PettingZoo parallel_env()."
+            "agent. Remove self_play from the config, or give a PettingZoo parallel_env(). To "
+            "compare policies on it, use `playfleet eval` in place of a match."
         )
 
 

@@ -110,7 +110,7 @@ class VectorEnvGroup(EnvGroup):
             finals = self._final_observations(rows, before, info)
             ids = rows.tolist()
             ends = None, self._infos.end(ids)
-            batches.append((0, 0, ids, finals, rewards[rows], is_truncated, None, ends))
+            batches.append((0, 0, ids, finals, rewards[rows], is_truncated, None, ends, None))
             rewards[rows] = 0  # for the next episode's first report
         return batches + self._next_requests(batch, info, rewards, ended)
 
@@ -137,11 +137,11 @@ class VectorEnvGroup(EnvGroup):
         if not len(rows):
             return []
         observations = [values[rows] for values in self._observations]
-        return [(0, 0, rows.tolist(), observations, rewards[rows], None, allowed, None)]
+        return [(0, 0, rows.tolist(), observations, rewards[rows], None, allowed, None, None)]
 
     def _request_all(self, rewards: Floats, allowed: Bools | None) -> list[AgentBatch]:
         self._deciding = slice(None)
-        return [(0, 0, self._all_ids, self._observations, rewards, None, allowed, None)]
+        return [(0, 0, self._all_ids, self._observations, rewards, None, allowed, None, None)]
 
     def _choose_legal_actions(self, idle: Bools, allowed: Bools) -> None:
         """Replace an idle copy's repeated action, if its action mask now forbids it."""

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from playfleet.core.engine import Engine
+    from playfleet.core.policy import Weights
     from playfleet.engines.launch import Launch
 
 
@@ -29,6 +30,10 @@ class Schola(UnrealPackageKind, PlainKind):
         """Recognize an Unreal package that lists the Schola plugin."""
         root = package_root(path)
         return root is not None and has_schola(root)
+
+    def loaded_by(self, weights: Weights) -> str:
+        """Name the plugin's policy that binds the model."""
+        return "The NNE policy of Schola 2.x"
 
     def start(self, launch: Launch) -> Engine:
         """Launch the game unless it is played in the editor, and begin to call it."""

@@ -61,6 +61,12 @@ class Unity(BaseKind):
 
         return export_model(weights, probe, metadata)
 
+    def loaded_by(self, weights: Weights) -> str:
+        """Name the versions of ML-Agents that the model is written for."""
+        from playfleet.engines.unity.packages import Package
+
+        return f"Unity ML-Agents {Package.to_export_for(weights.spec).reading_alike}"
+
     def check_plugin(self, spec: BehaviorSpec) -> None:
         """Raise UsageError unless that version of ML-Agents can run the model."""
         from playfleet.engines.unity.packages import check_plugin

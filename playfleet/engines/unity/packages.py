@@ -67,6 +67,13 @@ class Package:
         """Whether its Barracuda needs `barracuda.state_width`."""
         return self.number < (1, 7)
 
+    @property
+    def reading_alike(self) -> str:
+        """The versions, from this one or its generation's first, that read its models rightly."""
+        if self.model_version == 2:
+            return f"{self} to {'1.6' if self.reads_only_action else '1.9'}"
+        return "2.x" if self.uses_barracuda else "3.0 and later"
+
     def cannot_run(self, spec: BehaviorSpec) -> str | None:
         """Name a feature of the behavior that this package would refuse or misread, if any."""
         ranks = {len(sensor.shape) for sensor in spec.sensors}

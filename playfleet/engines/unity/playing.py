@@ -105,7 +105,9 @@ class UnityModel:
         """
         actions = self.spec.actions
         if self._version == 2 and actions.branches:
-            log_probs = self._sample_outputs.get(DISCRETE, self._sample_outputs.get(ACTION, 0))
+            log_probs = self._sample_outputs[
+                DISCRETE if DISCRETE in self._sample_outputs else ACTION
+            ]
             count = round(float(np.exp(log_probs).sum()))  # each branch's probabilities sum to 1
             if count > 1 and (len(branches), sum(branches)) != (count, sum(actions.branches)):
                 raise UsageError(

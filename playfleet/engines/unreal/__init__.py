@@ -65,6 +65,10 @@ class Unreal(UnrealPackageKind):
 
         return model_files(weights)
 
+    def loaded_by(self, weights: Weights) -> str:
+        """Name the engine. A snapshot fits only the networks that the game itself has made."""
+        return "Unreal's Learning Agents 5.5 to 5.8, in the game that it was trained with"
+
     def read_model(self, path: Path) -> bytes | None:
         """Read four snapshots, given one of them or their folder."""
         from playfleet.engines.unreal.model import read_model

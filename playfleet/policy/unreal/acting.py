@@ -42,7 +42,8 @@ class UnrealInference:
         # An Or is decided before its children, which act only if it has chosen them.
         for head, draw in sorted(draws, key=lambda each: len(each[0].needs)):
             reached = (actions[:, list(head.needs)] > 0.5).all(1)
-            actions[np.ix_(reached, head.actions)] = draw(head, parameters, modifiers)[reached]
+            columns = slice(head.actions.start, head.actions.stop)
+            actions[reached, columns] = draw(head, parameters, modifiers)[reached]
         none = np.zeros((len(seen), 0), np.int64)
         return Decisions(actions, none, actions[:, :0], memory, Actions(actions, none))
 

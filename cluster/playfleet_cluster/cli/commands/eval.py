@@ -10,6 +10,7 @@ from rich.text import Text
 from playfleet.core.errors import UsageError
 from playfleet.core.measure import INFO, INFO_MEAN, Measure
 from playfleet.core.tags import SUCCESS
+from playfleet.settings.overrides import Override
 from playfleet_cluster.cli.options import overrides_in
 from playfleet_cluster.evaluate import EvaluationStopped, evaluate
 from playfleet_cluster.evaluation.gates import Gate
@@ -24,15 +25,13 @@ INFO_COLUMNS = 4  # in the table, beside those that a gate names
 
 def eval(options: Namespace) -> int:
     """Evaluate every policy on every game. If it is stopped, the results so far are printed."""
-    if {"--deterministic", "--sampled"} <= {flag for flag, _ in options.given}:
-        raise UsageError("--deterministic and --sampled exclude each other. Give one of them.")
     try:
         rows = evaluate(
             options.policies,
             options.env or (),
             episodes=options.episodes,
             steps=options.steps,
-            settings=overrides_in(options),
+            settings=evaluation_overrides(options),
             results_dir=options.results_dir,
             out=options.out,
             episodes_out=options.episodes_out,
@@ -44,6 +43,13 @@ def eval(options: Namespace) -> int:
     console.show(results_table(rows, gates))
     with console.on_screen():
         return exit_code_for(rows, gates)
+
+
+def evaluation_overrides(options: Namespace) -> list[Override]:
+    """Return the config keys that the flags of a command which measures policies set."""
+    if {"--deterministic", "--sampled"} <= {flag for flag, _ in options.given}:
+        raise UsageError("--deterministic and --sampled exclude each other. Give one of them.")
+    return overrides_in(options)
 
 
 def exit_code_for(rows: Sequence[Row], gates: Sequence[Gate]) -> int:

@@ -1,0 +1,44 @@
+"""Chooses difficulty tiers: policies whose strengths are evenly spread, and differ beyond noise."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+IsAhead = Callable[[int, int], bool]
+"""Whether one policy is stronger than another beyond noise."""
+
+
+def choose_tiers(strengths: Sequence[float], is_ahead: IsAhead, count: int) -> list[int]:
+    """Choose up to `count` policies, weakest first, each ahead of the one before.
+
+    They lie as near as they can to even steps from the weakest policy to the strongest, which is
+    the last tier. There are fewer than `count` only if no such chain of that length exists.
+    """
+    order = sorted(range(len(strengths)), key=lambda policy: (strengths[policy], policy))
+    for size in range(min(count, len(order)), 1, -1):
+        targets = np.linspace(strengths[order[-1]], strengths[order[0]], size)
+        chains = {order[-1]: (0.0, [order[-1]])}  # by their weakest policy, with their errors
+        for target in targets[1:]:
+            longer = {
+                policy: [
+                    (error + (strengths[policy] - target) ** 2, [policy, *chain])
+                    for above, (error, chain) in chains.items()
+                    if strengths[above] > strengths[policy] and is_ahead(above, policy)
+                ]
+                for policy in order
+            }
+            chains = {policy: min(options) for policy, options in longer.items() if options}
+        if chains:
+            return min(chains.values())[1]
+    return order[-1:]
+
+
+def ladder(policies: int) -> list[tuple[int, int]]:
+    """Pair the policies of a history, with far fewer pairs than all.
+
+    Each plays the next, since close games say the most. Longer rungs keep errors from adding up.
+    """
+    stride = max(round(math.sqrt(policies)), 2)
+    neighbors = [(n, n + 1) for n in range(policies - 1)]
+    return neighbors + [(n, min(n + stride, policies - 1)) for n in range(0, policies - 2, stride)]

@@ -8,6 +8,7 @@ from playfleet.core.findings import Estimate, Finding
 from playfleet.runs.versioning import Versioned
 
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
+RESUMES_KEPT = 500
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 Limit = Literal["max_steps", "target_return", "time_limit"]
@@ -73,6 +74,14 @@ class IncidentSummary(BaseModel):
     recovery_seconds: float | None = None  # from being noticed until work went on
 
 
+class Resume(BaseModel):
+    """One command that went on from a checkpoint."""
+
+    time: float  # Unix seconds
+    steps: dict[str, int]  # of each behavior, in that checkpoint
+    changes: list[str] = []  # of the settings, as "key: before -> after"
+
+
 class EngineSummary(BaseModel):
     """One engine's state and processes."""
 
@@ -91,6 +100,7 @@ class Summary(Versioned):
     behaviors: dict[str, BehaviorSummary] = {}
     findings: list[Finding] = []  # why it may not be learning; a healthy run has none
     saved: bool = False  # it has had a checkpoint
+    resumes: list[Resume] = []
     restarts: Restarts = Restarts()
     recycled: int = 0
     incidents: list[IncidentSummary] = []
@@ -116,8 +126,13 @@ class Summary(Versioned):
         except ValidationError:
             return None
 
+    def add_resume(self, resume: Resume) -> None:
+        """Record a resume. One from the same steps or later saved nothing, and is dropped."""
+        earlier = [r for r in self.resumes if sum(r.steps.values()) < sum(resume.steps.values())]
+        self.resumes = [*earlier, resume][-RESUMES_KEPT:]
+
     def carried_over(self) -> "Summary":
         """What a resume inherits: the run's history, and nothing of its last processes."""
         history = {"behaviors", "restarts", "recycled", "incidents", "incident_count", "discarded"}
-        history |= {"seconds", "build_hash", "findings"}
+        history |= {"resumes", "seconds", "build_hash", "findings"}
         return Summary.model_validate(self.model_dump(include=history))

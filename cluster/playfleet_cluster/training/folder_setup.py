@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.runs import contents, files, replacement
 from playfleet.runs.folder import RunFolder
-from playfleet.runs.summary import Summary
+from playfleet.runs.summary import Resume, Summary
 from playfleet.settings.loading import dump
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting import provenance
@@ -29,6 +30,9 @@ def open_for_training(folder: RunFolder, plan: RunPlan) -> Summary:
             contents.delete_run(folder)
         summary = before.carried_over() if before else Summary()
         summary.saved = bool(plan.checkpoint.behaviors)
+        if summary.saved and not plan.finished:
+            steps, changes = plan.checkpoint.steps, list(plan.changed_settings)
+            summary.add_resume(Resume(time=time.time(), steps=steps, changes=changes))
         return _begin(folder, plan.settings, summary)
 
 

@@ -30,6 +30,7 @@ from playfleet.settings.behavior import GAILSettings
 from playfleet.settings.loading import changes
 from playfleet.settings.plugins import load_class
 from playfleet.settings.schema import RunSettings
+from playfleet.settings.uris import without_credentials
 from playfleet_cluster.training import limits
 from playfleet_cluster.training.game_changes import game_change, reward_change
 
@@ -50,6 +51,7 @@ class RunPlan:
     initial_states: InitialStates
     on_disk: Checkpoint | None = None  # `checkpoint` before any outdated scores were reset
     changed_games: tuple[str, ...] = ()  # the behaviors whose scores those were
+    changed_settings: tuple[str, ...] = ()  # since the checkpoint
 
     @cached_property
     def unfinished(self) -> set[str]:
@@ -142,6 +144,7 @@ def prepare(settings: RunSettings, folder: RunFolder, checkpoints: CheckpointSto
         checkpoint, initial_states = Checkpoint(), _read_initial_states(settings)
     build, demonstrations = Build(settings), _read_demonstrations(settings)
     plan = RunPlan(settings, build, demonstrations, resuming, checkpoint, initial_states)
+    plan = replace(plan, changed_settings=_changed_settings(checkpoints, settings))
     if not checkpoint.behaviors or plan.finished:
         return plan
     return _without_old_scores(plan, RunSettings.model_validate(checkpoints.settings), folder)
@@ -256,13 +259,19 @@ def _check_changes(
     checkpoints: CheckpointStore, headers: Mapping[str, Header], settings: RunSettings
 ) -> None:
     """Log the settings that a resume changes, and refuse a network that the weights do not fit."""
-    before = RunSettings.model_validate(checkpoints.settings)
     for name, header in headers.items():
         if name in settings.behaviors or settings.default_settings or not settings.behaviors:
             header.check_resumable_with(settings.behavior_for(header.spec))
-    for change in changes(before.model_dump(mode="json"), settings.model_dump(mode="json")):
-        if not change.startswith("env_settings.seed"):
-            log.info("Changed since the checkpoint: %s", change)
+    for change in _changed_settings(checkpoints, settings):
+        log.info("Changed since the checkpoint: %s", change)
+
+
+def _changed_settings(checkpoints: CheckpointStore, settings: RunSettings) -> tuple[str, ...]:
+    if not checkpoints.in_use:
+        return ()
+    before = RunSettings.model_validate(checkpoints.settings)
+    found = changes(before.model_dump(mode="json"), settings.model_dump(mode="json"))
+    return tuple(without_credentials(c) for c in found if not c.startswith("env_settings.seed"))
 
 
 def _read_demonstrations(settings: RunSettings) -> Demonstrations:

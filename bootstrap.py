@@ -184,7 +184,7 @@ def install(environment: Path) -> None:
     cure = "Set PLAYFLEET_TORCH to choose a build; docs/install.md has examples."
     step(f"installing {' '.join(torch)}", cure, *wheels, "--no-deps", *torch)
     cure = "docs/install.md lists the Pythons and systems that have every package."
-    step("installing playfleet", cure, *wheels, "--editable", ".[tensorboard,test]")
+    step("installing playfleet", cure, *wheels, "--editable", ".[tensorboard,test,video]")
     escape_checkout_path(environment)
     stamp.write_text(fingerprint)
     print(f"bootstrap: installed. {how_to_run(environment)}", file=sys.stderr, flush=True)

@@ -76,6 +76,9 @@ def test_it_is_evaluated_and_resumed(fleet, stored):  # noqa: F811
     output = fleet.wait()
     assert f"resumes at step {before['steps']}" in output
     assert "left out" not in output and "empty" not in output
+    (resume,) = fleet.summary["resumes"]
+    assert resume["steps"] == {name: before["steps"]}
+    assert f"behaviors.{name}.max_steps: {before['steps']} -> {limit}" in resume["changes"]
     assert fleet.steps(name) == limit
     fleet.assert_books_agree(name)
 
@@ -104,7 +107,9 @@ def test_a_sweep_goes_on_in_its_own_trials(fleet, release):  # noqa: F811
         assert kept == ["CartPole-1500.pt", "CartPole-1700.pt"]
 
 
-@pytest.mark.parametrize("command", ["status", "export", "compare", "eval", "train"])
+@pytest.mark.parametrize(
+    "command", ["status", "export", "compare", "eval", "train", "report", "watch"]
+)
 def test_a_run_of_a_newer_format_is_refused_and_left_alone(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(RUNS[0].with_name("ppo"), tmp_path / "results" / "ppo")

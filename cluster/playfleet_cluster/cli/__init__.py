@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with reporting_errors() as status:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         try:
-            if options.command in ("demo", "eval", "export", "sweep"):
+            if options.command in ("demo", "eval", "export", "sweep", "watch"):
                 require_runtime()
             status.code = _import_command(options.command)(options)
         finally:
@@ -41,6 +41,14 @@ def _import_command(name: str) -> Callable[[Namespace], int]:
             from playfleet_cluster.cli.commands.eval import eval
 
             return eval
+        case "watch":
+            from playfleet_cluster.cli.commands.watch import watch
+
+            return watch
+        case "report":
+            from playfleet_cluster.cli.commands.report import report
+
+            return report
         case "doctor":
             from playfleet_cluster.cli.commands.doctor import doctor
 

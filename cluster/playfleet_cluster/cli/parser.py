@@ -8,7 +8,7 @@ from typing import NoReturn
 from playfleet import __version__
 from playfleet.core.errors import UsageError
 from playfleet.settings.flags import DEPRECATED
-from playfleet_cluster.cli.arguments import comparing, evaluating, runs, training
+from playfleet_cluster.cli.arguments import comparing, evaluating, runs, training, watching
 
 # A prefix that is unique among the flags of mlagents-learn means that flag, whatever flags we add.
 MLAGENTS_FLAGS = {
@@ -48,7 +48,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         near = get_close_matches(command, parser.commands, n=1) or ["train " + command]
         parser.error(f"'{command}' is not a command; did you mean `playfleet {near[0]}`?")
     subparser, env_args = parser.commands[command], None
-    if command in ("train", "eval", "sweep", "check", "doctor"):
+    if command in ("train", "eval", "sweep", "check", "doctor", "watch", "report"):
         rest, env_args = _split_env_args(rest)
     options, unknown = subparser.parse_known_args(rest)
     if unknown:
@@ -97,6 +97,8 @@ def build_parser() -> Parser:
 _COMMANDS = {
     "train": (training.train, "train a game's behaviors"),
     "eval": (evaluating.eval, "measure policies on games, without learning"),
+    "watch": (watching.watch, "play a policy at real speed, in a window or into a video"),
+    "report": (watching.report, "write one page on how a run has learned"),
     "compare": (comparing.compare, "rank runs at equal steps, and write a report"),
     "sweep": (comparing.sweep, "train many settings and seeds, and rank them"),
     "check": (training.check, "print the resolved settings, and start nothing"),

@@ -1,0 +1,77 @@
+"""A window that shows pictures at real speed, for a game that has no window of its own."""
+
+import time
+
+from PIL import Image, ImageOps
+
+from playfleet.core.errors import PlayfleetError
+from playfleet.core.picture import Picture
+
+MAX_LAG_SECONDS = 0.25  # after a longer hold-up, the pictures go on and do not hurry
+POLL_SECONDS = 0.02
+
+
+class Window:
+    """A resizable Tk window, at first of the pictures' size. Space pauses, Escape closes."""
+
+    def __init__(self) -> None:
+        try:
+            import tkinter
+        except ImportError:
+            raise PlayfleetError(
+                "This Python has no tkinter, which the window needs. Install it (on Debian, "
+                "python3-tk), or write a file with --video."
+            ) from None
+        try:
+            self._root = tkinter.Tk(className="playfleet")
+        except tkinter.TclError as error:
+            message = f"No window can be opened: {error}. Write a file with --video."
+            raise PlayfleetError(message) from None
+        self.is_open = True
+        self._paused = False
+        self._due = time.monotonic()
+        self._shown: object = None  # Tk does not keep an image alive
+        self._label = tkinter.Label(self._root, background="black", borderwidth=0)
+        self._label.pack(fill="both", expand=True)
+        self._root.protocol("WM_DELETE_WINDOW", self._on_close)
+        self._root.bind("<Escape>", self._on_close)
+        self._root.bind("<space>", self._on_pause)
+
+    def show(self, picture: Picture, title: str) -> None:
+        """Show a picture once the last one's time is up. A late one is skipped, to keep pace."""
+        if title != self._root.title():
+            self._root.title(title)
+        while self.is_open and (self._paused or time.monotonic() < self._due):
+            wait = POLL_SECONDS if self._paused else self._due - time.monotonic()
+            time.sleep(min(max(wait, 0), POLL_SECONDS))
+            self._root.update()
+        now = time.monotonic()
+        if now > self._due + MAX_LAG_SECONDS:
+            self._due = now
+        self._due += 1 / picture.rate
+        if now < self._due or not self._shown:
+            self._draw(Image.fromarray(picture.pixels))
+
+    def close(self) -> None:
+        """Take the window off the screen."""
+        self._shown = None
+        self._root.destroy()
+
+    def _draw(self, image: Image.Image) -> None:
+        from PIL import ImageTk
+
+        if not self._shown:
+            self._root.geometry(f"{image.width}x{image.height}")
+            self._root.update()
+        room = self._root.winfo_width(), self._root.winfo_height()
+        if room != image.size and min(room) > 1:
+            image = ImageOps.contain(image, room, Image.Resampling.BILINEAR)
+        self._shown = shown = ImageTk.PhotoImage(image, master=self._root)
+        self._label.configure(image=shown)
+        self._root.update()
+
+    def _on_close(self, _event: object = None) -> None:
+        self.is_open = False
+
+    def _on_pause(self, _event: object) -> None:
+        self._paused = not self._paused

@@ -19,8 +19,9 @@ default_settings:
     hidden_units: 256
     num_layers: 2
   self_play:
+    prioritized: true       # meet most often the past selves that are hardest to beat
     save_steps: 40000       # a snapshot joins the pool of opponents this often
-    window: 10              # the pool's size; a larger one guards against going in circles
+    window: 10              # the pool's size; it spans the whole run
     swap_steps: 4000        # opponent steps between draws from the pool
     team_change: 200000     # then the other team learns
     play_against_latest_model_ratio: 0.5

@@ -11,10 +11,11 @@ from playfleet.settings.schema import RunSettings
 
 @pytest.fixture
 def start(tmp_path):
-    def make(reference, *arguments, copies=1, parameters=None, **blocks):
+    def make(reference, *arguments, copies=1, parameters=None, watched=False, **blocks):
         env = {"env_path": reference, "env_args": list(arguments), "num_areas": copies}
         settings = RunSettings.model_validate({"env_settings": env, **blocks})
-        return closing(engine_kind("gym").start(Launch(settings, 0, 5, tmp_path, parameters or {})))
+        launch = Launch(settings, 0, 5, tmp_path, parameters or {}, watched)
+        return closing(engine_kind("gym").start(launch))
 
     return make
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -13,6 +14,7 @@ import numpy as np
 
 from playfleet.core.arrays import Bools
 from playfleet.core.engine import Actions
+from playfleet.core.errors import PlayfleetError
 from playfleet.engines.gym.agent_type import AgentType
 from playfleet.engines.gym.env_group import EnvGroup, stacked_frames
 from playfleet.engines.gym.env_spec import AgentBatch, Ends, EnvSpec
@@ -22,6 +24,9 @@ from playfleet.engines.support.infos import EpisodeInfos
 from playfleet.engines.support.reports import as_rewards
 
 MaskMethod = Callable[[Any], Any]  # from an agent to its mask
+ByAgent = Mapping[Any, Any]
+
+MAX_STEPS_UNOBSERVED = 100_000  # in a row, in which a copy asks no agent for an action
 
 _SCALARS = (float, int, np.number)
 
@@ -40,8 +45,25 @@ class _Row(NamedTuple):
     statistics: dict[str, float] | None = None
 
 
+@dataclass(slots=True)
+class _Game:
+    """The game that one copy is playing, from its reset until its last agent has ended."""
+
+    match: Match | None  # in self-play
+    in_play: dict[Any, Any] = field(default_factory=dict)  # each with its last observation
+    earned: dict[Any, float] = field(default_factory=dict)  # rewards that are not yet reported
+    ended: set[Any] = field(default_factory=set)  # these play again only once they are observed
+    held: dict[Any, _Row] = field(default_factory=dict)  # ends that wait for the match's result
+    asks: bool = False  # the last step has asked an agent for an action
+    is_over: bool = False
+
+
 class EnvCopies(EnvGroup):
-    """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` share a type."""
+    """Environments with PettingZoo's parallel API. `runner_0` and `runner_1` share a type.
+
+    Only the agents that a step observes are asked for an action. The others wait, and what they
+    earn meanwhile is the reward of their last action.
+    """
 
     def __init__(self, envs: list[Any], env_spec: EnvSpec) -> None:
         super().__init__(env_spec)
@@ -53,17 +75,19 @@ class EnvCopies(EnvGroup):
             agent: self.agent_types[index].name for agent, index in self._type_index.items()
         }
         self._teams = Teams(behaviors, env_spec.settings)
-        self._matches: dict[int, Match] = {}  # by copy, in self-play
-        self._held: dict[int, dict[Any, _Row]] = {}  # by copy: ends that wait for a result
+        self._games: dict[int, _Game] = {}  # by copy
         self._mask_methods: dict[int, MaskMethod | None] = {}
         self._deciding: list[list[_Row]] = []
         self._infos = [EpisodeInfos(self._info_keys) for _ in envs]
 
     def reset(self) -> list[AgentBatch]:
         """Reset every copy, and return the first decision requests."""
-        return self._group_rows(
-            [row for copy in range(len(self._envs)) for row in self._begin(copy)]
-        )
+        rows = [row for copy in range(len(self._envs)) for row in self._advance(copy, None)]
+        if any(each.masked for each in self.agent_types):  # then expect masks on later turns too
+            asked = {self._type_index[row.agent] for row in rows}
+            for index, each in enumerate(self.agent_types):
+                each.masked |= index not in asked and bool(each.masks.width)
+        return self._group_rows(rows)
 
     def step(self, actions: list[Actions]) -> list[AgentBatch]:
         """Step every copy, and reset each one whose last agent has ended."""
@@ -82,44 +106,69 @@ class EnvCopies(EnvGroup):
             for env in self._envs:
                 closing.callback(env.close)
 
-    def _begin(self, copy: int) -> list[_Row]:
+    def _advance(self, copy: int, actions: dict[Any, Any] | None) -> list[_Row]:
+        """Step a copy, or with None reset it. Go on, with no actions, until an agent is asked."""
+        rows, idle_steps = [], 0
+        while idle_steps < MAX_STEPS_UNOBSERVED:
+            results = self._begin(copy) if actions is None else self._envs[copy].step(actions)
+            rows += self._report(copy, *results)
+            if (game := self._games[copy]).asks:
+                return rows
+            actions, idle_steps = None if game.is_over else {}, idle_steps + 1
+        raise PlayfleetError(
+            f"The environment has observed none of its agents in {idle_steps:,} steps and resets. "
+            "Return an observation for each agent that is to act, and remove those that have "
+            "ended from `agents`."
+        )
+
+    def _begin(self, copy: int) -> tuple[ByAgent, ...]:
+        """Reset a copy, and return the results in the form of a step's."""
         env = self._envs[copy]
         observations, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options())
+        self._games[copy] = _Game(Match(self._teams) if self._teams.players else None)
         self._infos[copy].forget()
         if copy not in self._mask_methods:
             self._mask_methods[copy] = _mask_method(env)
-        rows = [self._request(copy, a, observations[a], 0.0, infos.get(a)) for a in env.agents]
-        if not self._teams.players:
-            return rows
-        self._matches[copy], self._held[copy] = Match(self._teams), {}
-        return self._in_match(copy, rows, {}, infos)
+        return observations, {}, {}, {}, infos
 
-    def _advance(self, copy: int, by_agent: dict[Any, Any]) -> list[_Row]:
-        env, rows = self._envs[copy], []
-        acted = dict.fromkeys(by_agent)  # the environment may change the dict
-        observations, rewards, terminated, truncated, infos = env.step(by_agent)
-        alive = dict.fromkeys(env.agents)
-        for agent in acted | alive:
+    def _report(
+        self,
+        copy: int,
+        observations: ByAgent,
+        rewards: ByAgent,
+        terminated: ByAgent,
+        truncated: ByAgent,
+        infos: ByAgent,
+    ) -> list[_Row]:
+        """Turn one step's results into requests and ends, and note whether the game is over."""
+        game, rows = self._games[copy], []
+        in_play, earned, alive = game.in_play, game.earned, dict.fromkeys(self._envs[copy].agents)
+        asks = waits = False
+        for agent in in_play | alive:
             reward, info = _reward(rewards.get(agent, 0)), infos.get(agent)
             plays_on = agent in alive and not (terminated.get(agent) or truncated.get(agent))
-            if isinstance(info, dict) and info and agent in acted:
+            if earned:
+                reward += earned.pop(agent, 0.0)
+            if (has_acted := agent in in_play) and isinstance(info, dict) and info:
                 self._infos[copy].add(agent, info, not plays_on)
-            if plays_on:
-                rows.append(self._request(copy, agent, observations[agent], reward, info))
-            elif agent in acted:
-                last = (
-                    observations[agent]
-                    if agent in observations
-                    else self._last_observation(copy, agent)
-                )
-                is_truncated = bool(truncated.get(agent)) and not terminated.get(agent)
+            if plays_on and agent in observations:
+                if reward and not has_acted:  # it goes to the first action, to be in the return
+                    earned[agent], reward = reward, 0.0
+                asks, in_play[agent] = True, observations[agent]
+                rows.append(self._request(copy, agent, in_play[agent], reward, info))
+            elif plays_on and (has_acted or agent not in game.ended):
+                waits, earned[agent] = True, reward
+            elif has_acted:
                 # An environment may reuse its arrays for the next episode's first observation.
-                end = _Row(copy, agent, deepcopy(last), reward, is_truncated)
+                last = deepcopy(observations.get(agent, in_play.pop(agent)))
+                # A game that is cut short may say so only of the agents that it observes.
+                cut = truncated.get(agent, not alive and any(truncated.values()))
+                end = _Row(copy, agent, last, reward, bool(cut) and not terminated.get(agent))
                 rows.append(end._replace(statistics=self._infos[copy].end(agent)))
-        goes_on = any(row.truncated is None for row in rows)
-        if self._teams.players:
-            rows = self._in_match(copy, rows, rewards, infos)
-        return rows if goes_on else rows + self._begin(copy)
+            if not plays_on:
+                game.ended.add(agent)
+        game.asks, game.is_over = asks, not (asks or waits)
+        return _in_match(game, game.match, rows, rewards, infos) if game.match else rows
 
     def _request(self, copy: int, agent: Any, observation: Any, reward: float, info: Any) -> _Row:
         agent_type = self.agent_types[self._type_index[agent]]
@@ -132,32 +181,6 @@ class EnvCopies(EnvGroup):
             return _Row(copy, agent, observation, reward)
         agent_type.masked = True
         return _Row(copy, agent, observation, reward, None, agent_type.masks.read(masks))
-
-    def _in_match(
-        self, copy: int, rows: list[_Row], rewards: Mapping[Any, Any], infos: Mapping[Any, Any]
-    ) -> list[_Row]:
-        """For self-play, add each row's team, and each ended episode's result.
-
-        An agent's end is held back until the game is over, since its team may still win or lose.
-        If the agent returns before that, its episode is rated by the totals so far.
-        """
-        match, held = self._matches[copy], self._held[copy]
-        requests = [row for row in rows if row.truncated is None]
-        match.join({row.agent: infos.get(row.agent) or {} for row in requests})
-        match.add_rewards({agent: _reward(reward) for agent, reward in rewards.items()})
-        batches = []
-        for row in rows:
-            row = row._replace(team=match.team(row.agent))
-            if row.truncated is not None and match.is_rated(row.agent):
-                held[row.agent] = row
-            else:
-                batches.append(row)
-        due = [row.agent for row in requests if row.agent in held] if requests else list(held)
-        return [held.pop(agent)._replace(result=match.result(agent)) for agent in due] + batches
-
-    def _last_observation(self, copy: int, agent: Any) -> Any:
-        asked = (row for rows in self._deciding for row in rows)
-        return next(row.observation for row in asked if (row.copy, row.agent) == (copy, agent))
 
     def _group_rows(self, rows: list[_Row]) -> list[AgentBatch]:
         """Group rows by agent type and team, with the ended episodes first."""
@@ -211,6 +234,30 @@ class SingleAgentEnv:
     def step(self, actions: dict[str, Any]) -> list[dict[str, Any]]:
         """Step, and return each of Gymnasium's five results in a dict by agent."""
         return [{self._name: part} for part in self.env.step(actions[self._name])]
+
+
+def _in_match(
+    game: _Game, match: Match, rows: list[_Row], rewards: ByAgent, infos: ByAgent
+) -> list[_Row]:
+    """For self-play, add each row's team, and each ended episode's result.
+
+    An agent's end is held back until the game is over, since its team may still win or lose.
+    If the agent returns before that, its episode is rated by the totals so far.
+    """
+    held, asked = game.held, [row.agent for row in rows if row.truncated is None]
+    match.join({agent: infos.get(agent) or {} for agent in asked})
+    match.add_rewards({agent: _reward(reward) for agent, reward in rewards.items()})
+    if game.is_over:
+        match.join_idle(infos)
+    ready = []
+    for row in rows:
+        row = row._replace(team=match.team(row.agent))
+        if row.truncated is not None and match.is_rated(row.agent):
+            held[row.agent] = row
+        else:
+            ready.append(row)
+    due = list(held) if game.is_over else [agent for agent in asked if agent in held]
+    return [held.pop(agent)._replace(result=match.result(agent)) for agent in due] + ready
 
 
 def _ends(rows: list[_Row]) -> Ends:

@@ -17,7 +17,7 @@ from playfleet.engines.gym.env_group import EnvGroup
 from playfleet.engines.gym.env_spec import EnvSpec
 from playfleet.engines.gym.rendering import Renderer, make_rendering
 from playfleet.engines.gym.teams import refuse_self_play
-from playfleet.engines.gym.turns import TurnBasedEnv
+from playfleet.engines.gym.turns import as_parallel
 from playfleet.engines.gym.vector import VectorEnvGroup
 from playfleet.settings.plugins import load_source
 
@@ -64,8 +64,8 @@ def _has_vector_equivalent(name: str) -> bool:
 
 def _group_of(make: Callable[[], Any], env_spec: EnvSpec) -> EnvGroup:
     if not env_spec.renders:
-        return _group_with(make(), make, env_spec)
-    first = make() if env_spec.keywords.get("render_mode") else make_rendering(make)
+        return _group_with(as_parallel(make()), make, env_spec)
+    first = as_parallel(make() if env_spec.keywords.get("render_mode") else make_rendering(make))
     group = _group_with(first, make, env_spec)
     group.renderer = Renderer(first)
     return group
@@ -84,9 +84,7 @@ def _group_with(first: Any, make: Callable[[], Any], env_spec: EnvSpec) -> EnvGr
     name = naming.behavior_name(env_spec.reference)
     if not has_agents:
         refuse_self_play(settings, settings.sole_behavior(name))
-    envs = [first, *(make() for _ in range(settings.env_settings.num_areas - 1))]
+    envs = [first, *(as_parallel(make()) for _ in range(settings.env_settings.num_areas - 1))]
     if not has_agents:
         envs = [SingleAgentEnv(env, name) for env in envs]
-    elif hasattr(first, "agent_iter"):
-        envs = [TurnBasedEnv(env) for env in envs]
     return EnvCopies(envs, env_spec)

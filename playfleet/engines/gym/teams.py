@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -23,7 +24,7 @@ def refuse_self_play(settings: RunSettings, behavior: str) -> None:
     if has_self_play(settings, behavior):
         raise UsageError(
             f"{behavior} has self_play, which needs two teams, and this environment has a single "
-            "agent. Remove self_play from the config, or give a PettingZoo parallel_env(). To "
+            "agent. Remove self_play from the config, or give a PettingZoo game. To "
             "compare policies on it, use `playfleet eval` in place of a match."
         )
 
@@ -52,13 +53,15 @@ class Teams:
         given = {agent: label for agent, label in labels.items() if label is not None}
         for name in sorted({str(each) for each in given.values() if not _is_number(each)}):
             self._numbers.setdefault(name, len(self._numbers))
-        teams = {
+        return {
             agent: int(label) if _is_number(label) else self._numbers[str(label)]
             for agent, label in given.items()
         }
+
+    def require_two(self, teams: Mapping[Any, int]) -> None:
+        """Raise UsageError if every player has been assigned, and all to the same team."""
         if teams.keys() >= set(self.players) and len({teams[each] for each in self.players}) < 2:
             raise self._refusal(f"{_listed(self.players)} are all in one team")
-        return teams
 
     def _label(self, agent: Any, info: Mapping[str, Any]) -> Any:
         names = str(agent), self._behaviors[agent]
@@ -97,19 +100,24 @@ class Match:
     def __init__(self, teams: Teams) -> None:
         self._teams, self._players = teams, set(teams.players)
         self._team_of: dict[Any, int] = {}
-        self._totals: dict[int, float] = defaultdict(float)
+        self._returns: dict[Any, float] = defaultdict(float)  # by agent
 
     def join(self, infos: Mapping[Any, Mapping[str, Any]]) -> None:
         """Assign teams to those of these agents that are new to this game."""
         if new := {agent: info for agent, info in infos.items() if agent not in self._team_of}:
-            for agent, team in self._teams.assign(new).items():
-                self._team_of[agent] = team
-                self._totals[team] += 0.0
+            self._team_of |= self._teams.assign(new)
+            self._teams.require_two(self._team_of)
+
+    def join_idle(self, infos: Mapping[Any, Any]) -> None:
+        """At the end, add the players that had a reward and no turn, if their teams are known."""
+        for agent in (self._returns.keys() & self._players) - self._team_of.keys():
+            with suppress(UsageError):
+                self.join({agent: infos.get(agent) or {}})
 
     def add_rewards(self, rewards: Mapping[Any, float]) -> None:
-        """Add each agent's reward to its team's total."""
-        for agent in self._team_of.keys() & rewards.keys():
-            self._totals[self._team_of[agent]] += rewards[agent]
+        """Add each agent's reward to its return, also before its first turn."""
+        for agent, reward in rewards.items():
+            self._returns[agent] += reward
 
     def is_rated(self, agent: Any) -> bool:
         """Whether the agent has self_play, so that its episodes need a result."""
@@ -121,9 +129,11 @@ class Match:
 
     def result(self, agent: Any) -> float:
         """Return 1 if the agent's team has the highest total, 0.5 for a tie, and else 0."""
-        team = self._team_of[agent]
-        own = self._totals[team]
-        best_rival = max((total for t, total in self._totals.items() if t != team), default=own)
+        totals: dict[int, float] = defaultdict(float)
+        for each, team in self._team_of.items():
+            totals[team] += self._returns[each]
+        own = totals.pop(self._team_of[agent])
+        best_rival = max(totals.values(), default=own)
         if math.isclose(own, best_rival, rel_tol=1e-6, abs_tol=1e-6):
             return 0.5
         return float(own > best_rival)

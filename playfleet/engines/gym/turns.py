@@ -6,6 +6,11 @@ from typing import Any
 Results = list[dict[Any, Any]]
 
 
+def as_parallel(env: Any) -> Any:
+    """Wrap an AEC environment, and return any other as it is."""
+    return TurnBasedEnv(env) if hasattr(env, "agent_iter") else env
+
+
 class TurnBasedEnv:
     """Gives an AEC environment the parallel API. Only the agent whose turn it is is observed.
 
@@ -38,5 +43,7 @@ class TurnBasedEnv:
                 by_agent[agent] = part
             if not has_ended:
                 break
+            if last[0] is None:  # the API allows that for an agent that has ended
+                del results[0][agent]
             self._env.step(None)  # which is how the API removes an agent
         return results

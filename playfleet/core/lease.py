@@ -32,6 +32,7 @@ class Lease(Generic[W]):
     seconds: float  # it ends after this long at the latest
     env_config: EnvConfig = EnvConfig()
     opponents: Mapping[str, W] = field(default_factory=dict)  # for self-play behaviors
+    opponent_numbers: Mapping[str, int] = field(default_factory=dict)  # which snapshots those are
     learning_team: int | None = None  # in those, every other team is an opponent
     episodes: Mapping[str, int] = field(default_factory=dict)  # evaluation: how many more
     games: int = 0  # a match: how many more of the learning team's games, in place of any quota

@@ -5,7 +5,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from playfleet.core.learning import BehaviorInfo, UpdateResult
-from playfleet.core.lease import FragmentInfo
+from playfleet.core.lease import Episode, FragmentInfo
 from playfleet.core.specs import ActionSpec, BehaviorSpec
 from playfleet.runs.checkpoints.initial import InitialStates
 from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
@@ -47,6 +47,23 @@ def test_a_resumed_team_with_nothing_left_to_learn_gives_up_its_turn():
     meet(run, "done", team=0, steps=5)
     meet(run, "more", team=1, steps=5)
     assert run.league.learning_team == 1
+
+
+def test_a_match_is_rated_against_the_opponent_that_its_lease_was_played_with():
+    self_play = {"play_against_latest_model_ratio": 0, "swap_steps": 1, "window": 2}
+    run = begin({"a": {"self_play": self_play}}, Checkpoint())
+    for team in (0, 1):
+        meet(run, "a", team, steps=0)
+    run.league.add_snapshot("a", b"played")
+    run.league.count_opponent("a", 1)
+    lease = run.lease({"a"}, {"a": 1})
+    run.league.add_snapshot("a", b"drawn meanwhile")
+    member = run.league.members["a"]
+    member.opponent = member.pool[1]
+    won = FragmentInfo(1, [Episode(1, 1, 0, 1, False, result=1)], 1)
+    run.deliver(PendingRollout(lease, 0, {"a": won}, {}, "fragments"))
+    run.accept(lease.id)
+    assert [each.elo for each in member.pool] == [1199.5, 1200]
 
 
 def test_steps_that_never_reach_the_learner_end_the_run():

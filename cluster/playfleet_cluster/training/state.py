@@ -256,6 +256,7 @@ class TrainingState(Workload):
             seconds=scheduler.deadline(self.settings.env_settings.num_envs),
             env_config=self.env_config,
             opponents={name: self._opponent(name) for name in self_playing},
+            opponent_numbers=self.league.opponent_numbers(),
             learning_team=self.league.learning_team,
         )
 
@@ -632,9 +633,8 @@ class TrainingState(Workload):
         """Count a self-play behavior's matches. Returns any rating, as a statistic."""
         info = rollout.fragment_infos[name]
         if rollout.lease.learning_team == self.league.learning_team:
-            self.league.count_learner(
-                name, info.steps, info.episodes, self.league.opponent_numbers()
-            )
+            faced = rollout.lease.opponent_numbers
+            self.league.count_learner(name, info.steps, info.episodes, faced)
         if (rating := self.league.rating(name)) is not None:
             return {ELO: rating}
         self.logger.warn_once(

@@ -65,6 +65,11 @@ class Cheat(Slow):
     speed = 5
 
 
+class Most:
+    def act(self, observation, action_mask):
+        return np.flatnonzero(action_mask)[-1]
+
+
 class Counting:
     """Plays its number of decisions in this episode, which shows any state that is left over."""
 

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -99,6 +100,28 @@ def test_a_model_of_mlagents_learn_outlives_a_lost_engine_and_a_misfit(fleet):
     assert "the game has observations [9], 2 continuous actions" in misfit["error"]
     assert "3DBall.onnx has observations [8], 2 continuous actions" in misfit["error"]
     assert (row["episodes"], row["incidents"], row["error"]) == (30, 1, None)
+
+
+@pytest.mark.slow
+def test_a_runs_history_gives_tiers_that_rank_in_order_in_a_match_that_outlives_a_crash(fleet):
+    config = Path(__file__).parents[1] / "standin/configs/duel.yaml"
+    flags = ("--max-steps=5000", "--set=fleet_settings.history_size=3", "--seed=1")
+    fleet.train(config, *flags, game=("--game=duel",))
+    fleet.launch("export", "run", "--tiers=2", "--out=tiers", "--episodes=40")
+    fleet.wait()
+    weak, strong = (json.loads(p.read_bytes()) for p in sorted(fleet.folder.glob("tiers/*.json")))
+    assert weak["step"] < strong["step"]
+    assert weak["score_ci_high"] < strong["score_ci_low"]
+    assert (weak["inputs"][0]["shape"], weak["tier"]) == (["batch", 5], 1)
+
+    game = build(fleet, "crashing", "--game=duel", "--crash-at=12", "--once", fleet.folder / "once")
+    models = ("tiers/Duel-tier1.onnx", "tiers/Duel-tier2.onnx")
+    files = ("--out=rows.json", "--report=match.html", "--min-win-rate=0.5")
+    fleet.launch("match", *models, "--env", game, "--episodes=61", "--seed=7", *files)
+    assert "tier2.onnx is the strongest" in fleet.wait(3)
+    row, _ = json.loads((fleet.folder / "rows.json").read_bytes())
+    assert (row["wins"] + row["draws"] + row["losses"], row["incidents"]) == (61, 1)
+    assert "Duel-tier1.onnx" in (fleet.folder / "match.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with reporting_errors() as status:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         try:
-            if options.command in ("demo", "eval", "export", "sweep", "watch"):
+            if options.command in ("demo", "eval", "export", "match", "sweep", "watch"):
                 require_runtime()
             status.code = _import_command(options.command)(options)
         finally:
@@ -29,10 +29,10 @@ def _import_command(name: str) -> Callable[[Namespace], int]:
             from playfleet_cluster.cli.commands.train import check, demo, train
 
             return {"train": train, "check": check, "demo": demo}[name]
-        case "status" | "stop" | "export" | "replay":
-            from playfleet_cluster.cli.commands.runs import export, replay, status, stop
+        case "status" | "stop" | "replay":
+            from playfleet_cluster.cli.commands.runs import replay, status, stop
 
-            return {"status": status, "stop": stop, "export": export, "replay": replay}[name]
+            return {"status": status, "stop": stop, "replay": replay}[name]
         case "compare" | "sweep":
             from playfleet_cluster.cli.commands.compare import compare, sweep
 
@@ -41,6 +41,14 @@ def _import_command(name: str) -> Callable[[Namespace], int]:
             from playfleet_cluster.cli.commands.eval import eval
 
             return eval
+        case "match":
+            from playfleet_cluster.cli.commands.match import match
+
+            return match
+        case "export":
+            from playfleet_cluster.cli.commands.export import export
+
+            return export
         case "watch":
             from playfleet_cluster.cli.commands.watch import watch
 

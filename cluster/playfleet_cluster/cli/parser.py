@@ -48,7 +48,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         near = get_close_matches(command, parser.commands, n=1) or ["train " + command]
         parser.error(f"'{command}' is not a command; did you mean `playfleet {near[0]}`?")
     subparser, env_args = parser.commands[command], None
-    if command in ("train", "eval", "sweep", "check", "doctor", "watch", "report"):
+    if command in _TAKE_ENV_ARGS:
         rest, env_args = _split_env_args(rest)
     options, unknown = subparser.parse_known_args(rest)
     if unknown:
@@ -94,9 +94,11 @@ def build_parser() -> Parser:
     return parser
 
 
+_TAKE_ENV_ARGS = ("train", "eval", "match", "export", "sweep", "check", "doctor", "watch", "report")
 _COMMANDS = {
     "train": (training.train, "train a game's behaviors"),
     "eval": (evaluating.eval, "measure policies on games, without learning"),
+    "match": (evaluating.match, "play policies against each other, and rate them"),
     "watch": (watching.watch, "play a policy at real speed, in a window or into a video"),
     "report": (watching.report, "write one page on how a run has learned"),
     "compare": (comparing.compare, "rank runs at equal steps, and write a report"),
@@ -105,7 +107,7 @@ _COMMANDS = {
     "demo": (training.demo, "train a small built-in game"),
     "status": (runs.status, "show a live or finished run"),
     "stop": (runs.stop, "end a run cleanly, after a checkpoint"),
-    "export": (evaluating.export, "write a run's models again"),
+    "export": (evaluating.export, "write a run's models again, or its difficulty tiers"),
     "doctor": (training.doctor, "check this machine, and a game if one is given"),
     "replay": (runs.replay, "repeat the exchanges that led to an incident"),
 }

@@ -1,4 +1,4 @@
-"""The commands that act on an existing run: `playfleet status`, `stop`, `export` and `replay`."""
+"""The commands that act on an existing run: `playfleet status`, `stop` and `replay`."""
 
 import time
 from argparse import Namespace
@@ -11,7 +11,7 @@ from rich.text import Text
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.runs.opening import Location, open_run
 from playfleet.runs.references import Reference, expand, find_run
-from playfleet.settings.uris import parse_location, without_credentials
+from playfleet.settings.uris import without_credentials
 from playfleet_cluster.reporting import view
 
 INCIDENTS_SHOWN = 5
@@ -20,22 +20,12 @@ POLL_SECONDS = 0.2
 
 def status(options: Namespace) -> int:
     """Print a run's summary, as text or as JSON."""
-    return _show_status(_find_run(options).whole_run(), options.json)
+    return _show_status(named_run(options).whole_run(), options.json)
 
 
 def stop(options: Namespace) -> int:
     """Ask a run or a sweep to save and end, and wait until it has."""
-    return _stop_run(_find_run(options).whole_run(), options.timeout)
-
-
-def export(options: Namespace) -> int:
-    """Write the models of a run, or of one checkpoint file, again."""
-    file = parse_location(options.run)
-    is_file = isinstance(file, Path) and file.is_file()
-    source = Reference.at(file) if is_file else _find_run(options)
-    from playfleet_cluster.export import export as export_models
-
-    return export_models(source, options.behavior, options.out, options.plugin, options.force)
+    return _stop_run(named_run(options).whole_run(), options.timeout)
 
 
 def replay(options: Namespace) -> int:
@@ -43,7 +33,8 @@ def replay(options: Namespace) -> int:
     return _replay_incident(options.incident, options.env, options.editor)
 
 
-def _find_run(options: Namespace) -> Reference:
+def named_run(options: Namespace) -> Reference:
+    """Find the one run that a command's RUN names."""
     first, *others = expand(options.run, options.results_dir, Path.is_dir)
     if others:
         raise UsageError(

@@ -13,6 +13,7 @@ var done = false
 var _puck = RigidBody2D.new()
 var _target = Vector2()
 var _ticks = 0
+var _arrived = false
 var _timed_out = false
 
 
@@ -34,6 +35,7 @@ func _physics_process(_delta):
 		return
 	var place = _puck.position
 	if place.distance_to(_target) < TARGET_RADIUS:
+		_arrived = true
 		_finish(1.0)
 	elif max(abs(place.x), abs(place.y)) > REACH:
 		_finish(-1.0)
@@ -58,9 +60,11 @@ func get_obs():
 
 
 func get_info():
-	if done and _timed_out:
-		return {"TimeLimit.truncated": true, "terminal_observation": get_obs()}
-	return {}
+	if not done:
+		return {}
+	if _timed_out:
+		return {"is_success": false, "TimeLimit.truncated": true, "terminal_observation": get_obs()}
+	return {"is_success": _arrived}
 
 
 func set_action(action):
@@ -69,6 +73,7 @@ func set_action(action):
 
 func reset():
 	done = false
+	_arrived = false
 	_timed_out = false
 	_ticks = 0
 	_target = Vector2(rand_range(0.4, 0.8) * REACH, 0).rotated(rand_range(0, TAU))

@@ -13,6 +13,7 @@ from playfleet.core import tags
 from playfleet.report import events
 from playfleet.report.events import Event
 from playfleet.report.records import BehaviorRecords
+from playfleet.runs.summary import BehaviorSummary
 
 MAX_POINTS = 300  # in a line, however long the run
 MAX_HOVER_LINES = 8
@@ -66,7 +67,7 @@ def charts_of(behavior: BehaviorRecords, happened: Sequence[Event]) -> dict[str,
     if curve := behavior.score:
         steps = np.unique(np.linspace(curve.steps[0], curve.steps[-1], MAX_POINTS).round())
         if np.isfinite(scores := curve.scores(curve.steps, steps)).any():
-            note = "The mean return of recent episodes, own and group; in self-play, the ELO."
+            note = _score_note(behavior.summary)
             sections[RESULTS].append(Chart("Score", note, _figure(steps, scores, marks, end)))
     recorded = {tag: points for tag, points in behavior.scalars.points.items() if points}
     for tag in dict.fromkeys([*filter(recorded.get, _EXPLAINED), *sorted(recorded)]):
@@ -82,6 +83,12 @@ def thin(steps: Floats, values: Floats, most: int = MAX_POINTS) -> tuple[Floats,
         return steps, values
     edges = np.linspace(0, len(steps), most + 1).round().astype(int)
     return steps[edges[1:] - 1], np.add.reduceat(values, edges[:-1]) / np.diff(edges)
+
+
+def _score_note(behavior: BehaviorSummary) -> str:
+    if behavior.statistic:
+        return f"The mean {behavior.statistic} of recent episodes."
+    return "The mean return of recent episodes, own and group; in self-play, the ELO."
 
 
 def _section_of(tag: str) -> str:

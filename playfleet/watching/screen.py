@@ -14,6 +14,7 @@ from playfleet.engines.support.display import VirtualDisplay
 SIZE = 1920, 1200
 RATE = 30
 MAX_BACKLOG = 5 * RATE  # pictures; a game that is silent for longer has its wait cut short
+MAX_COPIES = 3  # for one picture
 
 _XWD_COLOR_BYTES = 12
 
@@ -31,7 +32,9 @@ class Screen:
         header = struct.unpack_from(">20I", xwd[:80].tobytes())
         start, colors, row_bytes = header[0], header[19], header[12]
         rows = xwd[start + colors * _XWD_COLOR_BYTES :][: size[1] * row_bytes]
-        self._pixels = np.asarray(rows).reshape(size[1], -1, 4)[:, : size[0], 2::-1]
+        self._pixels = np.asarray(rows).reshape(size[1], -1, 4)[
+            :, : size[0]
+        ]  # blue, green, red, none
         self._empty = self._pixels[..., 0].copy()
         self._pictures: deque[Picture] = deque(maxlen=MAX_BACKLOG)
         self._closed = threading.Event()
@@ -61,8 +64,16 @@ class Screen:
         """Take RATE pictures a second. One that comes late is repeated, so the speed stays real."""
         due = time.monotonic()
         while not self._closed.wait(due - time.monotonic()):
-            channels = [self._pixels[..., color] for color in range(3)]  # faster than one copy
-            picture = Picture(np.stack(channels, axis=2), RATE)
+            picture = self._grab()
             while due <= time.monotonic():
                 self._pictures.append(picture)
                 due += 1 / RATE
+
+    def _grab(self) -> Picture:
+        """Copy the window, and again if it was drawn on meanwhile, since the copy is then torn."""
+        for _ in range(MAX_COPIES):
+            copy = self._pixels.copy()
+            if np.array_equal(copy.view(np.uint32), self._pixels.view(np.uint32)):
+                break
+        channels = [copy[..., color] for color in (2, 1, 0)]  # faster than a reversed slice
+        return Picture(np.stack(channels, axis=2), RATE)

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -102,13 +103,14 @@ class _Mp4:
 
 
 class _Gif:
-    """A looping GIF, of which each frame holds only the part that changed.
+    """A looping GIF, of which each frame holds only the pixels that changed.
 
     It is written frame by frame, since `Image.save` would keep every frame in memory.
     """
 
     MAX_SIDE = 640
     MAX_RATE = 33  # a frame lasts whole hundredths of a second, and browsers slow very short ones
+    _CLEAR = 255  # the palette's index for a pixel that stays as it is
 
     def __init__(self, path: Path, size: tuple[int, int], rate: float) -> None:
         self._file, self._rate, self._frames = path.open("wb"), rate, 0
@@ -117,14 +119,24 @@ class _Gif:
         self._file.writelines(GifImagePlugin.getheader(Image.new("P", size), info=about)[0])
 
     def add(self, image: Image.Image) -> None:
-        box = (0, 0, *image.size)
-        if self._last:
-            box = ImageChops.difference(self._last, image).getbbox() or (0, 0, 1, 1)
+        changed = self._changed(image)
+        box = changed.getbbox() or (0, 0, 1, 1)
+        part = image.crop(box).quantize(self._CLEAR, Image.Quantize.MAXCOVERAGE)
+        part.putpalette(bytes(part.getpalette() or ()).ljust(3 * 256, b"\0"))
+        part.paste(self._CLEAR, mask=ImageChops.invert(changed.crop(box)))
         start, end = (round(100 * n / self._rate) for n in (self._frames, self._frames + 1))
-        part = image.crop(box).quantize(method=Image.Quantize.MAXCOVERAGE)
-        options = {"duration": 10 * (end - start), "disposal": 1, "include_color_table": True}
-        self._file.writelines(GifImagePlugin.getdata(part, box[:2], **options))
+        options = {"duration": 10 * (end - start), "disposal": 1, "transparency": self._CLEAR}
+        self._file.writelines(
+            GifImagePlugin.getdata(part, box[:2], include_color_table=True, **options)
+        )
         self._last, self._frames = image, self._frames + 1
+
+    def _changed(self, image: Image.Image) -> Image.Image:
+        """Return a mask of the pixels that differ from the last frame's."""
+        if not self._last:
+            return Image.new("L", image.size, 255)
+        differences = ImageChops.difference(self._last, image).split()
+        return reduce(ImageChops.lighter, differences).point([0] + 255 * [255])
 
     def close(self) -> None:
         with self._file:

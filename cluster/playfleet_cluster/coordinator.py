@@ -9,11 +9,12 @@ from playfleet_cluster.runtime.placement import ActorPlacer
 from playfleet_cluster.termination import RunResult, StopCheck
 from playfleet_cluster.training.learner_manager import LearnerManager
 from playfleet_cluster.training.state import TrainingState
+from playfleet_cluster.workers import scheduler
 from playfleet_cluster.workers.pool import WorkerPool
 from playfleet_cluster.workers.workload import Workload
 
 TICK_SECONDS = 0.1
-TICKS_PER_SUMMARY, TICKS_PER_FLUSH = 10, 50
+TICKS_PER_SECOND, TICKS_PER_FLUSH = 10, 50
 
 
 class Coordinator:
@@ -52,24 +53,29 @@ class Coordinator:
     async def _grant_leases(self) -> None:
         """The main loop: after every change, give out whatever leases the workload allows."""
         workload, managers = self._workload, self._pool.managers
-        changed = workload.listen()
+        changed, pause = workload.listen(), scheduler.planning_pause(len(managers))
         while not workload.result:
             for engine, lease in workload.next_leases(managers):
                 managers[engine].submit(lease)
+            if pause:
+                await asyncio.sleep(pause)
             await changed.wait()
             changed.clear()
 
     async def _tick(self) -> None:
         """Do what is due by the clock: look for a reason to stop, and write the records."""
         workload, logger = self._workload, self._workload.logger
+        seconds = scheduler.round_seconds(len(self._pool.managers))  # a summary lists every engine
+        ticks_per_summary = round(TICKS_PER_SECOND * max(seconds, 1))
         for tick in itertools.count(1):
             await asyncio.sleep(TICK_SECONDS)
             if result := self._stop_check():
                 workload.stop(result)
-            if tick % TICKS_PER_SUMMARY == 0:
+            if tick % ticks_per_summary == 0:
                 logger.publish()
                 if self._prometheus:
                     self._prometheus.publish(logger.published, logger.policy_lags)
+            if tick % TICKS_PER_SECOND == 0:
                 workload.every_second()
             if tick % TICKS_PER_FLUSH == 0:
                 logger.writer.flush()

@@ -5,6 +5,7 @@ import pickle
 import re
 import sys
 import time
+from itertools import pairwise
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -33,13 +34,13 @@ SURVIVABLE = "No checkpoint can be written|The learner .*4 times in a row|No eng
 class Command:
     """One `playfleet train --auto-resume`, which gets Ctrl-C after `seconds`."""
 
-    def __init__(self, fleet, state_type, seconds):
+    def __init__(self, fleet, state_type, seconds, engines=3):
         behaviors = {n: {"max_steps": s, "checkpoint_interval": 1000} for n, s in LIMITS.items()}
         restarts = {"max_lifetime_restarts": -1, "restarts_rate_limit_n": -1}
         settings = RunSettings.model_validate(
             {
                 "behaviors": behaviors,
-                "env_settings": {"env_path": "game", "num_envs": 3, **restarts},
+                "env_settings": {"env_path": "game", "num_envs": engines, **restarts},
                 "fleet_settings": {"recovery_interval": 2},
             }
         )
@@ -70,6 +71,9 @@ class Command:
         """Ten times a second. An assertion that fails here fails the run."""
         for account in self.state.ledger.accounts.values():
             assert account.learned <= account.accepted <= account.limit - account.in_flight
+        for name, account in self.state.ledger.accounts.items():
+            infos = (each.fragment_infos for each in self.state.pending.values())
+            assert account.delivered == sum(each[name].steps for each in infos if name in each)
         return RunResult.by_signal("SIGINT") if now > self.seconds else None
 
 
@@ -123,6 +127,20 @@ def test_the_coordinator_does_not_spin_on_a_clock_as_coarse_as_that_of_windows(m
     monkeypatch.setattr(time, "get_clock_info", lambda _: SimpleNamespace(resolution=1 / 64))
     command = Command(FakeFleet(Random(0), faulty=False), TrainingState, seconds=10**6)
     assert command.run(monkeypatch).exit_code == 0
+
+
+def test_a_large_fleet_is_planned_by_the_clock_and_not_after_each_lease(monkeypatch):
+    command = Command(FakeFleet(Random(0), faulty=False), TrainingState, 10**6, engines=200)
+    planned, next_leases = [], TrainingState.next_leases
+
+    def noted(state, engines):
+        planned.append(time.monotonic())
+        return next_leases(state, engines)
+
+    monkeypatch.setattr(TrainingState, "next_leases", noted)
+    assert command.run(monkeypatch).exit_code == 0
+    assert command.fleet.on_disk.steps == LIMITS
+    assert min(later - before for before, later in pairwise(planned)) > 0.0199
 
 
 def test_without_faults_nothing_is_restarted_and_a_stop_loses_no_step(monkeypatch):

@@ -8,6 +8,6 @@ from bench.trial import ROOT
 
 
 def test_the_simulated_fleet_is_granted_leases(fleet):
-    program = "from bench.ceiling import measure; measure(8, warm_up=0, duration=1)"
+    program = "from bench.ceiling import measure_fleet; measure_fleet(8, least_leases=50)"
     fleet.follow([sys.executable, "-c", program], {**os.environ, "PYTHONPATH": str(ROOT)})
-    assert re.search(r"8 engines: [1-9][\d,]* leases/s", fleet.wait())
+    assert re.search(r"8 engines: [1-9][\d,]* leases for each second", fleet.wait())

@@ -27,6 +27,7 @@ MIN_WINDOW, MAX_WINDOW = 100, 1000
 PATIENCE = 100
 UNKNOWN_VERSION = -1.0
 
+_REFRESHES_A_ROUND = 3  # in which each engine delivers once
 _NO_VALUES: Values = {}
 
 
@@ -101,9 +102,12 @@ class Scoreboard:
         self._statistic = statistic
         self._keep = max(keep, MAX_WINDOW)
         self._engines: dict[int, _EngineHistory] = {}
-        self._deliveries = self._slot_count = self._refreshed_at = 0
+        self._deliveries = self._slot_count = 0
+        self._refreshed_at = 0, 0  # by the counts of episodes and of deliveries
         self._mean_length = math.inf  # of late
         self._counted: list[list[Sample]] = []  # by slot, as of the last refresh
+        self._counted_episodes = 0
+        self._means: dict[tuple[Measure | None, int], float | None] = {}  # of those; None: return
 
     def anew(self) -> "Scoreboard":
         """Return an empty one, for another lesson or game."""
@@ -124,12 +128,15 @@ class Scoreboard:
         for index in info.playing:
             self._slot(table, index).playing = True
         self._release(table)
-        if self.count - self._refreshed_at >= self._slot_count / MIN_WINDOW:
-            self.refresh()  # it visits every slot, so a large fleet does it less often
+        # A refresh visits every slot, so it waits for news from a share of the slots and engines.
+        episodes, deliveries = self._refreshed_at
+        has_news = self.count - episodes >= self._slot_count / MIN_WINDOW
+        if has_news and self._deliveries - deliveries >= len(self._engines) // _REFRESHES_A_ROUND:
+            self.refresh()
 
     def refresh(self) -> None:
         """Bring `window` up to date, unless a slot has yet to finish its first episode."""
-        self._refreshed_at = self.count
+        self._refreshed_at = self.count, self._deliveries
         size = min(max((self._earlier + self.count) // 10, MIN_WINDOW), MAX_WINDOW)
         slots = list(self._live_slots())
         if any(slot.playing and not slot.samples for slot in slots):
@@ -138,19 +145,25 @@ class Scoreboard:
             for samples in counted:
                 del samples[: -math.ceil(self._keep / len(counted))]
             self._counted = [list(samples) for samples in counted]
+            self._counted_episodes, self._means = sum(map(len, counted)), {}
             self.window = self._window(size)
 
     def own_return(self, episodes: int, at_least: int) -> float | None:
         """The mean of about that many episodes without group rewards, as lessons are judged."""
-        if not self._counted or sum(map(len, self._counted)) < at_least:
+        if not self._counted or self._counted_episodes < at_least:
             return None
-        return fmean(fmean(s.own for s in latest) for latest in self._latest(episodes))
+        if (None, episodes) not in self._means:  # a lesson asks after every lease
+            slots = self._latest(episodes)
+            self._means[None, episodes] = fmean(fmean(s.own for s in latest) for latest in slots)
+        return self._means[None, episodes]
 
     def mean_of(self, measure: Measure, episodes: int) -> float | None:
         """A statistic's mean in about that many episodes, or None if there are fewer."""
-        if not self._counted or sum(map(len, self._counted)) < episodes:
+        if not self._counted or self._counted_episodes < episodes:
             return None
-        return _mean_of(measure, self._latest(episodes))
+        if (measure, episodes) not in self._means:
+            self._means[measure, episodes] = _mean_of(measure, self._latest(episodes))
+        return self._means[measure, episodes]
 
     def _latest(self, episodes: int) -> list[list[Sample]]:
         """Each slot's equal share of so many episodes, as far as it has them."""

@@ -1,10 +1,14 @@
 """Waiting for a Ray actor that may die, freeze or lose its node meanwhile."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import psutil
 import ray
@@ -50,10 +54,41 @@ class RemoteNode:
     answers: Callable[[], Awaitable[bool]]
 
 
+class _Inbox:
+    """Brings answers from Ray's thread to an event loop, which it wakes once for all that wait."""
+
+    def __init__(self) -> None:
+        self._answers: deque[tuple[asyncio.Future[Any], Future[Any]]] = deque()
+        self._is_due = False
+
+    def put(self, future: "asyncio.Future[Any]", answer: "Future[Any]") -> None:
+        self._answers.append((future, answer))
+        if not self._is_due:
+            self._is_due = True
+            with suppress(RuntimeError):  # the loop is closed, so nobody waits
+                future.get_loop().call_soon_threadsafe(self._hand_over)
+
+    def _hand_over(self) -> None:
+        self._is_due = False
+        for _ in range(len(self._answers)):
+            future, answer = self._answers.popleft()
+            if future.done():
+                continue
+            if error := answer.exception():
+                future.set_exception(error)
+                future.exception()  # or it is logged, if nobody waits any more
+            else:
+                future.set_result(answer.result())
+
+
+_inboxes: "WeakKeyDictionary[asyncio.AbstractEventLoop, _Inbox]" = WeakKeyDictionary()
+
+
 def as_future(call: Any) -> "asyncio.Future[Any]":
     """Wrap a Ray call's reference for asyncio."""
-    future = asyncio.wrap_future(call.future())
-    future.add_done_callback(lambda done: done.cancelled() or done.exception())  # or it is logged
+    loop = asyncio.get_running_loop()
+    inbox, future = _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox()), loop.create_future()
+    call.future().add_done_callback(partial(inbox.put, future))
     return future
 
 
@@ -69,6 +104,25 @@ def result_of(future: "asyncio.Future[Any]") -> Any:
         raise ActorLost("was killed by Ray as the machine ran out of memory") from error
     except RayError as error:
         raise ActorLost("died") from error
+
+
+async def _is_done_within(future: "asyncio.Future[Any]", seconds: float) -> bool:
+    """`asyncio.wait` for a single future, without the sets that it builds."""
+    loop = future.get_loop()
+    woken = loop.create_future()
+
+    def wake(_: object = None) -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    timer = loop.call_later(seconds, wake)
+    future.add_done_callback(wake)
+    try:
+        await woken
+    finally:
+        timer.cancel()
+        future.remove_done_callback(wake)
+    return future.done()
 
 
 class _NodeWatch:
@@ -125,17 +179,24 @@ class MonitoredActor:
             self._process = None if node else psutil.Process(location.pid)
 
     async def wait(
-        self, call: Any, progress_timeout: Callable[[], float], starting: bool = False
+        self,
+        call: Any,
+        progress_timeout: Callable[[], float],
+        starting: bool = False,
+        quiet: float = 0.0,
     ) -> Any:
         """Return a call's result. Raises ActorLost if the heartbeat or the progress times out.
 
-        No heartbeat is expected of an actor that is `starting`, since imports hold the GIL.
+        No heartbeat is expected of an actor that is `starting`, since imports hold the GIL. The
+        timeouts begin after `quiet` seconds, in which the wait costs nothing.
         """
         future, heartbeat, progress = as_future(call), None, None
+        if await _is_done_within(future, quiet + POLL_SECONDS):
+            return result_of(future)
         stalled = silent = 0.0
         shortest = min(self._heartbeat_timeout, self._node.timeout if self._node else float("inf"))
         with closing(_NodeWatch(self._node)) as node:
-            while not (await asyncio.wait([future], timeout=POLL_SECONDS))[0]:
+            while not future.done():
                 stalled, silent = stalled + POLL_SECONDS, silent + POLL_SECONDS
                 overdue = silent >= HEARTBEAT_AFTER * min(shortest, progress_timeout())
                 if heartbeat and heartbeat.done():
@@ -151,12 +212,13 @@ class MonitoredActor:
                     raise Unreachable(f"did not answer for {silent:g} s")
                 if stalled >= progress_timeout():
                     raise ActorLost(f"made no progress for {stalled:g} s")
+                await _is_done_within(future, POLL_SECONDS)
         return result_of(future)
 
-    async def idle(self, until: asyncio.Event) -> None:
+    async def idle(self, until: asyncio.Event, quiet: float = 0.0) -> None:
         """Wait a moment for the event, or else check the heartbeat: an idle actor can die too."""
         try:
-            await asyncio.wait_for(until.wait(), IDLE_SECONDS)
+            await asyncio.wait_for(until.wait(), quiet + IDLE_SECONDS)
         except asyncio.TimeoutError:
             await self.wait(self._heartbeat.remote(), lambda: START_SECONDS)
 

@@ -17,6 +17,7 @@ class Account:
     learned: int
     accepted: int  # the learner has these, or has learned them
     in_flight: int = 0  # leased, or delivered and on the way to the learner
+    delivered: int = 0  # the latter alone
 
     @property
     def buffered(self) -> int:
@@ -90,13 +91,13 @@ class Ledger:
         self.void(lease)
         if used := {behavior: count for behavior, count in steps.items() if count}:
             self._delivered[lease] = used
-            self._count_in_flight(used, 1)
+            self._count_delivered(used, 1)
         return bool(used)
 
     def accept(self, lease: int) -> dict[str, int]:
         """Count a lease's steps as buffered. Returns each behavior's count before them."""
         steps = self._delivered.pop(lease, {})
-        self._count_in_flight(steps, -1)
+        self._count_delivered(steps, -1)
         before = {behavior: self.accounts[behavior].accepted for behavior in steps}
         for behavior, count in steps.items():
             self.accounts[behavior].accepted += count
@@ -105,7 +106,7 @@ class Ledger:
     def void(self, lease: int) -> None:
         """Release all of a lease's steps, because its worker died or its fragment was lost."""
         self._count_in_flight(self._leased.pop(lease, {}), -1)
-        self._count_in_flight(self._delivered.pop(lease, {}), -1)
+        self._count_delivered(self._delivered.pop(lease, {}), -1)
 
     def learn(self, behavior: str, learned: int) -> None:
         """Count all buffered steps as learned. `learned` is the learner's own total."""
@@ -120,6 +121,11 @@ class Ledger:
         self._delivered.clear()
         for behavior, account in self.accounts.items():
             self.open(behavior, account.limit, learned.get(behavior, 0))
+
+    def _count_delivered(self, steps: Mapping[str, int], sign: int) -> None:
+        self._count_in_flight(steps, sign)
+        for behavior, count in steps.items():
+            self.accounts[behavior].delivered += sign * count
 
     def _count_in_flight(self, steps: Mapping[str, int], sign: int) -> None:
         for behavior, count in steps.items():

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from random import Random
@@ -157,14 +156,11 @@ class TrainingState(Workload):
         """Whether an update, a save or the run's end waits for the pending fragments."""
         if self.result or self.save_requested:
             return True
-        arrived: Counter[str] = Counter()
-        for rollout in self.pending.values():
-            arrived.update({name: info.steps for name, info in rollout.fragment_infos.items()})
         return any(
-            account.accepted + arrived[name]
+            account.accepted + account.delivered
             >= min(account.learned + self.behaviors[name].update_size, account.limit)
             for name, account in self.ledger.accounts.items()
-            if arrived[name]
+            if account.delivered
         )
 
     def leases_to_fetch(self) -> list[int]:

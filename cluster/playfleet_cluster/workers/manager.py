@@ -24,6 +24,7 @@ from playfleet_cluster.runtime.actor import (
     Unreachable,
 )
 from playfleet_cluster.runtime.placement import GRACE_SECONDS, ActorPlacer
+from playfleet_cluster.workers import scheduler
 from playfleet_cluster.workers.build_sync import BuildSync
 from playfleet_cluster.workers.phase import EnginePhase
 from playfleet_cluster.workers.restarts import GiveUp, RestartPolicy, recycle_reason
@@ -33,6 +34,9 @@ from playfleet_cluster.workers.workload import PendingRollout, Workload
 log = logging.getLogger(__name__)
 
 SEED_STRIDE = 1_000_003  # between an engine's attempts, so that a restart does not replay a crash
+# A busy or an idle worker is left alone for so many of `scheduler.round_seconds`. In a large fleet,
+# heartbeats would otherwise outnumber the leases.
+QUIET_ROUNDS, QUIET_IDLE_ROUNDS = 2, 10
 
 
 class EngineRetired(Exception):
@@ -83,6 +87,7 @@ class WorkerManager:
         self._unrecovered: list[IncidentSummary] = []
         self._build_check_due = False
         env = workload.settings.env_settings
+        self._round_seconds = scheduler.round_seconds(env.num_envs)
         self._worker_restarts = RestartPolicy()
         self._engine_restarts = RestartPolicy(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
@@ -175,9 +180,10 @@ class WorkerManager:
         attempt, workload = self._attempt, self._workload
         while self._calls or (self.phase.takes_leases and not workload.result):
             if self._calls:
-                self._on_result(await worker.wait(self._calls[0].result, self._call_timeout))
+                call, quiet = self._calls[0].result, QUIET_ROUNDS * self._round_seconds
+                self._on_result(await worker.wait(call, self._call_timeout, quiet=quiet))
             else:
-                await worker.idle(until=self._woken)
+                await worker.idle(until=self._woken, quiet=QUIET_IDLE_ROUNDS * self._round_seconds)
                 self._woken.clear()
         await self._close(worker)
         if attempt.planned_restart and not attempt.fault:

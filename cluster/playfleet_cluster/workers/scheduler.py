@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from playfleet.core.specs import BehaviorSpec
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
-LEASES_A_SECOND = 250  # in all; well under what `python -m bench ceiling` finds
+LEASES_A_SECOND = 1000  # in all; well under what `python -m bench ceiling` finds
 MIN_LEASE_RATIO, MAX_LEASE_RATIO = 0.125, 1.25  # to `lease_seconds`; shorter ones measure badly
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
+_SHORTEST_PAUSE = 0.005  # a timer would oversleep a shorter one
 ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are rare or gone
 
 
@@ -20,12 +21,26 @@ def lease_seconds(workers: int) -> float:
 
 
 def _affordable_seconds(workers: int) -> float:
-    return max(LEASE_SECONDS, workers / LEASES_A_SECOND)
+    return max(LEASE_SECONDS, round_seconds(workers))
 
 
 def deadline(workers: int) -> float:
     """The seconds after which a lease ends, even if its quota is not filled."""
     return 1.5 * lease_seconds(workers)
+
+
+def round_seconds(workers: int) -> float:
+    """The least time in which every worker can be given a lease.
+
+    Whatever visits every worker is paced by it, so that its cost for each lease is constant.
+    """
+    return workers / LEASES_A_SECOND
+
+
+def planning_pause(workers: int) -> float:
+    """The least seconds between two plans. Meanwhile the workers have their queued leases."""
+    pause = round_seconds(workers) / 10
+    return pause if pause >= _SHORTEST_PAUSE else 0.0
 
 
 @dataclass(slots=True)

@@ -43,6 +43,7 @@ FETCH_INTERVAL_SECONDS = 0.25  # fragments that no update waits for share a call
 MAX_REJECTED_UPDATES = 10  # in a row
 MAX_LOST_PER_ENGINE = 10  # leases in a row; a lost node takes only a few of each engine with it
 REMINDER_SECONDS = 60
+TURNS_ANNOUNCED = 4  # in self-play; short turns would otherwise fill the screen
 
 
 class TrainingState(Workload):
@@ -641,7 +642,8 @@ class TrainingState(Workload):
 
     def _rotate_learning_team(self) -> None:
         if self.league.rotate({*self.available_steps(), *self.not_yet_added}):
-            log.info("Self-play: team %d learns now.", self.league.learning_team)
+            level = logging.INFO if self.league.resets <= TURNS_ANNOUNCED else logging.DEBUG
+            log.log(level, "Self-play: team %d learns now.", self.league.learning_team)
 
     def _opponent(self, name: str) -> Any:
         """A reference to the weights that play this behavior's teams while they do not learn."""

@@ -37,5 +37,7 @@ def pick(played: Sequence[Clip]) -> dict[str, Clip]:
     ranked = sorted(played, key=lambda clip: (clip.total_return or 0, clip.length or 0))
     if len(ranked) < 2:
         return {"An episode": ranked[0]} if ranked else {}
+    if ranked[0].total_return == ranked[-1].total_return:
+        return {"Typical, and none had another return": ranked[len(ranked) // 2]}
     typical = {"Typical": ranked[len(ranked) // 2]} if len(ranked) > 2 else {}
     return typical | {"Best": ranked[-1], "Worst": ranked[0]}

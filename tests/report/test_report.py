@@ -14,6 +14,7 @@ from PIL import Image
 from playfleet.core.findings import Distributions, Finding, Histogram
 from playfleet.core.tags import LESSON, SUCCESS
 from playfleet.report import charts
+from playfleet.report.clips import Clip, pick
 from playfleet.report.events import events_of
 from playfleet.report.records import read_records
 from playfleet.runs.distributions import StoredDistributions
@@ -126,6 +127,11 @@ def test_the_clips_are_of_the_median_the_best_and_the_worst_episode(monkeypatch)
     assert page.count("s are shown") == 1
 
 
+def test_of_equal_returns_none_is_called_the_best():
+    played = [Clip(b"", ".gif", 1.0, length) for length in (5, 3, 4)]
+    assert pick(played) == {"Typical, and none had another return": played[2]}
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [([f"--env={GAMES}:Blind"], "gives no picture"), (["--env=gone.py:make"], "gone.py")],
@@ -174,7 +180,8 @@ def test_findings_come_first_and_names_stay_text(hostile_page):
         "&lt;script&gt;",
     ]
     assert "always 2" in hostile_page and "Choice 0: 75.0%" in hostile_page
-    assert html.unescape(hostile_page).count(HOSTILE) >= 7
+    assert html.unescape(hostile_page).count(HOSTILE) >= 6
+    assert "<footer> Written by" in hostile_page  # a run with findings gets no advice on speed
     page = Path("report.html").read_text(encoding="utf-8")
     assert "<script>document.title" not in page and "<b>x</b>" not in page
 

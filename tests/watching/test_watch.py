@@ -15,6 +15,7 @@ from playfleet.engines.godot.arguments import command_line
 from playfleet.engines.launch import Launch
 from playfleet.engines.notices import Notices
 from playfleet.engines.support.display import VirtualDisplay, has_xvfb
+from playfleet.engines.unity import demo
 from playfleet.inference import policies
 from playfleet.runs.folder import RunFolder
 from playfleet.watching import footage
@@ -183,6 +184,17 @@ def test_the_window_of_real_godot_is_filmed():
     pucks = [(abs(frame.astype(int) - (255, 165, 0)).max(2) < 50) for frame in shown]
     assert pucks[-1].sum() > 8 * 20
     assert len({each.tobytes() for each in pucks}) > 2
+
+
+@needs_xvfb
+def test_the_demo_draws_itself_at_the_size_that_is_asked_for():
+    game = ["--env", sys.executable, "--engine=unity", "--env-args", *demo.ARGUMENTS]
+    size = ["--width=400", "--height=200"]
+    assert main(["watch", "random", "--seconds=1", "--video=a.gif", *size, *game]) == 0
+    shown = frames("a.gif")
+    assert shown[0].shape == (200, 400, 3)
+    drones = [(frame == (255, 165, 0)).all(2) for frame in shown]
+    assert drones[-1].sum() > 8 * 10 and len({each.tobytes() for each in drones}) > 2
 
 
 @needs_xvfb

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ImageGrab
 
 from playfleet.core.picture import Picture
-from playfleet.watching import window
+from playfleet.engines.support import window
 
 clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
 clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)

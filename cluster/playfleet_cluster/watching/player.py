@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from playfleet.core.picture import Picture
 from playfleet.engines.launch import editor_port_hint
+from playfleet.engines.support.window import Window
 from playfleet.watching.agent import EpisodeEnd
 from playfleet.watching.footage import Footage, View
 from playfleet.watching.video import Video
-from playfleet.watching.window import Window
 from playfleet_cluster.evaluation.tasks import EvalTask
 from playfleet_cluster.watching.live_run import LiveRun
 from playfleet_cluster.watching.tasks import footage_of, weights_of

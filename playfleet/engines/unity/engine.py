@@ -163,6 +163,10 @@ def _start_player(launch: Launch, port: int) -> GameProcess:
     arguments = [*(env.env_args or ()), "--mlagents-port", str(port)]
     if not launch.draws:
         arguments += ["-nographics", "-batchmode"]
+    elif launch.watched:  # or it would fill the screen until the first exchange sets its size
+        engine = launch.settings.engine_settings
+        arguments += ["-screen-fullscreen", "0"]
+        arguments += ["-screen-width", str(engine.width), "-screen-height", str(engine.height)]
     lowered = [argument.lower() for argument in arguments]
     if "-logfile" in lowered:
         log = Path(arguments[lowered.index("-logfile") + 1])

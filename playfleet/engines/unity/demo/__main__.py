@@ -11,6 +11,7 @@ import numpy as np
 from playfleet.core.arrays import Floats
 from playfleet.engines.support.protos import Proto
 from playfleet.engines.unity.demo.game import EPISODE_STEPS, Hover
+from playfleet.engines.unity.demo.view import View
 from playfleet.engines.unity.messages import (
     METHOD,
     RESET,
@@ -30,19 +31,25 @@ def main(*arguments: str) -> None:
     """Connect to the trainer, and play until it says to stop."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--mlagents-port", type=int, default=5004)
-    port = parser.parse_known_args(arguments)[0].mlagents_port  # like Unity, it ignores the rest
+    parser.add_argument("-screen-width", type=int)  # given only to a game that is watched
+    parser.add_argument("-screen-height", type=int, default=720)
+    options = parser.parse_known_args(arguments)[0]  # like Unity, it ignores the rest
+    port = options.mlagents_port
+    view = View(options.screen_width, options.screen_height) if options.screen_width else None
     with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
         method = f"/{SERVICE}/{METHOD}"
         try:
-            _play(channel.unary_unary(method, Message.SerializeToString, Message.FromString))
+            _play(channel.unary_unary(method, Message.SerializeToString, Message.FromString), view)
         except grpc.RpcError as error:
             raise SystemExit(f"No trainer answers on port {port}: {error.details()}") from None
 
 
-def _play(call: Call) -> None:
+def _play(call: Call, view: View | None) -> None:
     hello = _exchange(call, hello={"api_version": "1.5.0", "package_version": "3.0.0"}).hello
     _exchange(call)
     game = Hover(_DRONES, hello.seed)
+    if view:
+        view.show_step(game.places(), game.places())
     news = {"hello": {"brains": [{"key": _KEY, "actions": {"continuous": 2}}]}}
     no_rewards = np.zeros(_DRONES, np.float32)
     records = _records(game, no_rewards)
@@ -52,8 +59,11 @@ def _play(call: Call) -> None:
         records = []
         if answer.command != RESET:
             actions = Actions.FromString(answer.behaviors[0].value).actions
+            before = game.places()
             rewards = game.step(np.array([action.continuous[:] for action in actions], np.float32))
             records = _records(game, rewards)
+            if view:
+                view.show_step(before, game.places())
         if answer.command == RESET or game.steps == EPISODE_STEPS:
             game.reset()
             records += _records(game, no_rewards)

@@ -5,8 +5,8 @@ import numpy as np
 from playfleet.core.arrays import Floats
 
 EPISODE_STEPS = 100  # each earns up to 1
+TICK = 0.1  # seconds in a step
 
-_TICK = 0.1
 _THRUST = 8.0
 _GRAVITY = np.array([0.0, -1.5])
 _DRAG = 0.85
@@ -34,14 +34,18 @@ class Hover:
         way = self._beacon - self._position
         return np.hstack([way, self._velocity, self._drift]).astype(np.float32)
 
+    def places(self) -> Floats:
+        """Return [drone, 4]: where the drone is, and its beacon."""
+        return np.hstack([self._position, self._beacon]).astype(np.float32)
+
     def step(self, thrust: Floats) -> Floats:
         """Apply [drone, 2] thrusts, and return rewards: 1 on the beacon, and 0.1 at 0.6 away."""
         self.steps += 1
-        self._velocity = _DRAG * self._velocity + _TICK * (_THRUST * thrust.clip(-1, 1) + _GRAVITY)
-        self._position += _TICK * self._velocity
+        self._velocity = _DRAG * self._velocity + TICK * (_THRUST * thrust.clip(-1, 1) + _GRAVITY)
+        self._position += TICK * self._velocity
         self._velocity[abs(self._position) > 1] = 0
         self._position = self._position.clip(-1, 1)
-        self._beacon += _TICK * self._drift
+        self._beacon += TICK * self._drift
         self._drift[abs(self._beacon) > 0.8] *= -1
         squared_distance = np.square(self._beacon - self._position).sum(axis=1)
         rewards: Floats = (1 / (1 + 25 * squared_distance)).astype(np.float32)

@@ -1,11 +1,15 @@
 """A window that shows pictures at real speed, for a game that has no window of its own."""
 
 import time
+from typing import TYPE_CHECKING
 
 from PIL import Image, ImageOps
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.picture import Picture
+
+if TYPE_CHECKING:  # it needs tkinter, which not every Python has
+    from PIL.ImageTk import PhotoImage
 
 MAX_LAG_SECONDS = 0.25  # after a longer hold-up, the pictures go on and do not hurry
 POLL_SECONDS = 0.02
@@ -30,7 +34,7 @@ class Window:
         self.is_open = True
         self._paused = False
         self._due = time.monotonic()
-        self._shown: object = None  # Tk does not keep an image alive
+        self._shown: PhotoImage | None = None  # Tk does not keep an image alive
         self._label = tkinter.Label(self._root, background="black", borderwidth=0)
         self._label.pack(fill="both", expand=True)
         self._root.protocol("WM_DELETE_WINDOW", self._on_close)
@@ -66,8 +70,11 @@ class Window:
         room = self._root.winfo_width(), self._root.winfo_height()
         if room != image.size and min(room) > 1:
             image = ImageOps.contain(image, room, Image.Resampling.BILINEAR)
-        self._shown = shown = ImageTk.PhotoImage(image, master=self._root)
-        self._label.configure(image=shown)
+        if self._shown and (self._shown.width(), self._shown.height()) == image.size:
+            self._shown.paste(image)  # which takes a third of the time of a new one
+        else:
+            self._shown = ImageTk.PhotoImage(image, master=self._root)
+            self._label.configure(image=self._shown)
         self._root.update()
 
     def _on_close(self, _event: object = None) -> None:

@@ -3,8 +3,9 @@
 import argparse
 import compileall
 import sys
+from pathlib import Path
 
-from bench import ceiling, chaos, commands, memory, reproducible, scaling, unreal, updates, versus
+from bench import ceiling, chaos, commands, launch, memory, reproducible, scaling, unreal, updates, versus
 from bench.trial import ROOT
 
 MEASURES = {
@@ -21,11 +22,12 @@ MEASURES = {
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[*versus.CONTESTS, "chaos", *MEASURES])
+    parser.add_argument("names", nargs="+", choices=[*versus.CONTESTS, "chaos", "launch", *MEASURES])
     parser.add_argument("--runs", type=int, default=3, help="of each trainer, with seeds from 1")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--faults", type=int, default=100, help="in the chaos run")
     parser.add_argument("--seed", type=int, default=1, help="of the chaos run")
+    parser.add_argument("--against", type=Path, help="another checkout, for launch")
     options = parser.parse_args()
     for package in ("actors", "cluster", "playfleet"):  # as pip does for users, and for the peers
         compileall.compile_dir(ROOT / package, quiet=1)
@@ -33,6 +35,8 @@ def main() -> int:
     for name in options.names:
         if name == "chaos":
             passed = chaos.torment(options.faults, options.seed)
+        elif name == "launch":
+            launch.measure(options.runs, options.against)
         elif name in MEASURES:
             MEASURES[name]()
         else:

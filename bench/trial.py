@@ -32,8 +32,9 @@ def standin_config(name: str, **behavior_keys: Any) -> dict[str, Any]:
 
 
 class Trial:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, checkout: Path = ROOT) -> None:
+        """`checkout` has the playfleet that is run."""
+        self.folder, self._checkout = folder, checkout
         self.run = folder / "results" / "bench"
         self._mark = secrets.token_hex(8)
 
@@ -55,7 +56,7 @@ class Trial:
         self.call([*trainer, "config.yaml", "--run-id=bench", *flags])
 
     def call(self, command: Sequence[object]) -> None:
-        packages = os.pathsep.join(str(ROOT / folder) for folder in ("", "cluster", "actors"))
+        packages = os.pathsep.join(str(self._checkout / folder) for folder in ("", "cluster", "actors"))
         ours = {"STANDIN_PYTHON": sys.executable, "PYTHONPATH": packages}
         self.started_at = time.time()
         with (self.folder / "output.txt").open("wb") as output:
@@ -128,9 +129,9 @@ def speed_of(run: Trial, window: int = 100) -> Figures:
 
 
 @contextmanager
-def trial() -> Iterator[Trial]:
+def trial(checkout: Path = ROOT) -> Iterator[Trial]:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-        made = Trial(Path(folder))
+        made = Trial(Path(folder), checkout)
         try:
             yield made
         finally:

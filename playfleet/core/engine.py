@@ -120,7 +120,7 @@ class EngineState(str, Enum):
     DOWN = "down"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class EngineStatus:
     """An engine's state and resource use, which go to the driver with each result."""
 

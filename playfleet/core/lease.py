@@ -1,4 +1,7 @@
-"""The messages between the coordinator and a worker."""
+"""The messages between the coordinator and a worker.
+
+They have no slots, with which pickling a dataclass takes several calls in Python.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +16,7 @@ W = TypeVar("W")  # weights, or a reference to them
 MATCH = "the match"  # in a behavior's place, it names the FragmentInfo whose episodes are games
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class EnvConfig:
     """The environment parameters that a game is to have, and counters of their changes."""
 
@@ -22,7 +25,7 @@ class EnvConfig:
     epoch: int = 0  # rises whenever the episodes under way must not count toward the score
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Lease(Generic[W]):
     """An order to one worker: with these weights, up to this many steps of each behavior."""
 
@@ -68,7 +71,7 @@ class Episode(NamedTuple):
         return self.total + self.group_total
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FragmentInfo:
     """A fragment's summary, which the driver reads without fetching the rows."""
 
@@ -86,7 +89,7 @@ class FragmentInfo:
         return replace(self, steps=steps, episodes=[e for e in self.episodes if e.step <= steps])
 
 
-@dataclass(slots=True)
+@dataclass
 class Times:
     """Where a worker's time went, in seconds."""
 
@@ -106,7 +109,7 @@ class LogPiece(NamedTuple):
 Statistics = dict[tuple[str, Aggregation], list[float]]
 
 
-@dataclass(slots=True)
+@dataclass
 class RolloutResult:
     """A worker's reply to a lease: everything but the fragments themselves."""
 

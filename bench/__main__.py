@@ -5,7 +5,18 @@ import compileall
 import sys
 from pathlib import Path
 
-from bench import ceiling, chaos, commands, launch, memory, reproducible, scaling, unreal, updates, versus
+from bench import (
+    ceiling,
+    chaos,
+    commands,
+    launch,
+    memory,
+    reproducible,
+    scaling,
+    unreal,
+    updates,
+    versus,
+)
 from bench.trial import ROOT
 
 MEASURES = {
@@ -22,7 +33,9 @@ MEASURES = {
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[*versus.CONTESTS, "chaos", "launch", *MEASURES])
+    parser.add_argument(
+        "names", nargs="+", choices=[*versus.CONTESTS, "chaos", "launch", *MEASURES]
+    )
     parser.add_argument("--runs", type=int, default=3, help="of each trainer, with seeds from 1")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--faults", type=int, default=100, help="in the chaos run")

@@ -35,7 +35,8 @@ def _launch(checkout: Path) -> Figures:
             if not run.running(0.02):
                 run.finish()
         seconds, cpu = time.time() - run.started_at, 0.0
-        for process in psutil.Process(run.process.pid).children(True) + [psutil.Process(run.process.pid)]:
+        driver = psutil.Process(run.process.pid)
+        for process in [driver, *driver.children(recursive=True)]:
             with suppress(psutil.Error):
                 cpu += sum(process.cpu_times()[:4])  # with its children that have ended
         run.interrupt()

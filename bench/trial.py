@@ -56,7 +56,9 @@ class Trial:
         self.call([*trainer, "config.yaml", "--run-id=bench", *flags])
 
     def call(self, command: Sequence[object]) -> None:
-        packages = os.pathsep.join(str(self._checkout / folder) for folder in ("", "cluster", "actors"))
+        packages = os.pathsep.join(
+            str(self._checkout / folder) for folder in ("", "cluster", "actors")
+        )
         ours = {"STANDIN_PYTHON": sys.executable, "PYTHONPATH": packages}
         self.started_at = time.time()
         with (self.folder / "output.txt").open("wb") as output:

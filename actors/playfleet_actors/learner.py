@@ -8,6 +8,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from playfleet.core.imports import importing_quickly
 from playfleet.core.learning import (
     BehaviorInfo,
     Demonstrations,
@@ -33,11 +34,12 @@ class LearnerActor(BaseActor):
 
     def start(self, settings: RunSettings, threads: tuple[int, int]) -> tuple[str, list[str]]:
         """Set up torch with the least and the most threads. Returns (device, warnings)."""
-        import torch  # here, so that the driver, which imports this module, does without it
+        with importing_quickly():
+            import torch  # here, so that the driver, which imports this module, does without it
 
-        from playfleet.learning.backend.device import choose_device
-        from playfleet.learning.backend.threads import ThreadBudget
-        from playfleet.learning.learner import Learner
+            from playfleet.learning.backend.device import choose_device
+            from playfleet.learning.backend.threads import ThreadBudget
+            from playfleet.learning.learner import Learner
 
         torch.set_num_threads(threads[0])
         if settings.fleet_settings.reproducible:

@@ -1,13 +1,16 @@
 """Opens Ray for a command, and runs its workloads there. Every command opens it this way."""
 
+import importlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.imports import importing_quickly
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.runtime.connect import RayConnection, open_ray
+from playfleet_cluster.runtime.local import set_ray_environment
 from playfleet_cluster.termination import Interruptions, RunResult, StopCheck
 from playfleet_cluster.workers.workload import Workload
 
@@ -50,9 +53,13 @@ def ray_session(
 ) -> Iterator[RaySession]:
     """Start a private Ray, or join the cluster that the settings name, and close it afterwards.
 
-    The `options` are those of `ray.init`.
+    The `options` are those of `ray.init`. Actors may have runtime environments only if
+    `runtime_env` is among them, be it None.
     """
-    with closing(open_ray(settings, logs)) as ray:
+    with closing(open_ray(settings, logs, "runtime_env" in options)) as ray:
+        set_ray_environment(private=False)
+        with importing_quickly():
+            importlib.import_module("playfleet_cluster.coordinator")  # while a private Ray starts
         ray.connect(**options)
         interruptions.catch()  # Ray has put in a signal handler of its own
         yield RaySession(ray, interruptions)

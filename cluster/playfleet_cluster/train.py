@@ -12,6 +12,7 @@ from playfleet.engines.launch import editor_port_hint
 from playfleet.runs import files, replacement
 from playfleet.runs.checkpoints.store import CheckpointStore
 from playfleet.runs.folder import RunFolder
+from playfleet.runs.metrics.parquet import do_without_pandas
 from playfleet.runs.metrics.sinks import open_sinks
 from playfleet.runs.names import check_length, check_run_id
 from playfleet.runs.opening import open_run
@@ -50,6 +51,7 @@ def train(settings: RunSettings, notes: list[str]) -> int:
     """
     check_run_id(settings.checkpoint_settings.run_id)
     set_ray_environment(private=not settings.fleet_settings.address)
+    do_without_pandas()
     if not settings.fleet_settings.address:
         check_machine()
     with console.on_screen():

@@ -1,5 +1,6 @@
-"""Keeps a library from importing a large optional dependency that we do not use through it."""
+"""Makes imports cheaper: without needless dependencies, and without garbage collections."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -26,3 +27,20 @@ def not_importing(module: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not blocker]
+
+
+@contextmanager
+def importing_quickly() -> Iterator[None]:
+    """Pause garbage collection, and exempt all that exists at the end from later collections.
+
+    Modules make objects by the hundred thousand, which last as long as the process. Searching them
+    for garbage is a good part of the time that importing torch takes.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()

@@ -2,12 +2,15 @@
 
 import asyncio
 import importlib
+import shlex
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 import ray
+from ray._private import services
 from ray._private.node import Node
 
 from playfleet.core.errors import PlayfleetError
@@ -36,6 +39,24 @@ def test_the_others_fall_back_to_public_behavior(monkeypatch):
     monkeypatch.setattr(capacity, "_machines", lambda: [{"CPU": 4}])
     settings = RunSettings.model_validate({"fleet_settings": {"address": "auto"}})
     assert "GPU" not in asyncio.run(capacity.wait_for_resources(settings)).learner
+
+
+def test_only_the_named_agent_is_replaced_and_its_stand_in_ends_with_its_parent(monkeypatch):
+    monkeypatch.setattr(services, "start_ray_process", lambda command, _kind: command)
+    compat._skip_agents("dashboard")
+    given = ["raylet", "--dashboard_agent_command=agent.py", "--runtime_env_agent_command=main.py"]
+    first, replaced, last = services.start_ray_process(given, "raylet")
+    assert [first, last] == given[::2]
+    if sys.platform != "win32":  # where a job object ends it
+        program = (
+            "import subprocess as s, sys; print(s.Popen(sys.argv[1:]).pid, flush=True); input()"
+        )
+        command = [sys.executable, "-c", program, *shlex.split(replaced.partition("=")[2])]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+            idle = psutil.Process(int(parent.stdout.readline()))
+            with pytest.raises(psutil.TimeoutExpired):
+                idle.wait(1.5)
+            parent.communicate(b"\n", timeout=30)  # until the stand-in has closed its output too
 
 
 def test_tune_puts_no_keys_into_its_actors_runtime_environment(monkeypatch):

@@ -6,6 +6,8 @@ Each is imported only when it is needed, and each docstring says what happens if
 import json
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,16 +19,26 @@ from playfleet.core.errors import PlayfleetError
 
 _CHANGED = (ImportError, AttributeError, TypeError)  # what a private API raises once it has moved
 _TESTED_VERSION = "2.61"
+_SLEEP_WHILE_THE_PARENT_LIVES = (
+    "import os, time; parent = os.getppid(); "
+    "any(time.sleep(1) for _ in iter(lambda: os.getppid() == parent, False))"
+)
 
 
 def start_head(
-    folder: Path, store: Mapping[str, Any], agent_port: int, after_raylet: Callable[[], None]
+    folder: Path,
+    store: Mapping[str, Any],
+    agent_port: int,
+    after_raylet: Callable[[], None],
+    runtime_envs: bool = True,
 ) -> str:
     """Start a Ray without the processes that a local run does not need. Returns its address.
 
     This changes Ray's classes for good, so it is for a process that does nothing else. If Ray has
     changed, it merely starts more slowly. The exception is its API server, which asks cloud
     metadata services where it is even with the dashboard off: then Ray is not started at all.
+
+    Without `runtime_envs`, an actor that has a runtime environment may never start.
     """
     import ray
 
@@ -39,6 +51,8 @@ def start_head(
     _skip_node_process("start_log_monitor")
     with suppress(*_CHANGED):
         _wrap_raylet_start(agent_port, after_raylet)
+        if ray.__version__.startswith(f"{_TESTED_VERSION}."):  # another may need its agents
+            _skip_agents("dashboard", *([] if runtime_envs else ["runtime_env"]))
     with suppress(*_CHANGED):
         from ray._private import utils
 
@@ -97,6 +111,31 @@ def _wrap_raylet_start(agent_port: int, afterwards: Callable[[], None]) -> None:
         afterwards()
 
     Node.start_raylet = start  # type: ignore[method-assign, assignment]
+
+
+def _skip_agents(*names: str) -> None:
+    """Have the raylet run an idle process in place of these agents, since it insists on one.
+
+    Each agent takes up to a second of CPU time to start, and has nothing to do in a local run.
+    """
+    from ray._private import services
+
+    start = services.start_ray_process
+    flags = [f"--{name}_agent_command=" for name in names]
+    idle = subprocess.list2cmdline(
+        [sys.executable, "-I", "-S", "-c", _SLEEP_WHILE_THE_PARENT_LIVES]
+    )
+
+    def start_without(command: list[str], *arguments: Any, **keywords: Any) -> Any:
+        words = [next((f + idle for f in flags if word.startswith(f)), word) for word in command]
+        return start(words, *arguments, **keywords)
+
+    vars(services)["start_ray_process"] = start_without
+
+
+def adds_runtime_env() -> bool:
+    """Whether Ray will give this process's actors a runtime environment that it did not ask for."""
+    return inside_a_job() or "RAY_RUNTIME_ENV_HOOK" in os.environ
 
 
 class _NoPaths(list[str]):

@@ -100,9 +100,9 @@ def put(value: object) -> Any:
     return ray.put(value)
 
 
-def open_ray(settings: RunSettings, logs: Path) -> RayConnection:
+def open_ray(settings: RunSettings, logs: Path, runtime_envs: bool) -> RayConnection:
     """The cluster that the settings name, or else a private Ray, which begins to start."""
     address = settings.fleet_settings.address
     if address:
         return ClusterRay(address, settings.env_settings.timeout_wait)
-    return LocalRay(logs / "ray.log")
+    return LocalRay(logs / "ray.log", runtime_envs)

@@ -34,6 +34,7 @@ _ENVIRONMENT = {
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # the user's GPUs stay as they are
     "RAY_task_events_report_interval_ms": "0",  # a history of calls that nothing here reads
     "RAY_enable_metrics_collection": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run` it would upload the current folder
     "SPT_NOENV": "1",  # Ray's process titles would overwrite the tag
     **local_head.WITHOUT_LOG_FILES,
 }
@@ -107,9 +108,13 @@ class LocalRay:
     Make one before Ray is imported: Ray reads its environment then, and the head starts meanwhile.
     """
 
-    def __init__(self, log: Path) -> None:
-        """`log` gets the head's output, and the errors of Ray's processes if it fails."""
+    def __init__(self, log: Path, runtime_envs: bool = False) -> None:
+        """`log` gets the head's output, and the errors of Ray's processes if it fails.
+
+        With `runtime_envs`, its actors may have runtime environments, and it starts more slowly.
+        """
         self._log = log
+        self._options = [local_head.RUNTIME_ENVS] * (runtime_envs or compat.adds_runtime_env())
         set_ray_environment(private=True)
         self._daemons: list[psutil.Process] = []
         self._launch()
@@ -173,7 +178,12 @@ class LocalRay:
         defaults = {n: v for n, v in _HEAD_DEFAULTS.items() if n not in os.environ}
         with self._log.open("ab") as log:
             self._head = subprocess.Popen(
-                [python, *main_arguments(local_head.__name__), str(self._scratch.path)],
+                [
+                    python,
+                    *main_arguments(local_head.__name__),
+                    str(self._scratch.path),
+                    *self._options,
+                ],
                 env=native.environment_for_ray(
                     {**defaults, **inherited, local_head.RUN_TAG_VARIABLE: self._tag}
                 ),

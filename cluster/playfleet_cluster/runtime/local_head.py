@@ -6,6 +6,7 @@ a learner to save, and a driver that is killed outright is cleaned up after.
 It prints one line: Ray's address, or `REFUSED` and a sentence that says why Ray cannot start.
 """
 
+import gc
 import os
 import random
 import socket
@@ -23,6 +24,7 @@ from playfleet_cluster.runtime import compat, object_store
 
 RUN_TAG_VARIABLE = "PLAYFLEET_FLEET"  # in the environment of all a run's processes, games too
 REFUSED = "refused: "
+RUNTIME_ENVS = "runtime-envs"  # an option, for a Ray whose actors may have such
 
 # A driver keeps its log files open until it exits, and Windows then cannot delete Ray's folder.
 WITHOUT_LOG_FILES = {"RAY_LOG_TO_STDERR": "1", "RAY_BACKEND_LOG_LEVEL": "fatal"}
@@ -41,11 +43,12 @@ def kill_tagged_processes(tag: str) -> None:
             return
 
 
-def main(folder: str) -> None:
+def main(folder: str, *options: str) -> None:
     """Start Ray with its files in `folder`, and hold it for the driver."""
+    gc.disable()  # it only imports, and waits
     try:
         native.mark_descendants(RUN_TAG_VARIABLE)
-        _say(_start_ray(Path(folder)))
+        _say(_start_ray(Path(folder), RUNTIME_ENVS in options))
         sys.stdin.read()
     except PlayfleetError as error:
         _say(f"{REFUSED}{error}")
@@ -63,10 +66,14 @@ def _say(line: str) -> None:
     os.write(sys.stdout.fileno(), f"{line}\n".encode(errors="replace"))
 
 
-def _start_ray(folder: Path) -> str:
+def _start_ray(folder: Path, runtime_envs: bool) -> str:
     store = object_store.plan(folder)
     address = compat.start_head(
-        folder, store, _free_agent_port(), after_raylet=lambda: os.environ.update(WITHOUT_LOG_FILES)
+        folder,
+        store,
+        _free_agent_port(),
+        after_raylet=lambda: os.environ.update(WITHOUT_LOG_FILES),
+        runtime_envs=runtime_envs,
     )
     if store:
         object_store.reserve()

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from playfleet.core.imports import not_importing
 from playfleet.runs import files
 from playfleet.runs.versioning import FORMAT_VERSION
 
@@ -38,6 +39,15 @@ EPISODES = pa.schema(
     _STAMP,
 )
 METRICS = pa.schema([*_COMMON, ("tag", pa.string()), ("value", pa.float64())], _STAMP)
+
+
+def do_without_pandas() -> None:
+    """Keep Arrow from importing pandas for its first array, which takes 0.3 s and is not needed.
+
+    It still imports pandas when a table is converted.
+    """
+    with not_importing("pandas"):
+        pa.array([])
 
 
 def decode(content: bytes, schema: Any) -> Any:

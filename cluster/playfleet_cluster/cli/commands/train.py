@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from playfleet.core.imports import importing_quickly
 from playfleet.settings.loading import load
 from playfleet.settings.overrides import Override
 from playfleet.settings.uris import join_location, parse_location
@@ -26,7 +27,8 @@ def train(options: Namespace) -> int:
 
         return submit(settings, notes)
     require_runtime()
-    from playfleet_cluster.train import train as train_here
+    with importing_quickly():
+        from playfleet_cluster.train import train as train_here
 
     return train_here(settings, notes)
 

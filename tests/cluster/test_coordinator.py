@@ -140,7 +140,7 @@ def test_a_large_fleet_is_planned_by_the_clock_and_not_after_each_lease(monkeypa
     monkeypatch.setattr(TrainingState, "next_leases", noted)
     assert command.run(monkeypatch).exit_code == 0
     assert command.fleet.on_disk.steps == LIMITS
-    assert min(later - before for before, later in pairwise(planned)) > 0.0199
+    assert min(later - before for before, later in pairwise(planned)) > 0.0399
 
 
 def test_without_faults_nothing_is_restarted_and_a_stop_loses_no_step(monkeypatch):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from playfleet.core.specs import BehaviorSpec
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
-LEASES_A_SECOND = 1000  # in all; well under what `python -m bench ceiling` finds
+LEASES_A_SECOND = 500  # in all; half of what `python -m bench ceiling` finds for one core
 MIN_LEASE_RATIO, MAX_LEASE_RATIO = 0.125, 1.25  # to `lease_seconds`; shorter ones measure badly
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256

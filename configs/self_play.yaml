@@ -13,12 +13,12 @@ default_settings:
   summary_freq: 20000
   hyperparameters:
     buffer_size: 1024
-    buffers_per_update: 4
+    buffers_per_update: 8
     batch_size: 256
     num_epoch: 2
     learning_rate: 1e-3
     learning_rate_schedule: linear
-    beta: 5e-2              # far more than alone: a predictable player is easy to exploit
+    beta: 0.2               # keeps the games varied, so that it learns more than one line of play
     beta_schedule: constant
     epsilon: 0.2
     lambd: 0.95
@@ -28,12 +28,12 @@ default_settings:
     num_layers: 2
   reward_signals:
     extrinsic:
-      gamma: 0.99
+      gamma: 0.95           # about 20 moves ahead; in a real-time game, raise it to 0.995
       strength: 1.0
   self_play:
     prioritized: true       # meet most often the past selves that are hardest to beat
     save_steps: 4000        # a snapshot joins the pool of opponents this often
-    window: 20              # the pool's size; it spans the whole run
+    window: 10              # the pool's size; it spans the whole run
     swap_steps: 250         # opponent steps between draws from the pool
     team_change: 4000       # then the other side learns
-    play_against_latest_model_ratio: 0.2
+    play_against_latest_model_ratio: 0.1

@@ -199,7 +199,18 @@ def test_prioritized_opponents_span_the_run_and_the_hard_ones_are_drawn():
         games.count_opponent("a", 5)
         drawn.append(games.members["a"].opponent)
     counts = [sum(each is opponent for each in drawn) for opponent in (first, middle, last)]
-    assert counts == pytest.approx([810, 10, 250], abs=45)  # 0.9, 0.1 and 0.5, squared
+    assert counts == pytest.approx([810, 10, 250], abs=1)  # 0.9, 0.1 and 0.5, squared
+
+
+def test_any_few_prioritized_draws_hold_each_opponents_share():
+    games = league([("a", 0), ("a", 1)], play_against_latest_model_ratio=0.5, prioritized=True)
+    for graph in (b"1", b"2"):
+        games.add_snapshot("a", graph)
+    drawn = []
+    for _ in range(12):
+        games.count_opponent("a", 5)
+        drawn.append(games.members["a"].opponent.number)
+    assert all(sorted(drawn[start : start + 4]) == [0, 0, 1, 2] for start in range(9))
 
 
 @pytest.mark.parametrize(("as_second", "confirmed"), [(0.5, False), (1, True)])

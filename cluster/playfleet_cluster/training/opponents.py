@@ -42,6 +42,7 @@ class RatedPolicy:
     graph: bytes = b""
     number: int = 0  # snapshots count from 1
     records: dict[int | None, Record] = field(default_factory=dict)  # by the learner's team
+    draws_owed: float = 0.0  # see `draw_evenly`
 
     def priority(self, team: int | None) -> float:
         """Its weight in a draw: prioritized fictitious self-play (Vinyals et al. 2019)."""
@@ -54,6 +55,20 @@ class RatedPolicy:
             return False
         error = 0.5 * math.sqrt(sum(1 / each.matches for each in records)) / len(records)
         return fmean(each.score for each in records) < 0.5 - 2 * error
+
+
+def draw_evenly(policies: Sequence[RatedPolicy], weights: Sequence[float]) -> RatedPolicy:
+    """Draw the policy that is furthest behind its share: a smooth weighted round robin.
+
+    An update meets only a few opponents. Independent draws often give it a lopsided few, and the
+    learner then chases those around the circle that the pool is there to prevent.
+    """
+    total = sum(weights)
+    for policy, weight in zip(policies, weights, strict=True):
+        policy.draws_owed += weight / total
+    drawn = max(policies, key=lambda policy: policy.draws_owed)
+    drawn.draws_owed -= 1
+    return drawn
 
 
 def thinned(pool: Sequence[RatedPolicy], size: int) -> list[RatedPolicy]:

@@ -8,7 +8,7 @@ from statistics import fmean
 from playfleet.core.lease import Episode
 from playfleet.runs.checkpoints.state import Checkpoint, Opponent, Pool
 from playfleet.settings.behavior import SelfPlaySettings
-from playfleet_cluster.training.opponents import FADING, RatedPolicy, Record, thinned
+from playfleet_cluster.training.opponents import FADING, RatedPolicy, Record, draw_evenly, thinned
 
 
 def elo_change(rating: float, opposition: float, result: float) -> float:
@@ -102,8 +102,7 @@ class League:
         member.opponent_steps += steps
         if member.opponent_steps >= member.settings.swap_steps:
             member.opponent_steps %= member.settings.swap_steps
-            latest = self._rng.random() < member.settings.play_against_latest_model_ratio
-            member.opponent = member.latest if latest else self._draw(member)
+            member.opponent = self._draw(member)
 
     def opponent_numbers(self) -> dict[str, int]:
         """Which policy of each behavior is the opponent now. A lease carries this."""
@@ -157,10 +156,13 @@ class League:
         return self._give_turn((later or teams)[0])
 
     def _draw(self, member: Member) -> RatedPolicy:
-        pool = member.pool or [member.latest]
-        if not member.settings.prioritized:
-            return self._rng.choice(pool)
-        return self._rng.choices(pool, [each.priority(self.learning_team) for each in pool])[0]
+        pool, ratio = member.pool, member.settings.play_against_latest_model_ratio
+        if not (member.settings.prioritized and pool):
+            is_latest = self._rng.random() < ratio
+            return member.latest if is_latest else self._rng.choice(pool or [member.latest])
+        priorities = [each.priority(self.learning_team) for each in pool]
+        shares = [(1 - ratio) * priority / sum(priorities) for priority in priorities]
+        return draw_evenly([member.latest, *pool], [ratio, *shares])
 
     def _give_turn(self, team: int) -> bool:
         changed = self.learning_team not in (None, team)

@@ -36,9 +36,9 @@ RAY_SETTINGS = {
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench.fleet", description=__doc__)
     parser.add_argument("tool", type=Path)
-    parser.add_argument("--engines", type=int, default=100, help="about 110 MB each")
+    parser.add_argument("--engines", type=int, default=100, help="about 100 MB each")
     parser.add_argument("--hosts", type=int, default=4, help="beside the head")
-    parser.add_argument("--steps", type=int, default=250_003)
+    parser.add_argument("--steps", type=int, default=200_003)
     parser.add_argument("--step-ms", type=int, default=1000, help="of each exchange")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -54,7 +54,12 @@ def _train(run: Trial, tool: list[str], options: argparse.Namespace) -> bool:
     config["fleet_settings"] = {"engine_cpus": min(share, 1), "learner_cpus": 1}
     (run.folder / "config.yaml").write_text(yaml.safe_dump(config))
     command = ["python", "-m", "playfleet_cluster", "train", "config.yaml", "--run-id=bench"]
-    command += ["--address=auto", f"--num-envs={options.engines}", f"--seed={options.seed}"]
+    command += [
+        "--address=auto",
+        "--no-graphics",
+        f"--num-envs={options.engines}",
+        f"--seed={options.seed}",
+    ]
     command += [f"--env={STANDIN / 'player.x86_64'}", "--env-args", "--game=grid"]
     free = [psutil.virtual_memory().available]
     run.call([*tool, "exec", "head", *command, f"--step-ms={options.step_ms}"])

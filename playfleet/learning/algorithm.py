@@ -105,7 +105,7 @@ class Algorithm(nn.Module):
     def train_cloning(self, learned: int, metrics: Metrics) -> None:
         """Run one round of behavioral cloning, if the behavior has it turned on."""
         if self.behavioral_cloning is not None:
-            self.behavioral_cloning.learn(self.model.policy, learned, metrics, self.on_progress)
+            self.behavioral_cloning.learn(learned, metrics, self.on_progress)
 
     def scheduled(self, schedule: str, start: float, end: float, learned: int) -> float:
         """Return `start` for a constant schedule, or a linear ramp to `end` at `max_steps`."""

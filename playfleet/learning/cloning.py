@@ -1,6 +1,7 @@
 """Behavioral cloning: supervised training on demonstrations, between an algorithm's updates."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from playfleet.core.learning import Demonstrations
 from playfleet.core.policy import Squash
 from playfleet.learning.backend.adam import Adam
+from playfleet.learning.backend.capture import CapturedStep
 from playfleet.learning.data.demonstrations import demonstrated_steps
 from playfleet.learning.data.steps import masked_mean
 from playfleet.learning.metrics import Metrics
@@ -40,8 +42,8 @@ class BehavioralCloning(nn.Module):
     """Trains the policy to repeat the demonstrated actions, with an optimizer of its own.
 
     It runs after each PPO or POCA update, and after each of SAC's gradient steps. The policy is
-    passed to each call, since as a submodule it would be saved twice. Demonstrations hold no LSTM
-    memory, so each sequence starts from the memory with which the one before it last ended.
+    no submodule, or it would be saved twice. Demonstrations hold no LSTM memory, so each sequence
+    starts from the memory with which the one before it last ended.
     """
 
     memory: Tensor | None  # before each sequence, and a spare row after the last
@@ -52,7 +54,9 @@ class BehavioralCloning(nn.Module):
         super().__init__()
         assert settings.behavioral_cloning is not None
         self._config = config = settings.behavioral_cloning
-        self._learning_rate = settings.hyperparameters.learning_rate * config.strength
+        self._first_rate = settings.hyperparameters.learning_rate * config.strength
+        self._learning_rate = torch.zeros(())
+        self._run_gradient_step = CapturedStep(partial(self._gradient_step, policy))
         self.optimizer = Adam(policy.named_parameters())
         if policy.spec.actions.continuous and isinstance(policy.log_std, nn.Parameter):
             nn.init.zeros_(policy.log_std)  # with demonstrations it needs less exploration
@@ -73,23 +77,20 @@ class BehavioralCloning(nn.Module):
         batch_size = config.batch_size or settings.hyperparameters.batch_size
         self._per_batch = max(batch_size // length, 1)
 
-    def learn(
-        self, policy: Policy, learned: int, metrics: Metrics, on_progress: Callable[[], None]
-    ) -> None:
+    def learn(self, learned: int, metrics: Metrics, on_progress: Callable[[], None]) -> None:
         """Make `num_epoch` passes over the demonstrations, at a rate that decays over `steps`."""
         fading = 1 - learned / self._config.steps if self._config.steps else 1
-        learning_rate = self._learning_rate * fading
-        if learning_rate <= 0:
+        if self._first_rate * fading <= 0:
             return
+        self._learning_rate.fill_(self._first_rate * fading)
+        count, device = len(self._sequences), self._sequences.device
         for _ in range(self._config.num_epoch or 3):
-            drawn = torch.randperm(len(self._sequences), device=policy.device)[: self._per_epoch]
+            drawn = torch.randperm(count, device=device)[: self._per_epoch]
             for batch in drawn.tensor_split(max(len(drawn) // self._per_batch, 1)):
-                loss = self._loss(policy, batch)
-                self.optimizer.minimize(loss, learning_rate)
-                metrics.add("Losses/Pretraining Loss", loss)
+                self._run_gradient_step(batch, metrics)
                 on_progress()
 
-    def _loss(self, policy: Policy, batch: Tensor) -> Tensor:
+    def _gradient_step(self, policy: Policy, batch: Tensor, metrics: Metrics) -> None:
         steps, indices = self._steps, self._sequences[batch].flatten()
         before = None if self.memory is None else self.memory[batch]
         features, after = policy.body(policy.normalizer(steps.observations_at(indices)), before)
@@ -99,4 +100,6 @@ class BehavioralCloning(nn.Module):
         losses = cloning_losses(
             distribution, policy.squash, steps.continuous[indices], steps.discrete[indices]
         )
-        return masked_mean(losses, steps.valid[indices])
+        loss = masked_mean(losses, steps.valid[indices])
+        self.optimizer.minimize(loss, self._learning_rate)
+        metrics.add("Losses/Pretraining Loss", loss)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +22,11 @@ def squash(sample: Tensor, kind: Squash) -> Tensor:
 
 def one_hot(discrete: Tensor, actions: ActionSpec) -> Tensor:
     """Encode choices [row, branch] as one-hot columns [row, sum of branches]."""
-    starts = discrete.new_tensor([0, *accumulate(actions.branches)][:-1])
-    zeros = discrete.new_zeros(len(discrete), sum(actions.branches), dtype=torch.float32)
-    return zeros.scatter_(1, discrete + starts, 1.0)
+    columns = [
+        discrete[:, branch, None] == torch.arange(size, device=discrete.device)
+        for branch, size in enumerate(actions.branches)
+    ]
+    return (join(columns) if columns else discrete).float()
 
 
 @dataclass(frozen=True, slots=True)

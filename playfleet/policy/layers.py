@@ -32,8 +32,10 @@ class TwinDense(nn.Module):
         self.weight = nn.Parameter(torch.stack([twin.weight.detach() for twin in twins]))
         self.bias = nn.Parameter(torch.zeros(2, 1, outputs))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Map [2, row, input] to [2, row, output]."""
+    def forward(self, x: Tensor, rows_last: bool = False) -> Tensor:
+        """Map [2, row, input] to [2, row, output], or [2, input, row] to [2, output, row]."""
+        if rows_last:
+            return torch.baddbmm(self.bias.mT, self.weight, x)
         return torch.baddbmm(self.bias, x, self.weight.mT)
 
 
@@ -127,4 +129,4 @@ def join(parts: Sequence[Tensor], axis: int = 1) -> Tensor:
 
 def as_floats(observation: Tensor) -> Tensor:
     """Scale bytes to floats from 0 to 1. Floats are returned as they are."""
-    return observation / 255 if observation.dtype == torch.uint8 else observation
+    return observation.float().div_(255) if observation.dtype == torch.uint8 else observation

@@ -13,7 +13,7 @@ from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
 from playfleet.policy.body import Body
 from playfleet.policy.distributions import Distribution
-from playfleet.policy.layers import CriticNorm, join
+from playfleet.policy.layers import CriticNorm, as_floats, join
 from playfleet.policy.network import Policy
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -74,6 +74,7 @@ class ActorCritic(Model):
         self, observations: Sequence[Tensor], memory: Tensor | None, action_mask: Tensor
     ) -> tuple[Distribution, Tensor]:
         """Return the action distribution, and values [row, signal]."""
+        observations = [as_floats(values) for values in observations]  # once, for both bodies
         features, _ = self.policy.body(observations, memory)
         distribution = self.policy.distribution(features, action_mask)
         if self.critic is not None:

@@ -17,7 +17,7 @@ from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
 
 class TwinBatchNorm(nn.Module):
-    """Batch normalization of [twin, row, unit], for each twin on its own."""
+    """Batch normalization of [twin, unit, row], for each twin on its own."""
 
     MOMENTUM, EPSILON = 0.01, 1e-3
 
@@ -36,14 +36,15 @@ class TwinBatchNorm(nn.Module):
         if not training:
             gain = self.weight * self.variance.rsqrt()
             offset = self.bias - self.mean * gain
-            return torch.addcmul(offset.view(2, 1, -1), x, gain.view(2, 1, -1))
-        # The running moments are moved here, since a recording does not see the kernel do so.
-        normalized, mean, inverse_deviation = torch.native_batch_norm(
-            x.transpose(0, 1).flatten(1), self.weight, self.bias, None, None, True, 0, self.EPSILON
+            return torch.addcmul(offset.view(2, -1, 1), x, gain.view(2, -1, 1))
+        # One sample with a group for each unit is a batch norm, and that kernel is the faster.
+        units, rows = len(self.weight), x.shape[2]
+        normalized, mean, inverse_deviation = torch.native_group_norm(
+            x.view(1, units, rows), self.weight, self.bias, 1, units, rows, units, self.EPSILON
         )
-        self.mean.lerp_(mean.detach(), self.MOMENTUM)
-        self.variance.lerp_(inverse_deviation.detach().pow(-2), self.MOMENTUM)
-        return torch.unflatten(normalized, 1, (2, -1)).transpose(0, 1)
+        self.mean.lerp_(mean.detach()[0], self.MOMENTUM)
+        self.variance.lerp_(inverse_deviation.detach()[0].pow(-2), self.MOMENTUM)
+        return normalized.view_as(x)
 
 
 class TwinQ(nn.Module):
@@ -84,12 +85,14 @@ class TwinQ(nn.Module):
         Batch norms use and follow the moments of these rows if `training`.
         """
         x = torch.cat([features, continuous], 1).expand(2, -1, -1)
-        for index, layer in enumerate(self.layers):
-            if self.batch_norms:
-                x = functional.relu(self.batch_norms[index](layer(x), training))
-            else:
+        if not self.batch_norms:
+            for layer in self.layers:
                 x = functional.silu(self.norm(layer(x)))
-        return torch.stack([head(x) for head in self.heads.values()], 2)
+            return torch.stack([head(x) for head in self.heads.values()], 2)
+        x = x.mT  # so that each unit's values lie together
+        for layer, norm in zip(self.layers, self.batch_norms, strict=True):
+            x = functional.relu(norm(layer(x, rows_last=True), training))
+        return torch.stack([head(x, rows_last=True).mT for head in self.heads.values()], 2)
 
 
 class SoftActorCritic(Model):

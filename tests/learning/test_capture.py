@@ -1,6 +1,7 @@
 """A recorded step must give what the step as written gives."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
@@ -9,9 +10,11 @@ from playfleet.core.fragment import End
 from playfleet.core.specs import BehaviorSpec
 from playfleet.learning.backend import capture, cuda_graphs
 from playfleet.learning.backend.capture import CapturedStep
+from playfleet.learning.backend.scratch import address, share_memory
 from playfleet.learning.learner import Learner
 from playfleet.learning.metrics import Metrics
 from tests.learning.harness import Game, Player, algorithm_of, run_settings
+from tests.learning.sparse_games import record
 from tests.policy.kinds import KINDS, masks, observations
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
@@ -129,13 +132,34 @@ class Noise(Game):
         return self.rng.random(self.agents), ends
 
 
+def signal(name, **keys):
+    network = {"hidden_units": 8, "normalize": True}
+    return {"reward_signals": {"extrinsic": {}, name: {"network_settings": network, **keys}}}
+
+
+EXTRAS = {
+    "curiosity": signal("curiosity"),
+    "rnd": signal("rnd"),
+    "gail": signal("gail", demo_path="demo", use_actions=True, use_vail=True),
+    "cloning": {"behavioral_cloning": {"demo_path": "demo", "steps": 300}},
+}
+KIND_NAMES = "continuous", "discrete", "memory", "goal", "everything"
+
+
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("trainer", ["ppo", "sac", "crossq"])
-@pytest.mark.parametrize("kind", ["continuous", "discrete", "memory", "goal", "everything"])
-def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "trainer", "extra"),
+    [
+        *product(KIND_NAMES, ["ppo", "sac", "crossq"], [None]),
+        *product(["continuous", "everything"], ["poca"], [None]),
+        *product(["discrete"], ["ppo"], EXTRAS),
+        *product(["memory"], ["sac"], EXTRAS),
+    ],
+)
+def test_recorded_updates_give_the_same_weights(kind, trainer, extra, device, monkeypatch):
     sensors, actions, network, _ = KINDS[kind]
     spec = BehaviorSpec("Kind", tuple(sensors), actions)
-    given = {"num_epoch": 1} if trainer == "ppo" else {"steps_per_update": 8}
+    given = {"num_epoch": 1} if trainer in ("ppo", "poca") else {"steps_per_update": 8}
     if trainer == "crossq":
         trainer, given["target_networks"] = "sac", False
     settings = run_settings(
@@ -143,27 +167,38 @@ def test_recorded_updates_give_the_same_weights(kind, trainer, device, monkeypat
         max_steps=200,
         hyperparameters={"batch_size": 8, "buffer_size": 64, **given},
         network_settings={"hidden_units": 8, **network},
+        **EXTRAS.get(extra, {}),
     )
+    demonstrations = record(Noise(spec)) if extra else {}
 
     def train():
         learner, player = Learner(settings, device, lambda: None), Player(Noise(spec))
-        learner.add(spec, None, {})
+        learner.add(spec, None, demonstrations)
         weights = learner.weights(spec.name)
         for spoiled in (False, True, False):
             steps = player.play(weights, 16)
+            steps = replace(steps, groups=1 + steps.streams % 2)
             learner.accept(spec.name, replace(steps, rewards=steps.rewards + spoiled * 1e38))
             updated = learner.update(spec.name)
             assert not updated.notices and bool(updated.rejected) == spoiled
         return algorithm_of(learner, spec).state_dict(), updated.metrics
 
-    repeats, repeat = [], capture._KernelRecorder.repeat
-    monkeypatch.setattr(
-        capture._KernelRecorder, "repeat", lambda self: repeats.append(repeat(self))
-    )
+    repeated, repeat = set(), capture._KernelRecorder.repeat
+    monkeypatch.setattr(capture, "RECORD_AFTER", 2)
+    monkeypatch.setattr(capture._KernelRecorder, "repeat", lambda r: (repeated.add(r), repeat(r)))
     recorded = train()
-    assert repeats
+    assert len(repeated) >= 1 + (trainer == "sac") + bool(extra)  # every kind of gradient step
     monkeypatch.setattr(capture, "MAX_RECORDING_BYTES", {})
     torch.testing.assert_close(recorded, train(), rtol=1e-4, atol=1e-5)
+
+
+def test_a_tensor_takes_the_memory_of_one_whose_last_use_is_over():
+    given, first, second, third = (torch.zeros(4) for _ in range(4))
+    half = third[2:]
+    temporary = {address(tensor) for tensor in (first, second, third)}
+    share_memory([[given, first], [first, second], [second, third], [half, given]], temporary)
+    assert address(third) == address(first) == address(half) and half.storage_offset() == 2
+    assert len({address(tensor) for tensor in (given, first, second)}) == 3
 
 
 def test_a_step_recorded_on_nan_repeats_rightly():

@@ -9,6 +9,7 @@ import torch
 from playfleet.policy.unreal.layers import Node
 from playfleet.policy.unreal.model import Networks
 from playfleet.policy.unreal.numpy_layers import NumpyNode
+from playfleet.policy.unreal.recurrence import Recurrence
 from playfleet.policy.unreal.snapshot import BadSnapshot, parse
 from tests.unreal.standin import networks as plain
 from tests.unreal.standin.networks import Layer, Network, linear, noise, sigmoid, sizes
@@ -184,3 +185,29 @@ def test_snapshots_that_cannot_be_read_say_why():
     ]:
         with pytest.raises(BadSnapshot, match=reason):
             parse(snapshot)
+
+
+@pytest.mark.parametrize("default", [True, False], ids=["Make Policy's", "another"])
+def test_unrolled_sequences_agree_with_the_policy_taken_step_by_step(default):
+    policy = plain.four_networks([4, 3], hidden=8, memory=5)[0].root
+    snapshot = Network(11, policy if default else plain.sequence(plain.copy(11), policy)).save()
+    node = Node(parse(snapshot).root, snapshot).double()
+    seen, start = torch.randn(3, 4, 6).double(), torch.randn(3, 5).double()
+    outputs, memories = [], [start]
+    for step in seen.unbind(1):
+        output, memory = node(torch.cat([step, memories[-1]], 1)).split([7, 5], 1)
+        outputs, memories = [*outputs, output], [*memories, memory]
+    expected = [torch.stack(column, 1).flatten(0, 1) for column in (outputs, memories[:-1])]
+
+    def with_slopes(results):
+        return [*results, *torch.autograd.grad(results[0].square().sum(), [*node.parameters()])]
+
+    recurrence, rows = Recurrence(node, 5), seen.flatten(0, 1)
+    torch.testing.assert_close(with_slopes(recurrence.unroll(rows, start)), with_slopes(expected))
+    torch.testing.assert_close(recurrence.memories(rows, start), expected[1])
+
+
+def test_the_slope_of_an_elu_is_that_of_its_values():
+    snapshot = Network(4, plain.elu(4)).save()
+    given = torch.tensor([[-3, -0.1, 0.1, 90]], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(Node(parse(snapshot).root, snapshot), given)

@@ -9,7 +9,7 @@ from torch import Tensor
 from playfleet.core.arrays import Ints
 from playfleet.core.fragment import End, Fragment
 from playfleet.learning.algorithms.ppo import ALL_ROWS, PPO, Rows, discounted_sums
-from playfleet.learning.data.rollout_buffer import Minibatch, RolloutBuffer
+from playfleet.learning.data.rollout_buffer import Group, Minibatch, RolloutBuffer
 from playfleet.learning.data.steps import squared_error
 from playfleet.learning.metrics import Metrics
 from playfleet.policy.distributions import Distribution, one_hot, squash
@@ -41,7 +41,6 @@ def group_members(fragment: Fragment) -> Ints:
 class POCA(PPO):
     """PPO with a centralized critic and a counterfactual baseline for each member of a group."""
 
-    recordable = False  # its critic looks up groupmates in each update's own steps
     model_type = GroupActorCritic  # type: ignore[assignment]
     model: GroupActorCritic  # type: ignore[assignment]
 
@@ -70,11 +69,22 @@ class POCA(PPO):
         self.model.group_critic.largest.clamp_(min=members.shape[1])
         return buffer
 
+    def with_critic_inputs(self, batch: Minibatch) -> Minibatch:
+        """Add each row's group."""
+        steps, policy, members = self._steps, self.model.policy, self._members[batch.indices]
+        absent = members == NO_MEMBER
+        indices = torch.where(absent, batch.indices.unsqueeze(1), members).flatten()
+        continuous = squash(steps.continuous[indices], policy.squash)
+        actions = torch.cat([continuous, one_hot(steps.discrete[indices], policy.spec.actions)], 1)
+        return batch._replace(group=Group(steps.observations_at(indices), actions, absent.float()))
+
     def compute_gae(
         self, buffer: RolloutBuffer, rewards: Tensor, decay: Tensor, metrics: Metrics
     ) -> tuple[Tensor, Tensor]:
         """Return advantages and TD(lambda) returns. An advantage is return minus baseline."""
-        now, after = buffer.evaluate_with_next(self._critic)
+        now, after = buffer.evaluate_with_next(
+            lambda batch: self._critic(self.with_critic_inputs(batch))
+        )
         values, baselines = now.unbind(1)
         self.signals.report(metrics, "Value Estimate", values)
         self.signals.report(metrics, "Baseline Estimate", baselines)
@@ -96,12 +106,6 @@ class POCA(PPO):
         return distribution, 0.5 * (value_loss + 0.5 * baseline_loss)
 
     def _critic(self, batch: Minibatch) -> Tensor:
-        steps, policy, members = self._steps, self.model.policy, self._members[batch.indices]
-        absent = members == NO_MEMBER
-        indices = torch.where(absent, batch.indices.unsqueeze(1), members).flatten()
-        continuous = squash(steps.continuous[indices], policy.squash)
-        actions = torch.cat([continuous, one_hot(steps.discrete[indices], policy.spec.actions)], 1)
-        estimates: Tensor = self.model.group_critic(
-            steps.observations_at(indices), actions, absent.float(), batch.memory
-        )
+        assert batch.group
+        estimates: Tensor = self.model.group_critic(*batch.group, batch.memory)
         return estimates

@@ -124,7 +124,6 @@ class Targets(NamedTuple):
 class PPO(Algorithm):
     """On-policy training with a clipped objective, GAE, and a correction for policy lag."""
 
-    recordable = True  # its gradient step reads nothing but its arguments and the model
     model_type = ActorCritic
     model: ActorCritic
 
@@ -144,7 +143,7 @@ class PPO(Algorithm):
         self._log_std = [p for name, p in named if name == "policy.log_std"]  # if it has one
         self._learning_rates = torch.zeros(3)  # by `parameter_group`
         self._coefficients = torch.zeros(2)  # epsilon and beta
-        self._run_gradient_step = CapturedStep(self._gradient_step, self.recordable)
+        self._run_gradient_step = CapturedStep(self._gradient_step)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
         """Run `num_epoch` epochs of gradient steps on the fragment, and on any kept buffers."""
@@ -181,9 +180,9 @@ class PPO(Algorithm):
                     buffer.pad_to_table(returns),
                 )
             targets = Targets(*(column.index_select(0, batch.indices) for column in columns))
-            self._run_gradient_step((batch, targets), metrics)
+            self._run_gradient_step((self.with_critic_inputs(batch), targets), metrics)
             if self.signals.learns:
-                learnable = batch.indices if batch.valid is None else batch.indices[batch.valid]
+                learnable = steps.without_padding(batch.indices)
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)
             self.on_progress()
         self._report_change(steps, batch, targets, metrics)
@@ -232,6 +231,10 @@ class PPO(Algorithm):
         self.observe([values[: len(fragment)][new] for values in raw.observations])
         normalized = policy.normalizer(raw.observations)
         return RolloutBuffer(fragment, raw, normalized, self.settings, self.on_progress)
+
+    def with_critic_inputs(self, batch: Minibatch) -> Minibatch:
+        """Add what the critic needs of other rows, since a recorded step sees only its inputs."""
+        return batch
 
     def compute_gae(
         self, buffer: RolloutBuffer, rewards: Tensor, decay: Tensor, metrics: Metrics

@@ -126,7 +126,7 @@ class SAC(Algorithm):
         self.update_size = self._update_size()
         self._learning_rates = torch.zeros(2)  # the critics', and the policy's
         self._temperature_unit = torch.ones(())  # a typical step's reward, in the critics' unit
-        self._run_critic_step = CapturedStep(self._critic_step, not self.signals.learns)
+        self._run_critic_step = CapturedStep(self._critic_step)
         self._run_policy_step = CapturedStep(self._policy_step)
 
     def update(self, fragment: Fragment, learned: int, metrics: Metrics) -> None:
@@ -153,9 +153,8 @@ class SAC(Algorithm):
             steps, given = self.replay.steps, config.reward_signal_steps_per_update
             steps_per_update = self.reuse if given == "auto" else given
             for starts in draw(updates_between(begin, end, steps_per_update)):
-                indices = steps.sequences(starts, self._length).flatten()
-                transitions = steps.transitions(indices[steps.valid[indices]], "tanh")
-                self.signals.learn(transitions, metrics)
+                indices = steps.without_padding(steps.sequences(starts, self._length).flatten())
+                self.signals.learn(steps.transitions(indices, "tanh"), metrics)
                 self.on_progress()
         due = max(updates_between(begin, end, self.reuse), int(last))
         for count, starts in enumerate(draw(due), updates_between(0, begin, self.reuse)):
@@ -213,7 +212,7 @@ class SAC(Algorithm):
             next_features = (model.target or model.q).encode(later.observations, later.memory)
 
         features = model.q.encode(batch.observations, batch.memory)
-        actions = steps.continuous[batch.indices].tanh()
+        actions = steps.continuous.index_select(0, batch.indices).tanh()
         if model.target:
             q, next_q = model.q(features, actions), model.target(next_features, choice.continuous)
         else:  # as one batch, so that the batch norms treat both alike

@@ -21,14 +21,16 @@ import torch
 from torch import Tensor
 
 from playfleet.learning.backend import cuda_graphs
+from playfleet.learning.backend.scratch import address, share_memory
 from playfleet.learning.metrics import Metrics
 from playfleet.policy import torch_compat
 
-# A recording keeps all of a step's tensors. Once they outgrow a CPU's caches, it is slower.
-MAX_RECORDING_BYTES = {"cpu": 24 << 20, "cuda": 1 << 30}
+# All of a step's tensors exist while it is recorded. A larger step would gain nothing.
+MAX_RECORDING_BYTES = {"cpu": 96 << 20, "cuda": 1 << 30}
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
-_FILLS = ("ones_like", "zeros_like", "full_like", "zeros", "new_zeros", "scalar_tensor")
+_FILLS = ("ones_like", "zeros_like", "full_like", "zeros", "new_zeros", "scalar_tensor", "arange")
+_ALLOCATIONS = ("empty", "empty_like", "empty_strided", "new_empty")
 _RANDOM = torch.Tag.nondeterministic_seeded
 
 RECORD_AFTER = 8  # steps on inputs of one shape; recording one costs about as much as that many
@@ -40,8 +42,8 @@ Inputs = TypeVar("Inputs")  # tensors, or tuples and lists of them
 class CapturedStep(Generic[Inputs]):
     """Wraps a gradient step, and runs a recording of it once an input shape has recurred."""
 
-    def __init__(self, step: Callable[[Inputs, Metrics], None], recordable: bool = True) -> None:
-        self._step, self._recordable = step, recordable
+    def __init__(self, step: Callable[[Inputs, Metrics], None]) -> None:
+        self._step, self._recordable = step, True
         self._shape_counts: Counter[object] = Counter()
         self._recordings: dict[object, _Recording] = {}
         self._stream: torch.cuda.Stream | None = None
@@ -96,7 +98,7 @@ class CapturedStep(Generic[Inputs]):
         metrics.add_all(tags, values.clone())
         if recorder.obstacle is None:
             try:
-                repeat = recorder.as_cuda_graph() if values.is_cuda else recorder.repeat
+                repeat = recorder.as_cuda_graph() if values.is_cuda else recorder.compacted(values)
                 self._recordings[shapes] = _Recording(tensors, repeat, tags, values)
                 return
             except Exception as error:  # a capture runs nothing, so no step is left half done
@@ -123,6 +125,8 @@ class _KernelRecorder:
         self.obstacle: str | None = None
         self._device, self._bytes = device, 0
         self._calls: list[Callable[[], Any]] = []
+        self._operands: list[list[Tensor]] = []  # of each operator
+        self._made: set[int] = set()  # the addresses of the storages that they have made
 
     def recording(self) -> AbstractContextManager[Any]:
         """Return a context in which every operator is run and recorded."""
@@ -143,6 +147,11 @@ class _KernelRecorder:
             for call in self._calls:
                 call()
 
+    def compacted(self, result: Tensor) -> Callable[[], None]:
+        """Return `repeat`, with the memory of all tensors but `result` reused."""
+        share_memory(self._operands, self._made - {address(result)})
+        return self.repeat
+
     def as_cuda_graph(self) -> Callable[[], None]:
         return partial(_replay, cuda_graphs.graph_of(self.repeat), self._calls)
 
@@ -150,6 +159,7 @@ class _KernelRecorder:
         self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any
     ) -> None:
         arguments, outputs = _tensors([*args, *kwargs.values()]), _tensors(result)
+        self._operands.append([*arguments, *outputs])
         if _reads_values(func, arguments):
             self._give_up(f"{func} depends on a tensor's values")
         elif any(tensor.device != self._device for tensor in (*arguments, *outputs)):
@@ -159,14 +169,16 @@ class _KernelRecorder:
         elif torch_compat.is_mutating(func):
             if torch.Tag.inplace_view not in func.tags:
                 self._calls.append(partial(func, *args, **kwargs))
-        elif {*map(_storage, outputs)} - {*map(_storage, arguments)}:
-            self._calls.append(_writing_into(result, func, args, kwargs))
+        elif made := {*map(address, outputs)} - {*map(address, arguments)}:
+            self._made |= made
+            if torch_compat.operator_name(func) not in _ALLOCATIONS:
+                self._calls.append(_writing_into(result, func, args, kwargs))
             self._bytes += sum(tensor.nbytes for tensor in outputs)
             if self._bytes > MAX_RECORDING_BYTES[self._device.type]:
                 self._give_up("the batch is too large to gain from one")
 
     def _give_up(self, obstacle: str) -> None:
-        self.obstacle, self._calls = obstacle, []
+        self.obstacle, self._calls, self._operands = obstacle, [], []
 
 
 def _first_line(error: Exception) -> str:
@@ -188,6 +200,8 @@ def _writing_into(
     name = torch_compat.operator_name(func)
     if name == "clone":
         return partial(result.copy_, args[0])
+    if name == "relu":  # which has no `out=`
+        return partial(torch.clamp_min, args[0], 0, out=result)
     if name in _FILLS:
         return partial(result.copy_, result.clone())
     if isinstance(result, Tensor) and (overload := torch_compat.grad_input_overload(func)):
@@ -254,7 +268,3 @@ def _map_tensors(change: Callable[[Tensor], Tensor], tree: Any) -> Any:
         is_named_tuple = hasattr(tree, "_fields")
         return type(tree)(*branches) if is_named_tuple else type(tree)(branches)
     return change(tree) if isinstance(tree, Tensor) else tree
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

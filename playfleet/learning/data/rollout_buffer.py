@@ -18,6 +18,14 @@ _EVALUATION_CHUNK = 1024  # rows in a pass without gradients, or a batch if that
 _GPU_CHUNK_BATCHES = 4  # for vector observations, where launching kernels takes most of the time
 
 
+class Group(NamedTuple):
+    """The groupmates of some rows, each row's own agent first."""
+
+    observations: list[Tensor]  # [row * member, ...]; normalized
+    actions: Tensor  # [row * member, size]; in the game's units, and one-hot
+    absent: Tensor  # [row, member]; 1 where a group is smaller than the largest
+
+
 class Minibatch(NamedTuple):
     """The networks' inputs for some whole sequences."""
 
@@ -26,6 +34,7 @@ class Minibatch(NamedTuple):
     action_mask: Tensor
     memory: Tensor | None  # before each sequence
     valid: Tensor | None  # which rows are not padding; None without memory
+    group: Group | None = None  # for POCA's critic
 
 
 BatchFunction = Callable[[Minibatch], Tensor]

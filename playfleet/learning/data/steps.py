@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -62,8 +62,7 @@ def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[An
     return rows
 
 
-@dataclass(frozen=True, slots=True)
-class Transitions:
+class Transitions(NamedTuple):
     """A batch of single steps, for reward signals. Observations are raw; images may be bytes."""
 
     observations: list[Tensor]
@@ -169,6 +168,14 @@ class StepTable:
         for _ in range(length - 1):
             indices.append(self.next_index.index_select(0, indices[-1]))
         return torch.stack(indices, 1)
+
+    def without_padding(self, indices: Tensor) -> Tensor:
+        """Return as many rows, with steps repeated in place of the rows that hold none.
+
+        A recorded gradient step needs batches of one size.
+        """
+        steps = indices[self.valid[indices]]
+        return steps.repeat(-(-len(indices) // len(steps)))[: len(indices)]
 
     def transitions(self, indices: Tensor, squashing: Squash) -> Transitions:
         """Gather the steps at these rows, with their actions squashed to the game's units."""

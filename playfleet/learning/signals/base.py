@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from playfleet.core.learning import Demonstrations
 from playfleet.core.specs import BehaviorSpec
+from playfleet.learning.backend.capture import CapturedStep
 from playfleet.learning.data.steps import Transitions
 from playfleet.learning.metrics import Metrics
 from playfleet.learning.reward_statistics import RewardMoments
@@ -63,6 +64,7 @@ class Signals(nn.Module):
         self.register_buffer("episodic", torch.tensor(episodic), persistent=False)
         self.register_buffer("unit", torch.ones(()))
         self.moments = nn.ModuleDict({name: RewardMoments() for name in signals})
+        self._run_gradient_steps = CapturedStep(self._gradient_steps)
 
     def observe(self, observations: list[Tensor]) -> None:
         """Pass new raw observations to every signal."""
@@ -93,9 +95,7 @@ class Signals(nn.Module):
 
     def learn(self, transitions: Transitions, metrics: Metrics) -> None:
         """Take one gradient step for each signal that learns."""
-        for signal in self._signals:
-            if signal.learns:
-                signal.learn(transitions, metrics)
+        self._run_gradient_steps(transitions, metrics)
 
     def report_error(self, metrics: Metrics, tag: str, squared_error: Tensor) -> None:
         """Record a critic's squared error, in the game's units."""
@@ -108,3 +108,8 @@ class Signals(nn.Module):
         """
         for title, mean in zip(self.titles, values.mean(0) * self.unit, strict=True):
             metrics.add(f"Policy/{title} {quantity}", mean)
+
+    def _gradient_steps(self, transitions: Transitions, metrics: Metrics) -> None:
+        for signal in self._signals:
+            if signal.learns:
+                signal.learn(transitions, metrics)

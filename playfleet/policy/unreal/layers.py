@@ -46,6 +46,21 @@ class Node(nn.Module):
                     span.of(snapshot)[...] = getattr(node, name).numpy(force=True)
 
 
+class _ELU(torch.autograd.Function):
+    """`functional.elu`, in under half of its time on a CPU: its slope is a by-product."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        slope = x.clamp(max=0).exp_()
+        context.save_for_backward(slope)
+        return (slope - 1).clamp_(min=x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        slope: Tensor = context.saved_tensors[0]
+        return gradient * slope
+
+
 def _join(*parts: Tensor) -> Tensor:
     return torch.cat(parts, 1)
 
@@ -85,8 +100,10 @@ def _gru_cell(layer: Any, z: Tensor) -> Tensor:
 
 
 def _concat(layer: Any, x: Tensor) -> Tensor:
-    slices = x.split(layer.ins, 1) if layer.ins else ()
-    return _join(x[:, :0], *(part(each) for part, each in zip(layer.parts, slices, strict=True)))
+    if not layer.ins:
+        return x[:, :0]
+    slices = x.split(layer.ins, 1)
+    return _join(*(part(each) for part, each in zip(layer.parts, slices, strict=True)))
 
 
 def _array(layer: Any, x: Tensor) -> Tensor:
@@ -165,7 +182,7 @@ _FORMULAS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "CompressedLinear": _compressed_linear,
     "MultiLinear": _multi_linear,
     "ReLU": lambda _, x: x.relu(),
-    "ELU": lambda _, x: functional.elu(x),
+    "ELU": lambda _, x: _ELU.apply(x),  # type: ignore[no-untyped-call]
     "TanH": lambda _, x: x.tanh(),
     "PReLU": lambda layer, x: x.where(x > 0, layer.alpha * x),
     "MemoryCell": _memory_cell,

@@ -6,13 +6,10 @@ action vector, choices included.
 
 import json
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from playfleet.core.arrays import Floats
 from playfleet.core.errors import PlayfleetError
@@ -24,6 +21,7 @@ from playfleet.policy.unreal import snapshot
 from playfleet.policy.unreal.actions import Heads
 from playfleet.policy.unreal.distribution import ActionSpace, UnrealDistribution
 from playfleet.policy.unreal.layers import Node
+from playfleet.policy.unreal.recurrence import Recurrence
 from playfleet.settings.behavior import BehaviorSettings
 
 _ROW_CHUNK = 2048
@@ -41,14 +39,7 @@ class Networks(nn.Module):
             for network, each in zip(self.parsed, self._snapshots, strict=True)
         )
         self.memory_size = self.parsed[0].inputs - self.parsed[2].outputs
-        # Layers that only pass the memory through can process all steps at once.
-        layers: list[Any] = [self.policy]
-        if self.policy.kind == "Sequence":
-            layers = list(self.policy.get_submodule("parts").children())
-        self._before = list(takewhile(self._passes_memory_through, layers))
-        layers = layers[len(self._before) :]
-        self._after = list(takewhile(self._passes_memory_through, layers[::-1]))[::-1]
-        self._recurrent = layers[: len(layers) - len(self._after)]
+        self._recurrence = Recurrence(self.policy, self.memory_size)
 
     def unroll(self, encoded: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
         """Run the policy and decoder. Returns distribution parameters, and each row's memory.
@@ -56,17 +47,16 @@ class Networks(nn.Module):
         The rows are equally long sequences end to end. `memory` is the state before each sequence,
         and the result has the state before each row.
         """
-        size = self.memory_size
-        if memory is None or not size:
+        if memory is None or not self.memory_size:
             return self.decoder(self.policy(encoded)), encoded[:, :0]
-        inputs = _through(self._before, functional.pad(encoded, (0, size)))[:, :-size]
-        outputs, memories = [], []
-        for step in inputs.unflatten(0, (len(memory), -1)).unbind(1):
-            memories.append(memory)
-            outputs.append(_through(self._recurrent, torch.cat([step, memory], 1)))
-            memory = outputs[-1][:, -size:]
-        actions = _through(self._after, torch.stack(outputs, 1).flatten(0, 1))[:, :-size]
-        return self.decoder(actions), torch.stack(memories, 1).flatten(0, 1)
+        actions, memories = self._recurrence.unroll(encoded, memory)
+        return self.decoder(actions), memories
+
+    def memories(self, encoded: Tensor, memory: Tensor | None) -> Tensor:
+        """Return `unroll`'s memories alone."""
+        if memory is None or not self.memory_size:
+            return encoded[:, :0]
+        return self._recurrence.memories(encoded, memory)
 
     def to_bytes(self) -> bytes:
         """Return the four snapshots with the current weights, concatenated."""
@@ -75,16 +65,6 @@ class Networks(nn.Module):
         for node, copy in zip(nodes, copies, strict=True):
             node.write(copy)
         return b"".join(copies)
-
-    def _passes_memory_through(self, layer: Any) -> bool:
-        ends_in_a_copy = layer.kind == "Concat" and layer.n and layer.parts[-1].kind == "Copy"
-        return bool(ends_in_a_copy and layer.ins[-1] == self.memory_size)
-
-
-def _through(layers: Iterable[Node], x: Tensor) -> Tensor:
-    for layer in layers:
-        x = layer(x)
-    return x
 
 
 class UnrealPolicy(nn.Module):
@@ -188,4 +168,9 @@ class UnrealModel(nn.Module):
 
     def values(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
         """Return values [row, 1] alone."""
-        return self.forward(observations, memory)[1]
+        networks = self.policy.networks
+        encoded = networks.encoder(observations[0])
+        values: Tensor = networks.critic(
+            torch.cat([encoded, networks.memories(encoded, memory)], 1)
+        )
+        return values

@@ -27,6 +27,7 @@ MEASURES = {
     "worker": memory.of_a_worker,
     "commands": commands.measure,
     "updates": updates.measure,
+    "updates-growth": updates.growth,
     "reproducible": reproducible.measure,
 }
 

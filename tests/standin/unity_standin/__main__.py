@@ -30,6 +30,7 @@ def parse_args() -> tuple[argparse.Namespace, list[str]]:
     add("--agents", type=int, default=12)
     add("--obs-size", type=int, default=8, help="ball: pad the observation with noise")
     add("--camera", action="store_true", help="grid: observe PNG images")
+    add("--camera-side", type=int, default=20, help="their width and height")
     add("--channels-last", action="store_true", help="image shapes as before package 3.0")
     add("--api-version", default=CURRENT_API, help=f"{LEGACY_API} also speaks the old dialect")
     add("--package", metavar="VERSION", help="the package version to announce")

@@ -11,7 +11,7 @@ LEAST_EXPLAINED_VARIANCE = 0.1
 
 
 def reward_hacking(facts: Facts) -> Iterator[Remark]:
-    """A return that rises while the game's own measure of success falls."""
+    """A return that rises while the game's own measure of success falls. Its first is named."""
     for tag, history in facts.progress.successes.items():
         if not history.stages:
             continue
@@ -31,7 +31,8 @@ def reward_hacking(facts: Facts) -> Iterator[Remark]:
                 f"{then.success.mean:.2g} to {now.success.mean:.2g}. The agent is farming a "
                 "reward: watch it, and make that reward cost as much to undo as it pays."
             )
-            yield Remark("reward_hacking", message, tag)
+            yield Remark("reward_hacking", message)
+            return
 
 
 def collapse(facts: Facts) -> Iterator[Remark]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from playfleet.diagnosis.facts import Facts, Remark
+from playfleet.diagnosis.return_rules import reward_hacking
 
 LEAST_EQUAL_RETURNS = 50
 RAREST_REWARD = 1000  # steps between rewards
@@ -66,7 +67,9 @@ def long_episodes(facts: Facts) -> Iterator[Remark]:
 
 
 def timeouts(facts: Facts) -> Iterator[Remark]:
-    """Episodes that nearly all end at the time limit."""
+    """Episodes that nearly all end at the time limit, unless the agent has learned to stall."""
+    if any(reward_hacking(facts)):
+        return
     progress = facts.progress
     fails = facts.expects_learning and progress.never_succeeds
     if progress.truncated_share >= NEARLY_ALL and (fails or facts.is_stalled):

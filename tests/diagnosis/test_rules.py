@@ -114,6 +114,14 @@ def test_a_resume_keeps_findings_until_it_can_judge_and_knows_the_untrained_retu
     assert run.play(7, truncated=True) == ["timeouts"]
 
 
+def test_a_farmed_reward_is_one_finding_however_many_measures_fall_and_episodes_time_out():
+    run = Run()
+    for total, successes in ((0, [1, 0] * 50), (5, [0] * 100)):
+        run.findings.add_statistics({(tag, None): successes for tag in ("Success", "Win/success")})
+        kinds = run.play(total, truncated=total > 0)
+    assert run.play(5, truncated=True) == kinds == ["reward_hacking"]
+
+
 def test_explained_variance_by_hand():
     returns = torch.tensor([0.0, 4.0])
     assert explained_variance(torch.tensor([-1.0, 1.0]), returns) == 0.75

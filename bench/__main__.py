@@ -21,6 +21,7 @@ from bench.trial import ROOT
 
 MEASURES = {
     "memory": memory.measure,
+    "camera-memory": memory.with_a_camera,
     "scaling": scaling.measure,
     "ceiling": ceiling.measure,
     "unreal": unreal.measure,

@@ -1,7 +1,7 @@
 """The learner: holds every behavior's networks, on the GPU if there is one."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +47,7 @@ class LearnerActor(BaseActor):
             torch.set_deterministic_debug_mode("warn")
         device, warnings = choose_device(settings.torch_settings.device)
         self._learner = Learner(settings, device, self._report_progress, ThreadBudget(*threads))
+        self._replays: dict[str, Iterator[bytes]] = {}  # that are being saved, by behavior
         return device, warnings
 
     @ray.method(num_returns=2)
@@ -73,8 +74,27 @@ class LearnerActor(BaseActor):
         return self._learner.update(behavior, keep, play), self._learner.weights(behavior)
 
     def snapshot(self, behavior: str, with_replay: bool) -> Snapshot:
-        """Return a behavior's present state, for a checkpoint and its model."""
-        return _playable(self._learner.snapshot(behavior, with_replay))
+        """Return a behavior's present state, for a checkpoint and its model.
+
+        An empty `replay` says that there are parts, which `replay_part` hands over.
+        """
+        snapshot = _playable(self._learner.snapshot(behavior, with_replay))
+        if snapshot.replay is None:
+            return snapshot
+        self._replays[behavior] = iter(snapshot.replay)
+        return replace(snapshot, replay=())
+
+    def replay_part(self, behavior: str) -> bytes | None:
+        """Return the next part of the last snapshot's replay buffer. It may run on any thread."""
+        return next(self._replays[behavior], None)
+
+    def end_replays(self) -> None:
+        """Let go of any parts that a failed save has left unread."""
+        self._replays.clear()
+
+    def load_replay(self, behavior: str, part: bytes) -> bool:
+        """Load the next part of a saved replay buffer. Returns whether it could be used."""
+        return self._learner.load_replay(behavior, part)
 
     def past(self, behavior: str, steps: int, state: bytes) -> Snapshot:
         """Return an earlier policy for export: from `state`, or else the one kept at `steps`."""

@@ -15,7 +15,7 @@ class InitialState:
     source: str  # its path, for messages
     state: bytes
     resume: bool  # load all of it; otherwise take the weights that fit, at step 0
-    replay: bytes | None = None
+    replay: bytes | None = None  # the first part of a saved replay buffer; the others follow
     in_game_format: bool = False  # `state` is not a checkpoint, but a `Weights.graph`
     game_changed: bool = False  # since the checkpoint, so its rewards may have another size
 

@@ -1,5 +1,6 @@
 """A policy in the forms that leave the learner. None of them needs torch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,4 +42,4 @@ class Snapshot:
     state: bytes  # a checkpoint file: finite, and read back once to verify it
     weights: Weights
     reference_outputs: ReferenceOutputs
-    replay: bytes | None = None  # a replay buffer, where one was asked for
+    replay: Iterable[bytes] | None = None  # a replay buffer's parts, where it was asked for

@@ -1,6 +1,6 @@
 """The base class of all algorithms, and the table of the built-in ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -48,6 +48,7 @@ class Algorithm(nn.Module):
     typical_value: ClassVar[float] = 5.0  # the size of returns, in the unit that the critics learn
     update_size: int  # how many new steps it wants for each update
     steps_per_agent: int  # how many of those each live agent should have; 0 if it does not matter
+    shares_images = False  # `update` can take a fragment whose images are `JoinedRows`
     is_warmed_up = False  # its last update did as much work for each step as later ones will
     has_values: Tensor  # the critics have learned from a reward, so their estimates have a unit
 
@@ -67,13 +68,17 @@ class Algorithm(nn.Module):
     def evict(self) -> None:
         """Drop the stored steps that may have made the last update non-finite."""
 
-    def save_replay(self) -> bytes | None:
-        """Serialize the replay buffer, or return None if there is none to save."""
+    def save_replay(self) -> Iterable[bytes] | None:
+        """Return the replay buffer's parts, which are read during later updates, or else None."""
         return None
 
     def resume(self, learned: int, replay: bytes | None) -> list[str]:
-        """Restore the replay buffer after a checkpoint was loaded. Returns notices for the user."""
+        """Load the replay buffer's first part, after a checkpoint. Returns notices for the user."""
         return []
+
+    def load_replay(self, part: bytes) -> bool:
+        """Load the replay buffer's next part. Returns whether it could be used."""
+        return False
 
     def observe(self, observations: list[Tensor]) -> None:
         """Update the normalizers of the policy and the reward signals with new observations."""

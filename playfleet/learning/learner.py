@@ -145,6 +145,10 @@ class Learner:
             behavior.steps, *sizes, notices, behavior.updates, behavior.settled_reuse
         )
 
+    def load_replay(self, behavior: str, part: bytes) -> bool:
+        """Load the next part after `InitialState.replay`. Returns whether it could be used."""
+        return self._behaviors[behavior].algorithm.load_replay(part)
+
     def accept(self, behavior: str, fragment: Fragment | Batch) -> None:
         """Buffer steps for the behavior's next update."""
         state = self._behaviors[behavior]
@@ -167,7 +171,7 @@ class Learner:
         if not state.pending:
             return UpdateResult(state.steps, {})
         with explain_out_of_memory(behavior):
-            fragment, state.pending = stitch(state.pending), []
+            fragment, state.pending = stitch(state.pending, state.algorithm.shares_images), []
         self._seed(behavior, state.steps)
         tensors, metrics = state.algorithm.state_dict(), Metrics()
         before = {name: tensor.clone() for name, tensor in tensors.items()}
@@ -205,18 +209,19 @@ class Learner:
         return state.algorithm.model.policy.weights(state.updates)
 
     def snapshot(self, behavior: str, with_replay: bool = False) -> Snapshot:
-        """Serialize and verify a checkpoint. Buffered steps are not part of it."""
+        """Serialize and verify a checkpoint. Buffered steps are not part of it.
+
+        A replay buffer's parts are made as they are read, which may be during later updates.
+        """
         state = self._behaviors[behavior]
         content = LearnerCheckpoint(state.header(), state.algorithm.state_dict()).to_bytes()
         LearnerCheckpoint.from_bytes(content, f"The new checkpoint of {behavior}")
-        with explain_out_of_memory(behavior):
-            replay = state.algorithm.save_replay() if with_replay else None
         return Snapshot(
             steps=state.steps,
             state=content,
             weights=self.weights(behavior),
             reference_outputs=state.algorithm.model.policy.reference_outputs(),
-            replay=replay,
+            replay=state.algorithm.save_replay() if with_replay else None,
         )
 
     def past(self, behavior: str, steps: int) -> bytes:
@@ -279,7 +284,8 @@ def _load(behavior: _Behavior, initial: InitialState) -> list[str]:
 def _rejection(behavior: str, steps: int, non_finite: str, fragment: Fragment) -> Incident:
     reward = max(np.abs(column).max() for column in (fragment.rewards, fragment.group_rewards))
     sensors = [*fragment.observations, *fragment.bootstrap_observations]
-    observation = max(np.abs(values).max(initial=0) for values in sensors)
+    extremes = (extreme for values in sensors for extreme in (values.min(0), values.max(0)))
+    observation = max(np.abs(extreme).max(initial=0) for extreme in extremes)
     return Incident(
         Kind.BAD_UPDATE,
         f"{behavior}: the update at step {steps:,} was undone because {non_finite} was not finite; "

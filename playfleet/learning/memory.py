@@ -16,7 +16,7 @@ import torch
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import BehaviorSpec
-from playfleet.learning.data.steps import StepTable
+from playfleet.learning.data.steps import StepTable, bytes_of_a_row, is_image
 from playfleet.policy.body import memory_size
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
@@ -36,12 +36,14 @@ class MemoryNeed:
 def estimate_needs(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> list[MemoryNeed]:
     """Estimate the least memory that a behavior's buffer and networks take."""
     config, network = settings.hyperparameters, settings.network_settings
-    columns = StepTable.empty(spec, memory_size(network), torch.device("cpu")).columns()
+    layout = StepTable.empty(spec, memory_size(network), torch.device("cpu"))
     steps = min(config.buffer_size * getattr(config, "buffers_per_update", 1), settings.max_steps)
-    buffer = steps * sum(column.element_size() * column.shape[1:].numel() for column in columns)
-    # The host holds two more copies: the fragments and their stitched form, or a file being saved.
-    device_only = isinstance(config, SACHyperparameters) and not config.save_replay_buffer
-    host_copies = 0 if device_only else 2
+    buffer = on_device = steps * layout.row_bytes()
+    on_host = 0
+    if not isinstance(config, SACHyperparameters):
+        # The host holds the fragments and their stitched form. Images are not copied on a CPU.
+        images = steps * sum(map(bytes_of_a_row, filter(is_image, layout.observations)))
+        on_host, on_device = 2 * buffer - images, buffer - images * (device == "cpu")
     inputs = sum(prod(sensor.shape) for sensor in spec.sensors if len(sensor.shape) == 1)
     width, layers = network.hidden_units, max(network.num_layers, 1)
     networks = 1 if getattr(config, "shared_critic", False) else 2
@@ -52,7 +54,7 @@ def estimate_needs(spec: BehaviorSpec, settings: BehaviorSettings, device: str) 
         MemoryNeed(
             f"{spec.name}: a buffer of {steps:,} steps",
             "buffer_size",
-            Counter({device: buffer}) + Counter(cpu=host_copies * buffer),
+            Counter({device: on_device}) + Counter(cpu=on_host),
         ),
         MemoryNeed(
             f"{spec.name}: a network of {layers:,} layers of {width:,} units",

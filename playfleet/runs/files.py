@@ -2,8 +2,10 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -17,18 +19,36 @@ BRIEF_SECONDS = PATIENCE_SECONDS / 50  # for a caller that will try again
 
 def write(path: Path, content: bytes, patience: float = PATIENCE_SECONDS) -> None:
     """Replace a file atomically. One that is held open is tried for `patience` seconds."""
+    with draft_of(path) as draft:
+        with synced(draft) as file:
+            file.write(content)
+        move(draft, path, patience)
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """Name a hidden file beside `path`, which is deleted at the end unless it has been moved."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(DRAFTS.replace("*", path.name))
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        _retrying(patience)(draft.replace, path)
-    except OSError:
+        yield draft
+    finally:
         with suppress(OSError):
             draft.unlink()
-        raise
+
+
+@contextmanager
+def synced(path: Path) -> Iterator[BinaryIO]:
+    """Open a new file, and at the end wait until its content is on the disk."""
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def move(source: Path, target: Path, patience: float = PATIENCE_SECONDS) -> None:
+    """Replace `target` atomically. One that is held open is tried for `patience` seconds."""
+    _retrying(patience)(source.replace, target)
 
 
 def append(path: Path, content: bytes) -> None:

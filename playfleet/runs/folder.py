@@ -135,8 +135,12 @@ class RunFolder:
                 f'playfleet compare "{self}"'
             )
 
+    def fetch(self, path: Path) -> None:
+        """Bring one of the run's files to this machine, if it is elsewhere."""
+
     def read(self, path: Path) -> bytes:
         """Read one of the run's files."""
+        self.fetch(path)
         return files.read(path)
 
     def write(self, path: Path, content: bytes) -> None:

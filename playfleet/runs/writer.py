@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -148,11 +148,14 @@ class RunWriter:
         self.flush()
         return self._thread.submit(self._save, checkpoint, models)
 
-    def read_replay(self, behavior: str) -> "Future[bytes | None]":
-        """The newest saved replay buffer, once any checkpoint that is under way is on disk."""
-        return self._thread.submit(
-            self._under_lock, partial(self._checkpoints.read_replay, behavior)
-        )
+    def read_replay(self, behavior: str) -> Iterator["Future[bytes | None]"]:
+        """Yield the parts of the newest saved replay buffer, and then None for ever.
+
+        They are read once any checkpoint that is under way is on disk.
+        """
+        parts = self._checkpoints.read_replay(behavior)
+        while True:
+            yield self._thread.submit(self._under_lock, lambda: next(parts, None))
 
     def close(self) -> None:
         """Write all that is left, and wait for the thread and the sinks."""
@@ -225,7 +228,8 @@ class RunWriter:
         reaches a store before the next begins.
         """
         folder = self._folder
-        behaviors = {name: replace(s, retired=()) for name, s in checkpoint.behaviors.items()}
+        saved = checkpoint.without_replay().behaviors
+        behaviors = {name: replace(each, retired=()) for name, each in saved.items()}
         with folder.write_lock:
             self._checkpoints.save(replace(checkpoint, behaviors=behaviors), (), self._settings)
         folder.store_changes()

@@ -170,7 +170,7 @@ class FakeFleet:
     def __init__(self, rng, faulty):
         self.rng, self.faulty = rng, faulty
         self.fragment_ids, self.running, self.on_disk = itertools.count(), {}, None
-        self.writer = MagicMock(checkpoint=self._write, read_replay=lambda _: self._later(None))
+        self.writer = MagicMock(checkpoint=self._write, read_replay=self._no_replay)
 
     def happens(self, chance):
         return self.faulty and self.rng.random() < chance
@@ -194,6 +194,9 @@ class FakeFleet:
         monitored = MonitoredActor(actor.handle(), location, node, 20, None)
         self.running[monitored] = actor
         return monitored
+
+    def _no_replay(self, _behavior):
+        yield self._later(None)
 
     def _write(self, checkpoint, _models):
         def write():

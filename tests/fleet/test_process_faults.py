@@ -48,7 +48,7 @@ def test_a_new_learner_takes_up_the_saved_replay_buffer(fleet):
 
     sac = {"batch_size": 32, "steps_per_update": 20, "save_replay_buffer": True}
     config = fleet.config(7900, trainer_type="sac", hyperparameters=sac, checkpoint_interval=4000)
-    fleet.start(config, game=SLOW)
+    fleet.start(config, game=(*SLOW, "--obs-size=400"))  # so that it is saved in several parts
     fleet.until(lambda: any(fleet.run.glob("3DBall/3DBall-*.onnx")))
     before = buffer_bytes()
     kill(fleet.summary["learner_pid"])

@@ -52,7 +52,8 @@ def tensors(learner):
 
 def origin_of(learner, resume=True):
     snapshot = learner.snapshot("Game", with_replay=True)
-    return InitialState("old.pt", snapshot.state, resume, snapshot.replay)
+    (replay,) = snapshot.replay or [None]
+    return InitialState("old.pt", snapshot.state, resume, replay)
 
 
 def trained(trainer="ppo", **options):

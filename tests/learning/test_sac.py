@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -113,9 +114,32 @@ def test_the_ring_never_pairs_a_step_with_a_stranger(capacity, loaded_capacity, 
         assert set(parts[-1].observations[0].ravel()) <= set(before)
 
     loaded = filled(loaded_capacity)
-    loaded.load(replay.to_bytes())
+    replay.rows_per_part = 4
+    for part in replay.save():
+        assert held(loaded) == []
+        loaded.load(part)
     assert set(held(loaded)) <= set(before)
     assert loaded_capacity < capacity or held(loaded) == before
+
+
+@pytest.mark.parametrize("read_first", [0, 1, 3])
+def test_a_save_holds_the_buffer_as_it_was_whatever_happens_while_it_is_read(read_first):
+    replay = filled(12, fragment((1, 0, 9, End.OPEN)), fragment((2, 0, 5, End.OPEN)))
+    replay.rows_per_part = 2
+    at_once, later = list(replay.save()), replay.save()
+    parts = list(islice(later, read_first))
+    for steps in (fragment((2, 5, 3, End.OPEN)), fragment((3, 0, 20, End.OPEN))):
+        replay.add(steps, StepTable.from_fragment(steps, 1, CPU))
+        replay.evict()
+        parts.append(next(later))
+
+    loaded = filled(12)
+    for part in (*parts, *later):
+        loaded.load(part)
+    assert held(loaded) == [104, 105, 106, 107, 108, 200, 201, 202, 203, 204]
+    assert (len(at_once), loaded.added) == (6, 14)
+    with pytest.raises(PlayfleetError, match="lacks a part"):
+        filled(12).load(at_once[1])
 
 
 def test_eviction_takes_absurd_steps_or_else_the_newest():
@@ -175,12 +199,13 @@ def test_a_resume_refills_an_empty_buffer_and_never_catches_up():
     assert "gets 40 steps before updates" in joined.notices[0]
     assert [gradient_steps(resumed, steps) for steps in (38, 6)] == [0, 2]
 
-    resumed, joined = sac(replace(initial, replay=snapshot.replay))
+    (replay,) = snapshot.replay
+    resumed, joined = sac(replace(initial, replay=replay))
     assert joined.notices == []
     assert len(held(algorithm_of(resumed, SPEC).replay)) == 400
     assert gradient_steps(resumed, 6) == 3
 
-    _, joined = sac(replace(initial, replay=snapshot.replay[:-50]))
+    _, joined = sac(replace(initial, replay=replay[:-50]))
     assert "cannot be loaded" in joined.notices[0]
     assert "gets 40 steps" in joined.notices[1]
 
@@ -189,7 +214,8 @@ def test_a_refill_that_was_interrupted_goes_on():
     def resumed(learner, with_replay):
         snapshot = learner.snapshot("Game", with_replay)
         initial = InitialState("old", snapshot.state, resume=True)
-        return sac(replace(initial, replay=snapshot.replay), save_replay_buffer=True)[0]
+        (replay,) = snapshot.replay or [None]
+        return sac(replace(initial, replay=replay), save_replay_buffer=True)[0]
 
     learner, _ = sac(steps_per_update=50)
     gradient_steps(learner, 400)

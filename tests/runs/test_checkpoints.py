@@ -5,6 +5,7 @@ import pytest
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
 from playfleet.runs.checkpoints.initial import InitialStates, read_checkpoint
+from playfleet.runs.checkpoints.replay_file import ReplayLost
 from playfleet.runs.checkpoints.state import (
     BehaviorCheckpoint,
     Checkpoint,
@@ -35,7 +36,7 @@ def folder(tmp_path):
 def test_everything_comes_back_after_a_move(folder):
     pool = Pool(1.5, (Opponent(b"graph", 2.5),))
     saved = BehaviorCheckpoint(
-        2**62 + 1, b"state", ReturnWindow(3, 0.15, (0.1, 0.2)), b"replay", pool
+        2**62 + 1, b"state", ReturnWindow(3, 0.15, (0.1, 0.2)), [b"re", b"play"], pool
     )
     checkpoint = Checkpoint({"a/b: c": saved}, {"gravity": 2}, learning_team=1, team_steps=9)
     CheckpointStore(folder).save(checkpoint, {"a/b: c"}, SETTINGS)
@@ -43,7 +44,26 @@ def test_everything_comes_back_after_a_move(folder):
     moved = RunFolder(folder.path.rename(folder.path.with_name("moved")))
     checkpoints = CheckpointStore(moved)
     assert checkpoints.load() == checkpoint.without_replay()
-    assert checkpoints.read_replay("a/b: c") == b"replay"
+    assert list(checkpoints.read_replay("a/b: c")) == [b"re", b"play"]
+
+
+def test_a_replay_buffer_that_is_cut_off_leaves_the_earlier_one_and_a_damaged_one_none(
+    folder, caplog
+):
+    def cut_off():
+        yield b"new"
+        raise ReplayLost
+
+    checkpoints = CheckpointStore(folder)
+    for steps, parts in ((1, [b"old"]), (2, cut_off())):
+        saved = BehaviorCheckpoint(steps, b"at %d" % steps, replay=parts)
+        checkpoints.save(Checkpoint({"a": saved}), {"a"}, SETTINGS)
+    assert (checkpoints.load().steps, list(checkpoints.read_replay("a"))) == ({"a": 2}, [b"old"])
+    (path,) = folder.checkpoints.glob("*replay*")
+
+    path.write_bytes(path.read_bytes().replace(b"old", b"odd"))
+    assert list(checkpoints.read_replay("a")) == []
+    assert "is not the file that was saved" in caplog.text
 
 
 def test_each_behavior_keeps_its_own_numbered_checkpoints_and_files_stay_few(folder):

@@ -151,7 +151,7 @@ def test_force_saves_at_the_step_of_an_old_file_that_is_held(folder, name):
         writer = begin(folder)
         assert save(writer, 5) == CheckpointStore(folder).load()
     writer.flush()
-    writer.read_replay("a").result()  # which follows the flush
+    next(writer.read_replay("a")).result()  # which follows the flush
     assert (folder.path / name).read_bytes() == b"new 5"
 
     for steps in (6, 7):

@@ -111,7 +111,7 @@ def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, ha
     def save_first(folder):
         checkpoints = CheckpointStore(folder)
         with folder.write_lock:
-            checkpoints.save(with_shared_files(1, b"replay"), ["a", "done"], RunSettings())
+            checkpoints.save(with_shared_files(1, [b"replay"]), ["a", "done"], RunSettings())
         folder.sync()
         return checkpoints
 
@@ -121,7 +121,7 @@ def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, ha
     with writing(uri) as folder:
         checkpoints = CheckpointStore(folder) if resumed else save_first(folder)
         checkpoints.load()
-        assert checkpoints.read_replay("a") == b"replay"
+        assert list(*checkpoints.read_replay("a")) == [b"replay"]
         shared = [name for name in store.list() if name.endswith((".pt", ".replay", ".opponent"))]
         for name in shared:
             store.delete(name) if harm == "deleted" else store.write(name, b"x")
@@ -135,7 +135,7 @@ def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, ha
         checkpoints = CheckpointStore(folder)
         a, done = checkpoints.load().behaviors.values()
         assert (a.state, a.best.state, done.state) == (b"at 2", b"best", b"done")
-        assert (a.pool.opponents[0].graph, checkpoints.read_replay("a")) == (b"rival", b"replay")
+        assert (a.pool.opponents[0].graph, *checkpoints.read_replay("a")) == (b"rival", b"replay")
     assert not caplog.text
 
 
@@ -143,7 +143,7 @@ def test_a_lost_replay_buffer_that_was_never_fetched_is_not_sent_empty_or_named_
     uri = minio.uri("unfetched")
     store = ObjectStore(uri)
     with writing(uri) as folder, folder.write_lock:
-        CheckpointStore(folder).save(with_shared_files(1, b"replay"), ["a"], RunSettings())
+        CheckpointStore(folder).save(with_shared_files(1, [b"replay"]), ["a"], RunSettings())
     with writing(uri) as folder:
         (replay,) = [name for name in store.list() if name.endswith(".replay")]
         store.delete(replay)

@@ -56,14 +56,22 @@ class Wait:
 Action = AddBehavior | Fetch | Update | Save | SaveAll | SaveAtTarget | Finish | Wait
 
 
-def next_action(state: TrainingState, now: float) -> Action:
-    """Choose the learner's next action. The order of the tests is their priority."""
+def next_action(state: TrainingState, now: float, writing: bool = False) -> Action:
+    """Choose the learner's next action. The order of the tests is their priority.
+
+    While the last checkpoint is still `writing`, learning does not wait for a recovery point.
+    """
     if not state.result:
         if state.new_behaviors:
             return AddBehavior(state.new_behaviors[0])
         if state.target_met:
             return SaveAtTarget()
-    if state.save_due(now):
+    can_wait = (
+        writing
+        and not state.result
+        and not any(map(state.numbered_checkpoint_due, state.unsaved()))
+    )
+    if state.save_due(now) and not can_wait:
         return Save()
 
     # Before a stop or a pause, the last steps are learned although they fill no buffer.

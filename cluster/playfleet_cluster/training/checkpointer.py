@@ -28,14 +28,25 @@ class Checkpointer:
         state: TrainingState,
         snapshot: Callable[[str, bool], Awaitable[Snapshot]],
         past_snapshot: Callable[[str, Best | PastPolicy], Awaitable[Snapshot]],
+        end_replays: Callable[[], None] = lambda: None,
     ) -> None:
-        """The two functions ask the learner for a behavior as it is now, and as it was."""
+        """The first two functions ask the learner for a behavior as it is now, and as it was.
+
+        The third tells it that a failed save will not read the rest of its replay buffers.
+        """
+        self._end_replays = end_replays
         self._state, self._snapshot, self._past_snapshot = state, snapshot, past_snapshot
         self._writing: tuple[Future[None], Checkpoint] | None = None
+        self._has_replays = False  # that checkpoint
         self._error: OSError | None = None
         self._failures = 0
         self._exported: dict[str, Best | None] = {}  # what the best model files are known to hold
         self._histories: dict[str, PolicyHistory] = {}
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether another save would have to wait for the last one."""
+        return self._writing is not None and not self._writing[0].done()
 
     def history(self, name: str) -> PolicyHistory:
         """A behavior's past policies, which every checkpoint names."""
@@ -51,7 +62,7 @@ class Checkpointer:
         With `everything`, each behavior is due that has none at its present step.
         """
         state = self._state
-        await self._wait_for_writer()
+        await self.wait_for_writer()
         unsaved, saved = state.unsaved(), state.checkpoint.behaviors
         numbered = [
             name
@@ -74,10 +85,11 @@ class Checkpointer:
         models = self._models(checkpoint, {name: latest[name] for name in numbered}, past)
         written = state.logger.writer.checkpoint(checkpoint, models)
         self._writing = written, checkpoint.without_replay()
+        self._has_replays = any(each.replay is not None for each in latest.values())
 
     async def wait_until_written(self) -> None:
         """Wait until the last checkpoint is on disk. Raises PlayfleetError if it is not."""
-        await self._wait_for_writer()
+        await self.wait_for_writer()
         if self._error:
             raise self._failure()
 
@@ -133,7 +145,8 @@ class Checkpointer:
         policy = snapshot.weights, snapshot.reference_outputs
         return partial(make_model, self._state.settings, *policy, snapshot.steps, score)
 
-    async def _wait_for_writer(self) -> None:
+    async def wait_for_writer(self) -> None:
+        """Wait until the last checkpoint is on disk, or has failed."""
         if not self._writing:
             return
         written, checkpoint = self._writing
@@ -146,6 +159,8 @@ class Checkpointer:
             self._state.on_checkpoint_written(checkpoint)
         except OSError as error:
             self._error, self._failures = error, self._failures + 1
+            if self._has_replays:
+                self._end_replays()
         self._writing = None
         if self._failures >= MAX_FAILURES_IN_A_ROW:
             raise self._failure()

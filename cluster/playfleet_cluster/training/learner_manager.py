@@ -2,16 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import ray
+from ray.exceptions import RayError
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.incident import Incident, Kind
 from playfleet.core.learning import BehaviorInfo, UpdateResult
 from playfleet.core.policy import Snapshot, Weights
+from playfleet.runs.checkpoints.replay_file import ReplayLost
 from playfleet.runs.checkpoints.state import Best, PastPolicy
 from playfleet.runs.summary import IncidentSummary
 from playfleet.settings import credentials
+from playfleet_actors.base import HEARTBEAT_THREAD
 from playfleet_actors.learner import LearnerActor
 from playfleet_cluster.runtime.actor import START_SECONDS, ActorLost, MonitoredActor
 from playfleet_cluster.runtime.placement import ActorPlacer
@@ -22,6 +28,7 @@ from playfleet_cluster.training.state import TrainingState
 from playfleet_cluster.workers.restarts import GiveUp, RestartPolicy
 
 STALL_SECONDS = 600  # without one gradient step, while the learner has work to do
+PART_SECONDS = 60  # for one part of a replay buffer
 
 _PLAYS_ON = (
     "The limit is reached, and the final model is saved. The game plays on with it, uncounted: "
@@ -37,7 +44,9 @@ class LearnerManager:
     def __init__(self, state: TrainingState, placer: ActorPlacer) -> None:
         self.is_running = False  # a learner has started, and may hold something to save
         self._state, self._logger, self._placer = state, state.logger, placer
-        self._checkpointer = Checkpointer(state, self._snapshot, self._past_snapshot)
+        self._checkpointer = Checkpointer(
+            state, self._snapshot, self._past_snapshot, self._end_replays
+        )
         self._changed = state.listen()
         self._restarts = RestartPolicy()
         self._unrecovered: list[IncidentSummary] = []
@@ -101,7 +110,7 @@ class LearnerManager:
         state, checkpointer = self._state, self._checkpointer
         while True:
             self._changed.clear()
-            match actions.next_action(state, time.monotonic()):
+            match actions.next_action(state, time.monotonic(), checkpointer.is_writing):
                 case actions.AddBehavior(name):
                     await self._add_behavior(name)
                 case actions.Fetch(leases):
@@ -124,6 +133,7 @@ class LearnerManager:
                 case actions.Finish():
                     await checkpointer.save(everything=True)
                     state.finish()
+                    await checkpointer.wait_for_writer()  # which may be reading from the learner
                     return
                 case actions.Wait(seconds):
                     await self._idle(seconds)
@@ -133,9 +143,9 @@ class LearnerManager:
     async def _add_behavior(self, name: str) -> None:
         state, plan = self._state, self._state.run_plan
         initial = plan.initial_state(name, state.checkpoint)
+        parts = map(asyncio.wrap_future, self._logger.writer.read_replay(name))
         if initial and name in state.checkpoint.behaviors:
-            replay = await asyncio.wrap_future(self._logger.writer.read_replay(name))
-            initial = replace(initial, replay=replay)
+            initial = replace(initial, replay=await next(parts))
         if initial is None and plan.checkpoint.behaviors:
             self._logger.warn_once(f"{name} is not in the checkpoint, and starts untrained.")
         spec = state.behaviors[name].spec
@@ -145,6 +155,9 @@ class LearnerManager:
         except PlayfleetError as error:  # the learner is well, and can still save the others
             state.end(RunResult.failure(error))
             return
+        while initial and initial.replay and (part := await next(parts)):
+            if not await self._wait(self._learner.actor.load_replay.remote(name, part)):
+                break
         for notice in info.notices:
             self._logger.warn_once(notice)
         await self._offer_as_opponent(name, weights, info.steps, info.steps)
@@ -193,7 +206,12 @@ class LearnerManager:
     async def _snapshot(self, name: str, with_replay: bool) -> Snapshot:
         call = self._learner.actor.snapshot.remote(name, with_replay)
         snapshot: Snapshot = await self._wait(call)
-        return snapshot
+        if snapshot.replay is None:
+            return snapshot
+        return replace(snapshot, replay=_replay_parts(self._learner.actor, name))
+
+    def _end_replays(self) -> None:
+        self._learner.actor.end_replays.remote()
 
     async def _past_snapshot(self, name: str, past: Best | PastPolicy) -> Snapshot:
         call = self._learner.actor.past.remote(name, past.steps, past.state)
@@ -207,3 +225,13 @@ class LearnerManager:
             return await self._learner.wait(call, lambda: STALL_SECONDS)
         finally:
             self._logger.times.learning(time.monotonic(), busy=False)
+
+
+def _replay_parts(learner: Any, name: str) -> Iterator[bytes]:
+    """Fetch a snapshot's replay buffer. The writer's thread does so, while the learner learns."""
+    next_part = learner.replay_part.options(concurrency_group=HEARTBEAT_THREAD)
+    try:
+        while part := ray.get(next_part.remote(name), timeout=PART_SECONDS):
+            yield part
+    except RayError as error:
+        raise ReplayLost from error

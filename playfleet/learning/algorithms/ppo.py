@@ -140,6 +140,7 @@ class PPO(Algorithm):
         self.update_size = self.hyperparameters.buffer_size
         self.steps_per_agent = max(8, sequence_length(inputs.settings.network_settings))
         self._window: deque[Fragment] = deque(maxlen=self.hyperparameters.buffers_per_update)
+        self.shares_images = self._window.maxlen == 1  # kept buffers would fill Ray's object store
         self._log_std = [p for name, p in named if name == "policy.log_std"]  # if it has one
         self._learning_rates = torch.zeros(3)  # by `parameter_group`
         self._coefficients = torch.zeros(2)  # epsilon and beta
@@ -203,7 +204,7 @@ class PPO(Algorithm):
         self.is_warmed_up = len(self._window) == self._window.maxlen
         order = stitched_order(self._window)
         new = torch.from_numpy(np.flatnonzero(order >= len(order) - len(fragment)))
-        return stitch(self._window), new.to(self.model.policy.device)
+        return stitch(self._window, share_images=True), new.to(self.model.policy.device)
 
     def _gradient_step(self, inputs: tuple[Minibatch, Targets], metrics: Metrics) -> None:
         (batch, targets), (epsilon, beta) = inputs, self._coefficients
@@ -228,7 +229,8 @@ class PPO(Algorithm):
         """Move the fragment to the device, observe its `new` rows, and build the buffer."""
         policy = self.model.policy
         raw = StepTable.from_fragment(fragment, sequence_length(policy.settings), policy.device)
-        self.observe([values[: len(fragment)][new] for values in raw.observations])
+        for observations in raw.observations_in_parts(len(fragment), new):
+            self.observe(observations)
         normalized = policy.normalizer(raw.observations)
         return RolloutBuffer(fragment, raw, normalized, self.settings, self.on_progress)
 

@@ -8,6 +8,7 @@ et al. 2018), and follows the mean of the twins (Chen et al. 2021).
 """
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ TARGET_ENTROPY = -0.5  # for each continuous dimension
 
 _ROW_CHUNK = 1024
 _WORK_PER_CALL = 4e9  # rows times weights; about a second on one core
+_BYTES_PER_CALL = 2**22  # of new steps, of which several copies are on their way at once
 
 
 def soft_values(q: Tensor, entropies: Tensor, temperatures: Tensor) -> Tensor:
@@ -170,9 +172,17 @@ class SAC(Algorithm):
         """Drop outliers from the replay buffer, or its newest steps if it has none."""
         self.replay.evict()
 
-    def save_replay(self) -> bytes | None:
-        """Serialize the replay buffer if `save_replay_buffer` is set."""
-        return self.replay.to_bytes() if self.hyperparameters.save_replay_buffer else None
+    def save_replay(self) -> Iterable[bytes] | None:
+        """Return the replay buffer's parts if `save_replay_buffer` is set."""
+        return self.replay.save() if self.hyperparameters.save_replay_buffer else None
+
+    def load_replay(self, part: bytes) -> bool:
+        """Load the next part of the buffer that `resume` has begun with."""
+        try:
+            self.replay.load(part)
+        except PlayfleetError:
+            return False
+        return True
 
     def resume(self, learned: int, replay: bytes | None) -> list[str]:
         """Load the saved replay buffer, or else delay updates until a tenth of it is refilled.
@@ -199,7 +209,9 @@ class SAC(Algorithm):
         new = StepTable.from_fragment(fragment, self._length, self.model.policy.device)
         self.observe([values[:count] for values in new.observations])
         self.replay.add(fragment, new)
-        chunks = torch.arange(count, device=new.valid.device).split(_ROW_CHUNK)
+        chunks = torch.arange(count, device=new.valid.device).split(
+            min(_ROW_CHUNK, self.replay.rows_per_part)
+        )
         rewards = torch.cat([self.signals.rewards(new.transitions(c, "tanh")) for c in chunks])
         self._temperature_unit.fill_(self.observe_rewards(rewards, new.terminated[:count]))
 
@@ -323,5 +335,6 @@ class SAC(Algorithm):
         config, sensors = self.hyperparameters, self.model.policy.spec.sensors
         reused = sum(math.prod(s.shape) for s in sensors if len(s.shape) > 1)  # pixels, entities
         work = config.batch_size * (sum(p.numel() for p in self.model.parameters()) + 300 * reused)
-        gradient_steps = min(max(_WORK_PER_CALL / work, 8), 64)
+        fitting = _BYTES_PER_CALL / self.replay.steps.row_bytes() / self.reuse
+        gradient_steps = min(max(min(_WORK_PER_CALL / work, fitting), 8), 64)
         return max(min(round(gradient_steps * self.reuse), config.buffer_size // 2), 1)

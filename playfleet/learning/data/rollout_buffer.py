@@ -15,6 +15,7 @@ from playfleet.policy.body import sequence_length
 from playfleet.settings.behavior import BehaviorSettings
 
 _EVALUATION_CHUNK = 1024  # rows in a pass without gradients, or a batch if that is larger
+_EVALUATION_VALUES = 2**21  # and fewer rows if they are large: an image takes 4 bytes a value there
 _GPU_CHUNK_BATCHES = 4  # for vector observations, where launching kernels takes most of the time
 
 
@@ -65,7 +66,9 @@ class RolloutBuffer:
         self._sequences = self._extended[:, :-1]
         vectors = all(values.ndim == 2 for values in normalized)
         batches = _GPU_CHUNK_BATCHES if vectors and not raw.valid.is_cpu else 1
-        self._chunk_rows = max(_EVALUATION_CHUNK, batches * settings.hyperparameters.batch_size)
+        fitting = _EVALUATION_VALUES // max(raw.observed_values(), 1)
+        rows = min(_EVALUATION_CHUNK, fitting) if raw.valid.is_cpu else _EVALUATION_CHUNK
+        self._chunk_rows = max(rows, batches * settings.hyperparameters.batch_size)
 
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:
         """Yield shuffled minibatches. Steps left over in an epoch join its last minibatch."""

@@ -1,7 +1,8 @@
 """Turns fragments into tensors on the device, with each step linked to its next observation."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,28 @@ from playfleet.core.arrays import Ints
 from playfleet.core.fragment import End, Fragment
 from playfleet.core.policy import Squash
 from playfleet.core.specs import BehaviorSpec
+from playfleet.learning.data.joined_rows import JoinedRows
 from playfleet.policy.distributions import squash
 
+_IMAGE_BYTES = 4096  # smaller rows are gathered faster from one tensor, and take little memory
+_PART_BYTES = 2**21
 
-def stitch(fragments: Sequence[Fragment]) -> Fragment:
+
+def bytes_of_a_row(column: Tensor | NDArray[Any]) -> int:
+    """Return the size of one row of a column."""
+    return math.prod(column.shape[1:]) * column.itemsize
+
+
+def is_image(column: Tensor | NDArray[Any]) -> bool:
+    """Whether a sensor's column is worth sharing. No normalizer changes such a one."""
+    return column.ndim > 2 and bytes_of_a_row(column) >= _IMAGE_BYTES
+
+
+def stitch(fragments: Sequence[Fragment], share_images: bool = False) -> Fragment:
     """Concatenate fragments, so that each agent's consecutive steps form one trajectory.
 
-    A stream stays in several pieces only where some of its steps were lost.
+    A stream stays in several pieces only where some of its steps were lost. With
+    `share_images`, each image column is a `JoinedRows` of the fragments' own, and not a copy.
     """
 
     def joined(name: str) -> Any:
@@ -38,7 +54,9 @@ def stitch(fragments: Sequence[Fragment]) -> Fragment:
     piece_of_row = np.cumsum(joined("ends") != End.NONE) - 1
     pieces = piece_of_row[order][ends != End.NONE]
     return Fragment(
-        observations=[_reordered(parts, order) for parts in by_sensor("observations")],
+        observations=[
+            _reordered(parts, order, share_images) for parts in by_sensor("observations")
+        ],
         bootstrap_observations=[
             np.concatenate(parts)[pieces] for parts in by_sensor("bootstrap_observations")
         ],
@@ -53,12 +71,14 @@ def stitched_order(fragments: Sequence[Fragment]) -> Ints:
     return np.lexsort((timesteps, np.concatenate([fragment.streams for fragment in fragments])))
 
 
-def _reordered(parts: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[Any]:
-    """Return `np.concatenate(parts)[order]` for a permutation, with one copy instead of two."""
-    rows, places = np.empty((len(order), *parts[0].shape[1:]), parts[0].dtype), np.argsort(order)
-    for part in parts:
-        rows[places[: len(part)]] = part
-        places = places[len(part) :]
+def _reordered(parts: Sequence[NDArray[Any]], order: Ints, share_images: bool) -> Any:
+    """Return `np.concatenate(parts)[order]` for a permutation, with one copy at most."""
+    joined = JoinedRows(parts, order)
+    if share_images and is_image(parts[0]):
+        return joined
+    rows = np.empty(joined.shape, joined.dtype)
+    for places, part in joined.placed_parts():
+        rows[places] = part
     return rows
 
 
@@ -88,12 +108,18 @@ class StepTable:
     valid: Tensor  # the row holds a step
     sequence_start: Tensor  # a training sequence begins here
     next_index: Tensor  # the row of the next observation; its own row if it holds no step
+    # By sensor: images that stay in their fragments. Their `observations` have no pixels, so read
+    # them through `observations_at`.
+    shared_images: Mapping[int, JoinedRows] = field(default_factory=dict)
 
     @staticmethod
     def from_fragment(
         fragment: Fragment, sequence_length: int, device: torch.device
     ) -> "StepTable":
-        """Copy a fragment to the device: its steps in order, then its bootstrap observations."""
+        """Copy a fragment to the device: its steps in order, then its bootstrap observations.
+
+        Images that `stitch` has shared are copied only to a GPU.
+        """
         count, last = len(fragment), np.flatnonzero(fragment.ends != End.NONE)
         first = np.concatenate([[0], last[:-1] + 1])
         place = np.arange(count) - np.repeat(first, last - first + 1)
@@ -110,8 +136,22 @@ class StepTable:
                 joined[count:].copy_(torch.from_numpy(bootstrap))
             return joined
 
+        observations, shared = [], {}
+        sensors: list[Any] = fragment.observations
+        for index, (rows, bootstrap) in enumerate(
+            zip(sensors, fragment.bootstrap_observations, strict=True)
+        ):
+            if not isinstance(rows, JoinedRows):
+                observations.append(column(rows, bootstrap))
+            elif device.type == "cpu":
+                shared[index] = rows.followed_by(bootstrap)
+                observations.append(torch.empty(len(next_index), 0, 0))
+            else:
+                observations.append(_copy_to(device, rows.followed_by(bootstrap)))
+
         return StepTable(
-            observations=list(map(column, fragment.observations, fragment.bootstrap_observations)),
+            observations=observations,
+            shared_images=shared,
             action_mask=column(fragment.action_mask, fragment.bootstrap_action_mask),
             memory=column(fragment.memory),
             continuous=column(fragment.continuous),
@@ -148,16 +188,41 @@ class StepTable:
 
     def columns(self) -> list[Tensor]:
         """List every tensor, the sensors first. A saved replay buffer relies on this order."""
-        return [*self.observations, *(getattr(self, field.name) for field in fields(self)[1:])]
+        assert not self.shared_images
+        return [*self.observations, *(getattr(self, each.name) for each in fields(self)[1:-1])]
+
+    def row_bytes(self) -> int:
+        """Return the size of one row, over all columns."""
+        return sum(map(bytes_of_a_row, self.columns()))
+
+    def observed_values(self) -> int:
+        """Count the numbers in one row's observations."""
+        sensors = [*self.observations, *self.shared_images.values()]
+        return sum(math.prod(values.shape[1:]) for values in sensors)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "StepTable":
         """Return a table with `change` applied to every column."""
         changed, sensors = [change(column) for column in self.columns()], len(self.observations)
-        return StepTable(changed[:sensors], *changed[sensors:])
+        names = [each.name for each in fields(self)[1:-1]]
+        rest: dict[str, Any] = dict(zip(names, changed[sensors:], strict=True))
+        return StepTable(changed[:sensors], **rest)
 
     def observations_at(self, indices: Tensor) -> list[Tensor]:
         """Gather each sensor's observations at these rows."""
-        return [values.index_select(0, indices) for values in self.observations]
+        gathered = [values.index_select(0, indices) for values in self.observations]
+        for sensor, images in self.shared_images.items():
+            gathered[sensor] = torch.from_numpy(images[indices.numpy()])
+        return gathered
+
+    def observations_in_parts(self, count: int, rows: Tensor | slice) -> Iterator[list[Tensor]]:
+        """Yield the observations at these of the first `count` rows, never many images at once."""
+        if not (self.shared_images or any(map(is_image, self.observations))):
+            yield [values[:count][rows] for values in self.observations]
+            return
+        indices = torch.arange(count, device=self.valid.device)[rows]
+        yield from map(
+            self.observations_at, indices.split(max(_PART_BYTES // self.observed_values(), 1))
+        )
 
     def sequences(self, starts: Tensor, length: int) -> Tensor:
         """Follow `next_index` from each start, giving indices [sequence, length].
@@ -183,6 +248,17 @@ class StepTable:
         next_index, continuous, *rest = (column.index_select(0, indices) for column in columns)
         seen = self.observations_at(indices), self.observations_at(next_index)
         return Transitions(*seen, squash(continuous, squashing), *rest)
+
+
+def _copy_to(device: torch.device, images: JoinedRows) -> Tensor:
+    """Gather the images on a GPU, through pinned memory of a bounded size."""
+    first = torch.from_numpy(images[np.arange(1)])
+    column = first.new_empty(images.shape, device=device)
+    for rows in torch.arange(len(images)).split(max(8 * _PART_BYTES // first.nbytes, 1)):
+        part, pinned = torch.from_numpy(images[rows.numpy()]), device.type == "cuda"
+        target = column.narrow(0, int(rows[0]), len(rows))
+        target.copy_(part.pin_memory() if pinned else part, non_blocking=pinned)
+    return column
 
 
 def masked_mean(values: Tensor, valid: Tensor | None) -> Tensor:

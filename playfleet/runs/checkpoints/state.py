@@ -1,6 +1,6 @@
 """A checkpoint as it is held in memory: all that a run needs in order to go on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 NOT_FETCHED = b""  # the state of a past policy, until the next save fetches it
@@ -95,7 +95,7 @@ class BehaviorCheckpoint:
     steps: int
     state: bytes
     score: ReturnWindow = ReturnWindow()
-    replay: bytes | None = None  # only on its way to the disk
+    replay: Iterable[bytes] | None = None  # its parts, only on their way to the disk
     pool: Pool | None = None
     best: Best | None = None
     retired: tuple[Best, ...] = ()  # bests of other lessons or games, yet to get their own files
@@ -129,6 +129,6 @@ class Checkpoint:
         return replace(self, behaviors=self.behaviors | changed)
 
     def without_replay(self) -> "Checkpoint":
-        """Return it without replay buffers, which would double the run's memory."""
+        """Return it without replay buffers, whose parts can be read only once."""
         behaviors = {name: replace(saved, replay=None) for name, saved in self.behaviors.items()}
         return replace(self, behaviors=behaviors)

@@ -3,7 +3,7 @@
 import logging
 import re
 import secrets
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from playfleet.core.errors import UsageError
 from playfleet.runs import files
+from playfleet.runs.checkpoints import replay_file
 from playfleet.runs.checkpoints.manifest import (
     BehaviorEntry,
     BestEntry,
@@ -125,16 +126,19 @@ class CheckpointStore:
             log.warning("The newest whole checkpoint is used instead: %s.", steps)
         return checkpoint
 
-    def read_replay(self, behavior: str) -> bytes | None:
-        """The replay buffer that was saved last."""
+    def read_replay(self, behavior: str) -> Iterator[bytes]:
+        """Yield the parts of the replay buffer that was saved last, if there is a whole one."""
         entry = self._newest.behaviors.get(behavior) if self._newest else None
         if not (entry and entry.replay):
-            return None
+            return
+        path = self._folder.path / entry.replay.path
         try:
-            return entry.replay.read(self._folder)
-        except (OSError, ValueError) as error:
+            self._folder.fetch(path)
+            if replay_file.digest(path) != entry.replay.sha256:
+                raise OSError(f"{self._folder.show(path)} is not the file that was saved")
+            yield from replay_file.read(path)
+        except OSError as error:
             log.warning("The saved replay buffer of %s is left out: %s", behavior, error)
-            return None
 
     def files_after(self, number: int) -> set[Path]:
         """The manifests with higher numbers, and the files that they name."""
@@ -325,7 +329,7 @@ class CheckpointStore:
             measured=saved.score.measured,
             kept=kept,
             retired=retired,
-            replay=self._store_by_content(saved.replay, ".replay") if saved.replay else replay,
+            replay=self._store_replay(name, saved.replay) or replay,
             elo=saved.pool.elo if saved.pool else None,
             opponents=[
                 OpponentEntry(graph=self._store_by_content(o.graph, ".opponent"), elo=o.elo)
@@ -372,6 +376,17 @@ class CheckpointStore:
             return self._verified(content, path)
         except OSError:
             return self._store(content, path)
+
+    def _store_replay(self, behavior: str, parts: Iterable[bytes] | None) -> FileRef | None:
+        if parts is None:
+            return None
+        try:
+            path, sha256 = replay_file.write(self._folder.checkpoints, parts)
+        except replay_file.ReplayLost:
+            log.warning("The learner was lost before %s's replay buffer was saved.", behavior)
+            return None
+        self._folder.backlog.cancel(path)
+        return FileRef(path=path.relative_to(self._folder.path).as_posix(), sha256=sha256)
 
     def _verified(self, content: bytes, path: Path) -> FileRef:
         if path.read_bytes() != content:

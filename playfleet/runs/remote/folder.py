@@ -67,10 +67,9 @@ class RemoteFolder(RunFolder):
         if not self._writer_lock:
             self.list_remote()
 
-    def read(self, path: Path) -> bytes:
-        """Read a file, and download it first if need be."""
+    def fetch(self, path: Path) -> None:
+        """Download a file, unless it is here already."""
         self._with_retries(lambda: self._mirror.fetch(path))
-        return path.read_bytes()
 
     def write(self, path: Path, content: bytes) -> None:
         """Write a file. Without the lock nothing is mirrored, so it is uploaded at once."""
@@ -101,7 +100,7 @@ class RemoteFolder(RunFolder):
         folders = (self.episodes, self.metrics, self.logs)
         paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
         for path in (*paths, *self.path.glob(f"*/{EVENT_FILES}")):
-            self.read(path)
+            self.fetch(path)
 
     def is_live(self) -> bool:
         """Whether a writer's heartbeat in the store is recent."""

@@ -5,6 +5,7 @@ meantime is never sent.
 """
 
 import logging
+import mmap
 import os
 import shutil
 import time
@@ -169,8 +170,10 @@ class Mirror:
         rest = REST_SECONDS + min(stamp.size, LOG_BYTES) / REST_BYTES_A_SECOND
         return time.monotonic() > self._sent_at[name] + rest
 
-    def _content(self, name: str, size: int) -> bytes:
+    def _content(self, name: str, size: int) -> bytes | mmap.mmap:
         with (self._outbox / name).open("rb") as file:
+            if size and name.endswith(".replay"):  # it may be as large as the free memory
+                return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
             start = file.seek(max(0, size - LOG_BYTES) if _is_log(name) else 0)
             return file.read(size - start)
 

@@ -7,6 +7,7 @@ import string
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from mmap import mmap
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -94,7 +95,7 @@ class ObjectStore:
                     return b"".join(pieces)
         raise OSError(f"{name or self} changes too often to be read")
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes | mmap) -> None:
         """Replace an object."""
         try:
             self._put(name, content)
@@ -139,7 +140,7 @@ class ObjectStore:
         with suppress(FileNotFoundError), _as_os_error():
             self._system.delete_file(path)
 
-    def _put(self, name: str, content: bytes) -> None:
+    def _put(self, name: str, content: bytes | mmap) -> None:
         if self._system.type_name in _ATOMIC_WRITES:
             self._upload(self._path(name), content)
             return
@@ -156,7 +157,7 @@ class ObjectStore:
             with suppress(OSError):
                 self._delete(draft)
 
-    def _upload(self, path: str, content: bytes) -> None:
+    def _upload(self, path: str, content: bytes | mmap) -> None:
         """One part at a time. Given all, Arrow fills the threads that the heartbeat needs too."""
 
         def upload() -> None:

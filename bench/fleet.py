@@ -25,11 +25,13 @@ from bench.trial import ROOT, STANDIN, Trial, standin_config, trial
 SOLVED = 0.9  # the mean return of `grid`, whose best is 1
 LEAST_FREE_BYTES = 2 * 2**30  # the trial ends there, before the machine suffers
 LONGEST_SECONDS = 1200
-# All hosts share this machine's cores. So idle workers report nothing, and have no lower priority.
+# All hosts share this machine's cores. So workers report nothing to Ray, have no lower priority,
+# and may take long to start.
 RAY_SETTINGS = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_worker_niceness": "0",
+    "RAY_worker_register_timeout_seconds": "600",
 }
 
 
@@ -70,6 +72,9 @@ def _train(run: Trial, tool: list[str], options: argparse.Namespace) -> bool:
     def steps() -> int:
         return sum(each["steps"] for each in run.summary()["behaviors"].values())
 
+    def ended() -> bool:
+        return run.process.poll() is not None
+
     def until(event: str, happened: Callable[[], object]) -> float:
         while not happened():
             free.append(psutil.virtual_memory().available)
@@ -84,14 +89,16 @@ def _train(run: Trial, tool: list[str], options: argparse.Namespace) -> bool:
 
     began = until("all engines play", lambda: playing() == options.engines)
     before, earlier = steps(), run.summary()["incident_count"]
-    ended = until("20 s have passed", lambda: time.time() > run.started_at + began + 20)
-    print(f"{(steps() - before) / (ended - began):,.0f} steps/s")
+    later = until("20 s have passed", lambda: time.time() > run.started_at + began + 20)
+    print(f"{(steps() - before) / (later - began):,.0f} steps/s")
     subprocess.run([*tool, "kill", f"worker{options.hosts}"], check=True)
     until("the host is off", lambda: True)
     until("its loss is noticed", lambda: run.summary()["incident_count"] > earlier)
     until("engines are missed", lambda: playing() < options.engines)
-    until("all engines play again", lambda: playing() == options.engines)
-    until("the run has ended", lambda: run.process.poll() is not None)
+    until(
+        "all engines play again, or the run ends", lambda: playing() == options.engines or ended()
+    )
+    until("the run has ended", ended)
     run.finish()
 
     summary = run.summary()
@@ -99,7 +106,8 @@ def _train(run: Trial, tool: list[str], options: argparse.Namespace) -> bool:
     recoveries = [each["recovery_seconds"] for each in incidents if each["recovery_seconds"]]
     print(f"{summary['status']} at step {steps():,}, mean return {behavior['mean_return']:.3f}")
     print(f"incidents: {dict(Counter(each['kind'] for each in incidents))}")
-    print(f"then playing after {median(recoveries):.0f} s (worst {max(recoveries):.0f})")
+    if recoveries:
+        print(f"{len(recoveries)} were replaced, after a median of {median(recoveries):.0f} s")
     print(f"the machine's free memory fell by {(free[0] - min(free)) / 2**30:.1f} GB at most")
     return steps() == options.steps and behavior["mean_return"] >= SOLVED
 

@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet_cluster.workers.scheduler import Throughput, deadline, plan
 
 LEARNER = -1
@@ -75,6 +76,16 @@ class Fleet:
 )
 def test_games_hardly_wait_for_a_learner_that_keeps_up(rates, fill):
     assert Fleet(rates, fill).busy_share(seconds=100) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("side", "agents", "quota"), [(8, 1, 4000), (128, 1, 128), (128, 200, 200)]
+)
+def test_a_lease_holds_8_mb_of_images_at_most_but_a_step_of_each_agent(side, agents, quota):
+    throughput, camera = Throughput(), SensorSpec("", (4, side, side), "uint8")
+    throughput.register_behavior(BehaviorSpec("a", (camera,), ActionSpec(1)))
+    throughput.measure("a", 10_000, agents, seconds=1)
+    assert throughput.target_quota("a", 0.4) == quota
 
 
 class Fitful(Fleet):

@@ -12,8 +12,10 @@ from playfleet.runs.checkpoints.state import BehaviorCheckpoint, Checkpoint
 from playfleet.runs.summary import Summary
 from playfleet.settings.schema import RunSettings
 from playfleet_cluster.reporting.run_logger import RunLogger
+from playfleet_cluster.training.actions import Save, Wait, next_action
 from playfleet_cluster.training.preflight import RunPlan
 from playfleet_cluster.training.state import PendingRollout, TrainingState
+from tests.cluster.simulation import Game, Simulation, lucky_or_not
 
 
 def begin(behaviors, checkpoint):
@@ -110,3 +112,15 @@ def test_pending_fragments_are_awaited_once_they_complete_an_update_or_the_run(l
     run.save_requested = False
     deliver(run, a=1)
     assert run.fetch_is_urgent()
+
+
+def test_learning_waits_for_the_writer_only_when_a_save_cannot_be_put_off():
+    simulation = Simulation(
+        lambda engine, parameters: Game(4, lucky_or_not(engine, 2, 5), parameters),
+        config={"behaviors": {"a": {"max_steps": 10**6, "checkpoint_interval": 1000}}},
+    )
+    simulation.update()
+    assert next_action(simulation.run, 0.0) == Save()
+    assert next_action(simulation.run, 0.0, writing=True) == Wait()
+    simulation.update()  # which reaches a numbered checkpoint
+    assert next_action(simulation.run, 0.0, writing=True) == Save()

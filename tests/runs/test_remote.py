@@ -121,7 +121,7 @@ def test_a_new_checkpoint_is_whole_whatever_the_store_has_lost(minio, caplog, ha
     with writing(uri) as folder:
         checkpoints = CheckpointStore(folder) if resumed else save_first(folder)
         checkpoints.load()
-        assert list(*checkpoints.read_replay("a")) == [b"replay"]
+        assert list(checkpoints.read_replay("a")) == [b"replay"]
         shared = [name for name in store.list() if name.endswith((".pt", ".replay", ".opponent"))]
         for name in shared:
             store.delete(name) if harm == "deleted" else store.write(name, b"x")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from playfleet.core.specs import BehaviorSpec
 
 LEASE_SECONDS = 0.4  # a Ray call costs a few milliseconds, so this keeps Ray near 2% of a core
@@ -11,6 +13,7 @@ LEASES_A_SECOND = 500  # in all; half of what `python -m bench ceiling` finds fo
 MIN_LEASE_RATIO, MAX_LEASE_RATIO = 0.125, 1.25  # to `lease_seconds`; shorter ones measure badly
 QUEUE_DEPTH = 2  # the next lease waits at the worker while it works on this one
 FIRST_QUOTA = 256
+LEASE_BYTES = 2**23  # of observations, at most; a worker holds several copies as it ends a lease
 _SHORTEST_PAUSE = 0.005  # a timer would oversleep a shorter one
 ROUND_EXCHANGES = 1024  # in place of a deadline, for a quota whose agents are rare or gone
 
@@ -50,6 +53,7 @@ class Throughput:
     behaviors: set[str] = field(default_factory=set)
     rates: dict[str, float] = field(default_factory=dict)  # steps for each second of play
     agents: dict[str, int] = field(default_factory=dict)
+    most_steps: dict[str, int] = field(default_factory=dict)  # that fit LEASE_BYTES
     leases: int = 0  # out now
     last_lease: int = 0
     depth: int = QUEUE_DEPTH
@@ -63,6 +67,8 @@ class Throughput:
         self.behaviors.add(spec.name)
         if spec.own:
             self.depth = 1
+        elif size := sum(math.prod(s.shape) * np.dtype(s.dtype).itemsize for s in spec.sensors):
+            self.most_steps[spec.name] = max(LEASE_BYTES // size, 1)
 
     def measure(self, behavior: str, steps: int, agents: int, seconds: float) -> None:
         """Average in a lease's speed.
@@ -77,9 +83,9 @@ class Throughput:
 
     def target_quota(self, behavior: str, seconds: float) -> int:
         """The steps that this worker takes in `seconds`, and at least one for each agent."""
-        if behavior not in self.rates:
-            return FIRST_QUOTA
-        return max(math.ceil(self.rates[behavior] * seconds), self.agents.get(behavior, 1))
+        steps = self.rates[behavior] * seconds if behavior in self.rates else FIRST_QUOTA
+        steps = min(steps, self.most_steps.get(behavior, steps))
+        return max(math.ceil(steps), self.agents.get(behavior, 1))
 
 
 def plan(

@@ -197,7 +197,7 @@ class StepTable:
 
     def observed_values(self) -> int:
         """Count the numbers in one row's observations."""
-        sensors = [*self.observations, *self.shared_images.values()]
+        sensors: list[Tensor | JoinedRows] = [*self.observations, *self.shared_images.values()]
         return sum(math.prod(values.shape[1:]) for values in sensors)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "StepTable":

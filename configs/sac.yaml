@@ -8,7 +8,7 @@ default_settings:
   summary_freq: 5000
   hyperparameters:
     buffer_size: 300000         # the replay buffer's capacity, in steps
-    buffer_init_steps: 5000     # gathered before the first update
+    buffer_init_steps: 2000     # gathered before the first update
     batch_size: 128
     steps_per_update: auto      # settled once, from the speeds of the games and the learner
     learning_rate: 1e-3

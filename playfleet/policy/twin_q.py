@@ -15,6 +15,8 @@ from playfleet.policy.layers import CriticNorm, TwinDense
 from playfleet.policy.models import Model
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
+WEIGHT_LENGTH = 0.7
+
 
 class TwinBatchNorm(nn.Module):
     """Batch normalization of [twin, unit, row], for each twin on its own."""
@@ -71,6 +73,15 @@ class TwinQ(nn.Module):
         self.heads = nn.ModuleDict(
             {signal: TwinDense(units, outputs, gain) for signal in settings.reward_signals}
         )
+
+    @torch.no_grad()
+    def project_weights(self) -> None:
+        """Give the weights of each unit before a batch norm a fixed length (Palenicek et al. 2025).
+
+        That changes no estimate. Left alone they grow, and so learn ever more slowly.
+        """
+        for layer in self.layers if self.batch_norms else ():
+            layer.weight.mul_(WEIGHT_LENGTH / layer.weight.norm(dim=2, keepdim=True))
 
     def encode(self, normalized: Sequence[Tensor], memory: Tensor | None) -> Tensor:
         """Return the shared features, which do not depend on the action."""

@@ -177,6 +177,14 @@ def gradient_steps(learner, steps):
     return int(optimizer.steps) - before
 
 
+@pytest.mark.parametrize("target_networks", [False, True])
+def test_only_weights_before_a_batch_norm_keep_their_length(target_networks):
+    learner, _ = sac(target_networks=target_networks)
+    assert gradient_steps(learner, 20)
+    lengths = algorithm_of(learner, SPEC).model.q.layers[1].weight.norm(dim=2)
+    assert torch.allclose(lengths, tensor(0.7)) != target_networks
+
+
 def test_updates_begin_after_buffer_init_steps_and_keep_their_ratio():
     learner, _ = sac(buffer_init_steps=20)
     assert [gradient_steps(learner, steps) for steps in (15, 9, 1, 1, 10)] == [0, 2, 0, 1, 5]

@@ -236,6 +236,7 @@ class SAC(Algorithm):
         errors = self._q_of_actions(q, steps.discrete[batch.indices]) - targets
         q1_loss, q2_loss = (0.5 * masked_mean(squares, batch.valid) for squares in errors.square())
         self.critic_optimizer.minimize(q1_loss + q2_loss, self._learning_rates[0])
+        model.q.project_weights()
         model.update_target(self.hyperparameters.tau)
         self.signals.report_error(metrics, "Losses/Q1 Loss", q1_loss)
         self.signals.report_error(metrics, "Losses/Q2 Loss", q2_loss)

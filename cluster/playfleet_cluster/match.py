@@ -1,5 +1,6 @@
 """Plays policies against each other, in this process or as jobs on a cluster."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +16,8 @@ from playfleet_cluster.evaluate import ResultFiles, as_overrides, collect_rows, 
 from playfleet_cluster.evaluation.matches import Match
 from playfleet_cluster.evaluation.results import EvalResult, Row
 from playfleet_cluster.reporting import console
+
+log = logging.getLogger(__name__)
 
 
 @console.on_screen()
@@ -37,9 +40,10 @@ def match(
     """
     files, page = ResultFiles(out, episodes_out), page_file(report, force)
     found = resolve_all(names_in(policies), str(results_dir))
-    return play_match(
-        Match.plan(found, str(env) if env else None, episodes, as_overrides(settings)), files, page
-    )
+    planned = Match.plan(found, str(env) if env else None, episodes, as_overrides(settings))
+    rows = play_match(planned, files, page)
+    warn_of_repeats(planned)
+    return rows
 
 
 def page_file(report: str | Path | None, force: bool) -> OutputFile | None:
@@ -68,6 +72,17 @@ def play_match(planned: Match, files: ResultFiles, page: OutputFile | None = Non
         raise
     _write_page(planned, page)
     return rows
+
+
+def warn_of_repeats(played: Match) -> None:
+    """Warn of each pair whose games may all be the same two."""
+    for pair in played.repeats_itself():
+        log.warning(
+            "On each side, all games of %s and %s had the same length and result. If the game has "
+            "no chance in it, they are two games repeated, and the interval is too narrow. Give "
+            "--sampled.",
+            *(played.policies[each].name for each in pair),
+        )
 
 
 def _write_page(played: Match, page: OutputFile | None) -> None:

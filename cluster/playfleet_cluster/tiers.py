@@ -21,7 +21,7 @@ from playfleet_cluster.evaluate import ResultFiles, evaluate_all
 from playfleet_cluster.evaluation.matches import Match
 from playfleet_cluster.evaluation.results import Row
 from playfleet_cluster.evaluation.tasks import make_task
-from playfleet_cluster.match import play_match
+from playfleet_cluster.match import play_match, warn_of_repeats
 from playfleet_cluster.tier_files import Tier, TierFiles
 
 log = logging.getLogger(__name__)
@@ -155,6 +155,8 @@ def _by_matches(
     match = Match.plan(candidates, how.env, how.episodes, how.overrides, pairs)
     rows = _complete(play_match(match, ResultFiles()))
     standings = match.standings()
+    if pairs is None:  # the games that decide
+        warn_of_repeats(match)
 
     def is_ahead(above: int, below: int) -> bool:
         """Go by their own games if all have played all, since a rating can hide a circle."""

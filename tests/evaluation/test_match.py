@@ -16,10 +16,12 @@ from playfleet.core.errors import PlayfleetError
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.engines import engine_kind
 from playfleet.engines.launch import Launch
-from playfleet.inference.policies import resolve, resolve_all
+from playfleet.inference.policies import EvalPolicy, resolve, resolve_all
 from playfleet.rollout.collector import EngineCollector
 from playfleet.rollout.model_file import open_policy
 from playfleet.settings.overrides import Override
+from playfleet_cluster import match as matching
+from playfleet_cluster import tiers
 from playfleet_cluster.cli import main
 from playfleet_cluster.cli.commands.match import exit_code_for
 from playfleet_cluster.evaluation import match_runner
@@ -111,6 +113,18 @@ def test_a_turn_based_game_is_played_from_both_sides():
     row, _ = match.rows()
     assert (row["score_first_side"], row["score_second_side"], row["games"]) == (0, 0, 20)
     assert {game["length"] for game in match.games()} == {2}
+
+
+def test_tiers_and_the_python_function_warn_of_two_games_that_repeat(monkeypatch, caplog):
+    monkeypatch.setattr(EvalPolicy, "has_weights", True)
+    monkeypatch.setattr(matching, "run_tasks", lambda legs: (play_leg(leg) for leg in legs))
+    names, nim = [f"{GAMES}:{name}" for name in ("Slow", "Most")], "tests.gym.test_turns:Nim"
+    overrides = [Override("fleet_settings.in_process", True)]
+    matching.match.__wrapped__(names, nim, episodes=6, settings=overrides)
+    assert caplog.text.count("two games repeated") == 1
+    how = tiers.Measurement("matches", 6, nim, overrides)
+    tiers._measure(resolve_all(names), how, "player", first=False)
+    assert caplog.text.count("two games repeated") == 2
 
 
 class Turns:

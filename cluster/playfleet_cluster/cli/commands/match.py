@@ -12,7 +12,7 @@ from playfleet_cluster.cli.commands.eval import GATE_NOT_PASSED, evaluation_over
 from playfleet_cluster.evaluate import ResultFiles
 from playfleet_cluster.evaluation.matches import Match
 from playfleet_cluster.evaluation.results import Row
-from playfleet_cluster.match import page_file, play_match
+from playfleet_cluster.match import page_file, play_match, warn_of_repeats
 from playfleet_cluster.reporting import console
 
 log = logging.getLogger(__name__)
@@ -62,10 +62,4 @@ def _show(played: Match) -> None:
         console.show(table)
         console.show("")
     console.show(Text("\n".join(standings.conclusions())))
-    for pair in played.repeats_itself():
-        log.warning(
-            "On each side, all games of %s and %s had the same length and result. If the game has "
-            "no chance in it, they are two games repeated, and the interval is too narrow. Give "
-            "--sampled.",
-            *(standings.names[each] for each in pair),
-        )
+    warn_of_repeats(played)

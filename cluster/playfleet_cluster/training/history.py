@@ -1,20 +1,23 @@
 """Chooses which of a behavior's past policies a run keeps as its history."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from playfleet.runs.checkpoints.state import NOT_FETCHED, PastPolicy
 
+T = TypeVar("T")
 
-def thin(steps: Sequence[int], size: int) -> list[int]:
-    """Drop inner steps until `size` are left, always the one whose neighbors are closest.
 
-    Distance is measured in the square root of the steps, since a policy changes fastest at first.
+def thin(items: Sequence[T], size: int, place: Callable[[Any], float] = math.sqrt) -> list[T]:
+    """Drop inner items until `size` are left, always the one whose neighbors are closest.
+
+    By default they are steps, placed by their square root, since a policy changes fastest at first.
     """
-    kept = list(steps)
+    kept = list(items)
     while len(kept) > size:
-        gaps = {n: math.sqrt(kept[n + 1]) - math.sqrt(kept[n - 1]) for n in range(1, len(kept) - 1)}
-        del kept[min(gaps, key=gaps.__getitem__)]
+        gaps = {n: place(kept[n + 1]) - place(kept[n - 1]) for n in range(1, len(kept) - 1)}
+        del kept[min(gaps, key=gaps.__getitem__, default=0)]
     return kept
 
 

@@ -1,4 +1,4 @@
-"""Self-play's past policies: how the learner fares against each, and which to draw and to keep."""
+"""Self-play's past policies: how the learner fares against each, and which to draw."""
 
 import math
 from collections.abc import Sequence
@@ -69,12 +69,3 @@ def draw_evenly(policies: Sequence[RatedPolicy], weights: Sequence[float]) -> Ra
     drawn = max(policies, key=lambda policy: policy.draws_owed)
     drawn.draws_owed -= 1
     return drawn
-
-
-def thinned(pool: Sequence[RatedPolicy], size: int) -> list[RatedPolicy]:
-    """Drop snapshots where they lie closest, so that `size` of them span the whole run."""
-    kept = list(pool)
-    while len(kept) > size:
-        inner = range(1, len(kept) - 1)
-        del kept[min(inner, key=lambda n: kept[n + 1].number - kept[n - 1].number, default=0)]
-    return kept

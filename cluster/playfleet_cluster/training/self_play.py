@@ -8,7 +8,8 @@ from statistics import fmean
 from playfleet.core.lease import Episode
 from playfleet.runs.checkpoints.state import Checkpoint, Opponent, Pool
 from playfleet.settings.behavior import SelfPlaySettings
-from playfleet_cluster.training.opponents import FADING, RatedPolicy, Record, draw_evenly, thinned
+from playfleet_cluster.training.history import thin
+from playfleet_cluster.training.opponents import FADING, RatedPolicy, Record, draw_evenly
 
 
 def elo_change(rating: float, opposition: float, result: float) -> float:
@@ -94,7 +95,9 @@ class League:
             [*member.pool, RatedPolicy(member.latest.elo, graph, number)],
             member.settings.window,
         )
-        member.pool = thinned(pool, size) if member.settings.prioritized else pool[-size:]
+        if member.settings.prioritized:  # then they span the whole run
+            pool = thin(pool, size, lambda each: each.number)
+        member.pool = pool[-size:]
 
     def count_opponent(self, name: str, steps: int) -> None:
         """Count an opponent's steps, and draw another one every `swap_steps`."""

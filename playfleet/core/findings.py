@@ -32,6 +32,15 @@ class Estimate:
 
 
 @dataclass(frozen=True, slots=True)
+class Stage:
+    """A stretch of the run: a success measure, and the return of the same episodes."""
+
+    step: int  # its last
+    success: Estimate
+    total_return: Estimate
+
+
+@dataclass(frozen=True, slots=True)
 class Histogram:
     """The recent values of one number in a sensor, of a whole image, or of one action."""
 

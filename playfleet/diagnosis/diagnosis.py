@@ -46,10 +46,12 @@ class Diagnosis:
         self.progress = Progress(untrained, begins_untrained)
         self.findings = findings
         self._explained_variance: float | None = None
+        self._game_has_changed = False
 
     def begin_anew(self) -> None:
         """Forget the returns, which say nothing about another lesson or game."""
         self.progress = Progress(None, begins_untrained=False)
+        self._game_has_changed = True
 
     def add_update(self, metrics: Mapping[str, float]) -> None:
         """Take an update's metrics."""
@@ -66,6 +68,7 @@ class Diagnosis:
             updates=updates,
             settings=self._settings,
             can_normalize=self._spec.uses_network_settings,
+            game_has_changed=self._game_has_changed,
             evidence=evidence,
             progress=self.progress,
             peak=peak,

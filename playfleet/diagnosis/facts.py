@@ -38,6 +38,7 @@ class Facts:
     updates: int
     settings: BehaviorSettings
     can_normalize: bool  # its network is ours, so `normalize` would have an effect
+    game_has_changed: bool  # or its lesson has, since the first steps of the evidence
     evidence: Evidence
     progress: Progress
     peak: Peak | None
@@ -50,6 +51,12 @@ class Facts:
         if self.progress.episodes < LEAST_EPISODES:
             return steps >= self._half_the_run(*STEPS_TO_EXPECT_LEARNING)
         return steps >= self._half_the_run(*STEPS_TO_KNOW_THE_GAME)
+
+    @property
+    def has_seen_both_sides(self) -> bool:
+        """Whether the evidence spans two turns of any self-play. Each has only one side's steps."""
+        self_play = self.settings.self_play
+        return not self_play or self.evidence.steps >= 2 * self_play.team_change
 
     @property
     def expects_learning(self) -> bool:

@@ -1,12 +1,12 @@
 """Follows a behavior's return and the game's success measures, with their noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from playfleet.core.findings import Estimate
+from playfleet.core.findings import Estimate, Stage
 from playfleet.core.lease import Episode
 from playfleet.core.measure import INFO_MEAN, with_success
 from playfleet.core.tags import SUCCESS
@@ -20,15 +20,6 @@ def estimate(values: Sequence[float]) -> Estimate:
     """Compute the mean of at least two values, and its standard error."""
     array = np.asarray(values, np.float64)
     return Estimate(float(array.mean()), float(array.std(ddof=1) / math.sqrt(len(array))))
-
-
-@dataclass(frozen=True, slots=True)
-class Stage:
-    """A stretch of the run: a success measure, and the return of the same episodes."""
-
-    step: int  # its last
-    success: Estimate
-    total_return: Estimate
 
 
 @dataclass(slots=True)
@@ -80,6 +71,20 @@ class Progress:
         self.successes: dict[str, SuccessHistory] = {}
         self.awaits_untrained = begins_untrained
         self._untrained_episodes = 0
+        self._not_shares: set[str] = set()  # statistics that only have "success" in their names
+
+    @property
+    def key_stages(self) -> dict[str, list[Stage]]:
+        """Each success measure's highest stage and its latest, which a resume goes on from."""
+        return {
+            tag: [max(history.stages, key=lambda stage: stage.success.mean), history.stages[-1]]
+            for tag, history in self.successes.items()
+            if history.stages
+        }
+
+    def restore_stages(self, stages: Mapping[str, Sequence[Stage]]) -> None:
+        """Take the `key_stages` from before a resume or a rollback."""
+        self.successes = {tag: SuccessHistory(list(each)) for tag, each in stages.items()}
 
     @property
     def least_gain(self) -> float:
@@ -108,11 +113,20 @@ class Progress:
                 history.returns.add(episode.total_return)
 
     def add_statistic(self, tag: str, values: Sequence[float]) -> None:
-        """Take one of the game's statistics. It is a success measure if its name says so."""
-        if "success" in tag.lower() and "unsuccess" not in tag.lower():
-            history = self.successes.setdefault(tag, SuccessHistory())
-            for value in values:
-                history.values.add(value)
+        """Take one of the game's statistics.
+
+        It is a success measure if its name says so, and it stays from 0 to 1. One such as
+        `steps_to_success` falls as the agent improves.
+        """
+        if "success" not in tag.lower() or "unsuccess" in tag.lower() or tag in self._not_shares:
+            return
+        if not all(0 <= value <= 1 for value in values):
+            self._not_shares.add(tag)
+            self.successes.pop(tag, None)
+            return
+        history = self.successes.setdefault(tag, SuccessHistory())
+        for value in values:
+            history.values.add(value)
 
     def note_returns(self, returns: Sequence[float]) -> None:
         """Take the returns behind the score, newest first. No slot weighs more than another."""

@@ -22,6 +22,8 @@ def constant_observation(facts: Facts) -> Iterator[Remark]:
         return
     for sensor in sensors:
         constant, is_image = ~sensor.range.varies, len(sensor.spec.shape) == 3
+        if not (is_image or facts.has_seen_both_sides):  # it may tell the agent its side
+            continue
         if constant.all():
             what = sensor.name
         elif constant.any() and (_holds_measurements(sensor) or facts.is_stalled):
@@ -57,6 +59,8 @@ def unscaled_observation(facts: Facts) -> Iterator[Remark]:
 
 def drifting_observation(facts: Facts) -> Iterator[Remark]:
     """A value that moves on from one episode to the next, such as the game's clock."""
+    if facts.game_has_changed or facts.settings.self_play:
+        return  # another lesson, or the other side, may well begin its episodes elsewhere
     for sensor in _not_normalized(facts):
         if (drifting := np.abs(sensor.drift) > LEAST_DRIFT).any():
             shift = max(sensor.drift, key=abs)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
-from playfleet.core.findings import Estimate, Finding
+from playfleet.core.findings import Estimate, Finding, Stage
 from playfleet.runs.versioning import Versioned
 
 INCIDENTS_KEPT = 500  # the newest, in the summary and as folders
@@ -46,6 +46,7 @@ class BehaviorSummary(BaseModel):
     best: BestSummary | None = None
     game_start: int = 0  # the step at which its game or its rewards last changed
     untrained_return: Estimate | None = None  # of its first episodes, in this game and lesson
+    success_stages: dict[str, list[Stage]] = {}  # by statistic: at its highest, and of late
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,6 +1,7 @@
 """What must not be a finding, and how findings come and go."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -120,6 +121,75 @@ def test_a_farmed_reward_is_one_finding_however_many_measures_fall_and_episodes_
         run.findings.add_statistics({(tag, None): successes for tag in ("Success", "Win/success")})
         kinds = run.play(total, truncated=total > 0)
     assert run.play(5, truncated=True) == kinds == ["reward_hacking"]
+
+
+def resumed(run):
+    """The next command, from the summary that this one leaves."""
+    entry = BehaviorSummary(steps=run.steps, max_steps=run.steps)
+    run.findings.add_baselines_to("A", entry)
+    summary = Summary(behaviors={"A": entry}, findings=run.findings.current)
+    initial = Summary.model_validate_json(summary.model_dump_json()).carried_over()
+    return Run(initial=initial, untrained=False)
+
+
+def test_a_resume_does_not_warn_of_a_finding_again(caplog):
+    run = Run()
+    run.play(0, 0 * NOISE)
+    assert resumed(run).play(5, 0 * NOISE) == ["constant_observation"]
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+def play_with(run, tag, total, values):
+    run.findings.add_statistics({(tag, None): values})
+    return run.play(total)
+
+
+def test_a_farmed_reward_stands_after_a_resume_or_a_rollback_until_success_returns():
+    run = Run()
+    play_with(run, "Success", 0, [1, 0] * 50)
+    assert play_with(run, "Success", 5, [0] * 100) == ["reward_hacking"]
+    run = resumed(run)
+    assert run.play(5) == play_with(run, "Success", 5, [0] * 100) == ["reward_hacking"]
+    run.findings.open(run.spec, BehaviorSettings(max_steps=STEPS), untrained=False)
+    assert play_with(run, "Success", 5, [0] * 100) == ["reward_hacking"]
+    assert play_with(run, "Success", 5, [1] * 100) == []
+
+
+def test_fewer_steps_to_success_are_no_loss_of_success():
+    run = Run()
+    play_with(run, "Info/steps_to_success", 0, [190, 210] * 50)
+    assert play_with(run, "Info/steps_to_success", 5, [40, 60] * 50) == []
+
+
+@pytest.mark.parametrize(
+    ("tag", "kinds"), [("Prey/Success", []), ("A/Success", ["reward_hacking"])]
+)
+def test_of_several_behaviors_each_is_judged_only_by_its_own_success(tag, kinds):
+    run = Run()
+    run.findings.open(replace(run.spec, name="Prey"), BehaviorSettings(), untrained=True)
+    play_with(run, tag, 0, [1, 0] * 50)
+    assert play_with(run, tag, 5, [0] * 100) == kinds
+
+
+@pytest.mark.parametrize(("new_lesson", "kinds"), [(False, ["drifting_observation"]), (True, [])])
+def test_a_new_lesson_may_begin_its_episodes_elsewhere(new_lesson, kinds):
+    run = Run()
+    run.play(0)
+    if new_lesson:
+        run.findings.begin_anew()
+    assert run.play(5, NOISE + np.float32([10, 0, 0, 0])) == kinds
+
+
+def test_the_other_side_of_self_play_may_begin_its_episodes_elsewhere():
+    run = Run(self_play={})
+    run.play(0)
+    assert run.play(0, NOISE + np.float32([10, 0, 0, 0])) == []
+
+
+def test_in_self_play_a_sensor_is_constant_only_once_both_sides_have_learned():
+    run, on_one_side = Run(self_play={"team_change": STEPS}), NOISE * np.float32([1, 1, 1, 0])
+    assert run.play(0, on_one_side) == []
+    assert run.play(0, on_one_side) == ["constant_observation"]
 
 
 def test_explained_variance_by_hand():

@@ -88,7 +88,7 @@ class RunLogger:
             entry.game_start = self._game_starts.get(name, 0)
             if name not in self.behaviors:
                 entry.trend = [p for p in self._trends.get(name, ()) if p[0] <= entry.steps]
-            entry.untrained_return = self.findings.untrained_return(name)
+            self.findings.add_baselines_to(name, entry)
         build_hash = self._initial.build_hash
         if self._build_hash:
             build_hash = future.result() if (future := self._build_hash()).done() else None

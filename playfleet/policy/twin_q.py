@@ -81,6 +81,7 @@ class TwinQ(nn.Module):
         That changes no estimate. Left alone they grow, and so learn ever more slowly.
         """
         for layer in self.layers if self.batch_norms else ():
+            assert isinstance(layer, TwinDense)
             layer.weight.mul_(WEIGHT_LENGTH / layer.weight.norm(dim=2, keepdim=True))
 
     def encode(self, normalized: Sequence[Tensor], memory: Tensor | None) -> Tensor:

@@ -92,6 +92,8 @@ def export_tiers(
             f"{run.name} cannot give {count} tiers: its history has only {len(steps)} of the "
             "policies that it went through. Ask for fewer, or train for more updates."
         )
+    if how.by == "score" and (statistic := settings.scored_statistic(leader)):
+        how = replace(how, overrides=[Override("fleet_settings.score", statistic), *how.overrides])
     files = TierFiles(out, names, settings, latest, checkpoints.run_token, plugin)
     files.check(count, force)
     history = [_policy_at(run, step, leader) for step in steps]
@@ -144,7 +146,12 @@ def _by_score(candidates: Sequence[EvalPolicy], how: Measurement, behavior: str)
         return first.value - second.value > margin
 
     details = [
-        {"measured_by": "score", **_conditions(row), "episodes": row["episodes"]} for row in rows
+        {
+            "measured_by": row.get("scored_by", "score"),
+            **_conditions(row),
+            "episodes": row["episodes"],
+        }
+        for row in rows
     ]
     return Strengths(intervals, is_ahead, details)
 

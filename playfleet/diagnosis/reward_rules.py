@@ -16,7 +16,10 @@ def no_reward(facts: Facts) -> Iterator[Remark]:
     """No reward at all, or the same whatever the agent does."""
     signals, progress = facts.settings.reward_signals, facts.progress
     can_judge = facts.expects_learning if facts.has_guidance else facts.knows_the_game
-    if "extrinsic" not in signals or "gail" in signals or not can_judge:
+    needs_reward = (
+        "extrinsic" in signals and signals["extrinsic"].strength and "gail" not in signals
+    )
+    if not (needs_reward and can_judge):
         return
     if not facts.evidence.nonzero_rewards:
         message = (

@@ -73,6 +73,8 @@ def test_imitation_needs_no_reward():
     gail = {"reward_signals": {"extrinsic": {}, "gail": {"demo_path": "a.demo"}}}
     assert Run().play(0, rewards=0 * NOISE[:, 0]) == ["no_reward"]
     assert Run(**gail).play(0, rewards=0 * NOISE[:, 0]) == []
+    only_curious = {"reward_signals": {"extrinsic": {"strength": 0}, "curiosity": {}}}
+    assert "no_reward" not in Run(**only_curious).play(0, rewards=0 * NOISE[:, 0])
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from playfleet_cluster.evaluation.results import (
     Estimate,
     _episodes,
     _mean_statistics,
+    _score,
     estimate,
 )
 
@@ -128,3 +129,6 @@ def test_statistics_weigh_as_their_episodes_do_and_no_word_of_success_is_a_failu
     quota.count(0, FragmentInfo(4, [won, won, won, lost], agents=2))
     means = _mean_statistics(_episodes(quota))
     assert means == {"stat/" + SUCCESS: pytest.approx(0.5), "stat/Info/coins": pytest.approx(4)}
+    scores = [_score(_episodes(quota), name) for name in ("is_success", "-coins", "Goals", None)]
+    assert [score.mean for score, _ in scores] == pytest.approx([0.5, -4, *[scores[3][0].mean] * 2])
+    assert [name for _, name in scores] == ["is_success", "-coins", None, None]

@@ -11,7 +11,8 @@ import numpy as np
 
 from playfleet.comparison.statistics import student_quantile
 from playfleet.core.engine import Sampler
-from playfleet.core.tags import SUCCESS
+from playfleet.core.measure import LENGTH, Measure
+from playfleet.core.tags import GROUP_RETURN, RETURN, SUCCESS
 from playfleet.settings.uris import without_credentials
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def _result(
             estimate([episode[column] for episode in usable], weights)
             for column in ("return", "length", "group_return")
         )
-        score = estimate([e["return"] + e["group_return"] for e in usable], weights)
+        score, scored_by = _score(usable, task.settings.scored_statistic(behavior or ""))
         actions = None
         if behavior:
             actions = "deterministic" if task.deterministic(behavior) else "sampled"
@@ -128,10 +129,30 @@ def _result(
             "incidents": incidents,
             "error": error,
         }
+        row |= {"scored_by": scored_by} if scored_by else {}
         row |= statistics | _mean_statistics(usable)
         result.rows.append(names | row | {"format_version": FORMAT_VERSION})
         result.episodes.extend(names | e | {"format_version": FORMAT_VERSION} for e in episodes)
     return result
+
+
+def _score(episodes: Sequence[Row], statistic: str | None) -> tuple[Estimate, str | None]:
+    """Estimate `statistic` and name it, if episodes have it, or else the agent's whole return."""
+    measured = [
+        (value, episode["weight"])
+        for episode in episodes
+        if statistic and (value := Measure(statistic).value_in(_by_tag(episode))) is not None
+    ]
+    if measured:
+        return estimate(*zip(*measured, strict=True)), statistic
+    totals = [episode["return"] + episode["group_return"] for episode in episodes]
+    return estimate(totals, [episode["weight"] for episode in episodes]), None
+
+
+def _by_tag(episode: Row) -> dict[str, float]:
+    ours = {RETURN: "return", GROUP_RETURN: "group_return", LENGTH: "length"}
+    games = {c.removeprefix(STATISTIC_PREFIX): c for c in episode if c.startswith(STATISTIC_PREFIX)}
+    return {tag: episode[column] for tag, column in (ours | games).items()}
 
 
 def _mean_statistics(episodes: Sequence[Row]) -> Row:

@@ -107,7 +107,7 @@ def test_a_turn_based_game_is_played_from_both_sides():
     """Of five stones they take 1, 2, 1 and 1, or 2, 1 and 2. So Most wins on either side."""
     names = [f"{GAMES}:{name}" for name in ("Slow", "Most")]
     overrides = [Override("fleet_settings.in_process", True)]
-    match = Match.plan(resolve_all(names), "tests.gym.test_turns:Nim", 20, overrides)
+    match = Match.plan(resolve_all(names), "tests.gym.turn_games:Nim", 20, overrides)
     for task in match.legs:
         match.add(play_leg(task))
     row, _ = match.rows()
@@ -118,7 +118,7 @@ def test_a_turn_based_game_is_played_from_both_sides():
 def test_tiers_and_the_python_function_warn_of_two_games_that_repeat(monkeypatch, caplog):
     monkeypatch.setattr(EvalPolicy, "has_weights", True)
     monkeypatch.setattr(matching, "run_tasks", lambda legs: (play_leg(leg) for leg in legs))
-    names, nim = [f"{GAMES}:{name}" for name in ("Slow", "Most")], "tests.gym.test_turns:Nim"
+    names, nim = [f"{GAMES}:{name}" for name in ("Slow", "Most")], "tests.gym.turn_games:Nim"
     overrides = [Override("fleet_settings.in_process", True)]
     matching.match.__wrapped__(names, nim, episodes=6, settings=overrides)
     assert caplog.text.count("two games repeated") == 1

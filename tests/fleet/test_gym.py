@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+import playfleet
+
 pytestmark = pytest.mark.slow
 
 GAMES = Path(__file__).parents[1] / "gym" / "games.py"
@@ -20,6 +22,14 @@ def test_self_play_that_cannot_work_ends_the_run_with_no_restart(fleet):
     config = fleet.config(1000, self_play={})
     assert "Remove self_play" in train(fleet, config, f"{GAMES}:Echo", expect=1)
     assert (fleet.incidents, fleet.summary["restarts"]["engine"]) == ([], 0)
+
+
+def test_a_turn_based_game_is_learned_by_self_play(fleet):
+    config, nim = GAMES.parents[2] / "configs" / "self_play.yaml", GAMES.with_name("turn_games.py")
+    train(fleet, config, f"{nim}:Nim", "--max-steps=12000")
+    policy = playfleet.load_policy(fleet.run)
+    taken = [1 + policy.act([stones], [1, 1]) for stones in (2, 4, 5)]
+    assert taken == [2, 1, 2]  # whoever is left with three stones, or none, has lost
 
 
 def test_an_exception_in_closing_is_recorded_and_the_run_still_finishes(fleet):

@@ -82,7 +82,8 @@ def _starter(behavior: SurveyedBehavior) -> dict[str, Any]:
     has_vector = any(len(sensor.shape) == 1 for sensor in behavior.spec.sensors)
     settings["network_settings"]["normalize"] = has_vector
     if len(behavior.teams) > 1:
-        settings["self_play"] = {"save_steps": 20_000, "swap_steps": 10_000, "team_change": 100_000}
+        turns = {"save_steps": 20_000, "swap_steps": 10_000, "team_change": 100_000}
+        settings["self_play"] = {"prioritized": True, **turns}
     return settings
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from playfleet.diagnosis.facts import RISE_ERRORS, Facts, Remark, listed
+from playfleet.diagnosis.facts import Facts, Remark, listed
+from playfleet.diagnosis.progress import RISE_ERRORS
 
 AT_ONE_BOUND = 0.75  # of the steps; a policy whose mean lies at the bound has about half
 AT_EITHER_BOUND = 0.8  # many good policies switch between the two, so this counts only in a stall

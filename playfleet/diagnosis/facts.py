@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from playfleet.core.evidence import Evidence
-from playfleet.diagnosis.progress import LEAST_EPISODES, Progress
+from playfleet.diagnosis.progress import LEAST_EPISODES, RISE_ERRORS, Progress
 from playfleet.diagnosis.step_monitor import SHORTEST_PERIOD
 from playfleet.settings.behavior import BehaviorSettings
 
@@ -12,7 +12,6 @@ from playfleet.settings.behavior import BehaviorSettings
 STEPS_TO_KNOW_THE_GAME = SHORTEST_PERIOD, 10_000
 STEPS_TO_EXPECT_LEARNING = 10_000, 200_000
 LEAST_UPDATES = 10
-RISE_ERRORS = 3  # standard errors by which a return must have risen
 
 
 class Remark(NamedTuple):

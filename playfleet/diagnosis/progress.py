@@ -13,6 +13,7 @@ from playfleet.core.tags import SUCCESS
 
 LEAST_EPISODES = 16  # that an estimate is made from
 LEAST_SUCCESS_VALUES = 50
+RISE_ERRORS = 3  # standard errors by which a return must have risen
 MOST_STAGES = 64  # beyond it, every other one is dropped
 
 
@@ -131,7 +132,10 @@ class Progress:
     def note_returns(self, returns: Sequence[float]) -> None:
         """Take the returns behind the score, newest first. No slot weighs more than another."""
         if self.awaits_untrained and len(returns) >= LEAST_EPISODES:
-            self.untrained, self.awaits_untrained = estimate(returns), False
+            # With few agents, the policy may have learned within these episodes.
+            choices = estimate(returns), estimate(returns[len(returns) // 2 :])
+            self.untrained = min(choices, key=lambda each: each.mean + RISE_ERRORS * each.error)
+            self.awaits_untrained = False
             self._untrained_episodes = self.episodes
         later = returns[: self.episodes - self._untrained_episodes]
         if len(later) >= LEAST_EPISODES:

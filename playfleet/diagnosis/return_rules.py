@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from playfleet.diagnosis.facts import RISE_ERRORS, Facts, Remark
+from playfleet.diagnosis.facts import Facts, Remark
+from playfleet.diagnosis.progress import RISE_ERRORS
 
 FALL_ERRORS = 5  # standard errors; more than for a rise, since the highest of many is compared
 LEAST_SUCCESS_LOST = 1 / 3

@@ -12,6 +12,7 @@ from playfleet.core.fragment import Fragment
 from playfleet.core.learning import UpdateResult
 from playfleet.core.lease import Episode
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from playfleet.diagnosis.progress import Progress
 from playfleet.diagnosis.step_monitor import StepMonitor
 from playfleet.learning.algorithms.ppo import explained_variance
 from playfleet.learning.backend.adam import Adam
@@ -192,6 +193,12 @@ def test_in_self_play_a_sensor_is_constant_only_once_both_sides_have_learned():
     run, on_one_side = Run(self_play={"team_change": STEPS}), NOISE * np.float32([1, 1, 1, 0])
     assert run.play(0, on_one_side) == []
     assert run.play(0, on_one_side) == ["constant_observation"]
+
+
+def test_what_one_agent_learns_within_its_first_episodes_is_not_the_untrained_return():
+    progress = Progress(None, begins_untrained=True)
+    progress.note_returns([-100, -200] * 4 + [-1100, -1300] * 4)
+    assert progress.untrained.mean == -1200
 
 
 def test_explained_variance_by_hand():

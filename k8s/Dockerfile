@@ -26,7 +26,7 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
 ARG TORCH=cpu
 RUN pip install torch==2.13.0 --index-url "https://download.pytorch.org/whl/${TORCH}"
-RUN --mount=target=/source pip install "/source[cluster,tensorboard,video]" ray==2.61.0
+RUN --mount=target=/source pip install ray==2.61.0 "/source[cluster,tensorboard,video]"
 
 # A build that was made on Windows has no run bits.
 COPY --from=game --chmod=755 / /game/

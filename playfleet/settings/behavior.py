@@ -33,19 +33,11 @@ from playfleet.settings.values import (
 Schedule = Annotated[Literal["linear", "constant"], AnyCase]
 Encoder = Annotated[Literal["simple", "nature_cnn", "match3", "fully_connected", "resnet"], AnyCase]
 
-_OWN_KEYS = {"buffers_per_update", "max_grad_norm", "target_networks"}  # not ML-Agents'
+_OWN_KEYS = {"buffers_per_update", "max_grad_norm", "prioritized", "target_networks"}
 
 
-class Hyperparameters(Block):
-    """The base of each trainer's `hyperparameters` block."""
-
-    reuse_key: ClassVar[str]  # the key that says how much is learned from each step
-
-    @property
-    def reuse(self) -> float | None:
-        """The value of that key, or None for `auto`."""
-        value = getattr(self, self.reuse_key)
-        return None if value == "auto" else float(value)
+class _WithOwnKeys(Block):
+    """One of ML-Agents' blocks, to which playfleet has added keys."""
 
     @model_serializer(mode="wrap")
     def _keep_to_mlagents_keys(self, dump: Any) -> Any:
@@ -55,6 +47,18 @@ class Hyperparameters(Block):
             if keys[key] == fields[key].default:
                 del keys[key]
         return keys
+
+
+class Hyperparameters(_WithOwnKeys):
+    """The base of each trainer's `hyperparameters` block."""
+
+    reuse_key: ClassVar[str]  # the key that says how much is learned from each step
+
+    @property
+    def reuse(self) -> float | None:
+        """The value of that key, or None for `auto`."""
+        value = getattr(self, self.reuse_key)
+        return None if value == "auto" else float(value)
 
 
 class PPOHyperparameters(Hyperparameters):
@@ -236,7 +240,7 @@ class CloningSettings(Block):
     batch_size: Size | None = setting(None, "Steps in each gradient step; the trainer's if null.")
 
 
-class SelfPlaySettings(Block):
+class SelfPlaySettings(_WithOwnKeys):
     """The `self_play` block: when snapshots are saved, and opponents and teams swapped."""
 
     save_steps: Count = setting(20000, "Learner steps between snapshots.")

@@ -54,7 +54,7 @@ def test_eval_takes_runs_their_best_and_model_files(monkeypatch):
     monkeypatch.setattr(evaluate.policies, "resolve", lambda name, _: Path(name).as_posix())
     monkeypatch.setattr(evaluate, "make_task", lambda policy, *_: policy)
     monkeypatch.setattr(evaluate, "run_tasks", lambda tasks: (task for task in tasks))
-    monkeypatch.setattr(evaluate, "_collect_rows", lambda tasks, *_: list(tasks))
+    monkeypatch.setattr(evaluate, "collect_rows", lambda tasks, *_: list(tasks))
     assert evaluate.evaluate(["*@best", "trained/b/*.onnx"], episodes=1, results_dir="trained") == [
         *("a@best", "b@best", "trained/b/CartPole.onnx")
     ]

@@ -51,8 +51,7 @@ def test_groups_and_absolute_paths(tmp_path):
 def test_eval_takes_runs_their_best_and_model_files(monkeypatch):
     for name in ("a", "b"):
         shutil.copytree(RELEASED, Path("trained", name))
-    monkeypatch.setattr(evaluate.policies, "resolve", lambda name, _: Path(name).as_posix())
-    monkeypatch.setattr(evaluate, "make_task", lambda policy, *_: policy)
+    monkeypatch.setattr(evaluate, "make_task", lambda policy, *_: Path(policy.name).as_posix())
     monkeypatch.setattr(evaluate, "run_tasks", lambda tasks: (task for task in tasks))
     monkeypatch.setattr(evaluate, "collect_rows", lambda tasks, *_: list(tasks))
     assert evaluate.evaluate(["*@best", "trained/b/*.onnx"], episodes=1, results_dir="trained") == [

@@ -14,7 +14,8 @@ def age_run(run, behavior, steps):
     checkpoint = LearnerCheckpoint.from_bytes(file.read_bytes(), str(file))
     for name, tensor in checkpoint.tensors.items():
         if name.endswith(".count"):
-            checkpoint.tensors[name.removesuffix("count") + "squares"] *= steps / int(tensor)
+            sums = "sums" if name.startswith("signals.moments.") else "squares"
+            checkpoint.tensors[name.removesuffix("count") + sums] *= steps / int(tensor)
             tensor.fill_(steps)
     checkpoint.header.steps = entry["steps"] = steps
     file.write_bytes(checkpoint.to_bytes())

@@ -180,6 +180,7 @@ class RunLogger:
         stats.measure_speed(time.monotonic())
         self.set_max_steps(name, settings.max_steps)
         self.writer.begin(name, steps)
+        self._write_summary()  # so that no behavior has a model before the summary lists it
 
     def add_steps(
         self,

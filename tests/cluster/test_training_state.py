@@ -31,6 +31,12 @@ def meet(run, name, team, steps):
     run.on_behavior_added(name, BehaviorInfo(steps, update_size=100, steps_per_agent=0), "weights")
 
 
+def test_the_summary_lists_a_behavior_before_its_first_step():
+    run = begin({"a": {}}, Checkpoint())
+    meet(run, "a", 0, 0)
+    assert list(run.logger.published.behaviors) == ["a"]
+
+
 def deliver(run, **steps):
     lease = run.lease(set(steps), steps)
     deliveries = {name: FragmentInfo(count, [], 1) for name, count in steps.items()}

@@ -12,7 +12,7 @@ LEAST_EXPLAINED_VARIANCE = 0.1
 
 
 def reward_hacking(facts: Facts) -> Iterator[Remark]:
-    """A return that rises while the game's own measure of success falls. Its first is named."""
+    """A return that rises while the game's success falls. Only one success measure is named."""
     for tag, history in facts.progress.successes.items():
         if not history.stages:
             continue

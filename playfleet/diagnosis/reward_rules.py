@@ -70,7 +70,7 @@ def long_episodes(facts: Facts) -> Iterator[Remark]:
 
 
 def timeouts(facts: Facts) -> Iterator[Remark]:
-    """Episodes that nearly all end at the time limit, unless the agent has learned to stall."""
+    """Episodes that nearly all end at the time limit, unless reward hacking explains that."""
     if any(reward_hacking(facts)):
         return
     progress = facts.progress

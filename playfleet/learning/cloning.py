@@ -42,8 +42,8 @@ class BehavioralCloning(nn.Module):
     """Trains the policy to repeat the demonstrated actions, with an optimizer of its own.
 
     It runs after each PPO or POCA update, and after each of SAC's gradient steps. The policy is
-    no submodule, or it would be saved twice. Demonstrations hold no LSTM memory, so each sequence
-    starts from the memory with which the one before it last ended.
+    not a submodule, or it would be saved twice. Demonstrations hold no LSTM memory, so each
+    sequence starts from the memory with which the one before it last ended.
     """
 
     memory: Tensor | None  # before each sequence, and a spare row after the last
@@ -80,9 +80,10 @@ class BehavioralCloning(nn.Module):
     def learn(self, learned: int, metrics: Metrics, on_progress: Callable[[], None]) -> None:
         """Make `num_epoch` passes over the demonstrations, at a rate that decays over `steps`."""
         fading = 1 - learned / self._config.steps if self._config.steps else 1
-        if self._first_rate * fading <= 0:
+        learning_rate = self._first_rate * fading
+        if learning_rate <= 0:
             return
-        self._learning_rate.fill_(self._first_rate * fading)
+        self._learning_rate.fill_(learning_rate)
         count, device = len(self._sequences), self._sequences.device
         for _ in range(self._config.num_epoch or 3):
             drawn = torch.randperm(count, device=device)[: self._per_epoch]

@@ -15,7 +15,7 @@ from playfleet.policy.layers import CriticNorm, TwinDense
 from playfleet.policy.models import Model
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
-WEIGHT_LENGTH = 0.7
+WEIGHT_LENGTH = 0.7  # the L2 norm of the weights into each unit that has a batch norm
 
 
 class TwinBatchNorm(nn.Module):
@@ -78,7 +78,7 @@ class TwinQ(nn.Module):
     def project_weights(self) -> None:
         """Give the weights of each unit before a batch norm a fixed length (Palenicek et al. 2025).
 
-        That changes no estimate. Left alone they grow, and so learn ever more slowly.
+        The batch norm cancels their scale. Left alone they grow, and so learn ever more slowly.
         """
         for layer in self.layers if self.batch_norms else ():
             assert isinstance(layer, TwinDense)

@@ -183,7 +183,8 @@ class PPO(Algorithm):
             targets = Targets(*(column.index_select(0, batch.indices) for column in columns))
             self._run_gradient_step((self.with_critic_inputs(batch), targets), metrics)
             if self.signals.learns:
-                learnable = steps.without_padding(batch.indices)
+                rows = batch.indices
+                learnable = rows if batch.valid is None else steps.without_padding(rows)
                 self.signals.learn(buffer.raw.transitions(learnable, squash), metrics)
             self.on_progress()
         self._report_change(steps, batch, targets, metrics)

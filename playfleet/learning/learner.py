@@ -181,7 +181,11 @@ class Learner:
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
         started = time.perf_counter()
-        with explain_out_of_memory(behavior), self._matmul.accelerated(state.algorithm.settings):
+        settings, policy = state.algorithm.settings, state.algorithm.model.policy
+        with (
+            explain_out_of_memory(behavior),
+            self._matmul.accelerated(settings, policy.spec.sensors),
+        ):
             state.algorithm.update(fragment, state.steps, metrics)
         state.steps += len(fragment)
         state.updates += 1
@@ -197,10 +201,9 @@ class Learner:
         settled = None
         if play and state.algorithm.is_warmed_up:
             settled = state.time_update((time.perf_counter() - started) / len(fragment), play)
-        policy, last = state.algorithm.model.policy, state.algorithm.settings.max_steps
         if deviation := action_deviation(fragment, policy.spec, policy.squash):
             means["Policy/Action Deviation"] = deviation
-        evidence = state.monitor.add(fragment, state.steps, last=state.steps >= last)
+        evidence = state.monitor.add(fragment, state.steps, last=state.steps >= settings.max_steps)
         return UpdateResult(state.steps, means, None, metrics.notices, settled, evidence)
 
     def weights(self, behavior: str) -> Weights:

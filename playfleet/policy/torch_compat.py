@@ -93,6 +93,14 @@ def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
             target.copy_(source)
 
 
+def processor_name() -> str:
+    """Return the CPU's make and model, or nothing if this torch cannot tell."""
+    try:
+        return str(torch.cpu.get_capabilities().get("cpu_name", ""))
+    except _UNAVAILABLE:
+        return ""
+
+
 def intercept_operators(handler: OperatorHandler) -> AbstractContextManager[Any]:
     """Return a context in which `handler` runs every operator, those of backward passes included.
 

@@ -1,20 +1,24 @@
 """Speeds up a CPU's large matrix products, with spare cores and with oneDNN.
 
-PyTorch's usual library, MKL, takes over twice as long for them on an AMD EPYC. The one switch
-that PyTorch has for oneDNN also permits rounding to bfloat16, which only some processors then do.
-On those it stays off.
+PyTorch's usual library, MKL, takes over twice as long for them on an AMD EPYC, but is the faster
+on Intel's own processors. The one switch that PyTorch has for oneDNN also permits rounding to
+bfloat16, which only some processors then do. On those it stays off.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import torch
 
+from playfleet.core.specs import SensorSpec
 from playfleet.learning.backend.threads import ThreadBudget
+from playfleet.policy import torch_compat
 from playfleet.settings.behavior import BehaviorSettings
 
 MIN_WORK = 1 << 22  # multiplications in one layer; below it, each call's overhead outweighs this
+_WORK_PER_VALUE = 64  # of an image, in the default encoder's first convolution
 
 
 class CpuMatmul:
@@ -25,12 +29,16 @@ class CpuMatmul:
         self._large = False
 
     @contextmanager
-    def accelerated(self, settings: BehaviorSettings) -> Iterator[None]:
+    def accelerated(
+        self, settings: BehaviorSettings, sensors: Sequence[SensorSpec]
+    ) -> Iterator[None]:
         """Speed up the products within this context, and restore torch's settings after it."""
-        work = settings.hyperparameters.batch_size * settings.network_settings.hidden_units**2
+        images = (_WORK_PER_VALUE * math.prod(s.shape) for s in sensors if len(s.shape) == 3)
+        widest_layer = max([settings.network_settings.hidden_units**2, *images])
+        work = settings.hyperparameters.batch_size * widest_layer
         self._large = self._device == "cpu" and work >= MIN_WORK
         try:
-            with _matmul_backend(_onednn_is_exact()) if self._large else nullcontext():
+            with _matmul_backend(_prefers_onednn()) if self._large else nullcontext():
                 self.follow_load()
                 yield
         finally:
@@ -63,6 +71,10 @@ def _set_threads(threads: int) -> None:
 
 
 @cache
+def _prefers_onednn() -> bool:
+    return "Intel" not in torch_compat.processor_name() and _onednn_is_exact()
+
+
 def _onednn_is_exact() -> bool:
     fine = torch.full((256, 256), 1 + 2**-14)  # which any shorter float rounds to 1
     with _matmul_backend(to_onednn=True):

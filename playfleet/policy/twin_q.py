@@ -15,11 +15,9 @@ from playfleet.policy.layers import CriticNorm, TwinDense
 from playfleet.policy.models import Model
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
-WEIGHT_LENGTH = 0.7  # the L2 norm of the weights into each unit that has a batch norm
-
 
 class TwinBatchNorm(nn.Module):
-    """Batch normalization of [twin, unit, row], for each twin on its own."""
+    """Batch normalization of [twin, unit, row], for each twin on its own, and then a ReLU."""
 
     MOMENTUM, EPSILON = 0.01, 1e-3
 
@@ -38,7 +36,7 @@ class TwinBatchNorm(nn.Module):
         if not training:
             gain = self.weight * self.variance.rsqrt()
             offset = self.bias - self.mean * gain
-            return torch.addcmul(offset.view(2, -1, 1), x, gain.view(2, -1, 1))
+            return torch.addcmul(offset.view(2, -1, 1), x, gain.view(2, -1, 1)).relu_()
         # One sample with a group for each unit is a batch norm, and that kernel is the faster.
         units, rows = len(self.weight), x.shape[2]
         normalized, mean, inverse_deviation = torch.native_group_norm(
@@ -46,7 +44,7 @@ class TwinBatchNorm(nn.Module):
         )
         self.mean.lerp_(mean.detach()[0], self.MOMENTUM)
         self.variance.lerp_(inverse_deviation.detach()[0].pow(-2), self.MOMENTUM)
-        return normalized.view_as(x)
+        return normalized.relu_().view_as(x)
 
 
 class TwinQ(nn.Module):
@@ -74,16 +72,6 @@ class TwinQ(nn.Module):
             {signal: TwinDense(units, outputs, gain) for signal in settings.reward_signals}
         )
 
-    @torch.no_grad()
-    def project_weights(self) -> None:
-        """Give the weights of each unit before a batch norm a fixed length (Palenicek et al. 2025).
-
-        The batch norm cancels their scale. Left alone they grow, and so learn ever more slowly.
-        """
-        for layer in self.layers if self.batch_norms else ():
-            assert isinstance(layer, TwinDense)
-            layer.weight.mul_(WEIGHT_LENGTH / layer.weight.norm(dim=2, keepdim=True))
-
     def encode(self, normalized: Sequence[Tensor], memory: Tensor | None) -> Tensor:
         """Return the shared features, which do not depend on the action."""
         features: Tensor = (
@@ -103,7 +91,7 @@ class TwinQ(nn.Module):
             return torch.stack([head(x) for head in self.heads.values()], 2)
         x = x.mT  # so that each unit's values lie together
         for layer, norm in zip(self.layers, self.batch_norms, strict=True):
-            x = functional.relu(norm(layer(x, rows_last=True), training))
+            x = norm(layer(x, rows_last=True), training)
         return torch.stack([head(x, rows_last=True).mT for head in self.heads.values()], 2)
 
 

@@ -233,10 +233,9 @@ class SAC(Algorithm):
         with torch.no_grad():
             targets = self._targets(taken, torch.minimum(*self._values(next_q, choice)))
 
-        errors = self._q_of_actions(q, steps.discrete[batch.indices]) - targets
-        q1_loss, q2_loss = (0.5 * masked_mean(squares, batch.valid) for squares in errors.square())
+        errors = self._q_of_actions(q, batch.indices) - targets
+        q1_loss, q2_loss = (0.5 * masked_mean(squares, batch.valid) for squares in errors * errors)
         self.critic_optimizer.minimize(q1_loss + q2_loss, self._learning_rates[0])
-        model.q.project_weights()
         model.update_target(self.hyperparameters.tau)
         self.signals.report_error(metrics, "Losses/Q1 Loss", q1_loss)
         self.signals.report_error(metrics, "Losses/Q2 Loss", q2_loss)
@@ -285,7 +284,7 @@ class SAC(Algorithm):
         transitions = steps.transitions(taken.flatten(), "tanh")
         rewards = (signals.rewards(transitions) / signals.unit).unflatten(0, taken.shape)
         discounts = signals.discounts(transitions.terminated).unflatten(0, taken.shape)
-        return n_step_returns(rewards, discounts, steps.valid[taken].unsqueeze(2), last)
+        return n_step_returns(rewards, discounts, steps.valid.take(taken).unsqueeze(2), last)
 
     def _choose(self, batch: _Batch) -> _Choice:
         action_mask = self.replay.steps.action_mask.index_select(0, batch.indices)
@@ -316,11 +315,11 @@ class SAC(Algorithm):
             targets.append(0.2 * (categorical.table > FORBIDDEN / 2).sum(2).log())
         return join(targets)
 
-    def _q_of_actions(self, q: Tensor, discrete: Tensor) -> Tensor:
-        """Select Q [twin, row, signal] of the discrete actions that were taken."""
+    def _q_of_actions(self, q: Tensor, indices: Tensor) -> Tensor:
+        """Select Q [twin, row, signal] of the discrete actions that were taken at these rows."""
         if not self._actions.branches:
             return q.squeeze(3)
-        choices = discrete[None, :, None, :, None]
+        choices = self.replay.steps.discrete[indices][None, :, None, :, None]
         return self.model.policy.branches.grid(q).take_along_dim(choices, 4).mean((3, 4))
 
     def _report_temperatures(self, metrics: Metrics) -> None:

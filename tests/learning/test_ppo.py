@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -163,3 +164,16 @@ def test_schedules_use_the_count_at_the_start_and_no_step_is_dropped():
     batches = [batch.indices.tolist() for batch in buffer.minibatches(1)]
     assert len(batches) == 2
     assert sorted(batches[0] + batches[1]) == list(range(10))
+
+
+@pytest.mark.parametrize(("steps", "estimates"), [(60, 1), (120, 2), (800, 4)])
+def test_advantages_are_estimated_every_100_gradient_steps_but_at_most_twice_an_epoch(
+    steps, estimates
+):
+    tuning = {"batch_size": 2, "buffer_size": steps, "num_epoch": 2}
+    learner, _ = start(SPEC, hyperparameters=tuning, network_settings={"hidden_units": 4})
+    algorithm = algorithm_of(learner, SPEC)
+    algorithm.compute_gae = mock.Mock(wraps=algorithm.compute_gae)
+    learner.accept(SPEC.name, fragment((1, 0, steps, End.OPEN)))
+    learner.update(SPEC.name)
+    assert algorithm.compute_gae.call_count == estimates

@@ -38,6 +38,7 @@ from playfleet.settings.behavior import PPOHyperparameters
 # Advantages go stale as the critic learns (Andrychowicz et al. 2021). Counting in gradient steps
 # spares large batches the extra passes: their critic moves little within one update.
 REESTIMATE_EVERY = 100
+MAX_ESTIMATES_PER_EPOCH = 2  # or their cost would grow as the square of the buffer
 # A step with a lower importance weight is left out. Its action lies so far in a tail that any
 # change of the policy would overflow its ratio, as in a restarted game's first batch.
 MIN_IMPORTANCE_WEIGHT = 1e-4
@@ -162,8 +163,11 @@ class PPO(Algorithm):
             rewards = rewards / self.signals.unit
         self._set_schedules(learned, metrics)
 
+        stale_after = max(
+            REESTIMATE_EVERY, math.ceil(buffer.minibatch_count / MAX_ESTIMATES_PER_EPOCH)
+        )
         for index, batch in enumerate(buffer.minibatches(int(self.reuse))):
-            if index % REESTIMATE_EVERY == 0:
+            if index % stale_after == 0:
                 with torch.no_grad():
                     advantages, returns = self.compute_gae(buffer, rewards, decay, metrics)
                     if index == 0:  # before the critic has trained on these steps

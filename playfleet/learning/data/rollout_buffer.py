@@ -69,12 +69,13 @@ class RolloutBuffer:
         fitting = _EVALUATION_VALUES // max(raw.observed_values(), 1)
         rows = min(_EVALUATION_CHUNK, fitting) if raw.valid.is_cpu else _EVALUATION_CHUNK
         self._chunk_rows = max(rows, batches * settings.hyperparameters.batch_size)
+        self._per_batch = settings.hyperparameters.batch_size // self._length  # sequences
+        self.minibatch_count = max(len(self._sequences) // self._per_batch, 1)  # in an epoch
 
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:
         """Yield shuffled minibatches. Steps left over in an epoch join its last minibatch."""
-        per_batch = self._settings.hyperparameters.batch_size // self._length
         count, device = len(self._sequences), self._sequences.device
-        boundaries = list(range(per_batch, count - per_batch + 1, per_batch))
+        boundaries = [self._per_batch * index for index in range(1, self.minibatch_count)]
         for _ in range(epochs):
             shuffled = self._sequences[torch.randperm(count, device=device)]
             yield from map(self._minibatch, shuffled.tensor_split(boundaries))

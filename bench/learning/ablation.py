@@ -22,6 +22,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-pace": {"playfleet.learning.reward_statistics.Regret.pace": lambda _self: 1.0},
     "one-buffer": {"buffers_per_update": 1, "num_epoch": 24},
     "target-networks": {"target_networks": True},
+    "no-weight-projection": {"playfleet.policy.twin_q.TwinQ.project_weights": lambda _self: None},
     "one-step-targets": {f"{_SAC}.N_STEPS": 1, f"{_SAC}.CROSSQ_N_STEPS": 1},
 }
 

@@ -15,6 +15,8 @@ from playfleet.policy.layers import CriticNorm, TwinDense
 from playfleet.policy.models import Model
 from playfleet.settings.behavior import BehaviorSettings, SACHyperparameters
 
+WEIGHT_LENGTH = 0.7  # the L2 norm of the weights into each unit that has a batch norm
+
 
 class TwinBatchNorm(nn.Module):
     """Batch normalization of [twin, unit, row], for each twin on its own, and then a ReLU."""
@@ -71,6 +73,16 @@ class TwinQ(nn.Module):
         self.heads = nn.ModuleDict(
             {signal: TwinDense(units, outputs, gain) for signal in settings.reward_signals}
         )
+
+    @torch.no_grad()
+    def project_weights(self) -> None:
+        """Give the weights of each unit before a batch norm a fixed length (Palenicek et al. 2025).
+
+        The batch norm cancels their scale. Left alone they grow, and so learn ever more slowly.
+        """
+        for layer in self.layers if self.batch_norms else ():
+            assert isinstance(layer, TwinDense)
+            layer.weight.mul_(WEIGHT_LENGTH / layer.weight.norm(dim=2, keepdim=True))
 
     def encode(self, normalized: Sequence[Tensor], memory: Tensor | None) -> Tensor:
         """Return the shared features, which do not depend on the action."""

@@ -40,7 +40,7 @@ def main() -> int:
     parser.add_argument("tool", type=Path)
     parser.add_argument("--engines", type=int, default=100, help="about 100 MB each")
     parser.add_argument("--hosts", type=int, default=4, help="beside the head")
-    parser.add_argument("--steps", type=int, default=200_003)
+    parser.add_argument("--steps", type=int, default=300_003)
     parser.add_argument("--step-ms", type=int, default=1000, help="of each exchange")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -49,7 +49,10 @@ def main() -> int:
 
 
 def _train(run: Trial, tool: list[str], options: argparse.Namespace) -> bool:
-    """Returns whether the run outlived the host, met its limit exactly, and solved the game."""
+    """Returns whether the run met its limit exactly, and solved the game.
+
+    Raises SystemExit if it ends before the lost host's engines play again.
+    """
     config = standin_config("grid", max_steps=options.steps, summary_freq=20_000)
     # The hosts offer 2 CPUs each. Those that are left must hold every engine and the learner.
     share = round(2 * (options.hosts - 1) / options.engines, 3)
@@ -95,9 +98,7 @@ def _train(run: Trial, tool: list[str], options: argparse.Namespace) -> bool:
     until("the host is off", lambda: True)
     until("its loss is noticed", lambda: run.summary()["incident_count"] > earlier)
     until("engines are missed", lambda: playing() < options.engines)
-    until(
-        "all engines play again, or the run ends", lambda: playing() == options.engines or ended()
-    )
+    until("all engines play again", lambda: playing() == options.engines)
     until("the run has ended", ended)
     run.finish()
 

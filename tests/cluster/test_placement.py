@@ -1,44 +1,43 @@
+"""When an actor that is still starting is asked for again. Ray is imitated."""
+
+import asyncio
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 
 from playfleet.settings.schema import RunSettings
-from playfleet_cluster.runtime.resources import ResourceRequest
-
-SMALL, GPU = {"CPU": 1}, {"CPU": 4, "GPU": 1}
-
-
-def needs(machines, device=None, address="auto", **fleet):
-    fleet["address"] = address
-    settings = {"fleet_settings": fleet, "torch_settings": {"device": device}}
-    return ResourceRequest.of(RunSettings.model_validate(settings), machines)
-
-
-def test_the_learner_goes_where_a_gpu_is_unless_told_otherwise():
-    assert needs([SMALL, GPU]).learner == {"CPU": 1, "GPU": 1}
-    assert needs([SMALL, GPU], "cpu").learner == needs([SMALL]).learner == {"CPU": 1}
-
-
-def test_a_local_run_reserves_nothing():
-    assert needs([GPU], address=None) == ResourceRequest({}, {})
+from playfleet_cluster.runtime import placement
 
 
 @pytest.mark.parametrize(
-    ("machines", "keys", "words"),
+    ("before", "after", "is_alive", "asks_again"),
     [
-        ([SMALL, SMALL], {"device": "cuda"}, "The learner needs a node with 1 CPU, 1 GPU"),
-        ([GPU], {"engine_cpus": 8}, "the most that any node has is 4 CPU"),
-        ([GPU], {"engine_resources": {"licence": 1}}, "1 CPU, 1 licence"),
-        ([GPU], {"engine_gpus": 0.25}, "Beside the learner's 1 CPU, 1 GPU"),
-        ([SMALL], {}, "Beside the learner's 1 CPU"),
+        ([], ["host"], True, True),  # Ray has not noticed the loss, and may have sent it there
+        (["host"], [], True, True),  # the host is back, and may have the only room
+        (["host"], [], False, False),
     ],
 )
-def test_what_can_never_be_had_is_named(machines, keys, words):
-    assert words in needs(machines, **keys).shortfall(machines)
+def test_a_starting_actor_is_given_up_only_if_the_choice_of_nodes_has_changed(
+    before, after, is_alive, asks_again, monkeypatch
+):
+    ray = mock.Mock(nodes=lambda: [{"NodeID": "host", "Alive": is_alive}])
+    monkeypatch.setattr(placement, "ray", ray)
+    monkeypatch.setattr(placement, "POLL_SECONDS", 0.001)
 
+    async def location():
+        placer = placement.ActorPlacer(RunSettings(), pytest.fail)
+        placed, polls = asyncio.get_running_loop().create_future(), []
 
-def test_an_evaluation_that_is_refused_hears_nothing_of_a_learner():
-    assert "learner" not in needs([SMALL], learner_cpus=0, engine_cpus=3).refusal()
+        def excluded_nodes():
+            polls.append(after)
+            if len(polls) == 3:
+                placed.set_result("elsewhere")
+            return after
 
+        monkeypatch.setattr(placement, "as_future", lambda _reference: placed)
+        placer._excluded_nodes = excluded_nodes
+        spec = SimpleNamespace(description="An engine", resources={"CPU": 1})
+        return await placer._wait_until_placed(mock.Mock(), spec, before)
 
-def test_room_for_one_engine_is_enough_to_start():
-    assert needs([SMALL, SMALL]).shortfall([SMALL, SMALL]) is None
-    assert needs([GPU, GPU], engine_gpus=0.25).shortfall([GPU, GPU]) is None
+    assert asyncio.run(location()) == (None if asks_again else "elsewhere")

@@ -118,7 +118,7 @@ class ActorPlacer:
             "scheduling_strategy": spec.strategy,
         }
         location = None
-        while location is None:  # it is asked for again whenever the excluded nodes change
+        while location is None:  # it is asked for again whenever the choice of nodes changes
             excluded = self._excluded_nodes()
             elsewhere = {"ray.io/node-id": f"!in({','.join(excluded)})"} if excluded else None
             actor = remote.options(**options, label_selector=elsewhere).remote(*arguments)
@@ -141,7 +141,8 @@ class ActorPlacer:
         future, waited = as_future(actor.location.remote()), 0.0
         while not (await asyncio.wait([future], timeout=POLL_SECONDS))[0]:
             waited += POLL_SECONDS
-            if self._excluded_nodes() != excluded:
+            before, excluded = excluded, self._excluded_nodes()
+            if excluded != before and await _choice_has_changed(set(before), set(excluded)):
                 return None
             if spec.resources and waited == WARN_AFTER_SECONDS:
                 wanted = describe(spec.resources)
@@ -162,6 +163,17 @@ class ActorPlacer:
 
     def _excluded_nodes(self) -> list[str]:
         return [node for node, until in self._excluded_until.items() if until > time.monotonic()]
+
+
+async def _choice_has_changed(excluded_before: set[str], excluded_now: set[str]) -> bool:
+    """Whether a node has been lost, or has come back.
+
+    Asking again kills an actor that is starting, so a dead node's exclusion may end unheeded.
+    """
+    if excluded_now - excluded_before:
+        return True
+    nodes = await asyncio.to_thread(ray.nodes)
+    return any(each["Alive"] and each["NodeID"] in excluded_before - excluded_now for each in nodes)
 
 
 async def serves_grpc(host: str, port: int) -> bool:

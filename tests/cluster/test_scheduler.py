@@ -88,6 +88,14 @@ def test_a_lease_holds_8_mb_of_images_at_most_but_a_step_of_each_agent(side, age
     assert throughput.target_quota("a", 0.4) == quota
 
 
+def test_leases_smaller_than_an_exchange_give_the_games_true_speed():
+    throughput, rates = Throughput(), []
+    for seconds in [1, 0, 0] * 3:  # an exchange of 12 agents takes 1 s, and fills three leases
+        throughput.measure("a", 4, 12, seconds)
+        rates.append(throughput.rates["a"])
+    assert rates[3:] == [12] * 6
+
+
 class Fitful(Fleet):
     """Its first game is ten times slower for 13 s in every 26."""
 

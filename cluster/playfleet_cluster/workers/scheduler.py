@@ -57,6 +57,7 @@ class Throughput:
     leases: int = 0  # out now
     last_lease: int = 0
     depth: int = QUEUE_DEPTH
+    _unmeasured: dict[str, tuple[int, float]] = field(default_factory=dict)  # steps and seconds
 
     def register_behavior(self, spec: BehaviorSpec) -> None:
         """Add a behavior that the worker plays.
@@ -73,13 +74,18 @@ class Throughput:
     def measure(self, behavior: str, steps: int, agents: int, seconds: float) -> None:
         """Average in a lease's speed.
 
-        A very short lease was filled from the last one's surplus steps, so it weighs little.
+        A very short lease was filled from the last one's surplus steps, so it counts with the next.
         """
+        if agents:
+            self.agents[behavior] = agents
+        earlier_steps, earlier_seconds = self._unmeasured.pop(behavior, (0, 0.0))
+        steps, seconds = steps + earlier_steps, seconds + earlier_seconds
+        if seconds < MIN_LEASE_RATIO * LEASE_SECONDS and behavior in self.rates:
+            self._unmeasured[behavior] = steps, seconds
+            return
         rate = steps / max(seconds, 1e-6)
         weight = min(1.0, seconds / LEASE_SECONDS)
         self.rates[behavior] = (1 - weight) * self.rates.get(behavior, rate) + weight * rate
-        if agents:
-            self.agents[behavior] = agents
 
     def target_quota(self, behavior: str, seconds: float) -> int:
         """The steps that this worker takes in `seconds`, and at least one for each agent."""

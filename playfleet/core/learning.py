@@ -54,3 +54,4 @@ class UpdateResult:
     notices: list[str] = field(default_factory=list)
     reuse: float | None = None  # what `auto` stands for, if this update has settled it
     evidence: Evidence | None = None  # every few thousand steps, and at the last
+    update_size: int = 0  # that it wants from now on, if this update has settled `auto`

@@ -65,6 +65,10 @@ class Algorithm(nn.Module):
         """Train on a stitched fragment. `learned` counts the steps before it, for schedules."""
         raise NotImplementedError
 
+    def set_reuse(self, value: float) -> None:
+        """Take the number that `auto` has been settled at."""
+        self.reuse = value
+
     def evict(self) -> None:
         """Drop the stored steps that may have made the last update non-finite."""
 

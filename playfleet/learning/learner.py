@@ -42,6 +42,7 @@ from playfleet.learning.state.format import (
 )
 from playfleet.policy.external import ExternalPolicy, build_model
 from playfleet.policy.header import Header
+from playfleet.settings.behavior import BehaviorSettings
 from playfleet.settings.schema import RunSettings
 
 __all__ = ["Learner", "restore_policy"]
@@ -55,6 +56,7 @@ class _Behavior:
     monitor: StepMonitor
     steps: int = 0
     updates: int = 0
+    largest_update: int = 0  # in steps
     pending: list[Fragment] = field(default_factory=list)
     past: dict[int, LearnerCheckpoint] = field(default_factory=dict)  # by steps
     settled_reuse: float | None = None  # what `auto` stands for
@@ -86,7 +88,8 @@ class _Behavior:
     def settle(self, value: float) -> None:
         """Fix what `auto` stands for, unless the config has a number of its own."""
         if self.algorithm.settings.hyperparameters.reuse is None:
-            self.algorithm.reuse = self.settled_reuse = value
+            self.settled_reuse = value
+            self.algorithm.set_reuse(value)
 
     def header(self) -> Header:
         policy, settings = self.algorithm.model.policy, self.algorithm.settings
@@ -128,8 +131,7 @@ class Learner:
     ) -> BehaviorInfo:
         """Build a behavior's algorithm, and load `initial` if given. Replaces one of that name."""
         self._seed(spec.name, 0)
-        needs = {spec.name: estimate_needs(spec, self._settings.behavior_for(spec), self._device)}
-        check_fits([need for each in (self._needs | needs).values() for need in each])
+        self._reserve_memory(spec, self._settings.behavior_for(spec))
         with explain_out_of_memory(spec.name):
             with torch.device(self._device):
                 algorithm = self._build(spec, demonstrations)
@@ -137,7 +139,6 @@ class Learner:
             notices = _load(behavior, initial) if initial else []
         notices += mismatch_notices(spec, behavior.algorithm.settings, demonstrations)
         self._behaviors[spec.name] = behavior
-        self._needs |= needs
         if self._settings.fleet_settings.reproducible:  # so no timing may decide it
             behavior.settle(algorithm.reuse)
         sizes = algorithm.update_size, algorithm.steps_per_agent
@@ -170,6 +171,10 @@ class Learner:
         state = self._behaviors[behavior]
         if not state.pending:
             return UpdateResult(state.steps, {})
+        settings, policy = state.algorithm.settings, state.algorithm.model.policy
+        if (pending := sum(map(len, state.pending))) > state.largest_update:
+            self._reserve_memory(policy.spec, settings, pending)
+            state.largest_update = pending
         with explain_out_of_memory(behavior):
             fragment, state.pending = stitch(state.pending, state.algorithm.shares_images), []
         self._seed(behavior, state.steps)
@@ -181,7 +186,6 @@ class Learner:
         state.past = {steps: kept for steps, kept in state.past.items() if steps in keep}
         metrics.add("Policy/Lag", float(np.mean(state.updates - fragment.versions)))
         started = time.perf_counter()
-        settings, policy = state.algorithm.settings, state.algorithm.model.policy
         with (
             explain_out_of_memory(behavior),
             self._matmul.accelerated(settings, policy.spec.sensors),
@@ -204,7 +208,8 @@ class Learner:
         if deviation := action_deviation(fragment, policy.spec, policy.squash):
             means["Policy/Action Deviation"] = deviation
         evidence = state.monitor.add(fragment, state.steps, last=state.steps >= settings.max_steps)
-        return UpdateResult(state.steps, means, None, metrics.notices, settled, evidence)
+        size = state.algorithm.update_size if settled else 0
+        return UpdateResult(state.steps, means, None, metrics.notices, settled, evidence, size)
 
     def weights(self, behavior: str) -> Weights:
         """Serialize the behavior's current policy, for the workers."""
@@ -230,6 +235,14 @@ class Learner:
     def past(self, behavior: str, steps: int) -> bytes:
         """Serialize a policy that `update` was told to keep, as a checkpoint without optimizers."""
         return self._behaviors[behavior].past[steps].to_bytes()
+
+    def _reserve_memory(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, update_steps: int = 0
+    ) -> None:
+        """Raise PlayfleetError if the behavior cannot fit in memory beside the others."""
+        needs = {spec.name: estimate_needs(spec, settings, self._device, update_steps)}
+        check_fits([need for each in (self._needs | needs).values() for need in each])
+        self._needs |= needs
 
     def _build(self, spec: BehaviorSpec, demonstrations: Demonstrations) -> Algorithm:
         settings = self._settings.behavior_for(spec)

@@ -33,11 +33,19 @@ class MemoryNeed:
     bytes_on: Counter[str]  # by device
 
 
-def estimate_needs(spec: BehaviorSpec, settings: BehaviorSettings, device: str) -> list[MemoryNeed]:
-    """Estimate the least memory that a behavior's buffer and networks take."""
+def estimate_needs(
+    spec: BehaviorSpec, settings: BehaviorSettings, device: str, update_steps: int = 0
+) -> list[MemoryNeed]:
+    """Estimate the least memory that a behavior's buffer and networks take.
+
+    With many agents, `update_steps` is more than `buffer_size`, and takes its place.
+    """
     config, network = settings.hyperparameters, settings.network_settings
     layout = StepTable.empty(spec, memory_size(network), torch.device("cpu"))
-    steps = min(config.buffer_size * getattr(config, "buffers_per_update", 1), settings.max_steps)
+    buffers, key = getattr(config, "buffers_per_update", 1), "buffer_size"
+    steps = min(max(config.buffer_size, update_steps) * buffers, settings.max_steps)
+    if update_steps > config.buffer_size:
+        key = "buffers_per_update or --num-envs" if buffers > 1 else "--num-envs"
     buffer = on_device = steps * layout.row_bytes()
     on_host = 0
     if not isinstance(config, SACHyperparameters):
@@ -53,7 +61,7 @@ def estimate_needs(spec: BehaviorSpec, settings: BehaviorSettings, device: str) 
     return [
         MemoryNeed(
             f"{spec.name}: a buffer of {steps:,} steps",
-            "buffer_size",
+            key,
             Counter({device: on_device}) + Counter(cpu=on_host),
         ),
         MemoryNeed(

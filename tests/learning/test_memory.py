@@ -6,9 +6,12 @@ import pytest
 import torch
 
 from playfleet.core.errors import PlayfleetError
+from playfleet.core.fragment import End
 from playfleet.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from playfleet.learning import memory
 from playfleet.learning.memory import MemoryNeed, check_fits, explain_out_of_memory
+from tests.learning.fragments import fragment
+from tests.learning.games import spec_of
 from tests.learning.harness import start
 
 GB = 2**30
@@ -37,6 +40,16 @@ def eight_gigabytes(monkeypatch):
 def test_the_size_the_room_and_the_key_are_named(settings, message):
     with pytest.raises(PlayfleetError, match=message):
         start(WIDE, **{"max_steps": 10**6, "network_settings": {"hidden_units": 1}, **settings})
+
+
+def test_a_buffer_that_many_agents_have_enlarged_is_refused_before_it_fills(monkeypatch):
+    monkeypatch.setattr(memory, "capacity_of", lambda device: 2**20)
+    tuning = {"buffer_size": 64, "batch_size": 64, "buffers_per_update": 12}
+    spec = spec_of(ActionSpec(1), (1,))
+    learner, _ = start(spec, hyperparameters=tuning, network_settings={"hidden_units": 4})
+    learner.accept(spec.name, fragment((1, 0, 4000, End.OPEN)))
+    with pytest.raises(PlayfleetError, match=r"48,000 steps.*Lower buffers_per_update or"):
+        learner.update(spec.name)
 
 
 def test_a_buffer_that_the_run_is_too_short_to_fill_is_accepted():

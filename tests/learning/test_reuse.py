@@ -56,6 +56,18 @@ def test_auto_is_settled_once_and_a_resume_keeps_it(trainer, key, value):
     assert (joined.reuse, algorithm_of(edited, SPEC).reuse) == (None, 2)
 
 
+def test_sacs_updates_take_the_size_that_the_settled_number_would_give():
+    auto = {"steps_per_update": "auto"}
+    learner, first = small("sac", given=auto)
+    player, sizes = Player(games.Aim()), []
+    for _ in range(6):
+        learner.accept("Game", player.play(learner.weights("Game"), 2))
+        sizes.append(learner.update("Game", play=FAST_GAME).update_size)
+    _, resumed = small("sac", origin_of(learner), given=auto)
+    _, written = small("sac", given={"steps_per_update": 4})
+    assert max(sizes) == resumed.update_size == written.update_size == 4 * first.update_size
+
+
 def test_updates_are_timed_only_once_they_hold_all_of_their_buffers():
     learner, _ = small(given={"num_epoch": "auto", "buffers_per_update": 3})
     player, settled = Player(games.Aim()), []

@@ -415,6 +415,7 @@ class TrainingState(Workload):
         self.logger.add_update(name, result, behavior.version)
         self._update_best(name)
         self._settle_reuse(name, result.reuse)
+        behavior.update_size = max(behavior.update_size, result.update_size)
         for notice in result.notices:
             self.logger.warn_once(notice)
         behavior.rejected_updates = behavior.rejected_updates + 1 if result.rejected else 0

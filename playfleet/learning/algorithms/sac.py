@@ -168,6 +168,11 @@ class SAC(Algorithm):
         self._report_temperatures(metrics)
         metrics.add("Policy/Gradient Norm", self.policy_optimizer.gradient_norm())
 
+    def set_reuse(self, value: float) -> None:
+        """Take the settled `steps_per_update`, and fit the size of an update to it."""
+        super().set_reuse(value)
+        self.update_size = self._update_size()
+
     def evict(self) -> None:
         """Drop outliers from the replay buffer, or its newest steps if it has none."""
         self.replay.evict()
@@ -236,6 +241,7 @@ class SAC(Algorithm):
         errors = self._q_of_actions(q, batch.indices) - targets
         q1_loss, q2_loss = (0.5 * masked_mean(squares, batch.valid) for squares in errors * errors)
         self.critic_optimizer.minimize(q1_loss + q2_loss, self._learning_rates[0])
+        model.q.project_weights()
         model.update_target(self.hyperparameters.tau)
         self.signals.report_error(metrics, "Losses/Q1 Loss", q1_loss)
         self.signals.report_error(metrics, "Losses/Q2 Loss", q2_loss)

@@ -100,6 +100,31 @@ def test_a_watched_game_has_one_picture_for_each_turn(engine_of):
     ]
 
 
+@pytest.mark.parametrize(("in_rounds", "rate"), [(False, 10), (True, 20)])
+def test_a_game_whose_agents_move_at_once_is_shown_at_its_rate_of_rounds(
+    engine_of, in_rounds, rate
+):
+    class Timed(Nim):
+        def __init__(self, **keywords):
+            super().__init__(**keywords)
+            self.metadata = {"render_fps": 10, "is_parallelizable": in_rounds}
+
+    (exchange,) = play(engine_of(Timed, watched=True), 1).exchanges
+    assert [picture.rate for picture in exchange.pictures] == [rate]
+
+
+@pytest.mark.parametrize(("teams", "first"), [(("foxes", "hens"), 0), (("hens", "foxes"), 1)])
+def test_a_named_teams_number_does_not_depend_on_who_begins(engine_of, teams, first):
+    class Named(Nim):
+        def _mask(self):
+            super()._mask()
+            for agent, team in zip(self.agents, teams, strict=True):
+                self.infos[agent]["team"] = team
+
+    exchanges = play(engine_of(Named, **SELF_PLAY), 2).exchanges
+    assert [each.reports[-1].team for each in exchanges] == [first, 1 - first]
+
+
 def test_rewards_add_up_over_steps_that_observe_nobody(engine_of):
     steps = [
         ([], {}, {}),

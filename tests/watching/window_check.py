@@ -23,6 +23,12 @@ def show(red):
 assert [show(10), show(20), show(30)] == [(10, 0), (20, 0.1), (30, 0.2)]
 clock.now = 0.45  # a slow step: the picture of 0.3 s is skipped, and the pace is kept
 assert [show(40), show(50), show(60)] == [(30, 0.45), (50, 0.45), (60, 0.5)]
+reds = []
+clock.now += 0.1
+for red in range(100, 106):  # a game that is slower than its rate still moves
+    clock.now += 0.11
+    reds.append(show(red)[0])
+assert reds == [60, 101, 101, 103, 103, 105]
 shown._root.focus_force()
 shown._root.update()
 shown._root.event_generate("<Escape>")

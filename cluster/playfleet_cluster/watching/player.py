@@ -84,10 +84,12 @@ class Player:
                 "%s %s, from %s.", "Recording" if self._video else "Showing", task, footage.source
             )
         else:
+            kept = task.settings.env_settings.env_args or []  # since the flag replaces them
             log.warning(
                 "%s gives no picture, so only its returns are shown. If it has a window of its "
-                "own, add --env-args render_mode=human.",
+                "own, add --env-args %s.",
                 task.env,
+                " ".join([*kept, "render_mode=human"]),
             )
 
     def _show(self, picture: Picture, task: EvalTask) -> None:

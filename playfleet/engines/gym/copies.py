@@ -125,6 +125,8 @@ class EnvCopies(EnvGroup):
         """Reset a copy, and return the results in the form of a step's."""
         env = self._envs[copy]
         observations, infos = env.reset(seed=self._seeds.pop(copy, None), options=self.options())
+        if self._teams.players:
+            self._teams.meet(infos)
         self._games[copy] = _Game(Match(self._teams) if self._teams.players else None)
         self._infos[copy].forget()
         if copy not in self._mask_methods:

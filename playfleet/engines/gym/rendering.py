@@ -10,6 +10,7 @@ import numpy as np
 
 from playfleet.core.errors import PlayfleetError
 from playfleet.core.picture import Picture
+from playfleet.engines.gym.turns import TurnBasedEnv
 
 MODE = "rgb_array"
 USUAL_RATE = 30.0  # for an environment whose metadata has no `render_fps`
@@ -37,6 +38,8 @@ class Renderer:
     def __init__(self, env: Any) -> None:
         self._env = env
         self._rate = float(_metadata(env).get("render_fps") or USUAL_RATE)
+        # Such a game's rate counts whole rounds, and it is rendered after each agent's turn.
+        self._in_rounds = isinstance(env, TurnBasedEnv) and _metadata(env).get("is_parallelizable")
         self._pictures: list[Picture] = []
         modes = _metadata(env).get("render_modes") or [MODE]
         if MODE in modes and getattr(env, "render_mode", MODE) == MODE:
@@ -59,7 +62,8 @@ class Renderer:
         if isinstance(self._env, gymnasium.vector.VectorEnv) and rendered is not None:
             rendered = rendered[0]
         if np.ndim(rendered) in (2, 3):
-            self._pictures.append(Picture(_as_rgb(np.asarray(rendered)), self._rate))
+            turns = max(len(self._env.agents), 1) if self._in_rounds else 1
+            self._pictures.append(Picture(_as_rgb(np.asarray(rendered)), self._rate * turns))
         return result
 
 

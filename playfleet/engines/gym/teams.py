@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
@@ -40,6 +40,10 @@ class Teams:
         if self.players:
             self._check()
 
+    def meet(self, infos: Mapping[Any, Any]) -> None:
+        """Number the teams that a reset's infos name, so that it does not matter who begins."""
+        self._number(self._label(agent, infos.get(agent) or {}) for agent in self._behaviors)
+
     def assign(self, infos: Mapping[Any, Mapping[str, Any]]) -> dict[Any, int]:
         """Return the teams of agents that begin to play. Raises UsageError.
 
@@ -51,8 +55,7 @@ class Teams:
         if lacking := [agent for agent in self.players if labels.get(agent, 0) is None]:
             raise self._refusal(f"no team is given for {_listed(lacking)}")
         given = {agent: label for agent, label in labels.items() if label is not None}
-        for name in sorted({str(each) for each in given.values() if not _is_number(each)}):
-            self._numbers.setdefault(name, len(self._numbers))
+        self._number(given.values())
         return {
             agent: int(label) if _is_number(label) else self._numbers[str(label)]
             for agent, label in given.items()
@@ -62,6 +65,11 @@ class Teams:
         """Raise UsageError if every player has been assigned, and all to the same team."""
         if teams.keys() >= set(self.players) and len({teams[each] for each in self.players}) < 2:
             raise self._refusal(f"{_listed(self.players)} are all in one team")
+
+    def _number(self, labels: Iterable[Any]) -> None:
+        names = {str(each) for each in labels if each is not None and not _is_number(each)}
+        for name in sorted(names):
+            self._numbers.setdefault(name, len(self._numbers))
 
     def _label(self, agent: Any, info: Mapping[str, Any]) -> Any:
         names = str(agent), self._behaviors[agent]

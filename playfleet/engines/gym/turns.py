@@ -24,10 +24,10 @@ class TurnBasedEnv:
         return getattr(self._env, name)  # its agents, spaces and `close`
 
     def reset(self, **keywords: Any) -> Results:
-        """Reset, and return the first agent's observation and info, each in a dict by agent."""
+        """Reset, and return the first agent's observation and all infos, in dicts by agent."""
         self._env.reset(**keywords)
         observations, *_, infos = self._up_to_a_decision()
-        return [observations, infos]
+        return [observations, {**getattr(self._env, "infos", {}), **infos}]
 
     def step(self, actions: dict[Any, Any]) -> Results:
         """Take a turn. Returns the five results of the next agent, and of any that have ended."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # it needs tkinter, which not every Python has
     from PIL.ImageTk import PhotoImage
 
 MAX_LAG_SECONDS = 0.25  # after a longer hold-up, the pictures go on and do not hurry
+MAX_SKIPPED_SECONDS = 1 / 30  # skipping cannot catch up if the game itself is slow
 POLL_SECONDS = 0.02
 
 
@@ -34,6 +35,7 @@ class Window:
         self.is_open = True
         self._paused = False
         self._due = time.monotonic()
+        self._skips_since: float | None = None
         self._shown: PhotoImage | None = None  # Tk does not keep an image alive
         self._label = tkinter.Label(self._root, background="black", borderwidth=0)
         self._label.pack(fill="both", expand=True)
@@ -53,7 +55,10 @@ class Window:
         if now > self._due + MAX_LAG_SECONDS:
             self._due = now
         self._due += 1 / picture.rate
-        if now < self._due or not self._shown:
+        if self._skips_since is None:
+            self._skips_since = now
+        if now < self._due or now > self._skips_since + MAX_SKIPPED_SECONDS or not self._shown:
+            self._skips_since = None
             self._draw(Image.fromarray(picture.pixels))
 
     def close(self) -> None:

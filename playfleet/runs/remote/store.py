@@ -1,5 +1,6 @@
 """Whole objects below one URI: all that is asked of S3, GCS or any other file system of Arrow's."""
 
+import io
 import posixpath
 import re
 import secrets
@@ -88,11 +89,11 @@ class ObjectStore:
         path = self._path(name)
         for _ in range(READ_ATTEMPTS):
             with _as_os_error(), self._system.open_input_stream(path, None) as stream:
-                pieces = [stream.read(READ_BYTES)]
-                while len(pieces[-1]) == READ_BYTES:
-                    pieces.append(stream.read(READ_BYTES))
-                if self._system.get_file_info(path).size == sum(map(len, pieces)):
-                    return b"".join(pieces)
+                content = io.BytesIO()  # whose value is not a second copy
+                while content.write(stream.read(READ_BYTES)) == READ_BYTES:
+                    pass
+                if self._system.get_file_info(path).size == content.tell():
+                    return content.getvalue()
         raise OSError(f"{name or self} changes too often to be read")
 
     def write(self, name: str, content: bytes | mmap) -> None:

@@ -19,6 +19,7 @@ from playfleet.runs.reading import read_table
 from playfleet.runs.references import candidates, suggest_run_id
 from playfleet.runs.summary import IncidentSummary, Summary
 from playfleet.settings import uris
+from playfleet.settings.credentials import for_sharing
 from playfleet.settings.loading import load
 from playfleet.settings.schema import RunSettings
 
@@ -53,7 +54,9 @@ class History:
         """Return the settings that matter to a comparison, by dotted key, the behavior's first."""
         if not self.settings:
             return {"trainer": self.trainer}
-        data = self.settings.model_dump(mode="json", exclude={"behaviors", "default_settings"})
+        data = for_sharing(self.settings).model_dump(
+            mode="json", exclude={"behaviors", "default_settings"}
+        )
         options = data.pop("checkpoint_settings")
         data |= {key: options[key] for key in ("initialize_from", "inference")}
         with suppress(PlayfleetError):  # a resume's config may have dropped it

@@ -10,7 +10,7 @@ from playfleet.comparison.ratings import Interval, Pairing, Ratings, circles, ra
 
 Cells = list[list[str]]  # the first row has the headings
 
-SIGNATURE = "playfleet match"  # by which a later match knows that it may replace the page
+SIGNATURE = '<meta name="generator" content="playfleet match">'  # the page is known by it
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from playfleet.report import charts
 from playfleet.report.clips import Clips
 from playfleet.report.events import events_of
 from playfleet.report.records import BehaviorRecords, RunRecords
+from playfleet.settings.credentials import for_sharing
 from playfleet.settings.loading import dump
 from playfleet.settings.uris import without_credentials
 
-SIGNATURE = "playfleet report"  # the page's generator, by which it is known as ours
+SIGNATURE = '<meta name="generator" content="playfleet report">'  # the page is known by it
 OPEN_HISTOGRAMS = 48  # more than these are folded away
 OPEN_EVENTS = 12
 
@@ -27,7 +28,7 @@ def render_report(run: RunRecords, clips: Mapping[str, Clips]) -> str:
         clips=clips,
         facts=_facts(run),
         standing=_standing(run),
-        settings=settings and without_credentials(dump(settings)),
+        settings=settings and without_credentials(dump(for_sharing(settings))),
         events_of=events_of,
         charts=charts,
         number=wording.number,

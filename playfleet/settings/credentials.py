@@ -1,11 +1,30 @@
-"""Credentials inside the URIs of a run's settings. Only the command itself needs them."""
+"""Credentials in a run's settings: inside URIs, and among the game's arguments."""
 
+import re
 from collections.abc import Iterator
 
 from pydantic import BaseModel
 
 from playfleet.settings.schema import RunSettings
 from playfleet.settings.uris import without_credentials
+
+_SECRET_NAME = re.compile(r"secret|passw|token$|(api|access|private).?key", re.IGNORECASE)
+_HIDDEN = "HIDDEN"
+
+
+def for_sharing(settings: RunSettings) -> RunSettings:
+    """Copy the settings for a page or a tracker, without the values of secret game arguments."""
+    settings = settings.model_copy(deep=True)
+    arguments = settings.env_settings.env_args or []
+    for index, argument in enumerate(list(arguments)):
+        name, equals, _ = argument.partition("=")
+        if not _SECRET_NAME.search(name):
+            continue
+        if equals:
+            arguments[index] = f"{name}={_HIDDEN}"
+        elif name.startswith("-") and index + 1 < len(arguments):
+            arguments[index + 1] = _HIDDEN
+    return settings
 
 
 def for_actors(settings: RunSettings) -> RunSettings:

@@ -204,7 +204,7 @@ def test_a_script_keeps_its_state_for_one_episode_and_its_mistakes_are_named():
 )
 def test_bad_usage_starts_nothing(line, message, capsys, tmp_path):
     for name in ("mine.html", "CartPole-tier2.onnx"):
-        (tmp_path / name).write_bytes(b"mine")
+        (tmp_path / name).write_bytes(b"Notes on playfleet match")
     places = {"GAMES": GAMES, "RELEASED": RELEASED, "GAME": UNREAL_GAME}
     words = [re.sub("|".join(places), lambda m: str(places[m[0]]), word) for word in line.split()]
     assert main(words) == 2

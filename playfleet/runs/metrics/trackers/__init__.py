@@ -6,6 +6,7 @@ from playfleet.runs.metrics.trackers.mlflow import MlflowService
 from playfleet.runs.metrics.trackers.tracker import Service, TrackedRun, Tracker
 from playfleet.runs.metrics.trackers.wandb import WandbService
 from playfleet.runs.summary import Summary
+from playfleet.settings.credentials import for_sharing
 from playfleet.settings.schema import RunSettings
 
 
@@ -17,7 +18,8 @@ def trackers_for(
     `token` is the same in every command of one run, and so finds its tracked run again.
     """
     fleet = settings.fleet_settings
-    run = TrackedRun(token, settings.checkpoint_settings.run_id, settings.model_dump(mode="json"))
+    shared = for_sharing(settings).model_dump(mode="json")
+    run = TrackedRun(token, settings.checkpoint_settings.run_id, shared)
     services: list[Service] = []
     if fleet.wandb:
         services.append(WandbService(fleet.wandb, run))

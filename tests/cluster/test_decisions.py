@@ -61,10 +61,12 @@ def test_a_worker_waits_unless_all_its_unfinished_behaviors_have_room():
     assert granted == [(1, {"a": 7}), (2, {})]
 
 
-def test_a_lease_filled_from_surplus_hardly_moves_the_speed():
+def test_a_lease_filled_from_surplus_counts_with_the_next():
     worker = pace(100)
     worker.measure("a", steps=5, agents=0, seconds=1e-4)
-    assert worker.rates["a"] == pytest.approx(112.5, abs=0.1)
+    assert worker.rates["a"] == 100
+    worker.measure("a", steps=45, agents=0, seconds=1 - 1e-4)
+    assert worker.rates["a"] == pytest.approx(50)
     assert worker.agents["a"] == 10
 
 

@@ -34,8 +34,9 @@ from playfleet_cluster.cli import main
 sys.exit(main())
 """
 NOTEBOOK = """
-import _thread, json, pathlib, sys, threading, time
+import _thread, json, pathlib, signal, sys, threading, time
 import playfleet
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as a kernel does; a shell may ignore it
 def press_stop():
     while not pathlib.Path("now").exists():
         time.sleep(0.05)

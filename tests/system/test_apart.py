@@ -18,8 +18,9 @@ def wait():
         pathlib.Path("saved").touch()
 """
 NOTEBOOK = """
-import _thread, pathlib, threading, time, work
+import _thread, pathlib, signal, threading, time, work
 from playfleet_cluster.subprocess_call import in_subprocess
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as a kernel does; a shell may ignore it
 def press_stop():
     while not pathlib.Path("begun").exists():
         time.sleep(0.05)

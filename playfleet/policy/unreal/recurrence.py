@@ -33,7 +33,7 @@ class Recurrence:
         x = _through(self._first, encoded)
         if self._cell:
             states = _cell_states(self._cell, x, memory)
-            before, after = states[:, :-1].flatten(0, 1), states[:, 1:].flatten(0, 1)
+            before, after = _as_rows(states[:-1]), _as_rows(states[1:])
             return _through(self._last, _cell_outputs(self._cell, x, before, after)), before
         outputs, memories = [], []
         for step in x.unflatten(0, (len(memory), -1)).unbind(1):
@@ -41,15 +41,14 @@ class Recurrence:
             joined = _through(self._middle, torch.cat([step, memory], 1))
             output, memory = joined.tensor_split([-self._size], 1)
             outputs.append(output)
-        y, before = (torch.stack(column, 1).flatten(0, 1) for column in (outputs, memories))
-        return _through(self._last, y), before
+        return _through(self._last, _as_rows(outputs)), _as_rows(memories)
 
     def memories(self, encoded: Tensor, memory: Tensor) -> Tensor:
         """Return `unroll`'s memories alone, which is all that the critic needs of the policy."""
         if not self._cell:
             return self.unroll(encoded, memory)[1]
         states = _cell_states(self._cell, _through(self._first, encoded), memory)
-        return states[:, :-1].flatten(0, 1)
+        return _as_rows(states[:-1])
 
     def _passes_memory_through(self, layer: Any) -> bool:
         is_pair = layer.kind == "Concat" and layer.n == 2
@@ -62,6 +61,11 @@ def _through(layers: Iterable[Node], x: Tensor) -> Tensor:
     return x
 
 
+def _as_rows(steps: list[Tensor]) -> Tensor:
+    """Join each step's [sequence, size] into sequences end to end."""
+    return torch.stack(steps, 1).flatten(0, 1)
+
+
 def _is_default_cell(layers: list[Any]) -> bool:
     """Return whether the layers are one MemoryCell of plain linear gates, as Make Policy's is."""
     is_cell = len(layers) == 1 and layers[0].kind == "MemoryCell"
@@ -72,8 +76,8 @@ def _is_default_cell(layers: list[Any]) -> bool:
 # which takes a CPU a third of the time.
 
 
-def _cell_states(cell: Any, x: Tensor, memory: Tensor) -> Tensor:
-    """Return the memory [sequence, step + 1, size] before each step, and after the last."""
+def _cell_states(cell: Any, x: Tensor, memory: Tensor) -> list[Tensor]:
+    """Return the memory [sequence, size] before each step, and after the last."""
     weight = torch.cat([2 * cell.renew.weight, cell.remember.weight], 1)
     bias = torch.cat([2 * cell.renew.bias, cell.remember.bias])
     of_input, of_memory = weight.split([cell.inputs, cell.memory])
@@ -81,7 +85,7 @@ def _cell_states(cell: Any, x: Tensor, memory: Tensor) -> Tensor:
     for step in torch.addmm(bias, x, of_input).unflatten(0, (len(memory), -1)).unbind(1):
         renewed, share = torch.addmm(step, states[-1], of_memory).sigmoid().chunk(2, 1)
         states.append(torch.lerp(states[-1], 2 * renewed - 1, share))
-    return torch.stack(states, 1)
+    return states
 
 
 def _cell_outputs(cell: Any, x: Tensor, before: Tensor, after: Tensor) -> Tensor:

@@ -249,6 +249,8 @@ def tune_environment() -> dict[str, str]:
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # its handler would end trials before they have saved
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders hold all the results
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last result has no score
+        # A sweep resumes from its own state, and saving Tune's would end it on a full disk.
+        "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
         "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
     }
 

@@ -151,7 +151,8 @@ class Fleet:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process.environ().get("TEST_FLEET") == self._mark:
+                is_wines_desktop = process.name() == "explorer.exe"  # any process may start it
+                if process.environ().get("TEST_FLEET") == self._mark and not is_wines_desktop:
                     found.append(process)
         return found
 

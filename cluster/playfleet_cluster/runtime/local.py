@@ -182,6 +182,7 @@ class LocalRay:
                     python,
                     *main_arguments(local_head.__name__),
                     str(self._scratch.path),
+                    str(os.getpid()),
                     *self._options,
                 ],
                 env=native.environment_for_ray(

@@ -11,8 +11,10 @@ import os
 import random
 import socket
 import sys
+import threading
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -29,6 +31,7 @@ RUNTIME_ENVS = "runtime-envs"  # an option, for a Ray whose actors may have such
 # A driver keeps its log files open until it exits, and Windows then cannot delete Ray's folder.
 WITHOUT_LOG_FILES = {"RAY_LOG_TO_STDERR": "1", "RAY_BACKEND_LOG_LEVEL": "fatal"}
 
+_POLL_SECONDS = 0.2
 _AGENT_PORTS = range(20_000, 32_768)  # no system gives these to outgoing connections
 
 
@@ -43,23 +46,49 @@ def kill_tagged_processes(tag: str) -> None:
             return
 
 
-def main(folder: str, *options: str) -> None:
+def main(folder: str, driver_pid: str, *options: str) -> None:
     """Start Ray with its files in `folder`, and hold it for the driver."""
     gc.disable()  # it only imports, and waits
     try:
         native.mark_descendants(RUN_TAG_VARIABLE)
-        _say(_start_ray(Path(folder), RUNTIME_ENVS in options))
+        with _ending_with(int(driver_pid)):
+            _say(_start_ray(Path(folder), RUNTIME_ENVS in options))
         sys.stdin.read()
     except PlayfleetError as error:
         _say(f"{REFUSED}{error}")
     except Exception:
         traceback.print_exc()
     finally:
-        kill_tagged_processes(os.environ[RUN_TAG_VARIABLE])
-        scratch.remove_abandoned()  # with Ray's own folder, if the driver is gone
-        # Ray's exit handlers would wait for what is already gone. On Windows even `os._exit`
-        # runs those of its compiled library.
-        psutil.Process().kill()
+        _end()
+
+
+def _end() -> None:
+    kill_tagged_processes(os.environ[RUN_TAG_VARIABLE])
+    scratch.remove_abandoned()  # with Ray's own folder, if the driver is gone
+    # Ray's exit handlers would wait for what is already gone. On Windows even `os._exit`
+    # runs those of its compiled library.
+    psutil.Process().kill()
+
+
+@contextmanager
+def _ending_with(driver_pid: int) -> Iterator[None]:
+    """End everything if the driver dies within this context.
+
+    Its folder may then be deleted under a Ray that is starting, which would wait for minutes. On
+    Windows, a thread that waited for the standard input to close would block imports.
+    """
+    driver, done = psutil.Process(driver_pid), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_POLL_SECONDS):
+            if not native.is_alive(driver):
+                _end()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def _say(line: str) -> None:

@@ -10,7 +10,8 @@ _ROW = re.compile(r"^\| `([\w-]+)` \|.*\| \*\*([\d.]+)\*\*[^|]*\| ([\d.]+) \|", 
 
 
 def main() -> None:
-    rows = _ROW.findall((DOCS / "benchmarks.md").read_text(encoding="utf-8"))
+    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
+    rows = _ROW.findall(page.partition("\n## Speed\n")[2])
     names, ratios, aims = zip(*reversed(rows), strict=True)
     figure = Figure(figsize=(7, 2.8), layout="constrained")
     axes = figure.subplots()

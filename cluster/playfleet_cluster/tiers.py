@@ -2,13 +2,14 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from playfleet.comparison.ratings import Interval
-from playfleet.comparison.tiers import IsAhead, choose_tiers, ladder
+from playfleet.comparison.tiers import IsAhead, choose_tiers, ladder, rated_between
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.inference import policies
 from playfleet.inference.policies import EvalPolicy
@@ -27,6 +28,7 @@ from playfleet_cluster.tier_files import Tier, TierFiles
 log = logging.getLogger(__name__)
 
 EPISODES = 100  # for each policy or pair of the history; the chosen ones then play twice as many
+CONFIRMATIONS = 3  # at most, since each is another chance for equal policies to differ by luck
 CONFIRMATION_SEED_OFFSET = 100_000
 
 
@@ -37,9 +39,14 @@ class Strengths(NamedTuple):
     is_ahead: IsAhead
     details: list[dict[str, Any]]
 
-    def choose(self, count: int) -> list[int]:
+    @property
+    def values(self) -> list[float]:
+        """Each policy's strength, without its interval."""
+        return [each.value for each in self.intervals]
+
+    def choose(self, count: int, without: Collection[int] = ()) -> list[int]:
         """Choose up to `count` of them, weakest first."""
-        return choose_tiers([each.value for each in self.intervals], self.is_ahead, count)
+        return choose_tiers(self.values, self.is_ahead, count, without)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +71,7 @@ def export_tiers(
 ) -> list[Tier]:
     """Write `count` tiers, or as many as the history can give, and return them, weakest first.
 
-    The chosen policies are measured again on other seeds. Those figures decide and are recorded,
-    since the first ones favor whatever was lucky. Nothing is written if fewer than two differ.
+    Nothing is written if fewer than two differ.
     """
     if count < 2 or how.episodes < 2:
         flag, given = ("--tiers", count) if count < 2 else ("--episodes", how.episodes)
@@ -99,18 +105,38 @@ def export_tiers(
     history = [_policy_at(run, step, leader) for step in steps]
 
     log.info("Measuring %d policies by %s.", len(history), how.by)
-    chosen = [history[n] for n in _measure(history, how, leader, first=True).choose(count)]
-    if len(chosen) < 2:
-        return []
-    log.info("Confirming %s on other seeds.", ", ".join(policy.name for policy in chosen))
-    confirmed = _measure(chosen, how, leader, first=False)
-    tiers = [
-        Tier(chosen[n], confirmed.intervals[n], confirmed.details[n])
-        for n in confirmed.choose(count)
-    ]
-    if len(tiers) < 2:
-        return []
-    files.write(tiers)
+    tiers = _confirmed_tiers(history, count, partial(_measure, how, leader))
+    if tiers:
+        files.write(tiers)
+    return tiers
+
+
+def _confirmed_tiers(
+    history: Sequence[EvalPolicy],
+    count: int,
+    measure: Callable[[Sequence[EvalPolicy], int], Strengths],
+) -> list[Tier]:
+    """Choose tiers, and measure them again on other seeds. Returns none, or at least two.
+
+    The later figures decide and are recorded, since the first ones favor whatever was lucky. If a
+    policy then proves to be like another, so are those rated between them, and the rest get a turn.
+    """
+    first = measure(history, 0)
+    tiers: list[Tier] = []
+    ruled_out: set[int] = set()
+    for confirmation in range(1, CONFIRMATIONS + 1):
+        chosen = first.choose(count, without=ruled_out)
+        if len(chosen) <= max(len(tiers), 1):
+            break
+        candidates = [history[n] for n in chosen]
+        log.info("Confirming %s on other seeds.", ", ".join(each.name for each in candidates))
+        again = measure(candidates, confirmation)
+        kept = again.choose(count)
+        if len(kept) > max(len(tiers), 1):
+            tiers = [Tier(candidates[n], again.intervals[n], again.details[n]) for n in kept]
+        for failed in set(range(len(chosen))) - set(kept):
+            _, alike = min((abs(again.values[n] - again.values[failed]), n) for n in kept)
+            ruled_out |= rated_between(first.values, chosen[failed], chosen[alike])
     return tiers
 
 
@@ -120,15 +146,16 @@ def _policy_at(run: Reference, step: int, behavior: str) -> EvalPolicy:
 
 
 def _measure(
-    candidates: Sequence[EvalPolicy], how: Measurement, behavior: str, first: bool
+    how: Measurement, behavior: str, candidates: Sequence[EvalPolicy], confirmation: int
 ) -> Strengths:
-    if not first:
+    """Measure a whole history if `confirmation` is 0, and else a few policies, on new seeds."""
+    if confirmation:
         seed = make_task(candidates[0], how.env, 1, how.overrides).settings.env_settings.seed
-        other_seed = Override("env_settings.seed", seed + CONFIRMATION_SEED_OFFSET)
+        other_seed = Override("env_settings.seed", seed + confirmation * CONFIRMATION_SEED_OFFSET)
         how = replace(how, episodes=2 * how.episodes, overrides=[*how.overrides, other_seed])
     if how.by == "score":
         return _by_score(candidates, how, behavior)
-    return _by_matches(candidates, how, ladder(len(candidates)) if first else None)
+    return _by_matches(candidates, how, None if confirmation else ladder(len(candidates)))
 
 
 def _by_score(candidates: Sequence[EvalPolicy], how: Measurement, behavior: str) -> Strengths:

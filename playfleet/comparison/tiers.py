@@ -1,7 +1,7 @@
 """Chooses difficulty tiers: policies whose strengths are evenly spread, and differ beyond noise."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -9,13 +9,16 @@ IsAhead = Callable[[int, int], bool]
 """Whether one policy is stronger than another beyond noise."""
 
 
-def choose_tiers(strengths: Sequence[float], is_ahead: IsAhead, count: int) -> list[int]:
+def choose_tiers(
+    strengths: Sequence[float], is_ahead: IsAhead, count: int, without: Collection[int] = ()
+) -> list[int]:
     """Choose up to `count` policies, weakest first, each ahead of the one before.
 
     They lie as near as they can to even steps from the weakest policy to the strongest, which is
     the last tier. There are fewer than `count` only if no such chain of that length exists.
     """
-    order = sorted(range(len(strengths)), key=lambda policy: (strengths[policy], policy))
+    candidates = (policy for policy in range(len(strengths)) if policy not in without)
+    order = sorted(candidates, key=lambda policy: (strengths[policy], policy))
     for size in range(min(count, len(order)), 1, -1):
         targets = np.linspace(strengths[order[-1]], strengths[order[0]], size)
         chains = {order[-1]: (0.0, [order[-1]])}  # by their weakest policy, with their errors
@@ -32,6 +35,12 @@ def choose_tiers(strengths: Sequence[float], is_ahead: IsAhead, count: int) -> l
         if chains:
             return min(chains.values())[1]
     return order[-1:]
+
+
+def rated_between(strengths: Sequence[float], one: int, other: int) -> set[int]:
+    """Return `one` and the policies rated between it and `other`, without `other`."""
+    low, high = sorted([strengths[one], strengths[other]])
+    return {policy for policy, value in enumerate(strengths) if low <= value <= high} - {other}
 
 
 def ladder(policies: int) -> list[tuple[int, int]]:

@@ -123,7 +123,7 @@ def test_tiers_and_the_python_function_warn_of_two_games_that_repeat(monkeypatch
     matching.match.__wrapped__(names, nim, episodes=6, settings=overrides)
     assert caplog.text.count("two games repeated") == 1
     how = tiers.Measurement("matches", 6, nim, overrides)
-    tiers._measure(resolve_all(names), how, "player", first=False)
+    tiers._measure(how, "player", resolve_all(names), confirmation=1)
     assert caplog.text.count("two games repeated") == 2
 
 

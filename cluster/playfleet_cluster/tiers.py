@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 EPISODES = 100  # for each policy or pair of the history; the chosen ones then play twice as many
 CONFIRMATIONS = 3  # at most, since each is another chance for equal policies to differ by luck
-CONFIRMATION_SEED_OFFSET = 100_000
+CONFIRMATION_SEED_OFFSET = 1_000_000
 
 
 class Strengths(NamedTuple):
@@ -136,7 +136,10 @@ def _confirmed_tiers(
             tiers = [Tier(candidates[n], again.intervals[n], again.details[n]) for n in kept]
         for failed in set(range(len(chosen))) - set(kept):
             _, alike = min((abs(again.values[n] - again.values[failed]), n) for n in kept)
-            ruled_out |= rated_between(first.values, chosen[failed], chosen[alike])
+            log.info("%s is not told apart as a tier of its own.", candidates[failed].name)
+            between = rated_between(first.values, chosen[failed], chosen[alike])
+            is_reversal = any(chosen[n] in between for n in kept)  # which says nothing of the rest
+            ruled_out |= {chosen[failed]} if is_reversal else between
     return tiers
 
 

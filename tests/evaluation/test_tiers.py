@@ -43,6 +43,11 @@ def test_a_tier_that_proves_like_another_is_replaced_from_its_far_side(true, mid
     assert rounds == {1: [0, 2, 4], 2: [0, middle, 4]}
 
 
+def test_a_strongest_policy_that_proves_weak_rules_out_no_other():
+    found, _ = confirm([0, 30, 50, 60, 100], [0, 30, 50, 60, 1])
+    assert found == [(0, 0), (1, 30), (3, 60)]
+
+
 def test_a_history_of_two_strengths_gives_two_tiers_after_a_bounded_search():
     found, rounds = confirm([0, 10, 20, 30, 40, 50, 100], [0, 99, 99, 99, 99, 99, 100])
     assert found == [(0, 0), (6, 100)]

@@ -58,12 +58,11 @@ def _export_tiers(run: Reference, options: Namespace) -> int:
         log.info("The models and their cards are in %s.", options.out)
     if len(tiers) == options.tiers:
         return 0
-    found = (
-        f"only {len(tiers)} of its policies differ" if tiers else "no two of its policies differ"
-    )
+    found = f"only {len(tiers)}" if tiers else "no two"
     log.error(
-        "%s cannot give %d tiers: %s beyond noise, %s. Raise --episodes from %d, or train for "
-        "longer, or with smaller updates if it learns all at once.",
+        "%s cannot give %d tiers: %s of its policies were found to differ beyond noise, %s. "
+        "Raise --episodes from %d, or train for longer, or with smaller updates if it learns all "
+        "at once.",
         *(
             run.name,
             options.tiers,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playfleet.comparison.ratings import Interval
-from playfleet.comparison.tiers import IsAhead, choose_tiers, ladder, rated_between
+from playfleet.comparison.tiers import IsAhead, choose_tiers, ladder, ruled_out_with
 from playfleet.core.errors import PlayfleetError, UsageError
 from playfleet.inference import policies
 from playfleet.inference.policies import EvalPolicy
@@ -119,7 +119,7 @@ def _confirmed_tiers(
     """Choose tiers, and measure them again on other seeds. Returns none, or at least two.
 
     The later figures decide and are recorded, since the first ones favor whatever was lucky. If a
-    policy then proves to be like another, so are those rated between them, and the rest get a turn.
+    tier is then no different from another, the choice is made again without it.
     """
     first = measure(history, 0)
     tiers: list[Tier] = []
@@ -135,11 +135,10 @@ def _confirmed_tiers(
         if len(kept) > max(len(tiers), 1):
             tiers = [Tier(candidates[n], again.intervals[n], again.details[n]) for n in kept]
         for failed in set(range(len(chosen))) - set(kept):
-            _, alike = min((abs(again.values[n] - again.values[failed]), n) for n in kept)
-            log.info("%s is not told apart as a tier of its own.", candidates[failed].name)
-            between = rated_between(first.values, chosen[failed], chosen[alike])
-            is_reversal = any(chosen[n] in between for n in kept)  # which says nothing of the rest
-            ruled_out |= {chosen[failed]} if is_reversal else between
+            log.info("%s did not hold as a tier on these seeds.", candidates[failed].name)
+            _, nearest = min((abs(again.values[n] - again.values[failed]), n) for n in kept)
+            confirmed = {chosen[n] for n in kept}
+            ruled_out |= ruled_out_with(first.values, chosen[failed], chosen[nearest], confirmed)
     return tiers
 
 

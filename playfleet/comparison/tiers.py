@@ -37,10 +37,17 @@ def choose_tiers(
     return order[-1:]
 
 
-def rated_between(strengths: Sequence[float], one: int, other: int) -> set[int]:
-    """Return `one` and the policies rated between it and `other`, without `other`."""
-    low, high = sorted([strengths[one], strengths[other]])
-    return {policy for policy, value in enumerate(strengths) if low <= value <= high} - {other}
+def ruled_out_with(
+    strengths: Sequence[float], failed: int, nearest: int, confirmed: set[int]
+) -> set[int]:
+    """Return the policies not to try again, once `failed` has proved about as strong as `nearest`.
+
+    Those rated between the two would fail too. But if a confirmed tier is among them, the rating of
+    `failed` was simply wrong, and says nothing of the others.
+    """
+    low, high = sorted([strengths[failed], strengths[nearest]])
+    between = {policy for policy, value in enumerate(strengths) if low <= value <= high} - {nearest}
+    return {failed} if between & confirmed else between
 
 
 def ladder(policies: int) -> list[tuple[int, int]]:

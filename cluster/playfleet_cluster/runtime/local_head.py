@@ -74,8 +74,8 @@ def _end() -> None:
 def _ending_with(driver_pid: int) -> Iterator[None]:
     """End everything if the driver dies within this context.
 
-    Its folder may then be deleted under a Ray that is starting, which would wait for minutes. On
-    Windows, a thread that waited for the standard input to close would block imports.
+    A dead driver's folder may be deleted, and a Ray that is starting in it then waits for minutes.
+    This polls, since on Windows a thread that reads the standard input blocks imports.
     """
     driver, done = psutil.Process(driver_pid), threading.Event()
 

@@ -40,6 +40,8 @@ class Watch:
         self._halfway: tuple[float, Usage] | None = None  # time and usage at half the timeout
         self._usage, self._usage_due = Usage(), 0.0
         self._memory = evidence.MemoryHistory()
+        if process is not None:
+            self._measure(process)  # a game may crash before the first check
 
     @property
     def playing(self) -> bool:
